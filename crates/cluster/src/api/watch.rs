@@ -1,0 +1,171 @@
+//! Lists one kind and then watches it, for ever.
+//!
+//! `kube-runtime`'s watcher is not used: it skips an event that it cannot decode, puts no time
+//! limit on a list, and hides the bookmarks and reconnections that show the server to be alive.
+
+use std::{
+    collections::HashMap,
+    pin::pin,
+    time::{Duration, Instant},
+};
+
+use futures::{AsyncBufReadExt, TryStreamExt};
+use kube::{
+    Client,
+    api::{ListParams, WatchEvent, WatchParams},
+    core::Request,
+};
+use serde::Deserialize;
+use tokio::time::{error::Elapsed, sleep, timeout};
+
+use super::{describe, ledger::Ledger};
+use crate::{Sink, Update, objects::Object};
+
+/// A page is held whole while it is decoded, so this bounds the memory that a list takes.
+const PAGE_SIZE: u32 = 250;
+/// The server ends each watch after this long, so a healthy connection is never quiet for longer.
+const WATCH_SECONDS: u32 = 20;
+const SILENCE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 5);
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const LONGEST_RETRY: Duration = Duration::from_secs(3);
+
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error("{}", describe(.0))]
+    Client(#[from] kube::Error),
+    #[error("cannot build the request: {0}")]
+    Request(#[from] kube::core::request::Error),
+    #[error("the watch broke off: {0}")]
+    Stream(#[from] std::io::Error),
+    #[error("an event is not understood: {0}")]
+    Event(#[from] serde_json::Error),
+    #[error("the API server has been silent for {SILENCE:?}")]
+    Silent(#[from] Elapsed),
+}
+
+impl Error {
+    /// Whether the watch cannot go on from its last version: that is too old (410) or too new
+    /// (504, after etcd was restored), or an event has been lost.
+    fn needs_list(&self) -> bool {
+        match self {
+            Self::Client(kube::Error::Api(status)) => matches!(status.code, 410 | 504),
+            Self::Event(error) => !error.is_eof(),
+            _ => false,
+        }
+    }
+}
+
+#[derive(Deserialize)]
+struct Page<O> {
+    metadata: PageMetadata,
+    items: Option<Vec<O>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct PageMetadata {
+    resource_version: String,
+    r#continue: Option<String>,
+}
+
+pub(super) struct Watch<'a, O: Object> {
+    client: &'a Client,
+    field_selector: Option<String>,
+    sink: &'a dyn Sink,
+    ledger: Ledger<O>,
+    /// Where to watch from, once a list is complete.
+    version: Option<String>,
+}
+
+impl<'a, O: Object> Watch<'a, O> {
+    pub fn new(client: &'a Client, field_selector: Option<String>, sink: &'a dyn Sink) -> Self {
+        Self { client, field_selector, sink, ledger: Ledger::new(), version: None }
+    }
+
+    pub async fn run(mut self) {
+        let mut delay = FIRST_RETRY;
+        loop {
+            let started = Instant::now();
+            if let Err(error) = self.list_and_watch().await {
+                if error.needs_list() {
+                    self.version = None;
+                }
+                self.sink.trouble(Some(O::KIND), Some(error.to_string()));
+            }
+            // Whatever ends early is paced, with or without an error.
+            if started.elapsed() > LONGEST_RETRY {
+                delay = FIRST_RETRY;
+            } else {
+                sleep(delay.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+                delay = LONGEST_RETRY.min(delay * 2);
+            }
+        }
+    }
+
+    async fn list_and_watch(&mut self) -> Result<(), Error> {
+        let version = match self.version.clone() {
+            Some(version) => version,
+            None => self.list().await?,
+        };
+        self.version = Some(version.clone());
+        let params = WatchParams { field_selector: self.field_selector.clone(), ..WatchParams::default() };
+        let request = Request::new(O::PATH).watch(&params.timeout(WATCH_SECONDS), &version)?;
+        let mut lines = pin!(timeout(SILENCE, self.client.request_stream(request)).await??.lines());
+        self.sink.trouble(Some(O::KIND), None);
+        self.sink.heard(O::KIND);
+        while let Some(line) = timeout(SILENCE, lines.try_next()).await?? {
+            self.sink.heard(O::KIND);
+            self.event(&line)?;
+        }
+        Ok(())
+    }
+
+    /// Reports nothing until the last page, because a partial list would read as deletions.
+    /// No version is asked for, so the answer is never older than what was seen before.
+    async fn list(&mut self) -> Result<String, Error> {
+        let mut params = ListParams { field_selector: self.field_selector.clone(), ..ListParams::default() }
+            .limit(PAGE_SIZE);
+        let mut list = HashMap::new();
+        let mut seen = 0;
+        loop {
+            let request = Request::new(O::PATH).list(&params)?;
+            let page: Page<O> = timeout(SILENCE, self.client.request(request)).await??;
+            self.sink.heard(O::KIND);
+            for object in page.items.into_iter().flatten() {
+                seen += 1;
+                if let (id, Some(model)) = self.ledger.convert(object) {
+                    list.insert(id, model);
+                }
+            }
+            params.continue_token = page.metadata.r#continue.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                let events = self.ledger.replace(list);
+                self.sink.count(O::KIND, events.len().max(seen), seen.saturating_sub(events.len()));
+                self.sink.update(Update { events, completes: vec![O::KIND], received: Instant::now() });
+                return Ok(page.metadata.resource_version);
+            }
+        }
+    }
+
+    fn event(&mut self, line: &str) -> Result<(), Error> {
+        let received = Instant::now();
+        let (object, deleted): (O, bool) = match serde_json::from_str(line)? {
+            WatchEvent::Added(object) | WatchEvent::Modified(object) => (object, false),
+            WatchEvent::Deleted(object) => (object, true),
+            WatchEvent::Bookmark(bookmark) => {
+                self.version = Some(bookmark.metadata.resource_version);
+                return Ok(());
+            }
+            WatchEvent::Error(status) => return Err(kube::Error::Api(status).into()),
+        };
+        self.version.clone_from(&object.metadata().resource_version);
+        let (id, model) = if deleted { (object.id(), None) } else { self.ledger.convert(object) };
+        let event = self.ledger.put(id, model);
+        let filtered = event.is_none();
+        if let Some(event) = event {
+            self.sink.update(Update { events: vec![event], completes: Vec::new(), received });
+        }
+        self.sink.count(O::KIND, 1, filtered.into());
+        Ok(())
+    }
+}

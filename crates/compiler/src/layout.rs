@@ -1,0 +1,213 @@
+//! The chains and sets that every table has. `docs/architecture.md` draws them.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use ipnet::IpNet;
+use nft::{
+    Action, AddressType, Base, Chain, Draft, Element,
+    Family::{self, V4, V6},
+    Hook, Key,
+    Match::{
+        self, BroadcastFrame, Established, HopLimit, IcmpType, In, NoReversePath, Port, Prefix, Protocol,
+    },
+    Rule, SetKind,
+    Side::{self, Destination, Source},
+    Transport,
+    Verdict::{self, Accept, Drop, Return},
+    protocol,
+};
+use policy::{AddressSet, Block, Direction, PerDirection};
+
+use crate::{DenyAction, Settings, names};
+
+pub(crate) const DENY: &str = "deny";
+const CONTROL: &str = "control";
+const LINK_LOCAL: &str = "link_local";
+const MULTICAST: &str = "multicast";
+const REVERSE_PATH: &str = "reverse_path";
+
+const LINK_LOCAL_6: IpNet = IpNet::new_assert(IpAddr::V6(Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 0)), 10);
+const MULTICAST_4: IpNet = IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(224, 0, 0, 0)), 4);
+const MULTICAST_6: IpNet = IpNet::new_assert(IpAddr::V6(Ipv6Addr::new(0xff00, 0, 0, 0, 0, 0, 0, 0)), 8);
+const UNSPECIFIED_4: IpNet = IpNet::new_assert(IpAddr::V4(Ipv4Addr::UNSPECIFIED), 8);
+const UNSPECIFIED_6: IpNet = IpNet::new_assert(IpAddr::V6(Ipv6Addr::UNSPECIFIED), 128);
+
+/// The facts that switch node-wide drops on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Conditions {
+    pub any_policy: bool,
+    /// Whether some local pod is isolated.
+    pub isolated: PerDirection<bool>,
+}
+
+/// Writes what depends on the settings alone.
+pub(crate) fn frame(settings: &Settings, draft: &mut Draft) {
+    draft.add_set(&names::POD_INTERFACES.into(), SetKind::Interfaces);
+    for family in Family::ALL {
+        draft.add_set(&names::hairpin(family), SetKind::Pairs(family));
+        draft.add_set(&names::allowed_sources(family), SetKind::Ranges(family));
+        for direction in Direction::ALL {
+            draft.add_set(&names::pods(direction, family), SetKind::Verdicts(family));
+            draft.add_set(&names::isolated(direction, family), SetKind::Addresses(family));
+        }
+    }
+    let blocks: Vec<_> =
+        settings.allowed_sources.iter().map(|&cidr| Block { cidr, except: Vec::new() }).collect();
+    for &(first, last) in AddressSet::union(&blocks).ranges() {
+        draft.put_element(&names::allowed_sources(Family::of(first)), Element::Range(first, last), true);
+    }
+
+    let mut put = |name: &str, chain: Chain| draft.put_chain(name.into(), Some(chain));
+    put(names::LAYOUT, Chain::default());
+    put(CONTROL, control().into());
+    put(DENY, deny(settings.deny_action).into());
+    for direction in Direction::ALL {
+        put(&direction.to_string(), dispatch(direction, settings).into());
+        put(&guard_name(direction), guard(direction).into());
+    }
+    for (name, chain) in base_chains(settings) {
+        put(name, chain);
+    }
+}
+
+/// Writes the chains that are empty until a condition holds.
+pub(crate) fn conditional(settings: &Settings, conditions: Conditions, draft: &mut Draft) {
+    let Conditions { any_policy, isolated } = conditions;
+    let mut put = |name: &str, on: bool, rules: Vec<Rule>| {
+        draft.put_chain(name.into(), Some(if on { rules.into() } else { Chain::default() }));
+    };
+    put(REVERSE_PATH, any_policy, reverse_path());
+    put(MULTICAST, isolated.ingress && !settings.allow_multicast, multicast());
+    // A link-local source names no pod, so it may multicast only while every pod may.
+    let spare_multicast = settings.allow_multicast && !isolated.egress;
+    put(LINK_LOCAL, isolated.egress || isolated.ingress, link_local(spare_multicast));
+}
+
+/// `accept` ends only its own base chain, so with one for each direction both ends are judged
+/// and no mark is needed.
+fn base_chains(settings: &Settings) -> [(&'static str, Chain); 6] {
+    let base = |hook, priority, rules: Vec<Rule>| Chain { base: Some(Base::Filter(hook, priority)), rules };
+    let judge = |direction: Direction, exempt: Vec<Rule>| {
+        let established = Rule::new([Established], Accept);
+        [vec![established], exempt, vec![Rule::new([], goto(&direction.to_string()))]].concat()
+    };
+    // Output sees the node's own packets, and those that IPVS delivers for other senders.
+    let own = || vec![Rule::new([Match::AddressType(Source, AddressType::Local)], Accept)];
+    let node_ports = settings.open_node_ports.iter().flat_map(|ports| {
+        let to_node = Match::AddressType(Destination, AddressType::Local);
+        Transport::ALL.map(|transport| Rule::new([Port(transport, ports.clone()), to_node.clone()], Accept))
+    });
+    [
+        // Before conntrack (-200), so that a forged packet cannot join someone else's flow.
+        (
+            "prerouting_sources",
+            base(Hook::Prerouting, -300, vec![Rule::new([pod_interface(Source)], goto(REVERSE_PATH))]),
+        ),
+        ("forward_egress", base(Hook::Forward, -6, judge(Direction::Egress, Vec::new()))),
+        ("forward_ingress", base(Hook::Forward, -5, judge(Direction::Ingress, Vec::new()))),
+        // After IPVS (99) has taken the packets for Services.
+        ("input_egress", base(Hook::Input, 110, judge(Direction::Egress, node_ports.collect()))),
+        ("output_egress", base(Hook::Output, -6, judge(Direction::Egress, own()))),
+        ("output_ingress", base(Hook::Output, -5, judge(Direction::Ingress, own()))),
+    ]
+}
+
+/// What keeps a link working: neighbour discovery and multicast membership.
+fn control() -> Vec<Rule> {
+    let listener = |types| Rule::new([IcmpType(V6, types), Prefix(Destination, MULTICAST_6)], Accept);
+    vec![
+        // A hop limit of 255 shows that the packet was not routed.
+        Rule::new([IcmpType(V6, 135..=136), HopLimit(255)], Accept).comment("neighbour discovery"),
+        listener(130..=132).comment("MLD"),
+        listener(143..=143).comment("MLDv2"),
+        Rule::new([Protocol(protocol::IGMP), Prefix(Destination, MULTICAST_4)], Accept),
+    ]
+}
+
+/// Sends a packet to the chain of the pod at this end, if there is one.
+fn dispatch(direction: Direction, settings: &Settings) -> Vec<Rule> {
+    let (side, around_addresses) = match direction {
+        Direction::Egress => (Source, LINK_LOCAL),
+        Direction::Ingress => (Destination, MULTICAST),
+    };
+    let mut rules =
+        vec![Rule::new([], jump(CONTROL)), Rule::new([pod_interface(side)], jump(around_addresses))];
+    if settings.allow_ping {
+        rules
+            .extend([Rule::new([IcmpType(V4, 8..=8)], Accept), Rule::new([IcmpType(V6, 128..=128)], Accept)]);
+    }
+    for family in Family::ALL {
+        let isolated = In(Key::Address(family, side), names::isolated(direction, family));
+        rules.extend([
+            Rule::new([In(Key::Pair(family), names::hairpin(family))], Accept),
+            pod_lookup(direction, family),
+            Rule::new([isolated], goto(&guard_name(direction))),
+        ]);
+    }
+    rules
+}
+
+/// An isolated address falls past the map only if a commit lands during the lookup. A second
+/// lookup spares the allowed packet, and the drop stops the denied one.
+fn guard(direction: Direction) -> Vec<Rule> {
+    vec![pod_lookup(direction, V4), pod_lookup(direction, V6), Rule::new([], Drop)]
+}
+
+fn guard_name(direction: Direction) -> String {
+    format!("{direction}_guard")
+}
+
+fn pod_lookup(direction: Direction, family: Family) -> Rule {
+    let side = if direction == Direction::Egress { Source } else { Destination };
+    Rule::new([], Action::Map(Key::Address(family, side), names::pods(direction, family)))
+}
+
+fn deny(action: DenyAction) -> Vec<Rule> {
+    match action {
+        DenyAction::Drop => vec![Rule::new([], Drop)],
+        DenyAction::Reject => {
+            vec![Rule::new([Protocol(protocol::TCP)], Action::Reset), Rule::new([], Action::Reject)]
+        }
+    }
+}
+
+fn reverse_path() -> Vec<Rule> {
+    let allowed =
+        |family| Rule::new([In(Key::Address(family, Source), names::allowed_sources(family))], Return);
+    let forged = |condition| Rule::new([condition], Drop).comment("forged source");
+    vec![
+        Rule::new([], jump(CONTROL)),
+        allowed(V4),
+        allowed(V6),
+        // The kernel's check lets an unspecified source pass, for DHCP's sake.
+        forged(Prefix(Source, UNSPECIFIED_4)),
+        forged(Prefix(Source, UNSPECIFIED_6)),
+        forged(NoReversePath),
+    ]
+}
+
+/// Judged by address, since a pod can put any of these into a unicast frame.
+fn multicast() -> Vec<Rule> {
+    let broadcast = Match::AddressType(Destination, AddressType::Broadcast);
+    let conditions =
+        [Prefix(Destination, MULTICAST_4), Prefix(Destination, MULTICAST_6), BroadcastFrame, broadcast];
+    conditions.map(|condition| Rule::new([condition], Drop)).into()
+}
+
+fn link_local(spare_multicast: bool) -> Vec<Rule> {
+    let spared = spare_multicast.then(|| Rule::new([Prefix(Destination, MULTICAST_6)], Return));
+    let dropped = [Source, Destination].map(|side| Rule::new([Prefix(side, LINK_LOCAL_6)], Drop));
+    spared.into_iter().chain(dropped).collect()
+}
+
+fn pod_interface(side: Side) -> Match {
+    In(Key::Interface(side), names::POD_INTERFACES.into())
+}
+
+fn jump(chain: &str) -> Verdict {
+    Verdict::Jump(chain.into())
+}
+
+fn goto(chain: &str) -> Verdict {
+    Verdict::Goto(chain.into())
+}

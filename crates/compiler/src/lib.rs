@@ -1,0 +1,179 @@
+//! The layout of `inet podfence`, and the order in which it changes.
+//!
+//! ```text
+//! engine changes ─► Compiler (the wanted table) ─► difference ─► plan ─► commits
+//!                    kernel's table, at start-up ──────┘
+//! ```
+
+mod layout;
+mod names;
+mod order;
+mod profile;
+mod settings;
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    net::IpAddr,
+};
+
+use engine::{Change, Endpoint, Engine, Group, GroupId, Member};
+pub use names::TABLE;
+use nft::{Diff, Draft, Element, Family, Name, Op, SetKind, Table, Verdict};
+pub use order::{Commit, Effect, SETTLING_TIME};
+use policy::{Cluster, Direction, PerDirection};
+pub use settings::{DenyAction, Settings};
+
+use crate::{layout::Conditions, profile::GroupSets};
+
+/// The table that a node would hold, apart from its pod interfaces.
+pub fn compile(cluster: &Cluster, node: policy::Name, settings: Settings) -> Table {
+    let mut engine = Engine::new(node);
+    cluster.since(&Cluster::default()).into_iter().for_each(|event| engine.apply(event));
+    let mut compiler = Compiler::new(settings);
+    compiler.apply(engine.changes());
+    compiler.table().clone()
+}
+
+pub struct Compiler {
+    settings: Settings,
+    draft: Draft,
+    groups: HashMap<GroupId, GroupSets>,
+    any_policy: bool,
+    conditions: Conditions,
+    interfaces: BTreeSet<u32>,
+}
+
+impl Compiler {
+    pub fn new(settings: Settings) -> Self {
+        let mut draft = Draft::default();
+        layout::frame(&settings, &mut draft);
+        layout::conditional(&settings, Conditions::default(), &mut draft);
+        Self {
+            settings,
+            draft,
+            groups: HashMap::new(),
+            any_policy: false,
+            conditions: Conditions::default(),
+            interfaces: BTreeSet::new(),
+        }
+    }
+
+    /// The table that the changes so far add up to.
+    pub fn table(&self) -> &Table {
+        self.draft.table()
+    }
+
+    /// Takes all that one call of [`Engine::changes`] returned.
+    pub fn apply(&mut self, changes: Vec<Change>) {
+        for change in changes {
+            match change {
+                Change::GroupAdded(id, group) => self.add_group(id, &group),
+                Change::GroupRemoved(id) => {
+                    for (_, set) in self.groups.remove(&id).iter().flat_map(GroupSets::iter) {
+                        self.draft.remove_set(set);
+                    }
+                }
+                Change::Joined(id, member) => self.put_member(id, member, true),
+                Change::Left(id, member) => self.put_member(id, member, false),
+                Change::Profile(profile, terms) => {
+                    let chain = terms.map(|terms| profile::chain(&profile, &terms, &self.groups));
+                    self.draft.put_chain(names::profile(&profile), chain);
+                }
+                Change::Endpoint(address, endpoint) => self.put_endpoint(address, endpoint.as_ref()),
+                Change::AnyPolicy(any) => self.any_policy = any,
+            }
+        }
+        let guarded =
+            |direction, family| !self.table().sets[&names::isolated(direction, family)].elements.is_empty();
+        let isolated =
+            PerDirection::from_fn(|direction| Family::ALL.iter().any(|&family| guarded(direction, family)));
+        let conditions = Conditions { any_policy: self.any_policy, isolated };
+        if conditions != self.conditions {
+            self.conditions = conditions;
+            layout::conditional(&self.settings, conditions, &mut self.draft);
+        }
+    }
+
+    /// Takes the indexes of the interfaces that lead to local pods.
+    pub fn set_pod_interfaces(&mut self, interfaces: BTreeSet<u32>) {
+        let set = Name::from(names::POD_INTERFACES);
+        for &index in self.interfaces.symmetric_difference(&interfaces) {
+            self.draft.put_element(&set, Element::Interface(index), interfaces.contains(&index));
+        }
+        self.interfaces = interfaces;
+    }
+
+    /// The commits that take the kernel from the last plan to [`Compiler::table`].
+    pub fn plan(&mut self) -> Vec<Commit> {
+        let diff = self.draft.take_diff();
+        order::plan(&diff, self.table())
+    }
+
+    /// The commits that take the kernel from the table that it was found to hold, if any.
+    ///
+    /// The table is changed in place. The exception is one with [`Table::clashes`], which only
+    /// someone else's edit can cause: that one is replaced in a single commit.
+    pub fn plan_from(&mut self, found: Option<&Table>) -> Vec<Commit> {
+        self.draft.take_diff();
+        let wanted = self.table();
+        let from = |old: &Table| order::plan(&Diff::between(old, wanted), wanted);
+        match found {
+            Some(found) if found.clashes(wanted).is_empty() => from(found),
+            Some(_) => {
+                let build = from(&Table::default()).into_iter().flat_map(|commit| commit.ops);
+                let ops = [Op::DeleteTable, Op::AddTable].into_iter().chain(build).collect();
+                vec![Commit { effect: Effect::Mixed, ops }]
+            }
+            None => {
+                let mut commits = from(&Table::default());
+                if let Some(first) = commits.first_mut() {
+                    first.ops.insert(0, Op::AddTable);
+                }
+                commits
+            }
+        }
+    }
+
+    fn add_group(&mut self, id: GroupId, group: &Group) {
+        let sets = GroupSets::of(group);
+        for (family, set) in sets.iter() {
+            let kind = match group {
+                Group::Pods(_) => SetKind::Addresses(family),
+                Group::Ports(..) => SetKind::Services(family),
+                Group::Blocks(_) => SetKind::Ranges(family),
+            };
+            self.draft.add_set(set, kind);
+        }
+        if let Group::Blocks(blocks) = group {
+            for &(first, last) in blocks.ranges() {
+                if let Some(set) = sets.get(Family::of(first)) {
+                    self.draft.put_element(set, Element::Range(first, last), true);
+                }
+            }
+        }
+        self.groups.insert(id, sets);
+    }
+
+    fn put_member(&mut self, id: GroupId, Member { address, port }: Member, present: bool) {
+        let Some(set) = self.groups.get(&id).and_then(|sets| sets.get(Family::of(address))) else { return };
+        let element = match port {
+            Some((protocol, port)) => Element::Service(address, protocol.number(), port),
+            None => Element::Address(address),
+        };
+        self.draft.put_element(set, element, present);
+    }
+
+    fn put_endpoint(&mut self, address: IpAddr, endpoint: Option<&Endpoint>) {
+        let (family, key) = (Family::of(address), Element::Address(address));
+        self.draft.put_element(&names::hairpin(family), Element::Pair(address, address), endpoint.is_some());
+        for direction in Direction::ALL {
+            let verdict = endpoint.map(|endpoint| match &endpoint[direction] {
+                Some(profile) => Verdict::Jump(names::profile(profile)),
+                None => Verdict::Accept,
+            });
+            let isolated = matches!(verdict, Some(Verdict::Jump(_)));
+            self.draft.put_entry(&names::pods(direction, family), key, verdict);
+            self.draft.put_element(&names::isolated(direction, family), key, isolated);
+        }
+    }
+}

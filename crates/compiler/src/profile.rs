@@ -1,0 +1,84 @@
+//! The chain that pods with one profile share.
+
+use std::collections::{HashMap, HashSet};
+
+use engine::{Group, GroupId, PortMatch, Profile, Term};
+use nft::{Chain, Family, Key, Match, Name, Rule, Side, Transport, Verdict};
+use policy::{Direction, Protocol};
+
+use crate::{layout, names};
+
+/// A group's sets: one for each family in which it can have members.
+pub(crate) struct GroupSets(Vec<(Family, Name)>);
+
+impl GroupSets {
+    pub fn of(group: &Group) -> Self {
+        let name = names::group(group);
+        let needed = |family: &Family| match group {
+            Group::Blocks(blocks) => blocks.ranges().iter().any(|(first, _)| Family::of(*first) == *family),
+            Group::Pods(_) | Group::Ports(..) => true,
+        };
+        Self(Family::ALL.into_iter().filter(needed).map(|family| (family, name(family))).collect())
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Family, &Name)> {
+        self.0.iter().map(|(family, name)| (*family, name))
+    }
+
+    pub fn get(&self, family: Family) -> Option<&Name> {
+        self.iter().find(|(other, _)| *other == family).map(|(_, name)| name)
+    }
+}
+
+/// Every rule but the last accepts or does nothing, so their order is free and a chain with
+/// fewer of them allows less. The order of commits relies on that.
+pub(crate) fn chain(profile: &Profile, terms: &[Term], groups: &HashMap<GroupId, GroupSets>) -> Chain {
+    let mut rules = Vec::new();
+    let mut named = HashSet::new();
+    for term in terms {
+        let comment = term.origin.to_string();
+        let by_family = term.peers.is_some() || matches!(term.port, PortMatch::Named(_));
+        let families = if by_family { &Family::ALL[..] } else { &[Family::V4] };
+        for matches in families.iter().filter_map(|&family| matches(term, family, groups)) {
+            rules.push(Rule::new(matches, Verdict::Accept).comment(&comment));
+            named.insert(&term.origin.policy);
+        }
+    }
+    // A policy that only isolates gets a rule too, so that `nft list` shows its name.
+    for policy in profile.policies.iter().filter(|policy| !named.contains(policy)) {
+        rules.push(Rule::new([], Verdict::Continue).comment(&format!("{policy} allows nothing")));
+    }
+    rules.push(Rule::new([], Verdict::Goto(layout::DENY.into())));
+    rules.into()
+}
+
+/// The port comes first, because it is far cheaper to miss than a set. `None` means that the
+/// term matches nothing in this family.
+fn matches(term: &Term, family: Family, groups: &HashMap<GroupId, GroupSets>) -> Option<Vec<Match>> {
+    let set = |id: &GroupId| groups.get(id)?.get(family).cloned();
+    let mut matches = Vec::new();
+    match &term.port {
+        PortMatch::Any => {}
+        PortMatch::Numbers(protocol, ports) if *ports == (0..=u16::MAX) => {
+            matches.push(Match::Protocol(protocol.number()));
+        }
+        PortMatch::Numbers(protocol, ports) => matches.push(Match::Port(transport(*protocol), ports.clone())),
+        PortMatch::Named(ports) => matches.push(Match::In(Key::Service(family), set(ports)?)),
+    }
+    if let Some(peers) = &term.peers {
+        let side = match term.origin.direction {
+            Direction::Egress => Side::Destination,
+            Direction::Ingress => Side::Source,
+        };
+        matches.push(Match::In(Key::Address(family, side), set(peers)?));
+    }
+    Some(matches)
+}
+
+fn transport(protocol: Protocol) -> Transport {
+    match protocol {
+        Protocol::Tcp => Transport::Tcp,
+        Protocol::Udp => Transport::Udp,
+        Protocol::Sctp => Transport::Sctp,
+    }
+}

@@ -1,0 +1,65 @@
+//! What the engine tells the compiler.
+
+use std::{net::IpAddr, sync::Arc};
+
+use policy::{AddressSet, Direction, Id, NamedPort, PerDirection, PodSelector, Protocol};
+
+use crate::Term;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Change {
+    /// A group came into use. It has no members yet.
+    GroupAdded(GroupId, Arc<Group>),
+    GroupRemoved(GroupId),
+    Joined(GroupId, Member),
+    Left(GroupId, Member),
+    /// What a profile allows, or `None` when no pod has it any more.
+    Profile(Arc<Profile>, Option<Vec<Term>>),
+    /// The state of a local address, or `None` when no local pod holds it any more.
+    Endpoint(IpAddr, Option<Endpoint>),
+    /// Whether the cluster has any policy, on whichever node.
+    AnyPolicy(bool),
+}
+
+/// A local address's profile in each direction in which it is isolated.
+pub type Endpoint = PerDirection<Option<Arc<Profile>>>;
+
+/// The policies that isolate a pod in one direction, sorted. Pods share equal profiles.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Profile {
+    pub direction: Direction,
+    pub policies: Vec<Id>,
+}
+
+/// A handle that is valid between `GroupAdded` and `GroupRemoved`. It depends on the order of
+/// events, so nothing may be named after it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct GroupId(pub(crate) u64);
+
+/// A set that rules match against. Rules share equal groups.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Group {
+    /// The addresses of the pods that any of the selectors matches.
+    ///
+    /// One group serves all the selectors of a rule. With a group each, a pod relabelled from
+    /// one to another would leave before it joined, and the rule would drop it meanwhile.
+    Pods(Vec<PodSelector>),
+    /// What the names resolve to on the pods in a scope.
+    Ports(Scope, Vec<NamedPort>),
+    /// Fixed ranges. It has no `Joined` or `Left`.
+    Blocks(AddressSet),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Scope {
+    Local,
+    Everywhere,
+    Selected(Vec<PodSelector>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Member {
+    pub address: IpAddr,
+    /// Present in a group of ports.
+    pub port: Option<(Protocol, u16)>,
+}

@@ -1,0 +1,93 @@
+//! Breaks a rule into terms: conjunctions of at most one port match and one peer group.
+
+use std::{collections::BTreeSet, ops::RangeInclusive};
+
+use policy::{AddressSet, Direction, Origin, Peer, Port, Protocol, Rule};
+
+use crate::{Group, GroupId, Scope};
+
+/// Allows traffic that matches both its port and its peers.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Term {
+    pub origin: Origin,
+    pub port: PortMatch,
+    /// `None` matches every address.
+    pub peers: Option<GroupId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum PortMatch {
+    Any,
+    Numbers(Protocol, RangeInclusive<u16>),
+    /// The destination's address, protocol and port are in this group.
+    Named(GroupId),
+}
+
+/// The terms whose union is the rule. `acquire` is called once for each group that they use.
+pub(crate) fn terms(rule: &Rule, origin: &Origin, mut acquire: impl FnMut(Group) -> GroupId) -> Vec<Term> {
+    let mut selectors = BTreeSet::new();
+    let mut blocks = Vec::new();
+    for peer in &rule.peers {
+        match peer {
+            Peer::Pods(selector) => _ = selectors.insert(selector.clone()),
+            Peer::Block(block) => blocks.push(block),
+        }
+    }
+    let mut peers: Vec<Option<Group>> = Vec::new();
+    if rule.peers.is_empty() {
+        peers.push(None);
+    }
+    if !selectors.is_empty() {
+        peers.push(Some(Group::Pods(selectors.into_iter().collect())));
+    }
+    if !blocks.is_empty() {
+        peers.push(Some(Group::Blocks(AddressSet::union(blocks))));
+    }
+
+    let mut names = BTreeSet::new();
+    let mut numbers = Vec::new();
+    for port in &rule.ports {
+        match port {
+            Port::Named(name) => _ = names.insert(name.clone()),
+            Port::Numbers(protocol, range) => numbers.push((*protocol, *range.start(), *range.end())),
+        }
+    }
+    let names = Vec::from_iter(names);
+    let numbered = if rule.ports.is_empty() { vec![PortMatch::Any] } else { merge(numbers) };
+
+    let mut terms = Vec::new();
+    let mut push = |port, peers| terms.push(Term { origin: origin.clone(), port, peers });
+    for peer in peers {
+        // A name resolves on the destination. In egress that is the peer, so a group of
+        // ports can stand for selected peers too.
+        let scope = match (origin.direction, &peer) {
+            _ if names.is_empty() => None,
+            (Direction::Ingress, _) => Some(Scope::Local),
+            (Direction::Egress, Some(Group::Pods(selectors))) => Some(Scope::Selected(selectors.clone())),
+            (Direction::Egress, _) => Some(Scope::Everywhere),
+        };
+        let implied = matches!(scope, Some(Scope::Selected(_)));
+        let peer = peer.filter(|_| !implied || !numbered.is_empty()).map(&mut acquire);
+        for port in &numbered {
+            push(port.clone(), peer);
+        }
+        if let Some(scope) = scope {
+            let ports = acquire(Group::Ports(scope, names.clone()));
+            push(PortMatch::Named(ports), peer.filter(|_| !implied));
+        }
+    }
+    terms
+}
+
+/// Joins ranges that overlap or touch.
+fn merge(mut ranges: Vec<(Protocol, u16, u16)>) -> Vec<PortMatch> {
+    ranges.sort_unstable();
+    ranges.dedup_by(|(protocol, start, end), (kept_protocol, _, kept_end)| {
+        let joins = protocol == kept_protocol && *start <= kept_end.saturating_add(1);
+        if joins {
+            *kept_end = *end.max(kept_end);
+        }
+        joins
+    });
+    ranges.into_iter().map(|(protocol, start, end)| PortMatch::Numbers(protocol, start..=end)).collect()
+}

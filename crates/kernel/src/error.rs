@@ -1,0 +1,49 @@
+use std::io;
+
+use netlink_packet_core::DecodeError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the kernel denied access to nftables: the NET_ADMIN capability is needed")]
+    Permission,
+    #[error("the kernel refused to {action}: {cause}")]
+    Refused { action: String, cause: io::Error },
+    #[error("netlink socket: {0}")]
+    Socket(io::Error),
+    #[error("the kernel's reply is not understood: {0}")]
+    Reply(DecodeError),
+    #[error("the ruleset kept changing while it was read")]
+    Unsteady,
+    #[error("links and routes: {0}")]
+    Route(rtnetlink::Error),
+    #[error("traffic on bridge {0:?} bypasses nftables: the br_netfilter module is not loaded")]
+    NoBridgeNetfilter(String),
+    #[error("traffic on bridge {name:?} bypasses nftables: its netfilter flags cannot be set: {cause}")]
+    BridgeFlags { name: String, cause: rtnetlink::Error },
+}
+
+impl Error {
+    pub(crate) fn is_refusal(&self, errno: nix::errno::Errno) -> bool {
+        matches!(self, Self::Refused { cause, .. } if cause.raw_os_error() == Some(errno as i32))
+    }
+}
+
+// Each message holds its cause, so none of these is also a `source`.
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        Self::Socket(error)
+    }
+}
+
+impl From<DecodeError> for Error {
+    fn from(error: DecodeError) -> Self {
+        Self::Reply(error)
+    }
+}
+
+impl From<rtnetlink::Error> for Error {
+    fn from(error: rtnetlink::Error) -> Self {
+        Self::Route(error)
+    }
+}

@@ -1,0 +1,146 @@
+//! A netfilter netlink socket.
+//!
+//! The kernel handles a request inside `send`, and each `recv` of a dump queues the next part.
+//! So every reply is already waiting, and the socket never has to block.
+
+use std::io;
+
+use netlink_packet_core::{
+    NLM_F_DUMP_INTR, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer, NetlinkHeader, NetlinkMessage,
+};
+use netlink_packet_netfilter::NetfilterMessage;
+use netlink_sys::{Socket, SocketAddr, protocols::NETLINK_NETFILTER};
+use nix::sys::socket::{getsockopt, setsockopt, sockopt};
+
+use crate::Error;
+
+/// The kernel fills a part of a dump up to 32 KiB, and one rule or element is smaller.
+const RECEIVE_BUFFER: usize = 64 * 1024;
+/// What the kernel keeps back from the send buffer.
+const SEND_OVERHEAD: usize = 32;
+
+pub(crate) struct Netfilter {
+    socket: Socket,
+    sequence: u32,
+    buffer: Vec<u8>,
+    send_limit: usize,
+}
+
+/// How the kernel answered, apart from data.
+#[derive(Default)]
+pub(crate) struct Answer {
+    /// An acknowledgement or the end of a dump arrived.
+    pub complete: bool,
+    /// A dump crossed a commit.
+    pub interrupted: bool,
+    /// The first error, with the sequence number of the message that caused it.
+    pub refusal: Option<(u32, io::Error)>,
+}
+
+impl Answer {
+    /// `action` names what the message with a sequence number asked for.
+    pub fn check(self, action: impl FnOnce(u32) -> String) -> Result<(), Error> {
+        match self.refusal {
+            Some((sequence, cause)) => Err(Error::Refused { action: action(sequence), cause }),
+            None if !self.complete => Err(io::Error::other("the kernel did not answer").into()),
+            None if self.interrupted => Err(Error::Unsteady),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Netfilter {
+    pub fn open() -> io::Result<Self> {
+        let mut socket = Socket::new(NETLINK_NETFILTER)?;
+        socket.bind_auto()?;
+        socket.connect(&SocketAddr::new(0, 0))?;
+        socket.set_non_blocking(true)?;
+        socket.set_cap_ack(true)?;
+        Ok(Self { socket, sequence: 0, buffer: Vec::with_capacity(RECEIVE_BUFFER), send_limit: 0 })
+    }
+
+    /// Appends a request to `out`, and returns its sequence number.
+    pub fn encode(&mut self, message: NetfilterMessage, flags: u16, out: &mut Vec<u8>) -> u32 {
+        self.sequence = self.sequence.wrapping_add(1);
+        let mut header = NetlinkHeader::default();
+        header.flags = NLM_F_REQUEST | flags;
+        header.sequence_number = self.sequence;
+        let mut message = NetlinkMessage::new(header, message.into());
+        message.finalize();
+        let start = out.len();
+        out.resize(start + message.buffer_len(), 0);
+        message.serialize(&mut out[start..]);
+        self.sequence
+    }
+
+    /// Tries to make room for one send of `size` bytes, and returns the room that there is.
+    pub fn reserve(&mut self, size: usize) -> usize {
+        if size > self.send_limit {
+            let wanted = size.max(RECEIVE_BUFFER) + SEND_OVERHEAD;
+            // A user namespace refuses the first, and `wmem_max` caps the second.
+            _ = setsockopt(&self.socket, sockopt::SndBufForce, &wanted)
+                .or_else(|_| setsockopt(&self.socket, sockopt::SndBuf, &wanted));
+            self.send_limit =
+                getsockopt(&self.socket, sockopt::SndBuf).unwrap_or(0).saturating_sub(SEND_OVERHEAD);
+        }
+        self.send_limit
+    }
+
+    /// Sends one request, and gives `on_data` the type and payload of each data message.
+    pub fn request(
+        &mut self,
+        message: NetfilterMessage,
+        flags: u16,
+        on_data: impl FnMut(u16, &[u8]),
+    ) -> Result<Answer, Error> {
+        let mut bytes = Vec::new();
+        self.encode(message, flags, &mut bytes);
+        self.exchange(&bytes, on_data)
+    }
+
+    /// Sends bytes and reads every reply, so that none is left for the next request.
+    pub fn exchange(&mut self, bytes: &[u8], mut on_data: impl FnMut(u16, &[u8])) -> Result<Answer, Error> {
+        self.socket.send(bytes, 0)?;
+        let mut answer = Answer::default();
+        let mut overflow = None;
+        loop {
+            self.buffer.clear();
+            match self.socket.recv(&mut self.buffer, 0) {
+                Ok(_) => read_datagram(&self.buffer, &mut answer, &mut on_data)?,
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
+                // Errors have overflowed the receive buffer. The first of them still follow.
+                Err(error) if overflow.is_none() => overflow = Some(error),
+                Err(error) => return Err(error.into()),
+            }
+        }
+        match overflow {
+            Some(error) if answer.refusal.is_none() => Err(error.into()),
+            _ => Ok(answer),
+        }
+    }
+}
+
+fn read_datagram(
+    mut bytes: &[u8],
+    answer: &mut Answer,
+    on_data: &mut impl FnMut(u16, &[u8]),
+) -> Result<(), Error> {
+    while !bytes.is_empty() {
+        let message = NetlinkBuffer::new_checked(bytes)?;
+        answer.interrupted |= message.flags() & NLM_F_DUMP_INTR != 0;
+        match message.message_type() {
+            NLMSG_ERROR | NLMSG_DONE => {
+                match message.payload().first_chunk().map_or(0, |code| i32::from_ne_bytes(*code)) {
+                    0 => answer.complete = true,
+                    code => {
+                        let cause = io::Error::from_raw_os_error(code.saturating_neg());
+                        answer.refusal.get_or_insert((message.sequence_number(), cause));
+                    }
+                }
+            }
+            kind => on_data(kind, message.payload()),
+        }
+        bytes = bytes.get((message.length() as usize).next_multiple_of(4)..).unwrap_or_default();
+    }
+    Ok(())
+}

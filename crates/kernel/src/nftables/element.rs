@@ -1,0 +1,171 @@
+//! Set declarations and elements on the wire.
+
+use std::{
+    collections::BTreeMap,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+};
+
+use netlink_packet_netfilter::nftables::{
+    DataAttribute, SetAttribute, SetElementAttribute, SetElementFlags, SetFlags,
+};
+use nft::{Element, Family, SetKind, Verdict};
+
+use super::expr::{decode_verdict, encode_verdict};
+
+// `nft`'s numbers for its data types. The kernel only stores them.
+const INET_PROTO: u32 = 12;
+const INET_SERVICE: u32 = 13;
+const IFACE_INDEX: u32 = 20;
+const TYPE_BITS: u32 = 6;
+const DATA_VERDICT: u32 = 0xffff_ff00;
+
+/// The attributes that make a set of this kind, in the order of a dump.
+pub(super) fn declare(kind: SetKind) -> Vec<SetAttribute> {
+    let address = |family: Family| family.pick((7, 4), (8, 16));
+    let fields: Vec<(u32, u32)> = match kind {
+        SetKind::Addresses(family) | SetKind::Ranges(family) | SetKind::Verdicts(family) => {
+            vec![address(family)]
+        }
+        SetKind::Pairs(family) => vec![address(family); 2],
+        SetKind::Services(family) => vec![address(family), (INET_PROTO, 4), (INET_SERVICE, 4)],
+        SetKind::Interfaces => vec![(IFACE_INDEX, 4)],
+        SetKind::Foreign => Vec::new(),
+    };
+    let key = [
+        SetAttribute::KeyType(fields.iter().fold(0, |all, (field, _)| all << TYPE_BITS | field)),
+        SetAttribute::KeyLen(fields.iter().map(|(_, len)| len).sum()),
+    ];
+    match kind {
+        SetKind::Ranges(_) => [&[SetAttribute::Flags(SetFlags::Interval)][..], &key].concat(),
+        SetKind::Verdicts(_) => {
+            [&[SetAttribute::Flags(SetFlags::Map)][..], &key, &[SetAttribute::DataType(DATA_VERDICT)]]
+                .concat()
+        }
+        _ => key.into(),
+    }
+}
+
+/// The kind of a dumped set. A size limit, a timeout or a counter makes it foreign.
+pub(super) fn recognise(mut dumped: Vec<SetAttribute>) -> SetKind {
+    dumped.retain(|attribute| match attribute {
+        SetAttribute::Description(limits) => !limits.is_empty(),
+        SetAttribute::Flags(_)
+        | SetAttribute::KeyType(_)
+        | SetAttribute::KeyLen(_)
+        | SetAttribute::DataType(_)
+        | SetAttribute::Timeout(_)
+        | SetAttribute::Expression(_)
+        | SetAttribute::ListExpressions(_) => true,
+        _ => false,
+    });
+    let of_family =
+        [SetKind::Addresses, SetKind::Ranges, SetKind::Pairs, SetKind::Services, SetKind::Verdicts];
+    let mut kinds = of_family.into_iter().flat_map(|kind| Family::ALL.map(kind)).chain([SetKind::Interfaces]);
+    kinds.find(|kind| declare(*kind) == dumped).unwrap_or(SetKind::Foreign)
+}
+
+/// One element on the wire. A range is two: its start, and the address after its end.
+pub(super) struct Entry {
+    key: Vec<u8>,
+    ends_range: bool,
+    verdict: Option<Verdict>,
+}
+
+impl Entry {
+    pub fn of(element: Element, verdict: Option<&Verdict>) -> impl Iterator<Item = Self> + use<> {
+        let (key, end) = match element {
+            Element::Address(address) => (octets(address), None),
+            Element::Range(first, last) => (octets(first), step(last, 1)),
+            Element::Pair(source, destination) => ([octets(source), octets(destination)].concat(), None),
+            Element::Service(address, protocol, port) => {
+                let [high, low] = port.to_be_bytes();
+                ([octets(address), vec![protocol, 0, 0, 0, high, low, 0, 0]].concat(), None)
+            }
+            Element::Interface(index) => (index.to_ne_bytes().into(), None),
+        };
+        let end = end.map(|end| Self { key: octets(end), ends_range: true, verdict: None });
+        [Self { key, ends_range: false, verdict: verdict.cloned() }].into_iter().chain(end)
+    }
+
+    pub fn encode(self) -> Vec<SetElementAttribute> {
+        let mut attributes = vec![SetElementAttribute::Key(DataAttribute::Value(self.key))];
+        attributes.extend(self.verdict.map(|verdict| SetElementAttribute::Data(encode_verdict(&verdict))));
+        attributes
+            .extend(self.ends_range.then_some(SetElementAttribute::Flags(SetElementFlags::IntervalEnd)));
+        attributes
+    }
+
+    /// `None` for what podfence never writes, such as a catch-all.
+    pub fn decode(attributes: impl IntoIterator<Item = SetElementAttribute>) -> Option<Self> {
+        let mut entry = Self { key: Vec::new(), ends_range: false, verdict: None };
+        for attribute in attributes {
+            match attribute {
+                SetElementAttribute::Key(DataAttribute::Value(key)) => entry.key = key,
+                SetElementAttribute::Data(data) => entry.verdict = Some(decode_verdict(&data)?),
+                SetElementAttribute::Flags(SetElementFlags::IntervalEnd) => entry.ends_range = true,
+                SetElementAttribute::UserData(_) => {}
+                _ => return None,
+            }
+        }
+        Some(entry)
+    }
+}
+
+/// The elements that a dump's entries make, if they fit the kind.
+pub(super) fn assemble(kind: SetKind, mut entries: Vec<Entry>) -> Option<BTreeMap<Element, Option<Verdict>>> {
+    if let SetKind::Ranges(family) = kind {
+        entries.sort_unstable_by(|a, b| (&a.key, !a.ends_range).cmp(&(&b.key, !b.ends_range)));
+        // `nft` opens with an end at address zero, which closes nothing.
+        let mut entries = entries
+            .into_iter()
+            .skip_while(|entry| entry.ends_range && entry.key.iter().all(|byte| *byte == 0));
+        let mut ranges = BTreeMap::new();
+        while let Some(start) = entries.next() {
+            let last = match entries.next() {
+                _ if start.ends_range => return None,
+                Some(end) if end.ends_range => step(address(&end.key)?, -1)?,
+                Some(_) => return None,
+                None => address(&vec![0xff; family.pick(4, 16)])?,
+            };
+            ranges.insert(Element::Range(address(&start.key)?, last), None);
+        }
+        return Some(ranges);
+    }
+    let element = |key: &[u8]| {
+        Some(match kind {
+            SetKind::Addresses(_) | SetKind::Verdicts(_) => Element::Address(address(key)?),
+            SetKind::Pairs(_) => {
+                let (source, destination) = key.split_at(key.len() / 2);
+                Element::Pair(address(source)?, address(destination)?)
+            }
+            SetKind::Services(_) => match key.split_last_chunk()? {
+                (host, &[protocol, 0, 0, 0, high, low, 0, 0]) => {
+                    Element::Service(address(host)?, protocol, u16::from_be_bytes([high, low]))
+                }
+                _ => return None,
+            },
+            SetKind::Interfaces => Element::Interface(u32::from_ne_bytes(key.try_into().ok()?)),
+            SetKind::Ranges(_) | SetKind::Foreign => return None,
+        })
+    };
+    entries.into_iter().map(|entry| Some((element(&entry.key)?, entry.verdict))).collect()
+}
+
+pub(super) fn octets(address: IpAddr) -> Vec<u8> {
+    match address {
+        IpAddr::V4(v4) => v4.octets().into(),
+        IpAddr::V6(v6) => v6.octets().into(),
+    }
+}
+
+pub(super) fn address(octets: &[u8]) -> Option<IpAddr> {
+    let v4 = <[u8; 4]>::try_from(octets).map(IpAddr::from);
+    v4.or_else(|_| <[u8; 16]>::try_from(octets).map(IpAddr::from)).ok()
+}
+
+fn step(address: IpAddr, by: i8) -> Option<IpAddr> {
+    match address {
+        IpAddr::V4(v4) => v4.to_bits().checked_add_signed(by.into()).map(Ipv4Addr::from).map(IpAddr::V4),
+        IpAddr::V6(v6) => v6.to_bits().checked_add_signed(by.into()).map(Ipv6Addr::from).map(IpAddr::V6),
+    }
+}

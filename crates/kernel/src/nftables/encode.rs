@@ -1,0 +1,127 @@
+//! The messages of each step of a commit.
+
+use netlink_packet_core::{NLM_F_APPEND, NLM_F_CREATE};
+use netlink_packet_netfilter::nftables::{
+    self as wire, ChainAttribute, ChainMessage, HookNumber, InetHookNumber, ListAttribute, NfTablesMessage,
+    RuleAttribute, RuleMessage, SetAttribute, SetElementList, SetElementMessage, SetMessage, TableAttribute,
+    TableFlags, TableMessage,
+};
+use nft::{Base, Element, Hook, Op, Rule, SetKind, Verdict};
+
+use super::{
+    element::{Entry, declare},
+    lower::Program,
+};
+
+/// An element list must stay under 64 KiB, and an element with a chain's name can take 320 bytes.
+const ELEMENTS_PER_MESSAGE: usize = 200;
+const POLICY_ACCEPT: u32 = 1;
+/// The type of a comment in a rule's user data.
+pub(super) const COMMENT: u8 = 0;
+
+/// Messages, each with its flags, that must share a batch.
+type Unit = Vec<(NfTablesMessage, u16)>;
+
+pub(super) fn units(table: &str, op: &Op) -> Vec<Unit> {
+    let table_name = || TableAttribute::Name(table.into());
+    let chain = |name: &str| vec![ChainAttribute::Table(table.into()), ChainAttribute::Name(name.into())];
+    let set = |name: &str| vec![SetAttribute::Table(table.into()), SetAttribute::Name(name.into())];
+    let create = |message| vec![vec![(message, NLM_F_CREATE)]];
+    let delete = |message| vec![vec![(message, 0)]];
+    match op {
+        Op::AddTable => {
+            let attributes = vec![table_name(), TableAttribute::Flags(TableFlags::empty())];
+            create(NfTablesMessage::NewTable(TableMessage { attributes }))
+        }
+        Op::DeleteTable => {
+            delete(NfTablesMessage::DeleteTable(TableMessage { attributes: vec![table_name()] }))
+        }
+        Op::AddSet(name, kind) => {
+            // The kernel wants an id, but rules and elements find the set by its name.
+            let mut attributes = [set(name), declare(*kind), vec![SetAttribute::Id(0)]].concat();
+            if *kind == SetKind::Interfaces {
+                // Tells `nft list` that the key is in host byte order.
+                attributes.push(SetAttribute::UserData([&[0, 4][..], &1_u32.to_ne_bytes()].concat()));
+            }
+            create(NfTablesMessage::NewSet(SetMessage { attributes }))
+        }
+        Op::DeleteSet(name) => delete(NfTablesMessage::DeleteSet(SetMessage { attributes: set(name) })),
+        Op::AddChain(name, base) => {
+            let mut attributes = chain(name);
+            if let Some(Base::Filter(hook, priority)) = base {
+                attributes.extend(hook_attributes(*hook, *priority));
+            }
+            create(NfTablesMessage::NewChain(ChainMessage { attributes }))
+        }
+        Op::DeleteChain(name) => {
+            delete(NfTablesMessage::DeleteChain(ChainMessage { attributes: chain(name) }))
+        }
+        Op::Rewrite(name, rules) => {
+            let place = || vec![RuleAttribute::Table(table.into()), RuleAttribute::Chain(name.to_string())];
+            let flush = (NfTablesMessage::DeleteRule(RuleMessage { attributes: place() }), 0);
+            let add = |rule| {
+                let mut attributes = place();
+                attributes.extend(rule_attributes(rule));
+                (NfTablesMessage::NewRule(RuleMessage { attributes }), NLM_F_CREATE | NLM_F_APPEND)
+            };
+            vec![[flush].into_iter().chain(rules.iter().map(add)).collect()]
+        }
+        Op::AddElements(set, elements) => {
+            elements.chunks(ELEMENTS_PER_MESSAGE).map(|chunk| vec![add_elements(table, set, chunk)]).collect()
+        }
+        Op::DeleteElements(set, elements) => elements
+            .chunks(ELEMENTS_PER_MESSAGE)
+            .map(|chunk| vec![delete_elements(table, set, chunk)])
+            .collect(),
+        Op::Repoint(map, element, verdict) => vec![vec![
+            delete_elements(table, map, &[*element]),
+            add_elements(table, map, &[(*element, Some(verdict.clone()))]),
+        ]],
+    }
+}
+
+/// The attributes that make a base chain, in the order of a dump.
+pub(super) fn hook_attributes(hook: Hook, priority: i32) -> [ChainAttribute; 3] {
+    let number = HookNumber::Inet(match hook {
+        Hook::Prerouting => InetHookNumber::PreRouting,
+        Hook::Input => InetHookNumber::LocalIn,
+        Hook::Forward => InetHookNumber::Forward,
+        Hook::Output => InetHookNumber::LocalOut,
+    });
+    [
+        ChainAttribute::Hook(vec![
+            wire::Hook::Number(number),
+            wire::Hook::Priority(priority.cast_unsigned()),
+        ]),
+        ChainAttribute::Policy(POLICY_ACCEPT),
+        ChainAttribute::Type("filter".into()),
+    ]
+}
+
+fn rule_attributes(rule: &Rule) -> impl Iterator<Item = RuleAttribute> {
+    let exprs =
+        Program::of(&rule.matches, &rule.action).exprs.iter().map(|expr| expr.encode().into()).collect();
+    let comment = rule.comment.as_ref().map(|comment| {
+        let text = comment.as_str().as_bytes();
+        RuleAttribute::UserData([&[COMMENT, text.len() as u8 + 1], text, &[0]].concat())
+    });
+    [RuleAttribute::Expressions(exprs)].into_iter().chain(comment)
+}
+
+fn add_elements(table: &str, set: &str, elements: &[(Element, Option<Verdict>)]) -> (NfTablesMessage, u16) {
+    let entries = elements.iter().flat_map(|(element, verdict)| Entry::of(*element, verdict.as_ref()));
+    (NfTablesMessage::NewSetElement(element_list(table, set, entries)), NLM_F_CREATE)
+}
+
+fn delete_elements(table: &str, set: &str, elements: &[Element]) -> (NfTablesMessage, u16) {
+    let entries = elements.iter().flat_map(|element| Entry::of(*element, None));
+    (NfTablesMessage::DeleteSetElement(element_list(table, set, entries)), 0)
+}
+
+fn element_list(table: &str, set: &str, entries: impl Iterator<Item = Entry>) -> SetElementMessage {
+    let elements =
+        SetElementList::Elements(entries.map(|entry| ListAttribute::Element(entry.encode())).collect());
+    SetElementMessage {
+        attributes: vec![SetElementList::Table(table.into()), SetElementList::Set(set.into()), elements],
+    }
+}

@@ -1,0 +1,184 @@
+//! Reads a table back from the kernel's dumps.
+
+use netlink_packet_core::{DecodeError, NLM_F_DUMP, NlaBuffer, NlasIterator, Parseable};
+use netlink_packet_netfilter::nftables::{
+    self as wire, ChainAttribute, ChainFlags, ChainMessage, ExpressionAttribute, ListAttribute,
+    NfTablesMessage, RuleAttribute, RuleMessage, SetAttribute, SetElementAttribute, SetElementList,
+    SetElementMessage, SetFlags, SetMessage, TableAttribute, TableFlags, TableMessage,
+};
+use nft::{Action, Base, Chain, Comment, Hook, Name, Rule, Set, SetKind, Table};
+
+use super::{
+    Found,
+    element::{Entry, assemble, recognise},
+    encode::{COMMENT, hook_attributes},
+    expr::Expr,
+    inet,
+    lift::lift,
+};
+use crate::{Error, netfilter::Netfilter};
+
+const NETFILTER_HEADER: usize = 4;
+/// In every kind of object, the attribute that names its table.
+const TABLE_ATTRIBUTE: u16 = 1;
+const ELEMENTS_ATTRIBUTE: u16 = 3;
+
+pub(super) fn table(socket: &mut Netfilter, name: &str) -> Result<Option<Found>, Error> {
+    let mut dumps = Dumps { socket, table: name };
+    let tables: Vec<Vec<TableAttribute>> =
+        dumps.objects(NfTablesMessage::GetTable(TableMessage { attributes: vec![] }))?;
+    let Some(attributes) = tables.first() else { return Ok(None) };
+    let dormant = attributes
+        .iter()
+        .any(|each| matches!(each, TableAttribute::Flags(flags) if flags.contains(TableFlags::Dormant)));
+
+    let mut table = Table::default();
+    let chains = dumps.objects(NfTablesMessage::GetChain(ChainMessage { attributes: vec![] }))?;
+    table.chains.extend(chains.into_iter().filter_map(chain));
+
+    let attributes = vec![RuleAttribute::Table(name.into())];
+    dumps.each(NfTablesMessage::GetRule(RuleMessage { attributes }), |bytes| {
+        let (owner, rule) = rule(parse(bytes)?);
+        if let Some(chain) = table.chains.get_mut(owner.as_str()) {
+            chain.rules.push(rule);
+        }
+        Ok(())
+    })?;
+
+    let attributes = vec![SetAttribute::Table(name.into())];
+    for attributes in dumps.objects(NfTablesMessage::GetSet(SetMessage { attributes }))? {
+        if let Some((name, kind)) = declaration(attributes) {
+            let set = dumps.set(&name, kind)?.unwrap_or_else(|| Set::new(SetKind::Foreign, []));
+            table.sets.insert(name, set);
+        }
+    }
+    Ok(Some(Found { table, dormant }))
+}
+
+struct Dumps<'a> {
+    socket: &'a mut Netfilter,
+    table: &'a str,
+}
+
+impl Dumps<'_> {
+    /// Visits the attributes of each object of this table. Those of other tables are never
+    /// parsed, so nothing in them can get in the way.
+    fn each(
+        &mut self,
+        request: NfTablesMessage,
+        mut visit: impl FnMut(&[u8]) -> Result<(), DecodeError>,
+    ) -> Result<(), Error> {
+        let mut outcome = Ok(());
+        let answer = self.socket.request(inet(request), NLM_F_DUMP, |_, payload| {
+            let bytes = payload.get(NETFILTER_HEADER..).unwrap_or_default();
+            let owner = find(bytes, TABLE_ATTRIBUTE).and_then(|name| name.strip_suffix(&[0]));
+            if owner == Some(self.table.as_bytes()) && outcome.is_ok() {
+                outcome = visit(bytes);
+            }
+        })?;
+        answer.check(|_| "list the table".into())?;
+        Ok(outcome?)
+    }
+
+    fn objects<A: Attribute>(&mut self, request: NfTablesMessage) -> Result<Vec<Vec<A>>, Error> {
+        let mut objects = Vec::new();
+        self.each(request, |bytes| parse(bytes).map(|object| objects.push(object)))?;
+        Ok(objects)
+    }
+
+    /// `None` if an element is foreign. The list is split here, because the crate's parser
+    /// takes quadratic time over it.
+    fn set(&mut self, name: &str, kind: SetKind) -> Result<Option<Set>, Error> {
+        let attributes = vec![SetElementList::Table(self.table.into()), SetElementList::Set(name.into())];
+        let mut entries = Vec::new();
+        self.each(NfTablesMessage::GetSetElement(SetElementMessage { attributes }), |bytes| {
+            for element in NlasIterator::new(find(bytes, ELEMENTS_ATTRIBUTE).unwrap_or_default()) {
+                entries.push(parse::<SetElementAttribute>(element?.value()).ok().and_then(Entry::decode));
+            }
+            Ok(())
+        })?;
+        let elements = entries.into_iter().collect::<Option<_>>().and_then(|entries| assemble(kind, entries));
+        Ok(elements.map(|elements| Set { kind, elements }))
+    }
+}
+
+trait Attribute: for<'a> Parseable<NlaBuffer<&'a [u8]>> {}
+
+impl<A: for<'a> Parseable<NlaBuffer<&'a [u8]>>> Attribute for A {}
+
+fn parse<A: Attribute>(bytes: &[u8]) -> Result<Vec<A>, DecodeError> {
+    NlasIterator::new(bytes).map(|attribute| A::parse(&attribute?)).collect()
+}
+
+fn find(bytes: &[u8], kind: u16) -> Option<&[u8]> {
+    let attribute =
+        NlasIterator::new(bytes).map_while(Result::ok).find(|attribute| attribute.kind() == kind)?;
+    let length = attribute.length().into();
+    attribute.into_inner().get(4..length)
+}
+
+/// `None` for an anonymous chain, which goes with the rule that holds it.
+fn chain(attributes: Vec<ChainAttribute>) -> Option<(Name, Chain)> {
+    let (mut name, mut priority, mut hooking) = (None, None, Vec::new());
+    for attribute in attributes {
+        match &attribute {
+            ChainAttribute::Name(text) => name = Some(text.as_str().into()),
+            ChainAttribute::Flags(flags) if flags.contains(ChainFlags::Binding) => return None,
+            ChainAttribute::Hook(fields) => {
+                priority = Some(match fields[..] {
+                    [_, wire::Hook::Priority(priority)] => priority.cast_signed(),
+                    _ => 0,
+                });
+                hooking.push(attribute);
+            }
+            ChainAttribute::Policy(_) | ChainAttribute::Type(_) => hooking.push(attribute),
+            _ => {}
+        }
+    }
+    let base = priority.map(|priority| {
+        let mut hooks = [Hook::Prerouting, Hook::Input, Hook::Forward, Hook::Output].into_iter();
+        let hook = hooks.find(|hook| hooking == hook_attributes(*hook, priority));
+        hook.map_or(Base::Foreign, |hook| Base::Filter(hook, priority))
+    });
+    Some((name?, Chain { base, rules: Vec::new() }))
+}
+
+/// A rule, after the name of its chain.
+fn rule(attributes: Vec<RuleAttribute>) -> (String, Rule) {
+    let (mut chain, mut exprs, mut comment) = (String::new(), None, None);
+    for attribute in attributes {
+        match attribute {
+            RuleAttribute::Chain(name) => chain = name,
+            RuleAttribute::Expressions(list) => {
+                exprs = list.into_iter().map(expr).collect::<Option<Vec<_>>>()
+            }
+            RuleAttribute::UserData(data) => {
+                if let [COMMENT, _, text @ .., 0] = &data[..] {
+                    comment = Some(Comment::new(&String::from_utf8_lossy(text)));
+                }
+            }
+            _ => {}
+        }
+    }
+    let (matches, action) = exprs.and_then(|exprs| lift(&exprs)).unwrap_or((Vec::new(), Action::Foreign));
+    (chain, Rule { matches, action, comment })
+}
+
+fn expr(element: ListAttribute<ExpressionAttribute>) -> Option<Expr> {
+    let ListAttribute::Element(mut attributes) = element else { return None };
+    let ExpressionAttribute::Data(data) = attributes.pop()? else { return None };
+    Expr::decode(data)
+}
+
+/// `None` for an anonymous set, which goes with the rule that holds it.
+fn declaration(attributes: Vec<SetAttribute>) -> Option<(Name, SetKind)> {
+    let mut name = None;
+    for attribute in &attributes {
+        match attribute {
+            SetAttribute::Name(text) => name = Some(text.as_str().into()),
+            SetAttribute::Flags(flags) if flags.contains(SetFlags::Anonymous) => return None,
+            _ => {}
+        }
+    }
+    Some((name?, recognise(attributes)))
+}

@@ -1,0 +1,141 @@
+//! The node's routes, as far as they show which interfaces lead to pods.
+
+use std::{
+    collections::{BTreeSet, HashSet},
+    net::IpAddr,
+};
+
+use futures::{FutureExt, StreamExt, TryStreamExt, stream::BoxStream};
+use ipnet::IpNet;
+use rtnetlink::{
+    Handle, MulticastGroup,
+    packet_route::{
+        AddressFamily,
+        route::{RouteAddress, RouteAttribute, RouteHeader, RouteMessage, RouteType},
+    },
+};
+
+use crate::Error;
+
+const DUMP_ATTEMPTS: usize = 3;
+
+/// A snapshot of the routing tables.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Routes {
+    /// The routes without a gateway, each with its interface.
+    direct: Vec<(IpNet, u32)>,
+    /// The node's own addresses.
+    own: HashSet<IpAddr>,
+    /// The interfaces that carry a default route of the main table.
+    uplinks: BTreeSet<u32>,
+}
+
+impl Routes {
+    /// The interfaces with a direct route to somewhere inside the ranges.
+    pub fn interfaces_within(&self, ranges: &[IpNet]) -> BTreeSet<u32> {
+        let inside = |(net, _): &&(IpNet, u32)| ranges.iter().any(|range| range.contains(net));
+        self.pod_routes().filter(inside).map(|(_, interface)| *interface).collect()
+    }
+
+    /// The interfaces by which the addresses are reached directly.
+    pub fn interfaces_toward(&self, addresses: &[IpAddr]) -> BTreeSet<u32> {
+        let best = |address: &IpAddr| {
+            self.pod_routes().filter(|(net, _)| net.contains(address)).max_by_key(|(net, _)| net.prefix_len())
+        };
+        addresses.iter().filter_map(best).map(|(_, interface)| *interface).collect()
+    }
+
+    /// The interfaces that carry a default route.
+    pub fn uplinks(&self) -> &BTreeSet<u32> {
+        &self.uplinks
+    }
+
+    /// IPv6 makes a host route for an interface's own /128, such as flannel's on its VXLAN
+    /// device. That leads to no pod.
+    fn pod_routes(&self) -> impl Iterator<Item = &(IpNet, u32)> {
+        self.direct
+            .iter()
+            .filter(|(net, _)| net.prefix_len() < net.max_prefix_len() || !self.own.contains(&net.addr()))
+    }
+
+    fn add(&mut self, route: &RouteMessage) {
+        let (mut destination, mut interfaces, mut direct) = (None, Vec::new(), true);
+        for attribute in &route.attributes {
+            match attribute {
+                RouteAttribute::Destination(RouteAddress::Inet(v4)) => destination = Some(IpAddr::V4(*v4)),
+                RouteAttribute::Destination(RouteAddress::Inet6(v6)) => destination = Some(IpAddr::V6(*v6)),
+                RouteAttribute::Oif(interface) => interfaces.push(*interface),
+                RouteAttribute::Gateway(_) | RouteAttribute::Via(_) => direct = false,
+                RouteAttribute::MultiPath(hops) => {
+                    direct = false;
+                    interfaces.extend(hops.iter().map(|hop| hop.interface_index));
+                }
+                _ => {}
+            }
+        }
+        let net =
+            destination.and_then(|address| IpNet::new(address, route.header.destination_prefix_length).ok());
+        match (route.header.kind, net) {
+            (RouteType::Local, Some(net)) => _ = self.own.insert(net.addr()),
+            (RouteType::Unicast, None) if route.header.table == RouteHeader::RT_TABLE_MAIN => {
+                self.uplinks.extend(interfaces)
+            }
+            (RouteType::Unicast, Some(net)) if direct => {
+                self.direct.extend(interfaces.iter().map(|index| (net, *index)))
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Follows the routes. It needs a running Tokio runtime.
+pub struct RouteWatch {
+    handle: Handle,
+    events: BoxStream<'static, ()>,
+}
+
+impl RouteWatch {
+    pub fn open() -> Result<Self, Error> {
+        // A link that goes down takes its IPv4 routes along without a route event.
+        let groups = [MulticastGroup::Link, MulticastGroup::Ipv4Route, MulticastGroup::Ipv6Route];
+        let (listener, _, events) = rtnetlink::new_multicast_connection(&groups)?;
+        tokio::spawn(listener);
+        Ok(Self { handle: connect()?, events: events.map(drop).boxed() })
+    }
+
+    /// Reads the routes, again if they change meanwhile: such a dump can skip an entry.
+    pub async fn read(&mut self) -> Result<Routes, Error> {
+        let mut routes = Routes::default();
+        for attempt in 0..DUMP_ATTEMPTS {
+            if !self.take_events() && attempt > 0 {
+                break;
+            }
+            routes = Routes::default();
+            for family in [AddressFamily::Inet, AddressFamily::Inet6] {
+                let mut request = RouteMessage::default();
+                request.header.address_family = family;
+                let mut dump = self.handle.route().get(request).execute();
+                while let Some(route) = dump.try_next().await? {
+                    routes.add(&route);
+                }
+            }
+        }
+        Ok(routes)
+    }
+
+    /// Waits until a link or a route has changed since the last read.
+    pub async fn changed(&mut self) -> Result<(), Error> {
+        self.events.next().await.ok_or_else(|| std::io::Error::other("the route events have ended").into())
+    }
+
+    fn take_events(&mut self) -> bool {
+        std::iter::from_fn(|| self.events.next().now_or_never().flatten()).count() > 0
+    }
+}
+
+/// A request socket, served by a task of the current runtime.
+pub(crate) fn connect() -> Result<Handle, Error> {
+    let (connection, handle, _) = rtnetlink::new_connection()?;
+    tokio::spawn(connection);
+    Ok(handle)
+}

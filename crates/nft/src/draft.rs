@@ -1,0 +1,104 @@
+//! A table that keeps its own difference as it is edited.
+
+use std::{collections::BTreeMap, mem};
+
+use crate::{Chain, Diff, Element, ElementChange, Name, Set, SetKind, Table, Verdict};
+
+/// [`Draft::take_diff`] equals [`Diff::between`] the table at the last call and now, but costs
+/// in proportion to the edits. Edits that cancel out leave no trace.
+#[derive(Debug, Default)]
+pub struct Draft {
+    table: Table,
+    /// What each edited chain was at the last call.
+    chains: BTreeMap<Name, Option<Chain>>,
+    sets: BTreeMap<Name, SetJournal>,
+}
+
+#[derive(Debug)]
+struct SetJournal {
+    existed: bool,
+    /// What each edited element was at the last call. Empty unless the set existed.
+    elements: BTreeMap<Element, Option<Option<Verdict>>>,
+}
+
+impl SetJournal {
+    fn record(&mut self, element: Element, old: Option<Option<Verdict>>) {
+        if self.existed {
+            self.elements.entry(element).or_insert(old);
+        }
+    }
+}
+
+impl Draft {
+    pub fn table(&self) -> &Table {
+        &self.table
+    }
+
+    /// Adds, replaces or (with `None`) removes a chain.
+    pub fn put_chain(&mut self, name: Name, chain: Option<Chain>) {
+        let old = match chain {
+            Some(chain) => self.table.chains.insert(name.clone(), chain),
+            None => self.table.chains.remove(&name),
+        };
+        self.chains.entry(name).or_insert(old);
+    }
+
+    /// Adds an empty set, unless it is there. A name always stands for one kind.
+    pub fn add_set(&mut self, name: &Name, kind: SetKind) {
+        self.journal(name);
+        self.table.sets.entry(name.clone()).or_insert_with(|| Set::new(kind, []));
+    }
+
+    pub fn remove_set(&mut self, name: &Name) {
+        self.journal(name);
+        let elements = self.table.sets.remove(name).into_iter().flat_map(|set| set.elements);
+        let journal = self.journal(name);
+        elements.for_each(|(element, verdict)| journal.record(element, Some(verdict)));
+    }
+
+    /// Makes an element present or absent.
+    pub fn put_element(&mut self, set: &Name, element: Element, present: bool) {
+        self.put(set, element, present.then_some(None));
+    }
+
+    /// Gives a map's element a verdict, or removes it.
+    pub fn put_entry(&mut self, map: &Name, element: Element, verdict: Option<Verdict>) {
+        self.put(map, element, verdict.map(Some));
+    }
+
+    fn put(&mut self, name: &Name, element: Element, value: Option<Option<Verdict>>) {
+        let Some(set) = self.table.sets.get_mut(name) else { return };
+        let old = match value {
+            Some(value) => set.elements.insert(element, value),
+            None => set.elements.remove(&element),
+        };
+        self.journal(name).record(element, old);
+    }
+
+    fn journal(&mut self, set: &Name) -> &mut SetJournal {
+        let existed = self.table.sets.contains_key(set);
+        self.sets.entry(set.clone()).or_insert(SetJournal { existed, elements: BTreeMap::new() })
+    }
+
+    pub fn take_diff(&mut self) -> Diff {
+        let mut diff = Diff { chains: mem::take(&mut self.chains), ..Diff::default() };
+        diff.chains.retain(|name, old| old.as_ref() != self.table.chains.get(name));
+        for (name, journal) in mem::take(&mut self.sets) {
+            match (journal.existed, self.table.sets.get(&name)) {
+                (false, None) => {}
+                (false, Some(_)) => _ = diff.added_sets.insert(name),
+                (true, None) => _ = diff.removed_sets.insert(name),
+                (true, Some(set)) => {
+                    for (element, old) in journal.elements {
+                        diff.note(
+                            &name,
+                            element,
+                            ElementChange::between(old.as_ref(), set.elements.get(&element)),
+                        );
+                    }
+                }
+            }
+        }
+        diff
+    }
+}

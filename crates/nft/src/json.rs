@@ -1,0 +1,139 @@
+//! The syntax that `nft -j -f` reads: see libnftables-json(5).
+//!
+//! The `nftables` crate's types are not used, because they cannot declare a verdict map or a
+//! set of interface indexes.
+
+use std::ops::RangeInclusive;
+
+use serde_json::{Value, json};
+
+use crate::{Action, Base, Element, Family, Key, Match, Rule, Set, SetKind, Side, Table, Verdict};
+
+impl Table {
+    /// The table as JSON, under the given name. Each object follows those that it refers to.
+    pub fn json(&self, name: &str) -> Value {
+        let object = |kind: &str, mut body: Value| {
+            body["family"] = "inet".into();
+            body["table"] = name.into();
+            json!({ kind: body })
+        };
+        let mut objects = vec![json!({"table": {"family": "inet", "name": name}})];
+        for (name, chain) in self.chains_in_order() {
+            let body = match chain.base {
+                Some(Base::Filter(hook, priority)) => json!({
+                    "name": **name, "type": "filter", "hook": hook.keyword(), "prio": priority, "policy": "accept",
+                }),
+                _ => json!({"name": **name}),
+            };
+            objects.push(object("chain", body));
+        }
+        for (name, contents) in &self.sets {
+            let kind = if matches!(contents.kind, SetKind::Verdicts(_)) { "map" } else { "set" };
+            objects.push(object(kind, set(name, contents)));
+        }
+        for (name, chain) in self.chains_in_order() {
+            objects.extend(chain.rules.iter().map(|each| object("rule", rule(name, each))));
+        }
+        json!({"nftables": objects})
+    }
+}
+
+fn set(name: &str, set: &Set) -> Value {
+    let mut body = match set.kind.type_names()[..] {
+        [single] => json!({"name": name, "type": single}),
+        ref several => json!({"name": name, "type": several}),
+    };
+    match set.kind {
+        SetKind::Verdicts(_) => body["map"] = "verdict".into(),
+        SetKind::Ranges(_) => body["flags"] = json!(["interval"]),
+        _ => {}
+    }
+    if !set.elements.is_empty() {
+        let entry = |(key, value): (&Element, &Option<Verdict>)| match value {
+            Some(value) => json!([element(key), verdict(value)]),
+            None => element(key),
+        };
+        body["elem"] = set.elements.iter().map(entry).collect();
+    }
+    body
+}
+
+fn element(element: &Element) -> Value {
+    match element {
+        Element::Address(address) => json!(address),
+        Element::Range(first, last) => json!({"range": [first, last]}),
+        Element::Pair(source, destination) => json!({"concat": [source, destination]}),
+        Element::Service(address, protocol, port) => json!({"concat": [address, protocol, port]}),
+        Element::Interface(index) => json!(index),
+    }
+}
+
+fn rule(chain: &str, rule: &Rule) -> Value {
+    let action = match &rule.action {
+        Action::Verdict(decided) => verdict(decided),
+        Action::Map(by, map) => json!({"vmap": {"key": key(*by), "data": format!("@{map}")}}),
+        Action::Reset => json!({"reject": {"type": "tcp reset"}}),
+        Action::Reject => json!({"reject": {"type": "icmpx", "expr": "port-unreachable"}}),
+        Action::Foreign => json!({"xt": null}),
+    };
+    let statements: Value = rule.matches.iter().map(condition).chain([action]).collect();
+    let mut body = json!({"chain": chain, "expr": statements});
+    if let Some(comment) = &rule.comment {
+        body["comment"] = comment.as_str().into();
+    }
+    body
+}
+
+fn condition(condition: &Match) -> Value {
+    let (left, right) = match condition {
+        Match::Established => {
+            return json!({"match": {"op": "in", "left": {"ct": {"key": "state"}}, "right": ["established", "related"]}});
+        }
+        Match::Protocol(number) => (meta("l4proto"), json!(number)),
+        Match::Port(transport, ports) => (payload(transport.keyword(), "dport"), range(ports)),
+        Match::IcmpType(family, types) => (payload(family.icmp_keyword(), "type"), range(types)),
+        Match::HopLimit(hops) => (payload("ip6", "hoplimit"), json!(hops)),
+        Match::Prefix(side, net) => (
+            key(Key::Address(Family::of(net.addr()), *side)),
+            json!({"prefix": {"addr": net.addr(), "len": net.prefix_len()}}),
+        ),
+        Match::AddressType(side, kind) => {
+            (json!({"fib": {"result": "type", "flags": [side.keyword()]}}), json!(kind.keyword()))
+        }
+        Match::NoReversePath => (json!({"fib": {"result": "oif", "flags": ["saddr", "iif"]}}), json!(false)),
+        Match::BroadcastFrame => (meta("pkttype"), json!("broadcast")),
+        Match::In(by, set) => (key(*by), json!(format!("@{set}"))),
+    };
+    json!({"match": {"op": "==", "left": left, "right": right}})
+}
+
+fn key(key: Key) -> Value {
+    let address = |family: Family, side: Side| payload(family.keyword(), side.keyword());
+    match key {
+        Key::Address(family, side) => address(family, side),
+        Key::Pair(family) => {
+            json!({"concat": [address(family, Side::Source), address(family, Side::Destination)]})
+        }
+        Key::Service(family) => {
+            json!({"concat": [address(family, Side::Destination), meta("l4proto"), payload("th", "dport")]})
+        }
+        Key::Interface(side) => meta(side.pick("iif", "oif")),
+    }
+}
+
+fn verdict(verdict: &Verdict) -> Value {
+    json!({ verdict.keyword(): verdict.target().map(|chain| json!({"target": **chain})) })
+}
+
+fn range<T: Copy + PartialEq + Into<Value>>(range: &RangeInclusive<T>) -> Value {
+    let (start, end) = (*range.start(), *range.end());
+    if start == end { start.into() } else { json!({"range": [start.into(), end.into()]}) }
+}
+
+fn payload(protocol: &str, field: &str) -> Value {
+    json!({"payload": {"protocol": protocol, "field": field}})
+}
+
+fn meta(key: &str) -> Value {
+    json!({"meta": {"key": key}})
+}

@@ -1,0 +1,22 @@
+//! Typed nftables tables of the `inet` family: their text and JSON, the difference between two,
+//! and a tracer that walks a packet through one.
+//!
+//! This crate knows nothing of Kubernetes and does no I/O. It covers the part of nftables that
+//! podfence writes; whatever else is read back from the kernel becomes a `Foreign` variant,
+//! which equals nothing that podfence would write.
+
+mod diff;
+mod draft;
+mod json;
+mod op;
+mod rule;
+mod table;
+mod text;
+mod trace;
+
+pub use diff::{Diff, ElementChange};
+pub use draft::Draft;
+pub use op::Op;
+pub use rule::{Action, AddressType, Comment, Family, Key, Match, Rule, Side, Transport, Verdict, protocol};
+pub use table::{Base, Chain, Element, Hook, Name, Set, SetKind, Table};
+pub use trace::{Packet, Trace, trace};

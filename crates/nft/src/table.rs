@@ -1,0 +1,106 @@
+//! Tables, chains and sets.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    sync::Arc,
+};
+
+use crate::{Family, Rule, Verdict};
+
+/// The name of a chain or a set. Whoever makes one keeps it an `nft` identifier.
+pub type Name = Arc<str>;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Table {
+    pub sets: BTreeMap<Name, Set>,
+    pub chains: BTreeMap<Name, Chain>,
+}
+
+impl Table {
+    /// Regular chains, then base chains: the order in which they are created and listed.
+    pub(crate) fn chains_in_order(&self) -> impl Iterator<Item = (&Name, &Chain)> {
+        let with = |hooked: bool| self.chains.iter().filter(move |(_, chain)| chain.base.is_some() == hooked);
+        with(false).chain(with(true))
+    }
+
+    /// The names that both tables use for things that cannot be changed into each other in
+    /// place: sets of different kinds, or chains on different hooks.
+    pub fn clashes(&self, other: &Self) -> BTreeSet<Name> {
+        let sets =
+            self.sets.iter().filter(|(name, set)| other.sets.get(*name).is_some_and(|o| o.kind != set.kind));
+        let chains = self
+            .chains
+            .iter()
+            .filter(|(name, chain)| other.chains.get(*name).is_some_and(|o| o.base != chain.base));
+        sets.map(|(name, _)| name).chain(chains.map(|(name, _)| name)).cloned().collect()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Chain {
+    pub base: Option<Base>,
+    pub rules: Vec<Rule>,
+}
+
+impl From<Vec<Rule>> for Chain {
+    fn from(rules: Vec<Rule>) -> Self {
+        Self { base: None, rules }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Base {
+    /// `type filter hook … priority …; policy accept;`
+    Filter(Hook, i32),
+    /// Any other type, hook or policy, read back from the kernel.
+    Foreign,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hook {
+    Prerouting,
+    Input,
+    Forward,
+    Output,
+}
+
+/// A set or a verdict map.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Set {
+    pub kind: SetKind,
+    /// Only a map's elements have a verdict.
+    pub elements: BTreeMap<Element, Option<Verdict>>,
+}
+
+impl Set {
+    pub fn new(kind: SetKind, elements: impl IntoIterator<Item = Element>) -> Self {
+        Self { kind, elements: elements.into_iter().map(|element| (element, None)).collect() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SetKind {
+    Addresses(Family),
+    /// Disjoint address ranges.
+    Ranges(Family),
+    Pairs(Family),
+    Services(Family),
+    Interfaces,
+    /// Addresses, each with a verdict.
+    Verdicts(Family),
+    /// Any other type, flag or element, read back from the kernel.
+    Foreign,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Element {
+    Address(IpAddr),
+    /// Both ends are included.
+    Range(IpAddr, IpAddr),
+    Pair(IpAddr, IpAddr),
+    /// Address, protocol and port.
+    Service(IpAddr, u8, u16),
+    /// An interface index.
+    Interface(u32),
+}

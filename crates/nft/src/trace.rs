@@ -1,0 +1,192 @@
+//! Walks a packet through a table as the kernel would.
+
+use std::{fmt, net::IpAddr};
+
+use crate::{
+    Action, AddressType, Base, Element, Family, Hook, Key, Match, Name, Rule, SetKind, Table, Verdict,
+};
+
+/// The kernel's limit on nested jumps.
+const MAX_DEPTH: usize = 16;
+
+/// A packet, with what the kernel knows about it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Packet {
+    pub source: IpAddr,
+    pub destination: IpAddr,
+    pub protocol: u8,
+    /// The destination port, or for ICMP the type.
+    pub port: u16,
+    pub hop_limit: u8,
+    pub established: bool,
+    pub input: Option<u32>,
+    pub output: Option<u32>,
+    pub source_type: Option<AddressType>,
+    pub destination_type: Option<AddressType>,
+    /// The route back to the source leaves by the input interface.
+    pub reverse_path: bool,
+    pub broadcast_frame: bool,
+}
+
+impl Packet {
+    /// The first packet of an ordinary unicast connection, on no known interface.
+    pub fn new(source: IpAddr, destination: IpAddr, protocol: u8, port: u16) -> Self {
+        Self {
+            source,
+            destination,
+            protocol,
+            port,
+            hop_limit: 64,
+            established: false,
+            input: None,
+            output: None,
+            source_type: None,
+            destination_type: None,
+            reverse_path: true,
+            broadcast_frame: false,
+        }
+    }
+
+    fn element(&self, key: Key) -> Option<Element> {
+        let (family, element) = match key {
+            Key::Interface(side) => return side.pick(self.input, self.output).map(Element::Interface),
+            Key::Address(family, side) => {
+                (family, Element::Address(side.pick(self.source, self.destination)))
+            }
+            Key::Pair(family) => (family, Element::Pair(self.source, self.destination)),
+            Key::Service(family) => (family, Element::Service(self.destination, self.protocol, self.port)),
+        };
+        (family == Family::of(self.source)).then_some(element)
+    }
+}
+
+/// What became of a packet, and the rules that it matched on the way.
+#[derive(Clone, Debug)]
+pub struct Trace<'t> {
+    pub accepted: bool,
+    pub matched: Vec<(&'t Name, &'t Rule)>,
+}
+
+impl fmt::Display for Trace<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (chain, rule) in &self.matched {
+            writeln!(f, "{chain}: {rule}")?;
+        }
+        f.write_str(if self.accepted { "accepted" } else { "denied" })
+    }
+}
+
+impl Table {
+    /// Walks every base chain on a hook, in order of priority.
+    pub fn trace(&self, hook: Hook, packet: &Packet) -> Trace<'_> {
+        let mut bases: Vec<_> = (self.chains.iter())
+            .filter_map(|(name, chain)| match chain.base {
+                Some(Base::Filter(on, priority)) if on == hook => Some((priority, name)),
+                _ => None,
+            })
+            .collect();
+        bases.sort_unstable();
+        let mut whole = Trace { accepted: true, matched: Vec::new() };
+        for (_, name) in bases {
+            let part = trace(|| self, name, packet);
+            whole.matched.extend(part.matched);
+            whole.accepted = part.accepted;
+            if !whole.accepted {
+                break;
+            }
+        }
+        whole
+    }
+}
+
+/// Walks one base chain. `view` is asked for the table at every entry to a chain and at every
+/// lookup, because a commit can land between any two of them.
+pub fn trace<'t>(view: impl FnMut() -> &'t Table, chain: &str, packet: &Packet) -> Trace<'t> {
+    let mut walk = Walk { view, packet, matched: Vec::new() };
+    let accepted = walk.chain(chain, 0).unwrap_or(true);
+    Trace { accepted, matched: walk.matched }
+}
+
+struct Walk<'t, 'p, V> {
+    view: V,
+    packet: &'p Packet,
+    matched: Vec<(&'t Name, &'t Rule)>,
+}
+
+impl<'t, V: FnMut() -> &'t Table> Walk<'t, '_, V> {
+    /// Whether the chain accepts the packet, or `None` if it returns.
+    fn chain(&mut self, name: &str, depth: usize) -> Option<bool> {
+        if depth > MAX_DEPTH {
+            return Some(false);
+        }
+        let (name, chain) = (self.view)().chains.get_key_value(name)?;
+        for rule in &chain.rules {
+            if !rule.matches.iter().all(|condition| self.holds(condition)) {
+                continue;
+            }
+            let verdict = match &rule.action {
+                Action::Verdict(verdict) => verdict,
+                Action::Reset | Action::Reject => &Verdict::Drop,
+                Action::Map(key, map) => match self.lookup(*key, map) {
+                    Some(Some(verdict)) => verdict,
+                    _ => continue,
+                },
+                Action::Foreign => continue,
+            };
+            self.matched.push((name, rule));
+            let outcome = match verdict {
+                Verdict::Accept => Some(true),
+                Verdict::Drop => Some(false),
+                Verdict::Continue => None,
+                Verdict::Return => return None,
+                Verdict::Jump(target) => self.chain(target, depth + 1),
+                Verdict::Goto(target) => return self.chain(target, depth + 1),
+            };
+            if outcome.is_some() {
+                return outcome;
+            }
+        }
+        None
+    }
+
+    fn holds(&mut self, condition: &Match) -> bool {
+        let packet = self.packet;
+        let family = Family::of(packet.source);
+        match condition {
+            Match::Established => packet.established,
+            Match::Protocol(number) => packet.protocol == *number,
+            Match::Port(transport, ports) => {
+                packet.protocol == transport.number() && ports.contains(&packet.port)
+            }
+            Match::IcmpType(wanted, types) => {
+                family == *wanted
+                    && packet.protocol == family.icmp()
+                    && u8::try_from(packet.port).is_ok_and(|kind| types.contains(&kind))
+            }
+            Match::HopLimit(hops) => family == Family::V6 && packet.hop_limit == *hops,
+            Match::Prefix(side, net) => net.contains(&side.pick(packet.source, packet.destination)),
+            Match::AddressType(side, kind) => {
+                side.pick(packet.source_type, packet.destination_type) == Some(*kind)
+            }
+            Match::NoReversePath => !packet.reverse_path,
+            Match::BroadcastFrame => packet.broadcast_frame,
+            Match::In(key, set) => self.lookup(*key, set).is_some(),
+        }
+    }
+
+    fn lookup(&mut self, key: Key, set: &str) -> Option<&'t Option<Verdict>> {
+        let element = self.packet.element(key)?;
+        let set = (self.view)().sets.get(set)?;
+        let (SetKind::Ranges(_), Element::Address(address)) = (set.kind, element) else {
+            return set.elements.get(&element);
+        };
+        // Ranges are disjoint, so only the two that sort next to the address can hold it.
+        let point = Element::Range(address, address);
+        let neighbours =
+            set.elements.range(..point).next_back().into_iter().chain(set.elements.range(point..).next());
+        neighbours
+            .filter(|(range, _)| matches!(range, Element::Range(first, last) if (*first..=*last).contains(&address)))
+            .map(|(_, verdict)| verdict)
+            .next()
+    }
+}

@@ -1,0 +1,151 @@
+//! The Prometheus metrics. Their names and labels are a stable interface.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Mutex, PoisonError},
+    time::Instant,
+};
+
+use engine::Stats;
+use nft::Table;
+use policy::Kind;
+use prometheus::{
+    GaugeVec, Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
+    Result, TextEncoder, core::Collector, process_collector::ProcessCollector,
+};
+
+const LATENCY_BUCKETS: [f64; 18] = [
+    0.0001, 0.0002, 0.0003, 0.0005, 0.00075, 0.001, 0.0015, 0.002, 0.003, 0.005, 0.01, 0.025, 0.05, 0.1,
+    0.25, 1.0, 5.0, 30.0,
+];
+
+pub struct Metrics {
+    pub commits: IntCounter,
+    pub commit_failures: IntCounter,
+    pub element_changes: IntCounter,
+    pub event_to_commit: Histogram,
+    pub source_failing: IntGaugeVec,
+    events: IntCounterVec,
+    events_filtered: IntCounterVec,
+    selector_evaluations: IntCounter,
+    model_objects: IntGaugeVec,
+    local_pods: IntGauge,
+    faulty_policies: IntGauge,
+    address_conflicts: IntGauge,
+    table_objects: IntGaugeVec,
+    api_silence: GaugeVec,
+    ready: IntGauge,
+    last_heard: Mutex<BTreeMap<Kind, Instant>>,
+    registry: Registry,
+}
+
+impl Metrics {
+    pub fn new(from_api: bool) -> Result<Self> {
+        fn add<M: Collector + Clone + 'static>(registry: &Registry, metric: Result<M>) -> Result<M> {
+            metric.and_then(|metric| registry.register(Box::new(metric.clone())).map(|()| metric))
+        }
+        let registry = Registry::new();
+        let opts = |name: &str, help: &str| Opts::new(name, help).namespace("podfence");
+        let counter = |name, help| add(&registry, IntCounter::with_opts(opts(name, help)));
+        let gauge = |name, help| add(&registry, IntGauge::with_opts(opts(name, help)));
+        let counters = |name, label, help| add(&registry, IntCounterVec::new(opts(name, help), &[label]));
+        let gauges = |name, label, help| add(&registry, IntGaugeVec::new(opts(name, help), &[label]));
+
+        registry.register(Box::new(ProcessCollector::for_self()))?;
+        gauges("build_info", "version", "Always 1, with the version as a label.")?
+            .with_label_values(&[env!("CARGO_PKG_VERSION")])
+            .set(1);
+        let latency = opts(
+            "event_to_commit_seconds",
+            "Time from receiving an event to the last commit that it caused.",
+        );
+        let silence = opts("api_silence_seconds", "Time since the API server last answered about a kind.");
+        let watched = Kind::ALL.into_iter().filter(|_| from_api);
+        let metrics = Self {
+            commits: counter("commits_total", "Commits that the kernel accepted.")?,
+            commit_failures: counter(
+                "commit_failures_total",
+                "Attempts to read or change the table that failed.",
+            )?,
+            element_changes: counter(
+                "element_changes_total",
+                "Set and map elements added, removed or repointed.",
+            )?,
+            event_to_commit: add(
+                &registry,
+                Histogram::with_opts(HistogramOpts::from(latency).buckets(LATENCY_BUCKETS.into())),
+            )?,
+            source_failing: gauges(
+                "source_failing",
+                "source",
+                "1 while a watch or the files cannot be read.",
+            )?,
+            events: counters("events_total", "kind", "Objects received, in lists and as changes.")?,
+            events_filtered: counters(
+                "events_filtered_total",
+                "kind",
+                "Objects received that changed nothing relevant.",
+            )?,
+            selector_evaluations: counter(
+                "selector_evaluations_total",
+                "Times that a selector was matched against labels.",
+            )?,
+            model_objects: gauges("model_objects", "kind", "Objects in the model.")?,
+            local_pods: gauge("local_pods", "Pods of this node on the pod network.")?,
+            faulty_policies: gauge(
+                "faulty_policies",
+                "Policies that are not understood, and so allow nothing.",
+            )?,
+            address_conflicts: gauge("address_conflicts", "Addresses that several pods show.")?,
+            table_objects: gauges("table_objects", "kind", "Chains, rules, sets and elements in the table.")?,
+            api_silence: add(&registry, GaugeVec::new(silence, &["kind"]))?,
+            ready: gauge("ready", "1 while /readyz answers 200.")?,
+            last_heard: Mutex::new(watched.map(|kind| (kind, Instant::now())).collect()),
+            registry,
+        };
+        Kind::ALL.into_iter().for_each(|kind| metrics.count_events(kind, 0, 0));
+        Ok(metrics)
+    }
+
+    pub fn count_events(&self, kind: Kind, seen: usize, filtered: usize) {
+        self.events.with_label_values(&[kind.as_str()]).inc_by(seen as u64);
+        self.events_filtered.with_label_values(&[kind.as_str()]).inc_by(filtered as u64);
+    }
+
+    pub fn heard(&self, kind: Kind) {
+        self.last_heard.lock().unwrap_or_else(PoisonError::into_inner).insert(kind, Instant::now());
+    }
+
+    pub fn describe_model(&self, stats: Stats) {
+        for (kind, count) in [
+            (Kind::Namespace, stats.namespaces),
+            (Kind::Pod, stats.pods),
+            (Kind::NetworkPolicy, stats.policies),
+        ] {
+            self.model_objects.with_label_values(&[kind.as_str()]).set(count as i64);
+        }
+        self.local_pods.set(stats.local_pods as i64);
+        self.faulty_policies.set(stats.faulty_policies as i64);
+        self.address_conflicts.set(stats.contested_addresses as i64);
+        self.selector_evaluations.inc_by(stats.selector_evaluations - self.selector_evaluations.get());
+    }
+
+    pub fn describe_table(&self, table: &Table) {
+        for (kind, count) in [
+            ("chain", table.chains.len()),
+            ("rule", table.chains.values().map(|chain| chain.rules.len()).sum()),
+            ("set", table.sets.len()),
+            ("element", table.sets.values().map(|set| set.elements.len()).sum()),
+        ] {
+            self.table_objects.with_label_values(&[kind]).set(count as i64);
+        }
+    }
+
+    pub fn render(&self, ready: bool) -> Result<String> {
+        self.ready.set(ready.into());
+        for (kind, heard) in self.last_heard.lock().unwrap_or_else(PoisonError::into_inner).iter() {
+            self.api_silence.with_label_values(&[kind.as_str()]).set(heard.elapsed().as_secs_f64());
+        }
+        TextEncoder::new().encode_to_string(&self.registry.gather())
+    }
+}

@@ -1,0 +1,66 @@
+//! `podfence compile`
+
+use std::{
+    io::{self, BufWriter, Write},
+    path::PathBuf,
+};
+
+use clap::{
+    ValueEnum,
+    builder::{PathBufValueParser, TypedValueParser},
+};
+use compiler::TABLE;
+
+use crate::flags::{Enforcement, NodeName, values};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A manifest file or a folder of them, or - for standard input; may be repeated
+    #[arg(
+        short,
+        long,
+        env = "PODFENCE_FILENAME",
+        value_name = "PATH",
+        required = true,
+        value_parser = PathBufValueParser::new().try_map(values::input_path)
+    )]
+    filename: Vec<PathBuf>,
+
+    #[command(flatten)]
+    node: NodeName,
+
+    /// The syntax: what `nft -f` reads, or what `nft -j -f` reads
+    #[arg(short, long, env = "PODFENCE_OUTPUT", value_name = "FORMAT", default_value = "nft")]
+    output: Format,
+
+    #[command(flatten)]
+    enforcement: Enforcement,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Nft,
+    Json,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<()> {
+    let node = args.node.get()?;
+    let manifests = cluster::files::load(&args.filename)?;
+    for warning in &manifests.warnings {
+        eprintln!("warning: {warning}");
+    }
+    let cluster = manifests.cluster();
+    if !cluster.pods.values().any(|pod| pod.node == node) {
+        eprintln!(
+            "warning: no Pod in the files has both spec.nodeName {node:?} and an address in its status"
+        );
+    }
+    let table = compiler::compile(&cluster, node, args.enforcement.settings());
+
+    let mut out = BufWriter::new(io::stdout().lock());
+    match args.output {
+        Format::Nft => write!(out, "{}", table.text(TABLE))?,
+        Format::Json => writeln!(out, "{:#}", table.json(TABLE))?,
+    }
+    Ok(out.flush()?)
+}

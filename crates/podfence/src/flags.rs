@@ -1,0 +1,112 @@
+//! The flags that several commands share.
+
+mod logging;
+pub mod values;
+
+use std::{env, ops::RangeInclusive};
+
+use clap::{ArgAction, Args, ValueEnum, builder::BoolishValueParser, error::ErrorKind};
+use compiler::Settings;
+pub use logging::Logging;
+use policy::Name;
+
+use self::values::Cidrs;
+
+#[derive(Args)]
+pub struct NodeName {
+    /// The node to enforce for [default: the NODE_NAME variable]
+    #[arg(long, env = "PODFENCE_NODE_NAME", value_name = "NAME", value_parser = values::node_name)]
+    node_name: Option<Name>,
+}
+
+impl NodeName {
+    pub fn get(&self) -> Result<Name, clap::Error> {
+        match (&self.node_name, env::var("NODE_NAME")) {
+            (Some(name), _) => Ok(name.clone()),
+            (None, Ok(text)) => values::node_name(&text)
+                .map_err(|cause| usage(format!("invalid value {text:?} in NODE_NAME: {cause}"))),
+            (None, Err(_)) => Err(usage("no node name: give --node-name, or set NODE_NAME".into())),
+        }
+    }
+}
+
+/// An error that exits as a bad flag does.
+pub fn usage(message: String) -> clap::Error {
+    clap::Error::raw(ErrorKind::ValueValidation, message + "\n")
+}
+
+/// What changes verdicts, and so the table.
+#[derive(Args)]
+#[command(next_help_heading = "Enforcement")]
+pub struct Enforcement {
+    /// What happens to a packet that policy denies
+    #[arg(long, env = "PODFENCE_DENY_ACTION", value_name = "ACTION", default_value = "drop")]
+    deny_action: DenyAction,
+
+    /// Let ICMP echo through, whatever the policies say
+    #[arg(long, env = "PODFENCE_ALLOW_PING", switch = ())]
+    allow_ping: bool,
+
+    /// Let broadcast and multicast reach pods while one of them is isolated
+    #[arg(long, env = "PODFENCE_ALLOW_MULTICAST", switch = ())]
+    allow_multicast: bool,
+
+    /// Let pods reach the node-port range on their own node, whatever their egress rules say
+    #[arg(long, env = "PODFENCE_ALLOW_NODE_PORTS", switch = ())]
+    allow_node_ports: bool,
+
+    /// The range that --allow-node-ports opens
+    #[arg(
+        long,
+        env = "PODFENCE_SERVICE_NODE_PORT_RANGE",
+        value_name = "FIRST-LAST",
+        default_value = "30000-32767",
+        allow_hyphen_values = true,
+        value_parser = values::port_range
+    )]
+    service_node_port_range: RangeInclusive<u16>,
+
+    /// Sources that pods may send from although no route leads back, as router and VPN pods do
+    #[arg(long, env = "PODFENCE_ALLOW_SOURCE_CIDRS", value_name = "CIDR,...", value_parser = values::cidrs)]
+    allow_source_cidrs: Vec<Cidrs>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum DenyAction {
+    Drop,
+    Reject,
+}
+
+impl Enforcement {
+    pub fn settings(&self) -> Settings {
+        Settings {
+            deny_action: match self.deny_action {
+                DenyAction::Drop => compiler::DenyAction::Drop,
+                DenyAction::Reject => compiler::DenyAction::Reject,
+            },
+            allow_ping: self.allow_ping,
+            allow_multicast: self.allow_multicast,
+            open_node_ports: self.allow_node_ports.then(|| self.service_node_port_range.clone()),
+            allowed_sources: self.allow_source_cidrs.concat(),
+        }
+    }
+}
+
+trait Switch {
+    /// Makes a boolean flag that comes bare or as `--flag=false`. Clap's derive calls it by name.
+    fn switch(self, _: ()) -> Self;
+}
+
+impl Switch for clap::Arg {
+    fn switch(self, (): ()) -> Self {
+        self.action(ArgAction::Set)
+            .value_parser(BoolishValueParser::new())
+            .value_name("BOOL")
+            .num_args(0..=1)
+            .require_equals(true)
+            .default_missing_value("true")
+            .default_value("false")
+            .required(false)
+            .hide_possible_values(true)
+    }
+}

@@ -1,0 +1,43 @@
+use std::{
+    env,
+    io::{self, IsTerminal},
+};
+
+use clap::{Args, ValueEnum};
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::{Layer, filter::Targets, fmt, layer::SubscriberExt, util::SubscriberInitExt};
+
+#[derive(Args)]
+#[command(next_help_heading = "Logs")]
+pub struct Logging {
+    /// How each line on standard error is written
+    #[arg(long, env = "PODFENCE_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    log_format: Format,
+
+    /// The least severe lines to write: error, warn, info, debug or trace
+    #[arg(long, env = "PODFENCE_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
+    log_level: tracing::Level,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+impl Logging {
+    pub fn start(&self) {
+        // Whatever goes wrong in a library comes back as an error, which podfence logs once.
+        let libraries =
+            if self.log_level == tracing::Level::TRACE { LevelFilter::DEBUG } else { LevelFilter::OFF };
+        let targets = Targets::new().with_default(libraries).with_target("podfence", self.log_level);
+        let lines = fmt::layer().with_writer(io::stderr).with_target(false).log_internal_errors(false);
+        let colour =
+            io::stderr().is_terminal() && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+        let lines = match self.log_format {
+            Format::Text => lines.with_ansi(colour).boxed(),
+            Format::Json => lines.json().flatten_event(true).boxed(),
+        };
+        tracing_subscriber::registry().with(lines.with_filter(targets)).init();
+    }
+}

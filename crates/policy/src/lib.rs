@@ -1,0 +1,18 @@
+//! The model of a cluster that verdicts rest on, and a slow, obvious evaluator of it.
+//!
+//! This crate knows no Kubernetes type and does no I/O. [`Cluster::evaluate`] is the
+//! reference that the engine, the table and real packets are tested against.
+
+mod address;
+mod evaluate;
+mod model;
+mod port;
+mod rule;
+mod selector;
+
+pub use address::{AddressError, AddressSet, Block, parse_address, parse_cidr};
+pub use evaluate::{Cluster, End, Flow, Verdict};
+pub use model::{Event, Id, Kind, Name, Namespace, Node, Phase, Pod, Seniority};
+pub use port::{NamedPort, Port, Protocol};
+pub use rule::{Direction, Origin, Peer, PerDirection, Policy, Rule};
+pub use selector::{Labels, NAMESPACE_NAME_LABEL, Operator, PodSelector, Requirement, Selector};

@@ -1,0 +1,139 @@
+//! The objects of a cluster, cut down to the fields that a verdict rests on.
+
+use std::{cmp::Ordering, fmt, net::IpAddr, sync::Arc};
+
+use ipnet::IpNet;
+
+use crate::{Labels, NamedPort, Policy};
+
+/// Immutable text that is cheap to share.
+pub type Name = Arc<str>;
+
+/// Names an object. A cluster-scoped one has an empty namespace.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Id {
+    pub namespace: Name,
+    pub name: Name,
+}
+
+impl Id {
+    pub fn new(namespace: impl Into<Name>, name: impl Into<Name>) -> Self {
+        Self { namespace: namespace.into(), name: name.into() }
+    }
+}
+
+/// Escapes control characters, since names in files are arbitrary text.
+impl fmt::Display for Id {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.namespace.is_empty() {
+            write!(f, "{}/", self.namespace.escape_debug())?;
+        }
+        write!(f, "{}", self.name.escape_debug())
+    }
+}
+
+/// The phases in which a pod can hold an address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    Pending,
+    Running,
+    Unknown,
+}
+
+/// A pod on the pod network: it has an address, is not `hostNetwork` and has not finished.
+/// Any other pod is absent from the model.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pod {
+    pub id: Id,
+    pub node: Name,
+    pub labels: Labels,
+    pub phase: Phase,
+    /// Sorted and distinct.
+    pub addresses: Box<[IpAddr]>,
+    pub host_address: Option<IpAddr>,
+    /// Sorted and distinct. Two containers may give one name different numbers.
+    pub ports: Box<[(NamedPort, u16)]>,
+    pub seniority: Seniority,
+}
+
+/// What decides between pods that show the same address. The fields compare in order, and
+/// the greater value wins.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Seniority {
+    /// The pod is not terminating.
+    pub staying: bool,
+    /// When `PodReadyToStartContainers` last changed, in Unix seconds.
+    pub sandbox_changed: Option<i64>,
+    pub started: Option<i64>,
+    pub uid: Name,
+}
+
+impl Pod {
+    /// Orders two claims to one address. The greater holds it.
+    pub fn cmp_claim(&self, other: &Self) -> Ordering {
+        (&self.seniority, &self.id).cmp(&(&other.seniority, &other.id))
+    }
+
+    /// The numbers that this pod gives to a port name.
+    pub fn resolve<'a>(&'a self, port: &'a NamedPort) -> impl Iterator<Item = u16> + 'a {
+        self.ports.iter().filter(move |(name, _)| name == port).map(|(_, number)| *number)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Namespace {
+    /// Always includes the name label: see [`Labels::of_namespace`].
+    pub labels: Labels,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Node {
+    pub pod_ranges: Vec<IpNet>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    Namespace,
+    Node,
+    Pod,
+    NetworkPolicy,
+}
+
+impl Kind {
+    pub const ALL: [Self; 4] = [Self::Namespace, Self::Node, Self::Pod, Self::NetworkPolicy];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Namespace => "Namespace",
+            Self::Node => "Node",
+            Self::Pod => "Pod",
+            Self::NetworkPolicy => "NetworkPolicy",
+        }
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+/// The new state of one object. `None` means that it has left the model.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Event {
+    Namespace(Name, Option<Arc<Namespace>>),
+    Node(Name, Option<Arc<Node>>),
+    Pod(Id, Option<Arc<Pod>>),
+    Policy(Id, Option<Arc<Policy>>),
+}
+
+impl Event {
+    pub fn kind(&self) -> Kind {
+        match self {
+            Self::Namespace(..) => Kind::Namespace,
+            Self::Node(..) => Kind::Node,
+            Self::Pod(..) => Kind::Pod,
+            Self::Policy(..) => Kind::NetworkPolicy,
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! Labels and the selectors that match them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::Name;
+
+/// The label that the API server keeps equal to a namespace's name.
+pub const NAMESPACE_NAME_LABEL: &str = "kubernetes.io/metadata.name";
+
+/// Key and value pairs, sorted by key.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Labels(Box<[(Name, Name)]>);
+
+impl Labels {
+    /// A namespace's labels. The name label is always its real name.
+    pub fn of_namespace(name: &Name, mut labels: BTreeMap<Name, Name>) -> Self {
+        labels.insert(NAMESPACE_NAME_LABEL.into(), name.clone());
+        labels.into()
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Name> {
+        let at = self.0.binary_search_by(|(other, _)| (**other).cmp(key)).ok()?;
+        Some(&self.0[at].1)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &(Name, Name)> {
+        self.0.iter()
+    }
+}
+
+impl From<BTreeMap<Name, Name>> for Labels {
+    fn from(labels: BTreeMap<Name, Name>) -> Self {
+        Self(labels.into_iter().collect())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Operator {
+    In(BTreeSet<Name>),
+    NotIn(BTreeSet<Name>),
+    Exists,
+    DoesNotExist,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Requirement {
+    pub key: Name,
+    pub operator: Operator,
+}
+
+impl Requirement {
+    pub fn equals(key: Name, value: Name) -> Self {
+        Self { key, operator: Operator::In([value].into()) }
+    }
+
+    fn matches(&self, labels: &Labels) -> bool {
+        let value = labels.get(&self.key);
+        match &self.operator {
+            Operator::In(values) => value.is_some_and(|value| values.contains(value)),
+            Operator::NotIn(values) => value.is_none_or(|value| !values.contains(value)),
+            Operator::Exists => value.is_some(),
+            Operator::DoesNotExist => value.is_none(),
+        }
+    }
+}
+
+/// Requirements that must all hold. The default has none and matches everything.
+///
+/// They are sorted, so selectors that differ only in spelling or order are equal.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Selector(Box<[Requirement]>);
+
+impl Selector {
+    /// Matches the namespace of this name.
+    pub fn namespace(name: Name) -> Self {
+        Self([Requirement::equals(NAMESPACE_NAME_LABEL.into(), name)].into())
+    }
+
+    pub fn matches(&self, labels: &Labels) -> bool {
+        self.0.iter().all(|requirement| requirement.matches(labels))
+    }
+
+    pub fn requirements(&self) -> &[Requirement] {
+        &self.0
+    }
+}
+
+impl FromIterator<Requirement> for Selector {
+    fn from_iter<I: IntoIterator<Item = Requirement>>(requirements: I) -> Self {
+        Self(BTreeSet::from_iter(requirements).into_iter().collect())
+    }
+}
+
+/// Selects pods by their namespace's labels and by their own. The two never mix, so no pod
+/// label can satisfy the namespace selector.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PodSelector {
+    pub namespaces: Selector,
+    pub pods: Selector,
+}
+
+impl PodSelector {
+    pub fn matches(&self, namespace: &Labels, pod: &Labels) -> bool {
+        self.namespaces.matches(namespace) && self.pods.matches(pod)
+    }
+}
