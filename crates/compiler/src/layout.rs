@@ -138,11 +138,7 @@ fn dispatch(direction: Direction, settings: &Settings) -> Vec<Rule> {
     }
     for family in Family::ALL {
         let isolated = In(Key::Address(family, side), names::isolated(direction, family));
-        rules.extend([
-            Rule::new([In(Key::Pair(family), names::hairpin(family))], Accept),
-            pod_lookup(direction, family),
-            Rule::new([isolated], goto(&guard_name(direction))),
-        ]);
+        rules.extend([pod_lookup(direction, family), Rule::new([isolated], goto(&guard_name(direction)))]);
     }
     rules
 }
@@ -162,13 +158,17 @@ fn pod_lookup(direction: Direction, family: Family) -> Rule {
     Rule::new([], Action::Map(Key::Address(family, side), names::pods(direction, family)))
 }
 
+/// Where a pod's chain ends. A pod that reaches itself through a Service cannot be blocked.
 fn deny(action: DenyAction) -> Vec<Rule> {
-    match action {
+    let hairpin =
+        Family::ALL.map(|family| Rule::new([In(Key::Pair(family), names::hairpin(family))], Accept));
+    let denial = match action {
         DenyAction::Drop => vec![Rule::new([], Drop)],
         DenyAction::Reject => {
             vec![Rule::new([Protocol(protocol::TCP)], Action::Reset), Rule::new([], Action::Reject)]
         }
-    }
+    };
+    [&hairpin[..], &denial].concat()
 }
 
 fn reverse_path() -> Vec<Rule> {

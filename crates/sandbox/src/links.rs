@@ -11,7 +11,12 @@ use ipnet::IpNet;
 use nix::net::if_::if_nametoindex;
 use rtnetlink::{
     Handle, LinkBridge, LinkBridgePort, LinkUnspec, LinkVeth, RouteMessageBuilder,
-    packet_route::{address::AddressAttribute, link::LinkMessage, route::RouteScope},
+    packet_route::{
+        address::AddressAttribute,
+        link::{InfoBridge, InfoData, LinkAttribute, LinkInfo, LinkMessage},
+        neighbour::NeighbourState,
+        route::RouteScope,
+    },
 };
 
 use crate::Netns;
@@ -56,6 +61,32 @@ impl Netns {
         self.set(LinkUnspec::new_with_name(link).controller(self.index(bridge)?).build())?;
         let port = LinkBridgePort::new(self.index(link)?).hairpin(hairpin).build();
         self.netlink(async |handle| Ok(handle.link().set_port(port).execute().await?))
+    }
+
+    /// Sets a bridge's own netfilter flags, for both families.
+    pub fn set_bridge_netfilter(&self, bridge: &str, on: bool) -> io::Result<()> {
+        let link = LinkBridge::new(bridge).nf_call_iptables(on).nf_call_ip6tables(on).build();
+        self.netlink(async |handle| Ok(handle.link().change(link).execute().await?))
+    }
+
+    pub fn bridge_netfilter(&self, bridge: &str) -> io::Result<bool> {
+        let is_on = |info: &LinkInfo| matches!(info, LinkInfo::Data(InfoData::Bridge(options)) if options.contains(&InfoBridge::NfCallIp6Tables(true)));
+        let attributes = self.link(bridge)?.attributes;
+        Ok(attributes
+            .iter()
+            .any(|each| matches!(each, LinkAttribute::LinkInfo(infos) if infos.iter().any(is_on))))
+    }
+
+    /// Empties the neighbour caches, and returns how many entries they had.
+    pub fn forget_neighbours(&self) -> io::Result<usize> {
+        self.netlink(async |handle| {
+            let mut known: Vec<_> = handle.neighbours().get().execute().try_collect().await?;
+            known.retain(|entry| entry.header.state != NeighbourState::Noarp);
+            for entry in &known {
+                handle.neighbours().del(entry.clone()).execute().await?;
+            }
+            Ok(known.len())
+        })
     }
 
     pub fn add_address(&self, link: &str, address: IpNet) -> io::Result<()> {

@@ -56,6 +56,12 @@ pub struct Probe<'a> {
 }
 
 impl<'a> Probe<'a> {
+    /// No answer can come from a group's address.
+    pub fn is_answerable(&self) -> bool {
+        let broadcast = matches!(self.destination, IpAddr::V4(v4) if v4.octets()[3] == u8::MAX);
+        !self.destination.is_multicast() && !broadcast
+    }
+
     /// One probe in each family.
     pub fn both(from: &'a Host, to: &'a Host, service: Service) -> [Self; 2] {
         [0, 1].map(|family| Self {
@@ -80,7 +86,7 @@ impl fmt::Display for Probe<'_> {
 #[derive(Default)]
 pub struct Prober {
     last_tag: u32,
-    repeats: HashMap<(IpAddr, IpAddr, Service), u16>,
+    repeats: HashMap<(IpAddr, Service), u16>,
 }
 
 impl Prober {
@@ -129,8 +135,7 @@ impl Prober {
             run[0].from.enter(|| {
                 for probe in run {
                     self.last_tag += 1;
-                    let repeats =
-                        self.repeats.entry((probe.source, probe.destination, probe.service)).or_default();
+                    let repeats = self.repeats.entry((probe.source, probe.service)).or_default();
                     *repeats = (*repeats + 1) % (u16::MAX - FIRST_SOURCE_PORT);
                     let client = Client::send(probe, FIRST_SOURCE_PORT + *repeats, self.last_tag);
                     clients.push(
@@ -180,7 +185,6 @@ struct Client {
     service: Service,
     ipv4: bool,
     tag: u32,
-    /// No answer can come from a group's address.
     answerable: bool,
     outcome: Option<Outcome>,
 }
@@ -209,8 +213,7 @@ impl Client {
             Err((Some(Errno::EPERM | Errno::ECONNREFUSED), _)) => Some(Outcome::Refused),
             Err((_, error)) => return Err(error),
         };
-        let broadcast = matches!(probe.destination, IpAddr::V4(v4) if v4.octets()[3] == u8::MAX);
-        let answerable = !probe.destination.is_multicast() && !broadcast;
+        let answerable = probe.is_answerable();
         Ok(Self { socket: socket.into(), service, ipv4, tag, answerable, outcome })
     }
 
@@ -250,7 +253,7 @@ struct Server {
 
 /// The kernel answers pings and completes TCP handshakes by itself.
 fn listen(wave: &[Probe<'_>]) -> io::Result<Vec<Server>> {
-    let mut wanted: BTreeMap<RawFd, (&Netns, HashSet<(Service, bool)>)> = BTreeMap::new();
+    let mut wanted: BTreeMap<RawFd, (&Netns, HashSet<(Service, IpAddr)>)> = BTreeMap::new();
     for probe in wave.iter().filter(|probe| probe.service != Service::Ping) {
         // One raw socket hears every port.
         let service = if let Service::Sctp(_) = probe.service { Service::Sctp(0) } else { probe.service };
@@ -258,18 +261,21 @@ fn listen(wave: &[Probe<'_>]) -> io::Result<Vec<Server>> {
             .entry(key(probe.to))
             .or_insert((probe.to, HashSet::new()))
             .1
-            .insert((service, probe.destination.is_ipv4()));
+            .insert((service, probe.destination));
     }
     let mut servers = Vec::new();
     for (netns, services) in wanted.into_values() {
         netns.enter(|| {
-            for (service, ipv4) in services {
+            for (service, destination) in services {
+                let ipv4 = destination.is_ipv4();
                 let (socket, port) = open(service, ipv4, service.port())?;
                 let any: IpAddr =
                     if ipv4 { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
-                // A child that another thread has just forked can hold the last wave's socket.
+                // Several destinations can share the wildcard address.
                 socket.set_reuse_port(port != 0)?;
-                socket.bind(&SocketAddr::new(any, port).into())?;
+                // Answers must come from the address that was asked, if the host has it.
+                let bind = |address| socket.bind(&SocketAddr::new(address, port).into());
+                bind(destination).or_else(|_| bind(any))?;
                 if let Service::Tcp(_) = service {
                     socket.listen(WAVE as i32)?;
                 }

@@ -74,10 +74,16 @@ impl Manifests {
         self.add(object, None, &Site { file: Path::new("value"), lines: &Lines::default(), path: Vec::new() })
     }
 
-    /// The model. A namespace that has pods and no object gets its name label alone.
-    pub fn cluster(&self) -> Cluster {
+    /// The model of exactly the objects that were read.
+    pub fn declared(&self) -> Cluster {
         let mut cluster = Cluster::default();
         self.objects.values().for_each(|(event, _)| cluster.apply(event.clone()));
+        cluster
+    }
+
+    /// The model, in which a namespace that has pods and no object gets its name label alone.
+    pub fn cluster(&self) -> Cluster {
+        let mut cluster = self.declared();
         for Id { namespace: name, .. } in cluster.pods.keys() {
             let implied =
                 || Arc::new(policy::Namespace { labels: Labels::of_namespace(name, BTreeMap::new()) });

@@ -212,3 +212,35 @@ fn is_port_name(text: &str) -> bool {
     text.bytes().any(|byte| byte.is_ascii_lowercase())
         && text.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-')
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// Only a newer API server can send such a policy, so no test with a real one reaches this.
+    #[test]
+    fn a_policy_that_is_not_understood_closes_what_it_might_select() {
+        let id = Id::new("shop", "new");
+        let stand_in = |spec: Value| {
+            let policy: NetworkPolicy = decode(&json!({"metadata": {}, "spec": spec})).unwrap();
+            *policy.convert(&id).err().unwrap().stand_in.unwrap()
+        };
+
+        let known = stand_in(json!({
+            "podSelector": {"matchLabels": {"app": "db"}},
+            "policyTypes": ["Egress"],
+            "egress": [{}, {"to": [{"serviceSelector": {}}]}],
+        }));
+        assert_eq!(known.subject.pods.requirements().len(), 1);
+        assert_eq!(known.rules, PerDirection { egress: Some(vec![]), ingress: None });
+        assert!(known.fault.unwrap().starts_with("spec.egress[1].to[0].serviceSelector: unknown field"));
+
+        let unknown = stand_in(
+            json!({"podSelector": {"matchExpressions": [{"key": "a", "operator": "Gt"}]}, "policyTypes": ["Both"]}),
+        );
+        assert_eq!(unknown.subject, in_namespace(&id, Selector::default()));
+        assert_eq!(unknown.rules, PerDirection::from_fn(|_| Some(vec![])));
+    }
+}

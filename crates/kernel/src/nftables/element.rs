@@ -65,6 +65,7 @@ pub(super) fn recognise(mut dumped: Vec<SetAttribute>) -> SetKind {
 }
 
 /// One element on the wire. A range is two: its start, and the address after its end.
+#[derive(PartialEq, Eq, Hash)]
 pub(super) struct Entry {
     key: Vec<u8>,
     ends_range: bool,

@@ -82,7 +82,7 @@ impl Program {
                 self.equals(fib, route_type.to_ne_bytes());
             }
             Match::NoReversePath => {
-                self.equals(Expr::Fib { result: FIB_OIF, flags: FIB_SOURCE | FIB_IIF | FIB_PRESENT }, [0]);
+                self.equals(Expr::Fib { result: FIB_OIF, flags: FIB_SOURCE | FIB_IIF | FIB_PRESENT }, [0; 4]);
             }
             Match::BroadcastFrame => self.equals(meta(MetaKey::PacketType, 0), [PACKET_BROADCAST]),
             Match::In(key, set) => {

@@ -1,5 +1,7 @@
 //! Reads a table back from the kernel's dumps.
 
+use std::collections::HashSet;
+
 use netlink_packet_core::{DecodeError, NLM_F_DUMP, NlaBuffer, NlasIterator, Parseable};
 use netlink_packet_netfilter::nftables::{
     self as wire, ChainAttribute, ChainFlags, ChainMessage, ExpressionAttribute, ListAttribute,
@@ -97,7 +99,13 @@ impl Dumps<'_> {
             }
             Ok(())
         })?;
-        let elements = entries.into_iter().collect::<Option<_>>().and_then(|entries| assemble(kind, entries));
+        let Some(entries) = entries.into_iter().collect::<Option<Vec<_>>>() else { return Ok(None) };
+        // A dump resumes by position, and the kernel resizes a hash set some time after a commit.
+        // A dump that crosses a resize repeats some elements in place of others.
+        if entries.iter().collect::<HashSet<_>>().len() < entries.len() {
+            return Err(Error::Unsteady);
+        }
+        let elements = assemble(kind, entries);
         Ok(elements.map(|elements| Set { kind, elements }))
     }
 }

@@ -1,0 +1,38 @@
+use fixtures::{Pod, model, namespace, policy};
+use serde_json::json;
+
+use crate::node::Node;
+
+/// Running nodes hold these names, so a change here makes an upgrade rebuild their tables.
+#[test]
+fn names_are_a_stored_format() {
+    let rule = json!({
+        "from": [{"podSelector": {"matchLabels": {"app": "web"}}}, {"ipBlock": {"cidr": "10.0.0.0/8"}}],
+        "ports": [{"port": "sql"}],
+    });
+    let objects = [
+        namespace("shop", json!({})),
+        Pod::new("shop/db", 0, 2).0,
+        policy("shop/db", json!({"podSelector": {}, "ingress": [rule]})),
+        policy("shop/default", json!({"podSelector": {}})),
+    ];
+    let table = Node::new(&model(&objects)).table;
+    let derived: Vec<_> = table
+        .sets
+        .keys()
+        .chain(table.chains.keys())
+        .map(|name| &**name)
+        .filter(|name| name.contains('/'))
+        .collect();
+    assert_eq!(
+        derived,
+        [
+            "blocks4/db9388c2df9f1311c06fea89",
+            "peers4/ade11f997859cbb9153aa1a3",
+            "peers6/ade11f997859cbb9153aa1a3",
+            "ports4/c5bf8fc1bee29942505e69d6",
+            "ports6/c5bf8fc1bee29942505e69d6",
+            "ingress/shop/db-and-1-more/b483102a41b655f313f13c16"
+        ]
+    );
+}

@@ -1,0 +1,71 @@
+//! An engine, a compiler, and the table that their commits add up to.
+
+use engine::Engine;
+use fixtures::NODES;
+use nft::{Chain, Family, Op, Packet, Set, Table};
+use podfence_compiler::{Commit, Compiler, Settings};
+use policy::{Cluster, Event, Flow};
+
+pub struct Node {
+    pub engine: Engine,
+    pub compiler: Compiler,
+    pub cluster: Cluster,
+    pub table: Table,
+}
+
+impl Node {
+    pub fn new(cluster: &Cluster) -> Self {
+        let (engine, compiler) = (Engine::new(NODES[0].into()), Compiler::new(Settings::default()));
+        let mut node = Self { engine, compiler, cluster: Cluster::default(), table: Table::default() };
+        node.go_to(cluster);
+        node
+    }
+
+    pub fn go_to(&mut self, cluster: &Cluster) -> Vec<Commit> {
+        self.apply(cluster.since(&self.cluster))
+    }
+
+    pub fn apply(&mut self, events: Vec<Event>) -> Vec<Commit> {
+        for event in events {
+            self.cluster.apply(event.clone());
+            self.engine.apply(event);
+        }
+        self.compiler.apply(self.engine.changes());
+        let commits = self.compiler.plan();
+        commits.iter().flat_map(|commit| &commit.ops).for_each(|op| perform(&mut self.table, op));
+        assert_eq!(&self.table, self.compiler.table());
+        commits
+    }
+}
+
+/// Panics at a step that adds what is there or removes what is not.
+pub fn perform(table: &mut Table, op: &Op) {
+    let done = match op.clone() {
+        Op::AddTable => true,
+        Op::DeleteTable => std::mem::take(table) != Table::default(),
+        Op::AddSet(name, kind) => table.sets.insert(name, Set::new(kind, [])).is_none(),
+        Op::DeleteSet(name) => table.sets.remove(&name).is_some(),
+        Op::AddChain(name, base) => table.chains.insert(name, Chain { base, rules: vec![] }).is_none(),
+        Op::Rewrite(name, rules) => table.chains.get_mut(&name).map(|chain| chain.rules = rules).is_some(),
+        Op::DeleteChain(name) => table.chains.remove(&name).is_some(),
+        Op::AddElements(name, elements) => {
+            let set = &mut table.sets.get_mut(&name).unwrap().elements;
+            elements.into_iter().all(|(element, verdict)| set.insert(element, verdict).is_none())
+        }
+        Op::DeleteElements(name, elements) => {
+            let set = &mut table.sets.get_mut(&name).unwrap().elements;
+            elements.iter().all(|element| set.remove(element).is_some())
+        }
+        Op::Repoint(name, element, verdict) => {
+            table.sets.get_mut(&name).unwrap().elements.insert(element, Some(verdict)).is_some()
+        }
+    };
+    assert!(done, "{op:?}");
+}
+
+pub fn packet(flow: &Flow) -> Packet {
+    let family = Family::of(flow.source);
+    let echo = (family.icmp(), family.pick(8, 128));
+    let (protocol, port) = flow.port.map_or(echo, |(protocol, port)| (protocol.number(), port));
+    Packet::new(flow.source, flow.destination, protocol, port)
+}
