@@ -1,1 +1,25 @@
+//! A test bed: real etcd and kube-apiserver, two dual-stack nodes with real agents, and pods.
+//!
+//! ```text
+//!                     control plane (shared by the tests of a process)
+//!                      │                        │
+//! pods ─ cni0 ─ node "bridged"           node "routed" ─ veths ─ pods
+//!                      └────────── LAN ─────────┘
+//!                                   │
+//!                              outside host
+//! ```
+//!
+//! All of it lives in network namespaces that have no link to the machine's own. Whatever is
+//! missing or goes wrong is a panic, which fails the test.
 
+mod agent;
+mod api;
+mod bed;
+mod control_plane;
+mod process;
+
+pub use agent::{Agent, podfence};
+pub use api::Api;
+pub use bed::{BRIDGED, Bed, Machine, ROUTED};
+pub use control_plane::ControlPlane;
+pub use process::{Process, eventually, nft, tool};

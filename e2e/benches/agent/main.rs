@@ -1,0 +1,117 @@
+//! Memory, and the time from event to commit, against a real API server. `docs/performance.md`
+//! has the method.
+
+mod workload;
+
+use std::{
+    fs,
+    process::ExitCode,
+    thread,
+    time::{Duration, Instant},
+};
+
+use podfence_e2e::{Agent, Api, Bed, ROUTED};
+use serde_json::{Value, json};
+
+use crate::workload::{
+    LOCAL_PODS, NAMESPACES, PODS_PER_NAMESPACE, app_policy, labels, pod, policies, remote_addresses,
+};
+
+const SAMPLES: usize = 200;
+/// Events are this far apart, so that each is committed alone.
+const PACE: Duration = Duration::from_millis(25);
+const MOST_MEBIBYTES: f64 = 30.0;
+const MOST_MILLISECONDS: f64 = 1.0;
+
+fn main() -> ExitCode {
+    let mut bed = Bed::without_agents();
+    let _sandboxes: Vec<_> = (0..LOCAL_PODS).map(|_| bed.sandbox(ROUTED)).collect();
+    for namespace in 0..NAMESPACES {
+        eprint!("\rcreating namespace {} of {NAMESPACES}", namespace + 1);
+        let pods = (0..PODS_PER_NAMESPACE).map(|number| pod(namespace, number).0);
+        pods.chain(policies(namespace)).for_each(|object| bed.control.api.apply(&object));
+    }
+    eprintln!();
+    let pod_size = bed.control.api.request("GET", &Api::path(&pod(0, 1).0), &Value::Null).to_string().len();
+
+    let started = Instant::now();
+    bed.machines[ROUTED].agent = Some(Agent::start(&bed.node(ROUTED).netns, bed.agent_args(ROUTED)));
+    let (agent, api) = (bed.agent(ROUTED), &bed.control.api);
+    agent.await_ready();
+    let start_up = started.elapsed();
+    let size =
+        |metric: &str, kind: &str| agent.metric(&format!(r#"podfence_{metric}_objects{{kind="{kind}"}}"#));
+    println!(
+        "{} pods of {pod_size} bytes, {} policies, {} local pods",
+        size("model", "Pod"),
+        size("model", "NetworkPolicy"),
+        agent.metric("podfence_local_pods")
+    );
+    println!(
+        "{}",
+        ["chain", "rule", "set", "element"].map(|kind| format!("{} {kind}s", size("table", kind))).join(", ")
+    );
+    println!("start to ready: {start_up:.2?}\n");
+
+    // Pod 5 runs app1, which the local pod of its namespace admits.
+    let patch = |object: &Value, part: &str, body: Value| {
+        _ = api.request("PATCH", &(Api::path(object) + part), &body)
+    };
+    let relabel = |namespace, again| {
+        patch(
+            &pod(namespace, 5).0,
+            "",
+            json!({"metadata": {"labels": labels(namespace, if again { 1 } else { 9 })}}),
+        )
+    };
+    let edit = |namespace, again| {
+        let policy = app_policy(namespace, 0, if again { 8443 } else { 9443 });
+        patch(&policy, "", json!({"spec": policy["spec"]}));
+    };
+    let readdress = |namespace, again| {
+        let moved = pod(namespace, 5).addresses(&remote_addresses(namespace, if again { 5 } else { 205 })).0;
+        patch(&moved, "/status", json!({"status": moved["status"]}));
+    };
+    println!("event to last commit, ms     median    p90    p99   commits per event");
+    let mut all = Vec::new();
+    let changes: [(&str, &dyn Fn(usize, bool)); 3] =
+        [("peer relabelled", &relabel), ("policy edited", &edit), ("peer's address moved", &readdress)];
+    for (name, change) in changes {
+        let commits = agent.metric("podfence_commits_total");
+        let mut samples: Vec<_> = (0..SAMPLES)
+            .map(|index| latency(agent, || change(index % NAMESPACES, index >= NAMESPACES)))
+            .collect();
+        let commits = (agent.metric("podfence_commits_total") - commits) / SAMPLES as f64;
+        let [median, p90, p99] = [50, 90, 99].map(|rank| percentile(&mut samples, rank));
+        println!("{name:<27} {median:>7.2} {p90:>6.2} {p99:>6.2} {commits:>6.1}");
+        all.extend(samples);
+    }
+    bed.sync();
+
+    let (median, resident, peak) =
+        (percentile(&mut all, 50), mebibytes(agent, "VmRSS:"), mebibytes(agent, "VmHWM:"));
+    println!("\nmedian of all events: {median:.2} ms (target: at most {MOST_MILLISECONDS})");
+    println!("resident: {resident:.1} MiB, at the peak {peak:.1} MiB (target: at most {MOST_MEBIBYTES})");
+    if median <= MOST_MILLISECONDS && peak <= MOST_MEBIBYTES { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+/// The agent's own measure of one event, in milliseconds: what it adds to the histogram's sum.
+fn latency(agent: &Agent, change: impl FnOnce()) -> f64 {
+    let [sum, count] = ["sum", "count"].map(|part| format!("podfence_event_to_commit_seconds_{part}"));
+    let before = (agent.metric(&sum), agent.metric(&count));
+    change();
+    thread::sleep(PACE);
+    agent.await_metric(&count, before.1 + 1.0);
+    (agent.metric(&sum) - before.0) * 1e3
+}
+
+fn percentile(samples: &mut [f64], rank: usize) -> f64 {
+    samples.sort_by(f64::total_cmp);
+    samples[samples.len() * rank / 100]
+}
+
+fn mebibytes(agent: &Agent, field: &str) -> f64 {
+    let status = fs::read_to_string(format!("/proc/{}/status", agent.process.id())).unwrap();
+    let kibibytes = status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().next());
+    kibibytes.unwrap().parse::<f64>().unwrap() / 1024.0
+}

@@ -1,0 +1,16 @@
+#!/usr/bin/env bash
+# Checks the format, the lints, the types and the scripts.
+set -euo pipefail
+# shellcheck source=e2e/setup.sh
+source "$(dirname "$0")/setup.sh"
+
+need_rust
+need_packages shellcheck:shellcheck
+if ! cargo fmt --version &>/dev/null || ! cargo clippy --version &>/dev/null; then
+  rustup component add rustfmt clippy
+fi
+
+cargo fmt --all --check
+# Clippy type-checks everything that it lints.
+cargo clippy --locked --workspace --all-targets -- --deny warnings
+shellcheck --external-sources .ci/run e2e/*.sh

@@ -1,0 +1,101 @@
+//! The real `podfence` binary.
+
+use std::{
+    env,
+    ffi::OsStr,
+    io::{self, Read, Write},
+    net::TcpStream,
+    path::PathBuf,
+    time::Duration,
+};
+
+use sandbox::Netns;
+
+use crate::{Process, eventually, tool};
+
+const HEALTH_PORT: u16 = 20244;
+const METRICS_PORT: u16 = 20245;
+
+/// The binary of the same build profile as this test.
+pub fn podfence() -> PathBuf {
+    let path = env::current_exe().unwrap().parent().unwrap().with_file_name("podfence");
+    assert!(path.is_file(), "{} is missing: run `cargo build` first", path.display());
+    path
+}
+
+pub struct Agent {
+    pub process: Process,
+    netns: Netns,
+}
+
+impl Agent {
+    /// Starts an agent that has NET_ADMIN, no other capability and no environment.
+    pub fn start(netns: &Netns, args: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
+        Self::start_with("-all,+net_admin", netns, args)
+    }
+
+    /// `capabilities` is in the syntax of `setpriv`.
+    pub fn start_with(
+        capabilities: &str,
+        netns: &Netns,
+        args: impl IntoIterator<Item: AsRef<OsStr>>,
+    ) -> Self {
+        let mut command = netns.command(tool("setpriv"));
+        command.env_clear().args(["--inh-caps=-all", "--pdeathsig=keep", "--bounding-set", capabilities]);
+        Self {
+            process: Process::spawn(command.arg(podfence()).arg("agent").args(args)),
+            netns: netns.clone(),
+        }
+    }
+
+    /// The status code and the body.
+    pub fn get(&self, port: u16, path: &str) -> io::Result<(u16, String)> {
+        let mut stream = self.netns.enter(|| TcpStream::connect(("127.0.0.1", port)))?;
+        stream.set_read_timeout(Some(Duration::from_secs(30)))?;
+        write!(stream, "GET {path} HTTP/1.0\r\n\r\n")?;
+        let mut response = String::new();
+        stream.read_to_string(&mut response)?;
+        let (head, body) = response.split_once("\r\n\r\n").ok_or(io::ErrorKind::UnexpectedEof)?;
+        Ok((head[9..12].parse().unwrap(), body.into()))
+    }
+
+    #[track_caller]
+    pub fn await_ready(&self) {
+        self.await_readiness(200, "ok");
+    }
+
+    /// Waits for `/readyz` to fail and to say this.
+    #[track_caller]
+    pub fn await_unready(&self, reason: &str) {
+        self.await_readiness(503, reason);
+        assert_eq!(self.get(HEALTH_PORT, "/healthz").unwrap().0, 200);
+    }
+
+    #[track_caller]
+    fn await_readiness(&self, status: u16, text: &str) {
+        eventually(|| match self.get(HEALTH_PORT, "/readyz") {
+            Ok((code, body)) if code == status && body.contains(text) => Ok(()),
+            other => Err(format!("/readyz does not say {text:?}: {other:?}")),
+        });
+    }
+
+    pub fn metrics(&self) -> String {
+        eventually(|| self.get(METRICS_PORT, "/metrics")).1
+    }
+
+    /// The value of a series such as `podfence_events_total{kind="Pod"}`.
+    #[track_caller]
+    pub fn metric(&self, series: &str) -> f64 {
+        let metrics = self.metrics();
+        let value = metrics.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' '));
+        value.unwrap_or_else(|| panic!("no {series} in:\n{metrics}")).parse().unwrap()
+    }
+
+    #[track_caller]
+    pub fn await_metric(&self, series: &str, wanted: f64) {
+        eventually(|| match self.metric(series) {
+            value if value == wanted => Ok(()),
+            value => Err(format!("{series} is {value}, not {wanted}")),
+        });
+    }
+}

@@ -1,0 +1,161 @@
+//! An administrator's client, which also does what kubelet and the controllers would.
+
+use std::collections::BTreeMap;
+
+use fixtures::Manifest;
+use kube::{
+    Client, Config,
+    config::{KubeConfigOptions, Kubeconfig},
+};
+use policy::Cluster;
+use sandbox::Netns;
+use serde_json::{Value, json};
+use tokio::runtime::{Builder, Runtime};
+
+/// Each kind with its API and its plural, those that depend on others first.
+const KINDS: [(&str, &str, &str); 6] = [
+    ("NetworkPolicy", "/apis/networking.k8s.io/v1", "networkpolicies"),
+    ("Pod", "/api/v1", "pods"),
+    ("EndpointSlice", "/apis/discovery.k8s.io/v1", "endpointslices"),
+    ("Service", "/api/v1", "services"),
+    ("Node", "/api/v1", "nodes"),
+    ("Namespace", "/api/v1", "namespaces"),
+];
+
+pub struct Api {
+    netns: Netns,
+    runtime: Runtime,
+    client: Client,
+    applied: BTreeMap<[String; 3], Value>,
+}
+
+impl Api {
+    pub fn new(netns: &Netns, kubeconfig: &str) -> Self {
+        let runtime = Builder::new_current_thread().enable_all().build().unwrap();
+        let client = runtime.block_on(async {
+            let kubeconfig = Kubeconfig::from_yaml(kubeconfig).unwrap();
+            Client::try_from(
+                Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await.unwrap(),
+            )
+            .unwrap()
+        });
+        Self { netns: netns.clone(), runtime, client, applied: BTreeMap::new() }
+    }
+
+    /// A PATCH is a JSON patch if its body is a list, and otherwise a merge patch.
+    pub fn try_request(&self, method: &str, path: &str, body: &Value) -> Result<String, kube::Error> {
+        let content_type = match method {
+            "PATCH" if body.is_array() => "application/json-patch+json",
+            "PATCH" => "application/merge-patch+json",
+            _ => "application/json",
+        };
+        let body = if body.is_null() { Vec::new() } else { body.to_string().into_bytes() };
+        let request = http::Request::builder()
+            .method(method)
+            .uri(path)
+            .header("content-type", content_type)
+            .body(body)
+            .unwrap();
+        self.netns.enter(|| Ok(self.runtime.block_on(self.client.request_text(request)))).unwrap()
+    }
+
+    #[track_caller]
+    pub fn request(&self, method: &str, path: &str, body: &Value) -> Value {
+        let answer = self
+            .try_request(method, path, body)
+            .unwrap_or_else(|error| panic!("{method} {path}: {error}\n{body}"));
+        serde_json::from_str(&answer).unwrap()
+    }
+
+    /// The URL path of an object.
+    pub fn path(object: &Value) -> String {
+        format!("{}/{}", collection(object), object.key()[2])
+    }
+
+    /// Creates an object, or makes it equal to this. A pod whose spec changes is made anew.
+    pub fn apply(&mut self, object: &Value) {
+        let [kind, namespace, _] = object.key();
+        let home = fixtures::namespace(&namespace, json!({}));
+        if !namespace.is_empty() && !self.applied.contains_key(&home.key()) {
+            self.apply(&home);
+        }
+        let path = Self::path(object);
+        let relabelled =
+            |old: &Value| fixtures::Pod(old.clone()).labels(object["metadata"]["labels"].clone()).0;
+        match self.applied.get(&object.key()) {
+            Some(old) if old == object => return,
+            Some(old) if relabelled(old) == *object => {
+                self.request("PATCH", &path, &json!([{"op": "add", "path": "/metadata/labels", "value": object["metadata"]["labels"]}]));
+            }
+            Some(_) if kind != "Pod" => {
+                self.request(
+                    "PATCH",
+                    &path,
+                    &json!([{"op": "add", "path": "/spec", "value": object["spec"]}]),
+                );
+            }
+            old => {
+                if old.is_some() {
+                    self.delete(object);
+                }
+                self.request("POST", &collection(object), object);
+                if kind == "Pod" {
+                    self.request("PATCH", &format!("{path}/status"), &json!({"status": object["status"]}));
+                }
+                if object["metadata"]["deletionTimestamp"].is_string() {
+                    self.begin_deleting(object);
+                }
+            }
+        }
+        self.applied.insert(object.key(), object.clone());
+    }
+
+    /// No kubelet runs, so the pod stays terminating.
+    pub fn begin_deleting(&self, pod: &Value) {
+        self.request("DELETE", &format!("{}?gracePeriodSeconds=3600", Self::path(pod)), &Value::Null);
+    }
+
+    pub fn delete(&mut self, object: &Value) {
+        let path = Self::path(object);
+        let mut left = self.request("DELETE", &format!("{path}?gracePeriodSeconds=0"), &Value::Null);
+        if object["kind"] == "Namespace" {
+            left["spec"]["finalizers"] = json!([]);
+            self.request("PUT", &format!("{path}/finalize"), &left);
+        }
+        self.applied.remove(&object.key());
+    }
+
+    /// The objects that have been applied and not deleted.
+    pub fn applied(&self) -> impl Iterator<Item = &Value> {
+        self.applied.values()
+    }
+
+    /// Deletes everything that was applied.
+    pub fn empty(&mut self) {
+        for (kind, ..) in KINDS {
+            let objects: Vec<_> = self.applied().filter(|object| object["kind"] == kind).cloned().collect();
+            objects.iter().for_each(|object| self.delete(object));
+        }
+    }
+
+    /// The model of what the server holds now.
+    pub fn model(&self) -> Cluster {
+        let watched = KINDS
+            .iter()
+            .filter(|(kind, ..)| policy::Kind::ALL.iter().any(|watched| watched.as_str() == *kind));
+        let lists: Vec<_> = watched
+            .map(|(_, api, plural)| self.request("GET", &format!("{api}/{plural}"), &Value::Null))
+            .collect();
+        fixtures::model(&lists)
+    }
+}
+
+fn collection(object: &Value) -> String {
+    let [kind, namespace, _] = object.key();
+    let (_, api, plural) = KINDS.iter().find(|(known, ..)| *known == kind).unwrap();
+    if namespace.is_empty() {
+        format!("{api}/{plural}")
+    } else {
+        format!("{api}/namespaces/{namespace}/{plural}")
+    }
+}

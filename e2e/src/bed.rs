@@ -1,0 +1,254 @@
+//! The nodes, their agents and their pods.
+
+use std::{collections::BTreeSet, fs, path::PathBuf, sync::MutexGuard, time::Duration};
+
+use compiler::{DenyAction, Settings, TABLE};
+use fixtures::{NODES, OUTSIDE, Pod, lan_addresses, pod_ranges};
+use ipnet::IpNet;
+use kernel::Nftables;
+use nft::{Diff, Element, Set, SetKind, Table};
+use policy::Cluster;
+use sandbox::{BRIDGE, Host, Netns, Node, Outcome, Probe, Prober, Service, Wiring};
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::{Agent, ControlPlane, eventually};
+
+pub const BRIDGED: usize = 0;
+pub const ROUTED: usize = 1;
+
+/// A packet crosses the whole bed inside its sender's system call, so one that is let through
+/// has arrived long before this.
+const GRACE: Duration = Duration::from_millis(15);
+
+/// A node with its agent.
+pub struct Machine {
+    pub node: Node,
+    /// The node's own addresses, on the LAN.
+    pub host: Host,
+    pub agent: Option<Agent>,
+    pod_interfaces: BTreeSet<u32>,
+    last_pod: u8,
+}
+
+impl Machine {
+    /// The name of the link to the LAN.
+    pub const UPLINK: &str = "eth0";
+
+    pub fn table(&self) -> Option<Table> {
+        let mut nftables = self.host.netns.enter(|| Ok(Nftables::open(TABLE))).unwrap().unwrap();
+        nftables.read().unwrap().map(|found| found.table)
+    }
+}
+
+pub struct Bed {
+    pub machines: [Machine; 2],
+    pub outside: Host,
+    /// What agents are started with, as flags.
+    pub settings: Settings,
+    pub prober: Prober,
+    pub folder: TempDir,
+    pub lan: Netns,
+    pub control: MutexGuard<'static, ControlPlane>,
+}
+
+impl Bed {
+    /// A bed whose agents are ready.
+    pub fn start() -> Self {
+        let mut bed = Self::without_agents();
+        bed.restart_with(Settings::default());
+        bed
+    }
+
+    pub fn without_agents() -> Self {
+        let mut control = ControlPlane::take();
+        let lan = Netns::new().unwrap();
+        lan.add_bridge("lan").unwrap();
+        let join = |netns: &Netns, number: u8| {
+            let (port, addresses) = (format!("port{number}"), lan_addresses(number));
+            lan.add_veth(&port, netns, Machine::UPLINK).unwrap();
+            lan.attach(&port, "lan", false).unwrap();
+            for (family, (address, length)) in addresses.into_iter().zip([24, 64]).enumerate() {
+                netns.add_address(Machine::UPLINK, IpNet::new_assert(address, length)).unwrap();
+                for node in [BRIDGED, ROUTED].into_iter().filter(|node| lan_number(*node) != number) {
+                    netns
+                        .add_route(
+                            pod_ranges(node)[family],
+                            Machine::UPLINK,
+                            Some(lan_addresses(lan_number(node))[family]),
+                        )
+                        .unwrap();
+                }
+                // Nothing answers at this gateway.
+                netns.add_default_route(Machine::UPLINK, lan_addresses(254)[family]).unwrap();
+            }
+            lan.link(&port).and(netns.link(Machine::UPLINK)).unwrap();
+            Host { netns: netns.clone(), addresses }
+        };
+        let machines = [(BRIDGED, Wiring::Bridged), (ROUTED, Wiring::Routed)].map(|(index, wiring)| {
+            let node = Node::new(wiring, pod_ranges(index)).unwrap();
+            control.connect(&node.netns);
+            control.api.apply(&fixtures::node(index));
+            Machine {
+                host: join(&node.netns, lan_number(index)),
+                node,
+                agent: None,
+                pod_interfaces: BTreeSet::new(),
+                last_pod: 1,
+            }
+        });
+        let outside = join(&Netns::new().unwrap(), OUTSIDE);
+        let (settings, prober) = Default::default();
+        Self { machines, outside, settings, prober, folder: tempfile::tempdir().unwrap(), lan, control }
+    }
+
+    pub fn kubeconfig(&self, user: &str) -> PathBuf {
+        let path = self.folder.path().join(user);
+        if !path.exists() {
+            fs::write(&path, self.control.kubeconfig(user)).unwrap();
+        }
+        path
+    }
+
+    /// The arguments of a node's agent.
+    pub fn agent_args(&self, node: usize) -> Vec<String> {
+        let Settings { deny_action, allow_ping, allow_multicast, open_node_ports, allowed_sources } =
+            &self.settings;
+        let mut args = vec![
+            format!("--kubeconfig={}", self.kubeconfig("podfence").display()),
+            format!("--node-name={}", NODES[node]),
+        ];
+        args.extend((*deny_action == DenyAction::Reject).then(|| "--deny-action=reject".into()));
+        args.extend(allow_ping.then(|| "--allow-ping".into()));
+        args.extend(allow_multicast.then(|| "--allow-multicast".into()));
+        if let Some(ports) = open_node_ports {
+            args.extend([
+                "--allow-node-ports".into(),
+                format!("--service-node-port-range={}:{}", ports.start(), ports.end()),
+            ]);
+        }
+        args.extend(allowed_sources.iter().map(|range| format!("--allow-source-cidrs={range}")));
+        args
+    }
+
+    /// Kills the agents, if they run, and starts new ones.
+    pub fn restart_with(&mut self, settings: Settings) {
+        self.settings = settings;
+        for node in [BRIDGED, ROUTED] {
+            self.machines[node].agent = None;
+            self.machines[node].agent =
+                Some(Agent::start(&self.machines[node].host.netns, self.agent_args(node)));
+        }
+        [BRIDGED, ROUTED].into_iter().for_each(|node| self.agent(node).await_ready());
+    }
+
+    pub fn agent(&self, node: usize) -> &Agent {
+        self.machines[node].agent.as_ref().expect("the agent is not running")
+    }
+
+    pub fn node(&self, node: usize) -> Host {
+        self.machines[node].host.clone()
+    }
+
+    /// Wires up a pod's namespace with the node's next host number, counting from 2, and waits
+    /// until its links carry packets. The API hears nothing of it.
+    pub fn sandbox(&mut self, node: usize) -> Host {
+        let machine = &mut self.machines[node];
+        machine.last_pod += 1;
+        let pod = machine.node.add_pod(machine.last_pod).unwrap();
+        let link = if node == BRIDGED { BRIDGE.into() } else { Node::veth(machine.last_pod) };
+        machine.pod_interfaces.insert(machine.node.netns.index(&link).unwrap());
+        let warm_up = Probe::both(&machine.host, &pod, Service::Ping);
+        eventually(|| match &self.prober.run(&warm_up, |_| false, GRACE).unwrap()[..] {
+            [Outcome::Connected, Outcome::Connected] => Ok(()),
+            outcomes => Err(format!("the node cannot reach its new pod: {outcomes:?}")),
+        });
+        pod
+    }
+
+    /// A sandbox and its Pod object, which is labelled `pod: NAME`.
+    pub fn pod(&mut self, id: &str, node: usize) -> Host {
+        self.pod_with(id, node, |pod| pod).0
+    }
+
+    pub fn pod_with(&mut self, id: &str, node: usize, edit: impl FnOnce(Pod) -> Pod) -> (Host, Pod) {
+        let host = self.sandbox(node);
+        let pod = edit(Pod::new(id, node, self.machines[node].last_pod));
+        self.control.api.apply(&pod.0);
+        (host, pod)
+    }
+
+    /// Applies objects, and waits until the agents enforce them.
+    #[track_caller]
+    pub fn apply(&mut self, objects: &[Value]) {
+        objects.iter().for_each(|object| self.control.api.apply(object));
+        self.sync();
+    }
+
+    #[track_caller]
+    pub fn delete(&mut self, object: &Value) {
+        self.control.api.delete(object);
+        self.sync();
+    }
+
+    /// Waits until each running agent's table equals a fresh compile of what the API server holds.
+    #[track_caller]
+    pub fn sync(&self) -> Cluster {
+        let cluster = self.control.api.model();
+        for (machine, name) in self.machines.iter().zip(NODES).filter(|(machine, _)| machine.agent.is_some())
+        {
+            let mut wanted = compiler::compile(&cluster, name.into(), self.settings.clone());
+            let interfaces = machine.pod_interfaces.iter().copied().map(Element::Interface);
+            wanted.sets.insert("pod_interfaces".into(), Set::new(SetKind::Interfaces, interfaces));
+            eventually(|| match machine.table().unwrap_or_default() {
+                found if found == wanted => Ok(()),
+                found => Err(format!("node {name} is out of step: {:#?}", Diff::between(&found, &wanted))),
+            });
+        }
+        cluster
+    }
+
+    /// Asserts that each probe has the outcome that `expected` gives for its index.
+    #[track_caller]
+    pub fn expect_each(&mut self, probes: &[Probe<'_>], expected: impl Fn(usize) -> Outcome, context: &str) {
+        assert!(!probes.is_empty());
+        let outcomes = self.prober.run(probes, |index| expected(index) != Outcome::Silent, GRACE).unwrap();
+        let wrong: Vec<_> = (outcomes.iter().enumerate())
+            .filter(|(index, outcome)| **outcome != expected(*index))
+            .map(|(index, outcome)| format!("{}: {outcome:?}, not {:?}", probes[index], expected(index)))
+            .collect();
+        assert!(
+            wrong.is_empty(),
+            "{context}{} of {} probes are wrong:\n{}",
+            wrong.len(),
+            probes.len(),
+            wrong.join("\n")
+        );
+    }
+
+    /// Asserts that the first probes pass and that the second are dropped.
+    #[track_caller]
+    pub fn expect(&mut self, allowed: &[Probe<'_>], denied: &[Probe<'_>]) {
+        let passing =
+            |probe: &Probe<'_>| if probe.is_answerable() { Outcome::Connected } else { Outcome::Arrived };
+        self.expect_each(
+            &[allowed, denied].concat(),
+            |index| allowed.get(index).map_or(Outcome::Silent, passing),
+            "",
+        );
+    }
+
+    /// Shows every path open, as the control. Then applies the objects, and asserts as
+    /// [`Bed::expect`] does.
+    #[track_caller]
+    pub fn enforce(&mut self, objects: &[Value], allowed: &[Probe<'_>], denied: &[Probe<'_>]) {
+        self.sync();
+        self.expect(&[allowed, denied].concat(), &[]);
+        self.apply(objects);
+        self.expect(allowed, denied);
+    }
+}
+
+fn lan_number(node: usize) -> u8 {
+    11 + node as u8
+}

@@ -1,0 +1,154 @@
+//! etcd and kube-apiserver, in a network namespace of their own.
+
+use std::{
+    env, fs,
+    net::{IpAddr, Ipv4Addr},
+    sync::{Mutex, MutexGuard, OnceLock, PoisonError, mpsc},
+    thread,
+};
+
+use ipnet::IpNet;
+use sandbox::Netns;
+use serde_json::{Value, json};
+
+use crate::{Api, Process, eventually, tool};
+
+const ADDRESS: Ipv4Addr = Ipv4Addr::new(192, 168, 99, 1);
+/// Each token is its user's name. Only `admin` and `podfence` have any right.
+const TOKENS: &str = "admin,admin,1,system:masters\npodfence,podfence,2\nnobody,nobody,3\n";
+
+pub struct ControlPlane {
+    pub api: Api,
+    pub netns: Netns,
+    certificate: String,
+    links: u32,
+}
+
+impl ControlPlane {
+    /// The name of the link that [`ControlPlane::connect`] gives a node.
+    pub const LINK: &str = "control";
+
+    /// The process's one control plane, emptied, for as long as the guard lives.
+    pub fn take() -> MutexGuard<'static, Self> {
+        static SHARED: OnceLock<Option<Mutex<ControlPlane>>> = OnceLock::new();
+        let shared = SHARED.get_or_init(|| {
+            let (sender, started) = mpsc::channel();
+            // The servers, and the memory that holds their files, end with this thread, which
+            // ends with the process.
+            thread::spawn(move || {
+                let (control_plane, _servers) = Self::start();
+                sender.send(control_plane).unwrap();
+                loop {
+                    thread::park();
+                }
+            });
+            started.recv().ok().map(Mutex::new)
+        });
+        let shared = shared.as_ref().expect("the control plane did not start");
+        let mut control_plane = shared.lock().unwrap_or_else(PoisonError::into_inner);
+        control_plane.api.empty();
+        control_plane
+    }
+
+    fn start() -> (Self, [Process; 2]) {
+        let netns = Netns::new().expect("namespaces need root or a user namespace: e2e/test.sh makes one");
+        netns.add_address("lo", IpAddr::V4(ADDRESS).into()).unwrap();
+        // The programs are opened first, in case they are in the folder that is about to be hidden.
+        let [etcd, api_server] = ["etcd", "kube-apiserver"].map(|name| fs::File::open(tool(name)).unwrap());
+        let folder = env::temp_dir();
+        sandbox::private_tmpfs(&folder).unwrap();
+        fs::write(folder.join("tokens.csv"), TOKENS).unwrap();
+        let identity = rcgen::generate_simple_self_signed([ADDRESS.to_string()]).unwrap();
+        fs::write(folder.join("server.crt"), identity.cert.pem()).unwrap();
+        fs::write(folder.join("server.key"), identity.signing_key.serialize_pem()).unwrap();
+
+        let spawn = |program: &fs::File, args: &[&str]| {
+            let path = format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(program));
+            Process::spawn(netns.command(path).env_clear().current_dir(&folder).args(args))
+        };
+        let mut servers = [
+            spawn(
+                &etcd,
+                &[
+                    "--data-dir=etcd",
+                    "--listen-client-urls=http://127.0.0.1:2379",
+                    "--advertise-client-urls=http://127.0.0.1:2379",
+                ],
+            ),
+            spawn(
+                &api_server,
+                &[
+                    "--etcd-servers=http://127.0.0.1:2379",
+                    &format!("--advertise-address={ADDRESS}"),
+                    "--tls-cert-file=server.crt",
+                    "--tls-private-key-file=server.key",
+                    "--token-auth-file=tokens.csv",
+                    "--authorization-mode=RBAC",
+                    "--service-account-issuer=podfence-tests",
+                    "--service-account-key-file=server.crt",
+                    "--service-account-signing-key-file=server.key",
+                    "--service-cluster-ip-range=10.96.0.0/16,fd00:96::/112",
+                    // No controller runs that would make the default accounts.
+                    "--disable-admission-plugins=ServiceAccount",
+                ],
+            ),
+        ];
+        let certificate = identity.cert.pem();
+        let api = Api::new(&netns, &kubeconfig(&certificate, "admin"));
+        eventually(|| {
+            assert!(servers.iter_mut().all(|server| server.exit_status().is_none()), "a server has ended");
+            api.try_request("GET", "/readyz", &Value::Null)
+        });
+        grant_the_agents_rights(&api);
+        (Self { api, netns, certificate, links: 0 }, servers)
+    }
+
+    /// A kubeconfig for `admin`, `podfence` or `nobody`.
+    pub fn kubeconfig(&self, user: &str) -> String {
+        kubeconfig(&self.certificate, user)
+    }
+
+    /// Gives a namespace its own link to the API server.
+    pub fn connect(&mut self, node: &Netns) {
+        self.links += 1;
+        let link = format!("node{}", self.links);
+        let [ours, theirs] = [1, 2]
+            .map(|host| IpAddr::V4((Ipv4Addr::new(172, 31, 0, host).to_bits() + self.links * 4).into()));
+        self.netns.add_veth(&link, node, Self::LINK).unwrap();
+        self.netns.add_address(&link, IpNet::new_assert(ours, 30)).unwrap();
+        node.add_address(Self::LINK, IpNet::new_assert(theirs, 30)).unwrap();
+        node.add_route(IpAddr::V4(ADDRESS).into(), Self::LINK, Some(ours)).unwrap();
+    }
+}
+
+fn kubeconfig(certificate: &str, user: &str) -> String {
+    let authority = k8s_openapi::ByteString(certificate.into());
+    let cluster =
+        json!({"server": format!("https://{ADDRESS}:6443"), "certificate-authority-data": authority});
+    json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{"name": "test", "cluster": cluster}],
+        "users": [{"name": user, "user": {"token": user}}],
+        "contexts": [{"name": "test", "context": {"cluster": "test", "user": user}}],
+        "current-context": "test",
+    })
+    .to_string()
+}
+
+fn grant_the_agents_rights(api: &Api) {
+    let read = |group: &str, resources: &[&str]| json!({"apiGroups": [group], "resources": resources, "verbs": ["list", "watch"]});
+    let rules = [read("", &["pods", "namespaces", "nodes"]), read("networking.k8s.io", &["networkpolicies"])];
+    let rbac = "/apis/rbac.authorization.k8s.io/v1";
+    api.request(
+        "POST",
+        &format!("{rbac}/clusterroles"),
+        &json!({"metadata": {"name": "podfence"}, "rules": rules}),
+    );
+    let binding = json!({
+        "metadata": {"name": "podfence"},
+        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "podfence"},
+        "subjects": [{"apiGroup": "rbac.authorization.k8s.io", "kind": "User", "name": "podfence"}],
+    });
+    api.request("POST", &format!("{rbac}/clusterrolebindings"), &binding);
+}

@@ -1,0 +1,9 @@
+#!/usr/bin/env bash
+# Runs every test. Arguments go to `cargo test`.
+set -euo pipefail
+# shellcheck source=e2e/setup.sh
+source "$(dirname "$0")/setup.sh"
+
+need_test_bed
+cargo test --locked --workspace --no-run
+isolated cargo test --frozen --workspace --no-fail-fast "$@"

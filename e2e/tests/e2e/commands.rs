@@ -1,0 +1,131 @@
+//! `compile`, `cleanup` and `demo`.
+
+use std::{fs, path::Path, process::Command};
+
+use fixtures::{NODES, Pod, policy, random::World};
+use podfence_e2e::{Agent, nft, podfence, tool};
+use sandbox::Netns;
+use serde_json::{Value, json};
+
+/// What `nft list ruleset` prints after loading the text, after loading the JSON, and after
+/// the agent has written. All three must be equal.
+fn listing(objects: &[Value], flags: &[&str]) -> String {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, json!({"kind": "List", "items": objects}).to_string()).unwrap();
+    let args = [&["-f", file.path().to_str().unwrap(), "--node-name", NODES[0]], flags].concat();
+    let list = |netns: &Netns| nft(netns, &["list", "ruleset"], "");
+
+    let netns = Netns::new().unwrap();
+    Agent::start(&netns, &args).await_ready();
+    let written = list(&netns);
+    for (format, load) in [("nft", &["-f", "/dev/stdin"][..]), ("json", &["-j", "-f", "/dev/stdin"])] {
+        let netns = Netns::new().unwrap();
+        let output = netns.command(podfence()).args(["compile", "-o", format]).args(&args).output().unwrap();
+        assert_eq!(list(&netns), "", "compile touched the kernel");
+        nft(&netns, load, str::from_utf8(&output.stdout).unwrap());
+        let loaded = list(&netns);
+        assert_eq!(loaded.lines().zip(written.lines()).find(|(a, b)| a != b), None, "{format}");
+        assert_eq!(loaded, written, "{format}");
+    }
+    written
+}
+
+#[test]
+fn the_text_the_json_and_the_agent_give_the_same_listing() {
+    let flags = [
+        "--deny-action=reject",
+        "--allow-ping",
+        "--allow-multicast",
+        "--allow-node-ports",
+        "--allow-source-cidrs=172.16.0.0/12,fd20::/16",
+    ];
+    for seed in 0..16 {
+        let objects: Vec<_> = World::new(seed).objects.into_values().collect();
+        listing(&objects, if seed % 2 == 0 { &flags } else { &[] });
+    }
+}
+
+#[test]
+fn an_operator_finds_each_policys_name_in_the_listing() {
+    let rules = json!([{"ports": [{"port": 1}]}, {"ports": [{"port": 5432}]}]);
+    let objects = [
+        Pod::new("shop/db", 0, 2).0,
+        policy("shop/allow-sql", json!({"ingress": rules})),
+        policy("shop/default-deny", json!({})),
+    ];
+    let listing = listing(&objects, &[]);
+    assert!(
+        listing.contains(r#"tcp dport 5432 accept comment "shop/allow-sql spec.ingress[1]""#),
+        "{listing}"
+    );
+    assert!(
+        listing.contains("shop/default-deny")
+            && listing.contains("10.244.1.2 : jump ingress/shop/allow-sql-and-1-more/")
+    );
+}
+
+#[test]
+fn a_name_in_a_file_stays_text() {
+    let name = "x\" } ; flush ruleset ; table inet injected { # $variable \\ \n\u{1b}[2J\u{e9}";
+    let listing = listing(
+        &[Pod::new("shop/db", 0, 2).0, policy(&format!("shop/{name}"), json!({"ingress": [{}]}))],
+        &[],
+    );
+    assert_eq!(
+        listing.lines().filter(|line| line.starts_with("table")).collect::<Vec<_>>(),
+        ["table inet podfence {"]
+    );
+    assert!(listing.contains("flush ruleset") && !listing.contains('\u{1b}'));
+}
+
+#[test]
+fn cleanup_needs_no_api_server_can_be_repeated_and_leaves_nothing() {
+    let (netns, folder) = (Netns::new().unwrap(), tempfile::tempdir().unwrap());
+    let cleanup = || netns.command(podfence()).env_clear().arg("cleanup").output().unwrap();
+    let agent = Agent::start(&netns, ["--node-name=n", "-f", folder.path().to_str().unwrap()]);
+    agent.await_ready();
+    let refused = cleanup();
+    assert_eq!(refused.status.code(), Some(1));
+    assert!(String::from_utf8_lossy(&refused.stderr).contains("an agent is running"));
+
+    drop(agent);
+    assert_ne!(nft(&netns, &["list", "ruleset"], ""), "");
+    for _ in 0..2 {
+        assert!(cleanup().status.success());
+        assert_eq!(nft(&netns, &["list", "ruleset"], ""), "");
+    }
+}
+
+/// Runs the demo with no other program, under a command that takes privileges away.
+fn demo(wrapper: &[&str], scratch: &Path) -> std::process::Output {
+    let mut command: Command = Netns::new().unwrap().command(tool(wrapper[0]));
+    command
+        .args(&wrapper[1..])
+        .arg(podfence())
+        .arg("demo")
+        .env_clear()
+        .env("TMPDIR", scratch)
+        .output()
+        .unwrap()
+}
+
+#[test]
+fn the_demo_shows_each_policy_at_work_without_root_and_leaves_nothing() {
+    let scratch = tempfile::tempdir().unwrap();
+    let output = demo(&["unshare", "--map-user=1000", "--map-group=1000"], scratch.path());
+    assert!(output.status.success(), "{output:?}");
+    let text = String::from_utf8(output.stdout).unwrap();
+    let denials: Vec<_> =
+        text.split("from \\ to").skip(1).map(|matrix| matrix.matches("DENIED").count()).collect();
+    assert_eq!(denials, [0, 9, 8, 6, 7], "{text}");
+    assert!(!text.contains(" only"), "{text}");
+    assert_eq!(fs::read_dir(&scratch).unwrap().count(), 0);
+}
+
+#[test]
+fn where_user_namespaces_are_forbidden_the_demo_says_what_to_do() {
+    // A user that its own namespace does not map may make no further one.
+    let output = demo(&["unshare", "--user"], &std::env::temp_dir());
+    assert_eq!(output.status.code(), Some(1));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("user.max_user_namespaces"), "{output:?}");
+}

@@ -1,0 +1,110 @@
+//! The netlink writer and reader against the kernel.
+
+use std::net::Ipv4Addr;
+
+use compiler::{Compiler, DenyAction, Settings, TABLE, compile};
+use fixtures::{NODES, Pod, model, policy, random::World};
+use kernel::Nftables;
+use nft::{Element, Family, Op, SetKind};
+use podfence_e2e::{Agent, nft};
+use sandbox::Netns;
+use serde_json::json;
+
+fn open(netns: &Netns) -> Nftables {
+    netns.enter(|| Ok(Nftables::open(TABLE))).unwrap().unwrap()
+}
+
+#[test]
+fn what_nft_loaded_from_the_text_reads_back_as_the_same_table() {
+    let all_flags = Settings {
+        deny_action: DenyAction::Reject,
+        allow_ping: true,
+        allow_multicast: true,
+        open_node_ports: Some(0..=2),
+        allowed_sources: vec![fixtures::parse("128.0.0.0/1"), fixtures::parse("::/0")],
+    };
+    for seed in 0..20 {
+        let settings = if seed % 2 == 0 { all_flags.clone() } else { Settings::default() };
+        let (netns, table) =
+            (Netns::new().unwrap(), compile(&World::new(seed).model(), NODES[0].into(), settings));
+        nft(&netns, &["-f", "/dev/stdin"], &table.text(TABLE).to_string());
+        let found = open(&netns).read().unwrap().unwrap().table;
+        assert!(found == table, "seed {seed}: {:#?}", nft::Diff::between(&found, &table));
+    }
+}
+
+#[test]
+fn a_refusal_names_its_step_and_changes_nothing() {
+    let mut nftables = open(&Netns::new().unwrap());
+    assert_eq!(nftables.read().unwrap(), None);
+    nftables.commit(&[Op::AddTable, Op::AddSet("peers".into(), SetKind::Addresses(Family::V4))]).unwrap();
+    let before = nftables.read().unwrap();
+    let missing = Op::DeleteElements("peers".into(), vec![Element::Address(Ipv4Addr::LOCALHOST.into())]);
+    // So many errors that they overflow the receive buffer.
+    let ops =
+        [vec![Op::AddChain("a".into(), None)], vec![missing; 2_000], vec![Op::AddChain("b".into(), None)]]
+            .concat();
+    let error = nftables.commit(&ops).unwrap_err().to_string();
+    assert!(error.contains(r#"delete elements from "peers": No such file"#), "{error}");
+    assert_eq!(nftables.read().unwrap(), before);
+}
+
+#[test]
+fn a_table_of_many_megabytes_commits_and_reads_back() {
+    let mut nftables = open(&Netns::new().unwrap());
+    let mut compiler = Compiler::new(Settings::default());
+    compiler.plan_from(None).iter().for_each(|commit| nftables.commit(&commit.ops).unwrap());
+    let elements = (0..300_000_u128)
+        .map(|number| (Element::Address(std::net::Ipv6Addr::from_bits(number).into()), None));
+    let ops = [
+        Op::AddSet("large".into(), SetKind::Addresses(Family::V6)),
+        Op::AddElements("large".into(), elements.collect()),
+    ];
+    nftables.commit(&ops).unwrap();
+    assert_eq!(nftables.read().unwrap().unwrap().table.sets["large"].elements.len(), 300_000);
+}
+
+#[test]
+fn start_up_undoes_whatever_was_done_to_the_table_meanwhile() {
+    let rule = json!({"from": [{"ipBlock": {"cidr": "10.0.0.0/8"}}], "ports": [{"port": 80}]});
+    let objects = [
+        fixtures::namespace("a", json!({})),
+        Pod::new("a/pod", 0, 2).0,
+        policy("a/p", json!({"ingress": [rule]})),
+    ];
+    let wanted = compile(&model(&objects), NODES[0].into(), Settings::default());
+    let blocks = wanted.sets.keys().find(|name| name.starts_with("blocks4")).unwrap();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, json!({"kind": "List", "items": objects}).to_string()).unwrap();
+
+    for (edit, in_place) in [
+        ("insert rule inet podfence ingress tcp dport { 1, 2 } counter accept", true),
+        ("insert rule inet podfence deny accept", true),
+        ("flush chain inet podfence forward_ingress", true),
+        ("flush map inet podfence ingress_pods4", true),
+        (
+            &format!(
+                "flush set inet podfence {blocks}; add element inet podfence {blocks} {{ 10.0.0.0/7, 200.0.0.0/8 }}"
+            ),
+            true,
+        ),
+        ("add chain inet podfence older { type filter hook input priority 0; jump deny; }", true),
+        ("add map inet podfence other { type mark : verdict; elements = { 1 : jump deny }; }", true),
+        ("add table inet podfence { flags dormant; }", true),
+        ("add chain inet podfence forward_egress { policy drop; }", false),
+        ("add element inet podfence ingress_pods4 { * : accept }", false),
+    ] {
+        let netns = Netns::new().unwrap();
+        nft(&netns, &["-f", "/dev/stdin"], &wanted.text(TABLE).to_string());
+        nft(&netns, &["-f", "/dev/stdin"], edit);
+        let agent = Agent::start(&netns, ["--node-name", NODES[0], "-f", file.path().to_str().unwrap()]);
+        agent.await_ready();
+        assert_eq!(
+            open(&netns).read().unwrap(),
+            Some(kernel::Found { table: wanted.clone(), dormant: false }),
+            "{edit}"
+        );
+        let handle = nft(&netns, &["--handle", "list", "ruleset"], "");
+        assert_eq!(handle.starts_with("table inet podfence { # handle 1\n"), in_place, "{edit}");
+    }
+}

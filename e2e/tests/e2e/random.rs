@@ -1,0 +1,75 @@
+//! Real packets equal the evaluator.
+
+use std::net::IpAddr;
+
+use fixtures::{
+    Manifest,
+    random::{NUMBERS, World, flows},
+};
+use podfence_e2e::{BRIDGED, Bed, ROUTED};
+use policy::Protocol;
+use sandbox::{Outcome, Probe, Service};
+
+const SEEDS: u64 = 20;
+const STATES_PER_SEED: usize = 10;
+
+#[test]
+fn real_packets_get_the_evaluators_verdict_in_200_random_states() {
+    let mut bed = Bed::start();
+    let mut hosts: Vec<_> = [BRIDGED, ROUTED]
+        .iter()
+        .flat_map(|node| NUMBERS.map(move |_| *node))
+        .map(|node| bed.sandbox(node))
+        .collect();
+    hosts.push(bed.outside.clone());
+    let netns = |address: IpAddr| &hosts.iter().find(|host| host.addresses.contains(&address)).unwrap().netns;
+    let mut flows = flows();
+    flows.retain(|flow| flow.source != flow.destination);
+    let probes: Vec<_> = (flows.iter())
+        .map(|flow| Probe {
+            from: netns(flow.source),
+            to: netns(flow.destination),
+            source: flow.source,
+            destination: flow.destination,
+            service: match flow.port {
+                Some((Protocol::Tcp, port)) => Service::Tcp(port),
+                Some((Protocol::Udp, port)) => Service::Udp(port),
+                Some((Protocol::Sctp, port)) => Service::Sctp(port),
+                None => Service::Ping,
+            },
+            link: None,
+            size: 4,
+        })
+        .collect();
+    bed.enforce(&[], &probes, &[]);
+
+    let mut denied = 0;
+    for seed in 0..SEEDS {
+        let mut world = World::new(seed);
+        for state in 0..STATES_PER_SEED {
+            // The server deletes no namespace that has pods.
+            let is_gone = |object: &&serde_json::Value| {
+                object["kind"] != "Namespace" && !world.objects.contains_key(&object.key())
+            };
+            let gone: Vec<_> = bed.control.api.applied().filter(is_gone).cloned().collect();
+            gone.iter().for_each(|object| bed.control.api.delete(object));
+            world.objects.values().for_each(|object| bed.control.api.apply(object));
+
+            let cluster = bed.sync();
+            let allowed: Vec<_> = flows.iter().map(|flow| cluster.evaluate(flow).allowed()).collect();
+            let expected = |index: usize| if allowed[index] { Outcome::Connected } else { Outcome::Silent };
+            bed.expect_each(&probes, expected, &format!("seed {seed}, state {state}: "));
+            denied += allowed.iter().filter(|allowed| !**allowed).count();
+            world.step();
+        }
+    }
+    let total = probes.len() * SEEDS as usize * STATES_PER_SEED;
+    println!("{total} probes, {denied} of them denied");
+    assert!(
+        (total / 10..total * 9 / 10).contains(&denied),
+        "the states are too uniform: {denied} of {total} denied"
+    );
+    for node in [BRIDGED, ROUTED] {
+        assert_eq!(bed.agent(node).metric("podfence_commit_failures_total"), 0.0);
+    }
+}
