@@ -6,5 +6,7 @@ source "$(dirname "$0")/setup.sh"
 
 need_test_bed
 cargo build --locked --release --package podfence
-cargo bench --locked --package podfence-e2e --bench agent --no-run
-isolated cargo bench --frozen --package podfence-e2e --bench agent
+export E2E_PODFENCE="${CARGO_TARGET_DIR:-$PWD/target}/release/podfence"
+# Only the agent is measured, so the harness shares the tests' build.
+cargo test --locked --workspace --bench agent --no-run
+isolated cargo test --frozen --workspace --bench agent

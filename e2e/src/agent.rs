@@ -16,9 +16,10 @@ use crate::{Process, eventually, tool};
 const HEALTH_PORT: u16 = 20244;
 const METRICS_PORT: u16 = 20245;
 
-/// The binary of the same build profile as this test.
+/// The binary that `E2E_PODFENCE` names, or the one of the same build profile as this test.
 pub fn podfence() -> PathBuf {
-    let path = env::current_exe().unwrap().parent().unwrap().with_file_name("podfence");
+    let beside = || env::current_exe().unwrap().parent().unwrap().with_file_name("podfence");
+    let path = env::var_os("E2E_PODFENCE").map_or_else(beside, PathBuf::from);
     assert!(path.is_file(), "{} is missing: run `cargo build` first", path.display());
     path
 }

@@ -14,8 +14,8 @@ use serde_json::{Value, json};
 use crate::{Api, Process, eventually, tool};
 
 const ADDRESS: Ipv4Addr = Ipv4Addr::new(192, 168, 99, 1);
-/// Each token is its user's name. Only `admin` and `podfence` have any right.
-const TOKENS: &str = "admin,admin,1,system:masters\npodfence,podfence,2\nnobody,nobody,3\n";
+/// Each token is its user's name. `lister` may list but not watch, and `nobody` has no right.
+const TOKENS: &str = "admin,admin,1,system:masters\npodfence,podfence,2\nnobody,nobody,3\nlister,lister,4\n";
 
 pub struct ControlPlane {
     pub api: Api,
@@ -99,11 +99,12 @@ impl ControlPlane {
             assert!(servers.iter_mut().all(|server| server.exit_status().is_none()), "a server has ended");
             api.try_request("GET", "/readyz", &Value::Null)
         });
-        grant_the_agents_rights(&api);
+        grant(&api, "podfence", &["list", "watch"]);
+        grant(&api, "lister", &["list"]);
         (Self { api, netns, certificate, links: 0 }, servers)
     }
 
-    /// A kubeconfig for `admin`, `podfence` or `nobody`.
+    /// A kubeconfig for a user.
     pub fn kubeconfig(&self, user: &str) -> String {
         kubeconfig(&self.certificate, user)
     }
@@ -136,19 +137,19 @@ fn kubeconfig(certificate: &str, user: &str) -> String {
     .to_string()
 }
 
-fn grant_the_agents_rights(api: &Api) {
-    let read = |group: &str, resources: &[&str]| json!({"apiGroups": [group], "resources": resources, "verbs": ["list", "watch"]});
+fn grant(api: &Api, user: &str, verbs: &[&str]) {
+    let read = |group: &str, resources: &[&str]| json!({"apiGroups": [group], "resources": resources, "verbs": verbs});
     let rules = [read("", &["pods", "namespaces", "nodes"]), read("networking.k8s.io", &["networkpolicies"])];
     let rbac = "/apis/rbac.authorization.k8s.io/v1";
     api.request(
         "POST",
         &format!("{rbac}/clusterroles"),
-        &json!({"metadata": {"name": "podfence"}, "rules": rules}),
+        &json!({"metadata": {"name": user}, "rules": rules}),
     );
     let binding = json!({
-        "metadata": {"name": "podfence"},
-        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "podfence"},
-        "subjects": [{"apiGroup": "rbac.authorization.k8s.io", "kind": "User", "name": "podfence"}],
+        "metadata": {"name": user},
+        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": user},
+        "subjects": [{"apiGroup": "rbac.authorization.k8s.io", "kind": "User", "name": user}],
     });
     api.request("POST", &format!("{rbac}/clusterrolebindings"), &binding);
 }

@@ -33,9 +33,9 @@ impl Fault {
         self
     }
 
-    pub fn under_item(mut self, field: &str, index: usize) -> Self {
+    pub fn under_index(mut self, index: usize) -> Self {
         self.path.insert(0, Step::Index(index));
-        self.under(field)
+        self
     }
 }
 
@@ -46,7 +46,7 @@ pub(crate) fn each<T, U, C: FromIterator<U>>(
     mut convert: impl FnMut(T) -> Result<U, Fault>,
 ) -> Result<C, Fault> {
     let items = items.into_iter().flatten().enumerate();
-    items.map(|(index, item)| convert(item).map_err(|fault| fault.under_item(field, index))).collect()
+    items.map(|(index, item)| convert(item).map_err(|fault| fault.under_index(index).under(field))).collect()
 }
 
 pub(crate) fn decode<T: DeserializeOwned>(value: &Value) -> Result<T, Fault> {

@@ -3,6 +3,7 @@
 mod document;
 mod follow;
 mod manifests;
+mod spelling;
 
 use std::{
     fmt,

@@ -74,6 +74,7 @@ fn only_an_unfinished_pod_on_the_pod_network_is_a_peer() {
         (client().with("status.phase", "Pending"), true),
         (client().with("status.phase", "Unknown"), true),
         (client().terminating(), true),
+        (client().with("status.startTime", "9999-12-31T23:59:59Z"), true),
         (client().with("status.phase", "Succeeded"), false),
         (client().with("status.phase", "Failed"), false),
         (client().with("status.phase", "Completed"), false),

@@ -66,6 +66,12 @@ fn a_mistake_is_named_with_its_line() {
         ),
         ("app: db", "app: db\n      app: web", "f.yaml:10: duplicate"),
         ("      app: db", "\tapp: db", "f.yaml:9:"),
+        (
+            "app: db",
+            "app: db\u{a0}",
+            "f.yaml:9: spec.podSelector.matchLabels.app: \"db\\u{a0}\" must be ASCII",
+        ),
+        ("namespace: shop", "namespace: shop.", "f.yaml:5: metadata.namespace: \"shop.\" must be"),
         ("0/8", "0/33", "f.yaml:13: spec.ingress[0].from[0].ipBlock.cidr: the prefix length \"33\""),
         (
             "0/8",

@@ -91,8 +91,12 @@ fn base_chains(settings: &Settings) -> [(&'static str, Chain); 6] {
         let established = Rule::new([Established], Accept);
         [vec![established], exempt, vec![Rule::new([], goto(&direction.to_string()))]].concat()
     };
-    // Output sees the node's own packets, and those that IPVS delivers for other senders.
-    let own = || vec![Rule::new([Match::AddressType(Source, AddressType::Local)], Accept)];
+    // Output sees the node's own packets, and those that IPVS delivers for other senders. IPVS
+    // sets no DNAT status, so a pod that reaches itself is let through here.
+    let own = || {
+        let exempt = [Match::AddressType(Source, AddressType::Local), to_itself(V4), to_itself(V6)];
+        exempt.map(|condition| Rule::new([condition], Accept)).to_vec()
+    };
     let node_ports = settings.open_node_ports.iter().flat_map(|ports| {
         let to_node = Match::AddressType(Destination, AddressType::Local);
         Transport::ALL.map(|transport| Rule::new([Port(transport, ports.clone()), to_node.clone()], Accept))
@@ -158,10 +162,10 @@ fn pod_lookup(direction: Direction, family: Family) -> Rule {
     Rule::new([], Action::Map(Key::Address(family, side), names::pods(direction, family)))
 }
 
-/// Where a pod's chain ends. A pod that reaches itself through a Service cannot be blocked.
+/// Where a pod's chain ends. A pod that reaches itself through a Service cannot be blocked, but
+/// without DNAT such a packet is forged.
 fn deny(action: DenyAction) -> Vec<Rule> {
-    let hairpin =
-        Family::ALL.map(|family| Rule::new([In(Key::Pair(family), names::hairpin(family))], Accept));
+    let hairpin = Family::ALL.map(|family| Rule::new([Match::Translated, to_itself(family)], Accept));
     let denial = match action {
         DenyAction::Drop => vec![Rule::new([], Drop)],
         DenyAction::Reject => {
@@ -198,6 +202,10 @@ fn link_local(spare_multicast: bool) -> Vec<Rule> {
     let spared = spare_multicast.then(|| Rule::new([Prefix(Destination, MULTICAST_6)], Return));
     let dropped = [Source, Destination].map(|side| Rule::new([Prefix(side, LINK_LOCAL_6)], Drop));
     spared.into_iter().chain(dropped).collect()
+}
+
+fn to_itself(family: Family) -> Match {
+    In(Key::Pair(family), names::hairpin(family))
 }
 
 fn pod_interface(side: Side) -> Match {

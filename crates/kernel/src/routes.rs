@@ -26,8 +26,8 @@ pub struct Routes {
     direct: Vec<(IpNet, u32)>,
     /// The node's own addresses.
     own: HashSet<IpAddr>,
-    /// The interfaces that carry a default route of the main table.
-    uplinks: BTreeSet<u32>,
+    /// The default routes of the main table: interface and gateway.
+    defaults: Vec<(u32, Option<IpAddr>)>,
 }
 
 impl Routes {
@@ -37,17 +37,19 @@ impl Routes {
         self.pod_routes().filter(inside).map(|(_, interface)| *interface).collect()
     }
 
-    /// The interfaces by which the addresses are reached directly.
-    pub fn interfaces_toward(&self, addresses: &[IpAddr]) -> BTreeSet<u32> {
-        let best = |address: &IpAddr| {
-            self.pod_routes().filter(|(net, _)| net.contains(address)).max_by_key(|(net, _)| net.prefix_len())
-        };
-        addresses.iter().filter_map(best).map(|(_, interface)| *interface).collect()
+    /// The narrowest direct route to an address, with its interface.
+    pub fn toward(&self, address: IpAddr) -> Option<(IpNet, u32)> {
+        self.pod_routes()
+            .filter(|(net, _)| net.contains(&address))
+            .max_by_key(|(net, _)| net.prefix_len())
+            .copied()
     }
 
-    /// The interfaces that carry a default route.
-    pub fn uplinks(&self) -> &BTreeSet<u32> {
-        &self.uplinks
+    /// The interfaces that carry a default route, unless that leads to one of the pods.
+    pub fn uplinks(&self, pods: &[IpAddr]) -> BTreeSet<u32> {
+        let leaves =
+            |(_, gateway): &&(u32, Option<IpAddr>)| gateway.is_none_or(|gateway| !pods.contains(&gateway));
+        self.defaults.iter().filter(leaves).map(|(interface, _)| *interface).collect()
     }
 
     /// IPv6 makes a host route for an interface's own /128, such as flannel's on its VXLAN
@@ -59,13 +61,18 @@ impl Routes {
     }
 
     fn add(&mut self, route: &RouteMessage) {
-        let (mut destination, mut interfaces, mut direct) = (None, Vec::new(), true);
+        let ip = |address: &RouteAddress| match address {
+            RouteAddress::Inet(v4) => Some(IpAddr::V4(*v4)),
+            RouteAddress::Inet6(v6) => Some(IpAddr::V6(*v6)),
+            _ => None,
+        };
+        let (mut destination, mut gateway, mut interfaces, mut direct) = (None, None, Vec::new(), true);
         for attribute in &route.attributes {
             match attribute {
-                RouteAttribute::Destination(RouteAddress::Inet(v4)) => destination = Some(IpAddr::V4(*v4)),
-                RouteAttribute::Destination(RouteAddress::Inet6(v6)) => destination = Some(IpAddr::V6(*v6)),
+                RouteAttribute::Destination(address) => destination = ip(address),
                 RouteAttribute::Oif(interface) => interfaces.push(*interface),
-                RouteAttribute::Gateway(_) | RouteAttribute::Via(_) => direct = false,
+                RouteAttribute::Gateway(address) => (gateway, direct) = (ip(address), false),
+                RouteAttribute::Via(_) => direct = false,
                 RouteAttribute::MultiPath(hops) => {
                     direct = false;
                     interfaces.extend(hops.iter().map(|hop| hop.interface_index));
@@ -78,7 +85,7 @@ impl Routes {
         match (route.header.kind, net) {
             (RouteType::Local, Some(net)) => _ = self.own.insert(net.addr()),
             (RouteType::Unicast, None) if route.header.table == RouteHeader::RT_TABLE_MAIN => {
-                self.uplinks.extend(interfaces)
+                self.defaults.extend(interfaces.iter().map(|index| (*index, gateway)))
             }
             (RouteType::Unicast, Some(net)) if direct => {
                 self.direct.extend(interfaces.iter().map(|index| (net, *index)))

@@ -86,9 +86,8 @@ fn rule(chain: &str, rule: &Rule) -> Value {
 
 fn condition(condition: &Match) -> Value {
     let (left, right) = match condition {
-        Match::Established => {
-            return json!({"match": {"op": "in", "left": {"ct": {"key": "state"}}, "right": ["established", "related"]}});
-        }
+        Match::Established => return conntrack("state", json!(["established", "related"])),
+        Match::Translated => return conntrack("status", json!("dnat")),
         Match::Protocol(number) => (meta("l4proto"), json!(number)),
         Match::Port(transport, ports) => (payload(transport.keyword(), "dport"), range(ports)),
         Match::IcmpType(family, types) => (payload(family.icmp_keyword(), "type"), range(types)),
@@ -105,6 +104,10 @@ fn condition(condition: &Match) -> Value {
         Match::In(by, set) => (key(*by), json!(format!("@{set}"))),
     };
     json!({"match": {"op": "==", "left": left, "right": right}})
+}
+
+fn conntrack(key: &str, flags: Value) -> Value {
+    json!({"match": {"op": "in", "left": {"ct": {"key": key}}, "right": flags}})
 }
 
 fn key(key: Key) -> Value {

@@ -100,6 +100,8 @@ pub enum Key {
 pub enum Match {
     /// `ct state established,related`
     Established,
+    /// `ct status dnat`
+    Translated,
     /// `meta l4proto`
     Protocol(u8),
     /// `tcp dport`

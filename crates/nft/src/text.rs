@@ -83,6 +83,7 @@ impl Display for Match {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
             Self::Established => f.write_str("ct state established,related"),
+            Self::Translated => f.write_str("ct status dnat"),
             Self::Protocol(number) => write!(f, "meta l4proto {}", protocol_text(*number)),
             Self::Port(transport, ports) => write!(f, "{} dport {}", transport.keyword(), range(ports)),
             Self::IcmpType(family, types) => write!(f, "{} type {}", family.icmp_keyword(), range(types)),

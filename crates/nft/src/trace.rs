@@ -19,6 +19,8 @@ pub struct Packet {
     pub port: u16,
     pub hop_limit: u8,
     pub established: bool,
+    /// DNAT has changed its destination.
+    pub translated: bool,
     pub input: Option<u32>,
     pub output: Option<u32>,
     pub source_type: Option<AddressType>,
@@ -38,6 +40,7 @@ impl Packet {
             port,
             hop_limit: 64,
             established: false,
+            translated: false,
             input: None,
             output: None,
             source_type: None,
@@ -154,6 +157,7 @@ impl<'t, V: FnMut() -> &'t Table> Walk<'t, '_, V> {
         let family = Family::of(packet.source);
         match condition {
             Match::Established => packet.established,
+            Match::Translated => packet.translated,
             Match::Protocol(number) => packet.protocol == *number,
             Match::Port(transport, ports) => {
                 packet.protocol == transport.number() && ports.contains(&packet.port)

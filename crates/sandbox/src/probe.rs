@@ -253,7 +253,7 @@ struct Server {
 
 /// The kernel answers pings and completes TCP handshakes by itself.
 fn listen(wave: &[Probe<'_>]) -> io::Result<Vec<Server>> {
-    let mut wanted: BTreeMap<RawFd, (&Netns, HashSet<(Service, IpAddr)>)> = BTreeMap::new();
+    let mut wanted = BTreeMap::new();
     for probe in wave.iter().filter(|probe| probe.service != Service::Ping) {
         // One raw socket hears every port.
         let service = if let Service::Sctp(_) = probe.service { Service::Sctp(0) } else { probe.service };

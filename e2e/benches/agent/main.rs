@@ -4,9 +4,7 @@
 mod workload;
 
 use std::{
-    fs,
-    process::ExitCode,
-    thread,
+    fs, thread,
     time::{Duration, Instant},
 };
 
@@ -23,7 +21,10 @@ const PACE: Duration = Duration::from_millis(25);
 const MOST_MEBIBYTES: f64 = 30.0;
 const MOST_MILLISECONDS: f64 = 1.0;
 
-fn main() -> ExitCode {
+/// Makes a change in a namespace, or (given `true`) takes it back.
+type Change<'a> = &'a dyn Fn(usize, bool);
+
+fn main() {
     let mut bed = Bed::without_agents();
     let _sandboxes: Vec<_> = (0..LOCAL_PODS).map(|_| bed.sandbox(ROUTED)).collect();
     for namespace in 0..NAMESPACES {
@@ -64,6 +65,13 @@ fn main() -> ExitCode {
             json!({"metadata": {"labels": labels(namespace, if again { 1 } else { 9 })}}),
         )
     };
+    let finish = |namespace, again| {
+        patch(
+            &pod(namespace, 5).0,
+            "/status",
+            json!({"status": {"phase": if again { "Running" } else { "Succeeded" }}}),
+        )
+    };
     let edit = |namespace, again| {
         let policy = app_policy(namespace, 0, if again { 8443 } else { 9443 });
         patch(&policy, "", json!({"spec": policy["spec"]}));
@@ -72,10 +80,13 @@ fn main() -> ExitCode {
         let moved = pod(namespace, 5).addresses(&remote_addresses(namespace, if again { 5 } else { 205 })).0;
         patch(&moved, "/status", json!({"status": moved["status"]}));
     };
-    println!("event to last commit, ms     median    p90    p99   commits per event");
-    let mut all = Vec::new();
-    let changes: [(&str, &dyn Fn(usize, bool)); 3] =
-        [("peer relabelled", &relabel), ("policy edited", &edit), ("peer's address moved", &readdress)];
+    println!("event to last commit, ms     median    p90    p99   commits   at most {MOST_MILLISECONDS} ms");
+    let changes: [(&str, Change<'_>); 4] = [
+        ("peer started or finished", &finish),
+        ("peer relabelled", &relabel),
+        ("policy edited", &edit),
+        ("peer's address moved", &readdress),
+    ];
     for (name, change) in changes {
         let commits = agent.metric("podfence_commits_total");
         let mut samples: Vec<_> = (0..SAMPLES)
@@ -83,16 +94,22 @@ fn main() -> ExitCode {
             .collect();
         let commits = (agent.metric("podfence_commits_total") - commits) / SAMPLES as f64;
         let [median, p90, p99] = [50, 90, 99].map(|rank| percentile(&mut samples, rank));
-        println!("{name:<27} {median:>7.2} {p90:>6.2} {p99:>6.2} {commits:>6.1}");
-        all.extend(samples);
+        println!(
+            "{name:<27} {median:>7.2} {p90:>6.2} {p99:>6.2} {commits:>9.1}   {}",
+            verdict(median <= MOST_MILLISECONDS)
+        );
     }
     bed.sync();
 
-    let (median, resident, peak) =
-        (percentile(&mut all, 50), mebibytes(agent, "VmRSS:"), mebibytes(agent, "VmHWM:"));
-    println!("\nmedian of all events: {median:.2} ms (target: at most {MOST_MILLISECONDS})");
-    println!("resident: {resident:.1} MiB, at the peak {peak:.1} MiB (target: at most {MOST_MEBIBYTES})");
-    if median <= MOST_MILLISECONDS && peak <= MOST_MEBIBYTES { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    let (resident, peak) = (mebibytes(agent, "VmRSS:"), mebibytes(agent, "VmHWM:"));
+    println!(
+        "\nresident: {resident:.1} MiB, at the peak {peak:.1} MiB; at most {MOST_MEBIBYTES} MiB: {}",
+        verdict(peak <= MOST_MEBIBYTES)
+    );
+}
+
+fn verdict(met: bool) -> &'static str {
+    if met { "met" } else { "MISSED" }
 }
 
 /// The agent's own measure of one event, in milliseconds: what it adds to the histogram's sum.

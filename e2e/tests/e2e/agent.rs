@@ -134,6 +134,7 @@ fn an_agent_that_cannot_enforce_is_not_ready_says_why_and_leaves_the_table() {
             args("nobody", NODES[ROUTED]),
             "waiting for a complete Pod list: pods is forbidden",
         ),
+        ("-all,+net_admin", args("lister", NODES[ROUTED]), "waiting for the Pod watch: pods is forbidden"),
         ("-all,+net_admin", args("expired", NODES[ROUTED]), "HTTP 401"),
         ("-all,+net_admin", args("podfence", "misspelt"), r#"no Node "misspelt""#),
     ] {

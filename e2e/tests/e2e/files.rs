@@ -135,3 +135,23 @@ fn a_mounted_config_map_is_followed() {
     publish(81);
     rig.await_open(&[81]);
 }
+
+#[test]
+fn a_link_above_the_folder_is_followed_when_it_is_swapped() {
+    let (mut rig, folder) = (Rig::new(), tempfile::tempdir().unwrap());
+    let path = |name: &str| folder.path().join(name);
+    let publish = |port: u16| {
+        fs::create_dir_all(path(&format!("{port}/manifests"))).unwrap();
+        fs::write(path(&format!("{port}/manifests/all.yaml")), format!("{}\n---\n{}", server(), opens(port)))
+            .unwrap();
+        symlink(port.to_string(), path("next"))
+            .and_then(|()| fs::rename(path("next"), path("current")))
+            .unwrap();
+    };
+    rig.await_open(&[80, 81]);
+    publish(80);
+    let _agent = rig.start(&path("current/manifests"));
+    rig.await_open(&[80]);
+    publish(81);
+    rig.await_open(&[81]);
+}

@@ -132,7 +132,10 @@ fn pod_interfaces_come_and_go_and_a_tunnel_with_an_address_in_the_range_is_none(
     let (node, elsewhere) = (bed.node(ROUTED), Netns::new().unwrap());
     node.netns.add_veth("flannel.1", &elsewhere, "peer").unwrap();
     add_alias(&node, "flannel.1", ["10.244.2.0", "fd00:244:2::"]);
-    let _pods = [bed.sandbox(ROUTED), bed.sandbox(ROUTED)];
+    // Nor is a network that covers the address of a pod whose veth has gone.
+    node.netns.add_bridge("lan").unwrap();
+    node.netns.add_address("lan", fixtures::parse("10.0.0.1/8")).unwrap();
+    let _pods = [bed.pod("a/gone", ROUTED), bed.pod("a/stays", ROUTED)];
     bed.sync();
     node.netns.delete_link("veth2").unwrap();
     eventually(|| {
@@ -249,4 +252,30 @@ fn a_router_pod_works_with_no_policy_and_otherwise_with_allow_source_cidrs() {
             "with the flag: ",
         );
     }
+}
+
+#[test]
+fn a_packet_forged_to_come_from_its_destination_is_no_hairpin() {
+    let mut bed = Bed::start();
+    let (pod, outside) = (bed.pod("a/pod", ROUTED), bed.outside.clone());
+    outside.netns.sysctl("ipv6/ip_nonlocal_bind", "1").unwrap();
+    let forged =
+        [sandbox::Probe { source: pod.addresses[1], ..probes(&[(&outside, &pod, ECHO)])[1].clone() }];
+    bed.enforce(&[], &probes(&[(&outside, &pod, ECHO)]), &[]);
+    bed.expect_each(&forged, |_| Outcome::Arrived, "");
+    bed.apply(&[deny_all("a")]);
+    bed.expect(&[], &forged);
+}
+
+#[test]
+fn the_bridge_is_found_although_its_subnet_is_wider_than_the_range_and_a_pod_is_a_gateway() {
+    let mut bed = Bed::without_agents();
+    let (node, server, client) =
+        (bed.node(BRIDGED), bed.pod("a/server", BRIDGED), bed.pod("b/client", BRIDGED));
+    node.netns.delete_link(Machine::UPLINK).unwrap();
+    node.netns.add_default_route(BRIDGE, client.addresses[0]).unwrap();
+    let narrow = ["--pod-cidrs=10.244.1.0/25,fd00:244:1::/80".into()];
+    bed.machines[BRIDGED].agent =
+        Some(Agent::start(&node.netns, [&bed.agent_args(BRIDGED)[..], &narrow].concat()));
+    bed.enforce(&[deny_all("a")], &[], &probes(&[(&client, &server, WEB)]));
 }

@@ -11,7 +11,7 @@ use std::{
 use compiler::Settings;
 use podfence_e2e::{BRIDGED, Bed, Machine, ROUTED, nft};
 use sandbox::{
-    BRIDGE, Host, Outcome, POD_LINK, Probe, Prober,
+    BRIDGE, Host, Outcome, POD_LINK, Probe,
     Service::{Ping, Tcp, Udp},
 };
 use serde_json::json;
@@ -177,7 +177,7 @@ fn editing_a_policy_drops_no_new_connection_that_an_unchanged_rule_allows() {
     // UDP has no retry, so one drop shows.
     let stream: Vec<_> = allowed.iter().cycle().take(40).chain(&denied).cloned().collect();
     let editing = AtomicBool::new(true);
-    let mut prober = std::mem::replace(&mut bed.prober, Prober::default());
+    let mut prober = std::mem::take(&mut bed.prober);
     let rounds = thread::scope(|scope| {
         let sender = scope.spawn(|| {
             let rounds = (0..1_500).take_while(|_| editing.load(Ordering::Relaxed)).map(|_| {

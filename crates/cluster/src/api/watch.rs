@@ -22,7 +22,7 @@ use super::{describe, ledger::Ledger};
 use crate::{Sink, Update, objects::Object};
 
 /// A page is held whole while it is decoded, so this bounds the memory that a list takes.
-const PAGE_SIZE: u32 = 250;
+const PAGE_SIZE: u32 = 100;
 /// The server ends each watch after this long, so a healthy connection is never quiet for longer.
 const WATCH_SECONDS: u32 = 20;
 const SILENCE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 5);

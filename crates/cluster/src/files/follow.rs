@@ -97,7 +97,8 @@ impl Changes {
     fn watch(&mut self) -> notify::Result<()> {
         let named = |path: &Path| Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
         self.folders.clear();
-        self.singles = self.roots.iter().filter_map(|root| named(root)).collect();
+        let links = self.roots.iter().flat_map(|root| root.ancestors()).filter(|path| path.is_symlink());
+        self.singles = links.chain(self.roots.iter().map(PathBuf::as_path)).filter_map(named).collect();
         for entry in self.roots.iter().flat_map(|root| walk(root)).flatten() {
             let Ok(real) = entry.path().canonicalize() else { continue };
             if entry.file_type().is_dir() {

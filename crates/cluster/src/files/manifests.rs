@@ -15,31 +15,12 @@ use serde_json::Value;
 use super::{
     Error, Place,
     document::{self, Lines},
+    spelling,
 };
 use crate::{
     fault::{Fault, Step, decode},
     objects::{Namespace, NetworkPolicy, Node, Object, Pod},
 };
-
-const OBJECT_FIELDS: &[&str] = &["apiVersion", "kind", "metadata", "spec", "status"];
-const METADATA_FIELDS: &[&str] = &[
-    "annotations",
-    "clusterName",
-    "creationTimestamp",
-    "deletionGracePeriodSeconds",
-    "deletionTimestamp",
-    "finalizers",
-    "generateName",
-    "generation",
-    "labels",
-    "managedFields",
-    "name",
-    "namespace",
-    "ownerReferences",
-    "resourceVersion",
-    "selfLink",
-    "uid",
-];
 
 #[derive(Debug, Default)]
 pub struct Manifests {
@@ -108,7 +89,11 @@ impl Manifests {
         let Some(kind) =
             object["kind"].as_str().or(listed.map(|(_, kind)| kind)).filter(|kind| !kind.is_empty())
         else {
-            return refuse("kind", "missing, so this is not a Kubernetes object".into());
+            let fields: Vec<_> = object.as_object().into_iter().flat_map(|fields| fields.keys()).collect();
+            return refuse(
+                "kind",
+                format!("missing among the fields {fields:?}, so this is not a Kubernetes object"),
+            );
         };
         if let Some(item_kind) =
             kind.strip_suffix("List").filter(|rest| rest.is_empty() || object.get("items").is_some())
@@ -175,9 +160,7 @@ fn convert<O: Object>(value: &Value, version: &str) -> Result<(Id, Event), Fault
             format!("a {} needs {}, not {version:?}", O::KIND, O::API_VERSION),
         ));
     }
-    // A line that slipped out of its block, or a misspelt `namespace`, would change verdicts.
-    only_fields(value, OBJECT_FIELDS)?;
-    only_fields(&value["metadata"], METADATA_FIELDS).map_err(|fault| fault.under("metadata"))?;
+    spelling::check(value)?;
     let object: O = decode(value)?;
     let id = object.id();
     if id.name.is_empty() {
@@ -185,12 +168,4 @@ fn convert<O: Object>(value: &Value, version: &str) -> Result<(Id, Event), Fault
     }
     let model = object.convert(&id).map_err(|rejected| rejected.fault)?;
     Ok((id.clone(), O::event(id, model.map(Arc::new))))
-}
-
-fn only_fields(object: &Value, known: &[&str]) -> Result<(), Fault> {
-    let mut fields = object.as_object().into_iter().flat_map(|fields| fields.keys());
-    match fields.find(|field| !known.contains(&field.as_str())) {
-        Some(field) => Err(Fault::at(field, "unknown field (check its spelling and indentation)")),
-        None => Ok(()),
-    }
 }

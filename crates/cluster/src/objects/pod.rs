@@ -48,7 +48,7 @@ struct Status {
     pod_ips: Option<Vec<PodIp>>,
     #[serde(rename = "hostIP")]
     host_ip: Option<String>,
-    start_time: Option<Timestamp>,
+    start_time: Option<String>,
     conditions: Option<Vec<Condition>>,
 }
 
@@ -62,7 +62,7 @@ struct PodIp {
 #[serde(rename_all = "camelCase", expecting = "a condition")]
 struct Condition {
     r#type: Option<String>,
-    last_transition_time: Option<Timestamp>,
+    last_transition_time: Option<String>,
 }
 
 impl Object for Pod {
@@ -105,9 +105,8 @@ impl Object for Pod {
             seniority: Seniority {
                 staying: self.metadata.deletion_timestamp.is_none(),
                 sandbox_changed: sandbox
-                    .and_then(|condition| condition.last_transition_time)
-                    .map(Timestamp::as_second),
-                started: status.start_time.map(Timestamp::as_second),
+                    .and_then(|condition| seconds(condition.last_transition_time.as_deref())),
+                started: seconds(status.start_time.as_deref()),
                 uid: self.metadata.uid.unwrap_or_default(),
             },
         }))
@@ -116,6 +115,11 @@ impl Object for Pod {
     fn event(id: Id, model: Option<Arc<Self::Model>>) -> Event {
         Event::Pod(id, model)
     }
+}
+
+/// A time only breaks ties, so one that is out of range must not cost the pod its isolation.
+fn seconds(time: Option<&str>) -> Option<i64> {
+    time?.parse().ok().map(Timestamp::as_second)
 }
 
 fn addresses(first: Option<String>, all: Option<Vec<PodIp>>) -> Result<BTreeSet<IpAddr>, Fault> {

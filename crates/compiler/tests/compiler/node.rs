@@ -67,5 +67,8 @@ pub fn packet(flow: &Flow) -> Packet {
     let family = Family::of(flow.source);
     let echo = (family.icmp(), family.pick(8, 128));
     let (protocol, port) = flow.port.map_or(echo, |(protocol, port)| (protocol.number(), port));
-    Packet::new(flow.source, flow.destination, protocol, port)
+    Packet {
+        translated: flow.source == flow.destination,
+        ..Packet::new(flow.source, flow.destination, protocol, port)
+    }
 }

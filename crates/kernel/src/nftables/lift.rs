@@ -64,7 +64,7 @@ fn guesses(ahead: &[Expr]) -> Vec<Match> {
     let mut guesses = Vec::new();
     for (at, expr) in ahead.iter().enumerate() {
         match expr {
-            Expr::Conntrack { .. } => guesses.push(Match::Established),
+            Expr::Conntrack { .. } => guesses.extend([Match::Established, Match::Translated]),
             Expr::Fib { .. } => {
                 let kinds = [AddressType::Local, AddressType::Broadcast];
                 guesses

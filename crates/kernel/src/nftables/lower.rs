@@ -12,6 +12,8 @@ const NETWORK_HEADER: u32 = 1;
 const TRANSPORT_HEADER: u32 = 2;
 const CT_STATE: u32 = 0;
 const ESTABLISHED_OR_RELATED: u32 = 0b110;
+const CT_STATUS: u32 = 2;
+const DESTINATION_NAT: u32 = 1 << 5;
 const FIB_OIF: u32 = 1;
 const FIB_ADDRESS_TYPE: u32 = 3;
 const FIB_SOURCE: u32 = 1;
@@ -41,11 +43,8 @@ impl Program {
 
     pub fn condition(&mut self, condition: &Match) {
         match condition {
-            Match::Established => self.exprs.extend([
-                Expr::Conntrack { key: CT_STATE },
-                Expr::Mask(ESTABLISHED_OR_RELATED.to_ne_bytes().into()),
-                Expr::Compare(Operator::NotEqual, vec![0; 4]),
-            ]),
+            Match::Established => self.conntrack(CT_STATE, ESTABLISHED_OR_RELATED),
+            Match::Translated => self.conntrack(CT_STATUS, DESTINATION_NAT),
             Match::Protocol(number) => self.protocol(*number),
             Match::Port(transport, ports) => {
                 self.protocol(transport.number());
@@ -135,6 +134,11 @@ impl Program {
         if self.family.replace(family) != Some(family) {
             self.equals(meta(MetaKey::Nfproto, 0), [family.pick(2, 10)]);
         }
+    }
+
+    fn conntrack(&mut self, key: u32, any_of: u32) {
+        let mask = Expr::Mask(any_of.to_ne_bytes().into());
+        self.exprs.extend([Expr::Conntrack { key }, mask, Expr::Compare(Operator::NotEqual, vec![0; 4])]);
     }
 
     fn protocol(&mut self, number: u8) {

@@ -44,10 +44,16 @@ impl Sink for Feed {
         match &cause {
             Some(cause) if troubles.insert(kind, cause.clone()).as_ref() != Some(cause) => {
                 tracing::error!(source, "cannot read, so the last good state stays: {cause}");
-                self.readiness.explain(kind.map_or(Condition::Files, Condition::List), cause);
+                let blocked = kind.map_or(vec![Condition::Files], |kind| {
+                    vec![Condition::List(kind), Condition::Watch(kind)]
+                });
+                blocked.into_iter().for_each(|condition| self.readiness.explain(condition, cause));
             }
             None if troubles.remove(&kind).is_some() => tracing::info!(source, "readable again"),
             _ => {}
+        }
+        if let (Some(kind), None) = (kind, &cause) {
+            self.readiness.met(Condition::Watch(kind));
         }
         self.metrics.source_failing.with_label_values(&[source]).set(cause.is_some().into());
     }

@@ -11,10 +11,14 @@ pub struct Interfaces {
     /// From `--pod-cidrs`. They replace the Node's.
     given_ranges: Vec<IpNet>,
     routes: Routes,
-    /// The ranges and the local addresses outside them from which `found` came. `None` after
+    /// The ranges and the local addresses from which `found` came. `None` after
     /// the routes have changed.
     basis: Option<(Vec<IpNet>, Vec<IpAddr>)>,
     found: BTreeSet<u32>,
+    /// The uplinks among them.
+    excluded: BTreeSet<u32>,
+    /// Whether a pod has been seen with a route of its own.
+    routed: bool,
     bridges_checked: bool,
     bridges: Bridges,
     runtime: Handle,
@@ -27,6 +31,8 @@ impl Interfaces {
             routes: Routes::default(),
             basis: None,
             found: BTreeSet::new(),
+            excluded: BTreeSet::new(),
+            routed: false,
             bridges_checked: false,
             bridges: Bridges::open()?,
             runtime: Handle::current(),
@@ -40,23 +46,43 @@ impl Interfaces {
 
     /// The pod interfaces, if they may have changed.
     ///
-    /// A local pod outside the ranges is followed by its own route. Otherwise a node without
-    /// ranges, or a CNI that ignores them, would leave the bridge unfiltered and look healthy.
+    /// The local pods are followed by their routes too. Otherwise a node without ranges, or a CNI
+    /// that ignores them, would leave the bridge unfiltered and look healthy.
     pub fn refresh(&mut self, engine: &Engine) -> Option<BTreeSet<u32>> {
         let ranges = match engine.node() {
             Some(node) if self.given_ranges.is_empty() => &node.pod_ranges,
             _ => &self.given_ranges,
         };
-        let outside = |address: &IpAddr| !ranges.iter().any(|range| range.contains(address));
-        let strays: Vec<_> = engine.local_addresses().filter(outside).collect();
-        if self.basis.as_ref().is_some_and(|basis| (&basis.0, &basis.1) == (ranges, &strays)) {
+        if self
+            .basis
+            .as_ref()
+            .is_some_and(|(old, pods)| old == ranges && engine.local_addresses().eq(pods.iter().copied()))
+        {
             return None;
         }
-        self.found = &self.routes.interfaces_within(ranges) | &self.routes.interfaces_toward(&strays);
-        self.basis = Some((ranges.clone(), strays));
-        self.bridges_checked = false;
+        let pods: Vec<_> = engine.local_addresses().collect();
+        let (own, shared): (Vec<_>, Vec<_>) = pods
+            .iter()
+            .filter_map(|pod| self.routes.toward(*pod))
+            .partition(|(net, _)| net.prefix_len() == net.max_prefix_len());
+        // Where pods have routes of their own, a wider one only shows that a pod's veth has gone.
+        self.routed |= !own.is_empty();
+        let followed = if self.routed { own } else { shared };
+        self.found = self.routes.interfaces_within(ranges);
+        self.found.extend(followed.into_iter().map(|(_, interface)| interface));
+
         // An uplink is no pod interface, though as a bridge with pods on it it must be filtered.
-        Some(&self.found - self.routes.uplinks())
+        let excluded = &self.found & &self.routes.uplinks(&pods);
+        for index in &excluded - &self.excluded {
+            tracing::warn!(
+                index,
+                "a link to pods has a default route, so link-local, multicast and forged packets are not stopped on it"
+            );
+        }
+        self.excluded = excluded;
+        self.basis = Some((ranges.clone(), pods));
+        self.bridges_checked = false;
+        Some(&self.found - &self.excluded)
     }
 
     pub fn filter_bridges(&mut self) -> Result<(), kernel::Error> {

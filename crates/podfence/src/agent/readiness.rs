@@ -12,6 +12,7 @@ use policy::Kind;
 pub enum Condition {
     Kernel,
     List(Kind),
+    Watch(Kind),
     Files,
     Node,
     Bridge,
@@ -23,6 +24,7 @@ impl fmt::Display for Condition {
         match self {
             Self::Kernel => f.write_str("the right to write the table"),
             Self::List(kind) => write!(f, "a complete {kind} list"),
+            Self::Watch(kind) => write!(f, "the {kind} watch"),
             Self::Files => f.write_str("the manifest files"),
             Self::Node => f.write_str("this node"),
             Self::Bridge => f.write_str("netfilter on the pod bridge"),
@@ -36,7 +38,11 @@ pub struct Readiness(Mutex<BTreeMap<Condition, Option<String>>>);
 
 impl Readiness {
     pub fn new(from_api: bool) -> Self {
-        let sources = if from_api { Kind::ALL.map(Condition::List).into() } else { vec![Condition::Files] };
+        let sources = if from_api {
+            [Kind::ALL.map(Condition::List), Kind::ALL.map(Condition::Watch)].concat()
+        } else {
+            vec![Condition::Files]
+        };
         let conditions = sources.into_iter().chain([Condition::Kernel, Condition::Table]);
         Self(Mutex::new(conditions.map(|condition| (condition, None)).collect()))
     }
