@@ -1,0 +1,189 @@
+{{/* Names are fixed. A node has one table, so a second release must collide with the first. */}}
+
+{{/* Takes the component's name. These are also the selectors, which cannot change. */}}
+{{- define "podfence.labels" -}}
+app.kubernetes.io/name: podfence
+app.kubernetes.io/component: {{ . }}
+{{- end }}
+
+{{/* The metadata of a pod. Takes the root and the component's name. */}}
+{{- define "podfence.podMetadata" -}}
+{{- $values := (first .).Values -}}
+labels:
+  {{- include "podfence.labels" (last .) | nindent 2 }}
+  {{- with $values.podLabels }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+{{- with $values.podAnnotations }}
+annotations:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{/* What every pod has. Service links are off because a Service named podfence-metrics would
+     set PODFENCE_METRICS_PORT. */}}
+{{- define "podfence.pod" -}}
+hostNetwork: true
+dnsPolicy: Default
+enableServiceLinks: false
+securityContext:
+  seccompProfile:
+    type: RuntimeDefault
+{{- with .Values.priorityClassName }}
+priorityClassName: {{ quote . }}
+{{- end }}
+{{- with .Values.nodeSelector }}
+nodeSelector:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- with .Values.tolerations }}
+tolerations:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- with .Values.imagePullSecrets }}
+imagePullSecrets:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{/* What every container has. */}}
+{{- define "podfence.container" -}}
+image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+terminationMessagePolicy: FallbackToLogsOnError
+{{- with .Values.resources }}
+resources:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{/* A container that works on the table. Runtimes give added capabilities to user 0 only. */}}
+{{- define "podfence.netAdminContainer" -}}
+{{ include "podfence.container" . }}
+securityContext:
+  runAsUser: 0
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+    add: [NET_ADMIN]
+{{- end }}
+
+{{- define "podfence.unprivilegedContainer" -}}
+{{ include "podfence.container" . }}
+securityContext:
+  runAsUser: 65534
+  runAsGroup: 65534
+  runAsNonRoot: true
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+{{- end }}
+
+{{/* Settings are variables, not arguments, so that `kubectl exec -- podfence doctor` has them. */}}
+{{- define "podfence.env" -}}
+- name: NODE_NAME
+  valueFrom:
+    fieldRef:
+      fieldPath: spec.nodeName
+{{- range $name, $value := dict
+  "ALLOW_MULTICAST" .Values.allowMulticast
+  "ALLOW_NODE_PORTS" .Values.allowNodePorts
+  "ALLOW_PING" .Values.allowPing
+  "ALLOW_SOURCE_CIDRS" (join "," .Values.allowSourceCIDRs)
+  "API_SERVER" .Values.apiServer
+  "DENY_ACTION" .Values.denyAction
+  "HEALTH_PORT" (toString .Values.health.port)
+  "KUBE_ROUTER_METRICS" .Values.metrics.kubeRouter
+  "LABEL_NODE" .Values.labelNode
+  "LOG_FORMAT" .Values.log.format
+  "LOG_LEVEL" .Values.log.level
+  "METRICS_PORT" (toString .Values.metrics.port)
+  "SERVICE_NODE_PORT_RANGE" .Values.serviceNodePortRange
+  "TAINTS_WHEN_READY" (join "," .Values.taintsWhenReady)
+  "TRUSTED_CIDRS" (join "," .Values.trustedCIDRs)
+}}
+{{- if $value }}
+- name: PODFENCE_{{ $name }}
+  value: {{ quote $value }}
+{{- end }}
+{{- end }}
+{{- with .Values.extraEnv }}
+{{ toYaml . }}
+{{- end }}
+{{- end }}
+
+{{/* An account with the agent's rights. Takes the root, the name and the component's name. */}}
+{{- define "podfence.account" -}}
+{{- $root := index . 0 }}
+{{- $name := index . 1 }}
+{{- $labels := include "podfence.labels" (index . 2) -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ $name }}
+  namespace: {{ $root.Release.Namespace }}
+  labels:
+    {{- $labels | nindent 4 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- $labels | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [namespaces, nodes, pods]
+    verbs: [list, watch]
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [list, watch]
+  {{- if $root.Values.rbac.patchNodes }}
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [patch]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- $labels | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: {{ $name }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ $name }}
+    namespace: {{ $root.Release.Namespace }}
+{{- end }}
+
+{{/* A pod that is ready once its node has no table. */}}
+{{- define "podfence.cleanupPod" -}}
+{{ include "podfence.pod" . }}
+automountServiceAccountToken: false
+initContainers:
+  - name: cleanup
+    args: [cleanup, --wait]
+    {{- include "podfence.netAdminContainer" . | nindent 4 }}
+containers:
+  - name: idle
+    args: [idle]
+    {{- include "podfence.unprivilegedContainer" . | nindent 4 }}
+{{- end }}
+
+{{/* The metadata of an uninstall hook. Takes the root and the weight, by which Helm orders them. */}}
+{{- define "podfence.hookMetadata" -}}
+name: podfence-cleanup
+namespace: {{ (first .).Release.Namespace }}
+labels:
+  {{- include "podfence.labels" "cleanup" | nindent 2 }}
+annotations:
+  helm.sh/hook: post-delete
+  helm.sh/hook-weight: {{ last . | quote }}
+  helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+{{- end }}

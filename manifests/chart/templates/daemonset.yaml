@@ -1,0 +1,64 @@
+{{- $cleanup := eq .Values.mode "cleanup" -}}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: podfence
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "podfence.labels" "agent" | nindent 4 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "podfence.labels" "agent" | nindent 6 }}
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      {{- /* A node that is down must not hold up the cleanup of the others. */}}
+      maxUnavailable: {{ ternary "100%" .Values.maxUnavailable $cleanup }}
+  template:
+    metadata:
+      {{- include "podfence.podMetadata" (list . "agent") | nindent 6 }}
+    spec:
+      serviceAccountName: podfence
+      {{- if $cleanup }}
+      {{- include "podfence.cleanupPod" . | nindent 6 }}
+      {{- else }}
+      {{- include "podfence.pod" . | nindent 6 }}
+      automountServiceAccountToken: true
+      containers:
+        - name: agent
+          args: [agent]
+          {{- include "podfence.netAdminContainer" . | nindent 10 }}
+          env:
+            {{- include "podfence.env" . | nindent 12 }}
+          ports:
+            - name: health
+              containerPort: {{ .Values.health.port }}
+              protocol: TCP
+            {{- with .Values.metrics.port }}
+            - name: metrics
+              containerPort: {{ . }}
+              protocol: TCP
+            {{- end }}
+          livenessProbe:
+            httpGet:
+              path: /healthz
+              port: health
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet:
+              path: /readyz
+              port: health
+            periodSeconds: 2
+            timeoutSeconds: 2
+          volumeMounts:
+            - name: run
+              mountPath: /run/podfence
+      volumes:
+        - name: run
+          emptyDir:
+            medium: Memory
+            sizeLimit: 1Mi
+      {{- end }}

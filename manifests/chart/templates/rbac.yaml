@@ -1,0 +1,1 @@
+{{ include "podfence.account" (list . "podfence" "agent") }}

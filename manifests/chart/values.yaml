@@ -1,0 +1,74 @@
+# enforce runs the agent. cleanup replaces it with a pod that removes the node's table.
+mode: enforce
+# Whether `helm uninstall` removes the tables. Turn it off if you apply the output of
+# `helm template`, which prints hooks as if they were ordinary objects.
+uninstallHooks: true
+
+image:
+  repository: localhost/podfence
+  # Empty means the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# The API server's URL. Empty means the `kubernetes` Service, which needs a service proxy.
+apiServer: ""
+
+denyAction: drop
+allowPing: false
+allowMulticast: false
+allowNodePorts: false
+serviceNodePortRange: 30000-32767
+# Sources that may always reach pods. A leading ! carves a range out.
+trustedCIDRs: []
+# Sources that need not pass the reverse-path check.
+allowSourceCIDRs: []
+
+# Applied to the Node after the first commit, in kubectl's syntax. Needs rbac.patchNodes.
+taintsWhenReady: []
+# Publishes podfence/ready and podfence/version on the Node. Needs rbac.patchNodes.
+labelNode: false
+rbac:
+  patchNodes: false
+
+log:
+  level: info
+  format: text
+health:
+  port: 20244
+metrics:
+  # 0 turns metrics off.
+  port: 20245
+  # Also exports the four metrics of kube-router's nftables mode.
+  kubeRouter: false
+# Needs the Prometheus operator's CRDs.
+podMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+
+# Further variables for the agent and the doctor, as in a container's `env`.
+extraEnv: []
+
+resources:
+  requests:
+    cpu: 10m
+    memory: 64Mi
+  limits:
+    memory: 512Mi
+priorityClassName: system-node-critical
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations:
+  - operator: Exists
+podLabels: {}
+podAnnotations: {}
+# How many agents an update replaces at once. Their tables go on enforcing meanwhile.
+maxUnavailable: 10%
+
+# A Job that checks one node with the settings above. It is meant for `helm template`, since a
+# Job in a release cannot be upgraded.
+doctor:
+  enabled: false
+  # Empty lets the scheduler choose.
+  nodeName: ""

@@ -1,0 +1,152 @@
+# Generated from the chart by manifests/generate.sh.
+# Deleting these objects leaves the rules on the nodes. uninstall.yaml removes them.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: podfence
+  labels:
+    # Only this level admits hostNetwork and NET_ADMIN. The labels outrank a cluster's default.
+    pod-security.kubernetes.io/enforce: privileged
+    pod-security.kubernetes.io/audit: privileged
+    pod-security.kubernetes.io/warn: privileged
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: podfence
+  namespace: podfence
+  labels:
+    app.kubernetes.io/name: podfence
+    app.kubernetes.io/component: agent
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: podfence
+  labels:
+    app.kubernetes.io/name: podfence
+    app.kubernetes.io/component: agent
+rules:
+  - apiGroups: [""]
+    resources: [namespaces, nodes, pods]
+    verbs: [list, watch]
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: podfence
+  labels:
+    app.kubernetes.io/name: podfence
+    app.kubernetes.io/component: agent
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: podfence
+subjects:
+  - kind: ServiceAccount
+    name: podfence
+    namespace: podfence
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: podfence
+  namespace: podfence
+  labels:
+    app.kubernetes.io/name: podfence
+    app.kubernetes.io/component: agent
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: podfence
+      app.kubernetes.io/component: agent
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxUnavailable: 10%
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: podfence
+        app.kubernetes.io/component: agent
+    spec:
+      serviceAccountName: podfence
+      hostNetwork: true
+      dnsPolicy: Default
+      enableServiceLinks: false
+      securityContext:
+        seccompProfile:
+          type: RuntimeDefault
+      priorityClassName: "system-node-critical"
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+        - operator: Exists
+      automountServiceAccountToken: true
+      containers:
+        - name: agent
+          args: [agent]
+          image: "localhost/podfence:0.1.0"
+          imagePullPolicy: IfNotPresent
+          terminationMessagePolicy: FallbackToLogsOnError
+          resources:
+            limits:
+              memory: 512Mi
+            requests:
+              cpu: 10m
+              memory: 64Mi
+          securityContext:
+            runAsUser: 0
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+              add: [NET_ADMIN]
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
+            - name: PODFENCE_DENY_ACTION
+              value: "drop"
+            - name: PODFENCE_HEALTH_PORT
+              value: "20244"
+            - name: PODFENCE_LOG_FORMAT
+              value: "text"
+            - name: PODFENCE_LOG_LEVEL
+              value: "info"
+            - name: PODFENCE_METRICS_PORT
+              value: "20245"
+            - name: PODFENCE_SERVICE_NODE_PORT_RANGE
+              value: "30000-32767"
+          ports:
+            - name: health
+              containerPort: 20244
+              protocol: TCP
+            - name: metrics
+              containerPort: 20245
+              protocol: TCP
+          livenessProbe:
+            httpGet:
+              path: /healthz
+              port: health
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet:
+              path: /readyz
+              port: health
+            periodSeconds: 2
+            timeoutSeconds: 2
+          volumeMounts:
+            - name: run
+              mountPath: /run/podfence
+      volumes:
+        - name: run
+          emptyDir:
+            medium: Memory
+            sizeLimit: 1Mi
