@@ -10,6 +10,10 @@ demo:
 test *words:
     e2e/test.sh {{ words }}
 
+# Install the manifests on two real nodes, and test them with real pods
+e2e-cluster:
+    e2e/cluster/run.sh
+
 # Check the format, the lints and the scripts
 lint:
     e2e/lint.sh
@@ -21,3 +25,27 @@ bench:
 # Do what CI does
 ci:
     .ci/run
+
+# Write the plain manifests from the chart
+manifests:
+    manifests/generate.sh
+
+# Build the image, for this machine or for a platform such as linux/arm64
+image platform="":
+    manifests/image.sh {{ platform }}
+
+# Build the image and save it as target/podfence-image.tar, for nodes with no registry
+image-archive platform="":
+    manifests/image.sh --archive target/podfence-image.tar {{ platform }}
+
+# Make a kind cluster, and build, load and install podfence
+kind-up:
+    manifests/kind/up.sh
+
+# Test on kind: without the agent, with it, and after the uninstall
+kind-test:
+    manifests/kind/test.sh
+
+# On a k3s server: build, load and install podfence
+k3s-install:
+    manifests/k3s/install.sh

@@ -3,7 +3,7 @@
 
 # shellcheck source=e2e/setup.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../e2e/setup.sh"
-readonly HELM_VERSION=4.2.0 ACTIONLINT_VERSION=1.7.12
+readonly HELM_VERSION=4.2.0 ACTIONLINT_VERSION=1.7.12 KIND_VERSION=0.31.0
 
 podfence_version() { sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml; }
 
@@ -34,4 +34,38 @@ need_actionlint() {
   from_conda actionlint actionlint && return 0
   local address="https://github.com/rhysd/actionlint/releases/download/v$ACTIONLINT_VERSION/actionlint_$ACTIONLINT_VERSION"
   from_archive "${address}_linux_$(go_architecture).tar.gz" "${address}_checksums.txt" actionlint
+}
+
+# Installs a program that is released as a bare file: from_binary URL SUMS_URL NAME
+from_binary() {
+  need_packages curl:curl
+  mkdir -p "$TOOLS/bin"
+  download "$1" "$2" "$TOOLS/bin/$3"
+  chmod +x "$TOOLS/bin/$3"
+}
+
+need_kubectl() {
+  have kubectl && return 0
+  from_conda "kubernetes-client=${KUBERNETES_VERSION%.*}" kubectl && return 0
+  local address
+  address="https://dl.k8s.io/release/v$KUBERNETES_VERSION/bin/linux/$(go_architecture)/kubectl"
+  from_binary "$address" "$address.sha256" kubectl
+}
+
+need_kind() {
+  have kind && return 0
+  from_conda kubernetes-kind kind && return 0
+  local address
+  address="https://github.com/kubernetes-sigs/kind/releases/download/v$KIND_VERSION/kind-linux-$(go_architecture)"
+  from_binary "$address" "$address.sha256sum" kind
+}
+
+# Prints the container engine: the one that ENGINE names, else the first of the arguments installed.
+engine_among() {
+  local engine
+  for engine in ${ENGINE:-"$@"}; do
+    have "$engine" && echo "$engine" && return 0
+  done
+  echo "Please install one of: ${ENGINE:-$*}" >&2
+  return 1
 }

@@ -1,0 +1,145 @@
+#!/usr/bin/env bash
+# Checks the chart, the files generated from it, this folder's scripts and the workflows.
+# It needs no cluster.
+# shellcheck disable=SC2016 # The variables in single quotes are jq's.
+set -euo pipefail
+# shellcheck source=manifests/tools.sh
+source "$(dirname "$0")/tools.sh"
+
+need_packages jq:jq shellcheck:shellcheck
+need_helm
+need_kubectl
+need_actionlint
+
+fail() {
+  echo "manifests/check.sh: $*" >&2
+  exit 1
+}
+
+render() { helm template podfence manifests/chart --namespace podfence "$@"; }
+
+# Turns YAML documents into one JSON array, by an edit that changes nothing.
+as_json() { kubectl annotate --local -f - -o json absent- | jq --slurp .; }
+
+readonly DEFINITIONS='
+  def named($kind; $name): [.[] | select(.kind == $kind and .metadata.name == $name)] |
+    if length == 1 then .[0] else error("no single \($kind) \($name)") end;
+  def agent: named("DaemonSet"; "podfence").spec.template.spec;
+  def pods: .[].spec.template.spec // empty;
+  def containers: pods | (.initContainers // [])[], .containers[];
+  def hooks: map(select(.metadata.annotations."helm.sh/hook"));
+  def settings: agent.containers[0].env | map(select(.value)) | from_entries;
+  def every(items; condition): [items] | length > 0 and all(condition);
+'
+
+# Asserts a jq condition about the array in $objects.
+holds() {
+  jq --exit-status "$DEFINITIONS $2" <<<"$objects" >/dev/null || fail "this does not hold: $1"
+}
+
+# Asserts that the chart refuses a setting, with a message that names it.
+refuses() {
+  local output
+  if output=$(render --set "$2" 2>&1); then
+    fail "the chart accepts $2"
+  fi
+  [[ $output == *"$1"* ]] || fail "the refusal of $2 does not name $1: $output"
+}
+
+manifests/generate.sh --check
+helm lint --quiet --strict manifests/chart
+helm lint --quiet --strict manifests/chart --set mode=cleanup
+
+refuses mode mode=audit
+refuses denyActon denyActon=reject
+refuses denyAction denyAction=accept
+refuses allowPing allowPing=yes
+refuses pullPolicy image.pullPolicy=Sometimes
+refuses repository image.repository=localhost/podfence:1
+refuses apiServer apiServer=10.0.0.1:6443
+refuses trustedCIDRs 'trustedCIDRs={10.0.0.0}'
+refuses allowSourceCIDRs 'allowSourceCIDRs={!10.0.0.0/8}'
+refuses taintsWhenReady 'rbac.patchNodes=true,taintsWhenReady={key:Never}'
+refuses serviceNodePortRange serviceNodePortRange=high
+refuses port health.port=0
+refuses port metrics.port=65536
+refuses maxUnavailable maxUnavailable=0
+refuses podLabels 'podLabels.app\.kubernetes\.io/name=other'
+refuses rbac.patchNodes labelNode=true
+refuses rbac.patchNodes 'taintsWhenReady={key-}'
+refuses metrics.port podMonitor.enabled=true,metrics.port=0
+refuses metrics.port health.port=20245
+
+objects=$(render --set doctor.enabled=true | as_json)
+holds "every pod is on the host's network, under seccomp, and mounts nothing of the host" '
+  every(pods; .hostNetwork and (.hostPID or .hostIPC | not)
+    and .securityContext.seccompProfile.type == "RuntimeDefault" and all(.volumes[]?; .emptyDir))'
+holds "every pod runs on any node, ahead of others" '
+  every(pods; .tolerations == [{operator: "Exists"}] and .priorityClassName == "system-node-critical")'
+holds "every container is confined" '
+  every(containers.securityContext; .readOnlyRootFilesystem and .allowPrivilegeEscalation == false
+    and (.privileged | not) and .capabilities.drop == ["ALL"])'
+holds "NET_ADMIN is the only capability, and only those that need it have it" '
+  [containers | {key: .name, value: .securityContext.capabilities.add}] | from_entries
+    == {agent: ["NET_ADMIN"], cleanup: ["NET_ADMIN"], doctor: ["NET_ADMIN"], idle: null, await: null}'
+holds "the agent has probes and resources" '
+  agent.containers[0] | .livenessProbe.httpGet.path == "/healthz"
+    and .readinessProbe.httpGet.path == "/readyz" and .resources.requests.cpu and .resources.limits.memory'
+holds "RBAC is read-only" 'every(.[].rules[]?.verbs[]; IN("get", "list", "watch"))'
+holds "the hooks use an account that is itself a hook" '
+  hooks | named("ServiceAccount"; "podfence-cleanup") as $account
+    | every(pods; .serviceAccountName == $account.metadata.name)'
+holds "the hooks make their account first, and the Job last" '
+  hooks | sort_by(.metadata.annotations."helm.sh/hook-weight" | tonumber) | map(.kind)
+    == ["ServiceAccount", "Role", "RoleBinding", "DaemonSet", "Job"]'
+
+objects=$(render --set uninstallHooks=false | as_json)
+holds "the hooks can be left out" 'hooks == []'
+
+objects=$(render --set mode=cleanup | as_json)
+holds "cleanup mode runs the cleanup, without hooks" '
+  hooks == [] and [containers.args] == [["cleanup", "--wait"], ["idle"]]'
+
+objects=$(render --values - <<'VALUES' | as_json
+global: {clusterCIDR: 10.42.0.0/16}
+apiServer: https://127.0.0.1:6443
+trustedCIDRs: [10.0.0.0/8, "!10.1.0.0/16"]
+taintsWhenReady: [podfence/starting-, "a=b:NoSchedule"]
+labelNode: true
+rbac: {patchNodes: true}
+podMonitor: {enabled: true}
+extraEnv: [{name: PODFENCE_POD_CIDRS, value: 10.42.0.0/16}]
+VALUES
+)
+holds "values reach the agent" '
+  settings | [.PODFENCE_TRUSTED_CIDRS, .PODFENCE_TAINTS_WHEN_READY, .PODFENCE_LABEL_NODE, .PODFENCE_POD_CIDRS]
+    == ["10.0.0.0/8,!10.1.0.0/16", "podfence/starting-,a=b:NoSchedule", "true", "10.42.0.0/16"]'
+holds "all that call the API server know its address" '
+  [containers | select(any(.env[]?; .name == "PODFENCE_API_SERVER")).name] | sort == ["agent", "await"]'
+holds "the only right to write is to patch Nodes" '
+  [.[].rules[]? | select(.verbs - ["get", "list", "watch"] != []) | .resources, .verbs] == [["nodes"], ["patch"]]'
+holds "the PodMonitor finds the agent and its port" '
+  named("PodMonitor"; "podfence").spec as $monitor
+    | $monitor.selector == named("DaemonSet"; "podfence").spec.selector
+    and any(agent.containers[0].ports[]; .name == $monitor.podMetricsEndpoints[0].port)'
+
+objects=$(render --set metrics.port=0 | as_json)
+holds "port 0 turns metrics off" 'settings.PODFENCE_METRICS_PORT == "0" and (agent.containers[0].ports | length) == 1'
+
+objects=$(for file in install uninstall; do as_json <"manifests/$file.yaml"; done | jq --slurp .)
+holds "uninstall.yaml can be applied over install.yaml, and names all its objects" '
+  map(map([.kind, .metadata.name, .spec.selector])) | .[0] == .[1]'
+
+version=$(podfence_version)
+[[ $(grep -cxE "(version|appVersion): $version" manifests/chart/Chart.yaml) == 2 ]] ||
+  fail "Chart.yaml does not have Cargo.toml's version, $version"
+
+objects=$(as_json <manifests/k3s/helmchart.yaml)
+holds "the k3s example has the namespace and this version of the chart" "
+  named(\"Namespace\"; \"podfence\") == $(as_json <manifests/namespace.yaml)[0]
+    and (named(\"HelmChart\"; \"podfence\").spec.chart | endswith(\"/podfence-$version.tgz\"))"
+jq --raw-output '.[].spec.valuesContent // empty' <<<"$objects" | render --values - >/dev/null
+
+shellcheck --external-sources manifests/*.sh manifests/*/*.sh
+actionlint .github/workflows/*.yaml
+echo "The manifests and workflows are sound."
