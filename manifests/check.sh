@@ -123,6 +123,10 @@ holds "the PodMonitor finds the agent and its port" '
     | $monitor.selector == named("DaemonSet"; "podfence").spec.selector
     and any(agent.containers[0].ports[]; .name == $monitor.podMetricsEndpoints[0].port)'
 
+objects=$(render --set doctor.enabled=true,doctor.nodeName=node-2,doctor.bundle=true | as_json)
+holds "the doctor can make a bundle on a chosen node" '
+  named("Job"; "podfence-doctor").spec.template.spec | [.nodeName, .containers[0].args] == ["node-2", ["doctor", "--bundle"]]'
+
 objects=$(render --set metrics.port=0 | as_json)
 holds "port 0 turns metrics off" 'settings.PODFENCE_METRICS_PORT == "0" and (agent.containers[0].ports | length) == 1'
 

@@ -72,3 +72,5 @@ doctor:
   enabled: false
   # Empty lets the scheduler choose.
   nodeName: ""
+  # Also prints all that a bug report needs.
+  bundle: false

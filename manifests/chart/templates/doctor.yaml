@@ -23,7 +23,7 @@ spec:
       {{- end }}
       containers:
         - name: doctor
-          args: [doctor]
+          args: [doctor{{ if .Values.doctor.bundle }}, --bundle{{ end }}]
           {{- include "podfence.netAdminContainer" . | nindent 10 }}
           env:
             {{- include "podfence.env" . | nindent 12 }}
