@@ -10,6 +10,7 @@ use std::{
 };
 
 use sandbox::Netns;
+use tempfile::TempDir;
 
 use crate::{Process, eventually, tool};
 
@@ -26,6 +27,7 @@ pub fn podfence() -> PathBuf {
 
 pub struct Agent {
     pub process: Process,
+    pub run_dir: TempDir,
     netns: Netns,
 }
 
@@ -43,10 +45,31 @@ impl Agent {
     ) -> Self {
         let mut command = netns.command(tool("setpriv"));
         command.env_clear().args(["--inh-caps=-all", "--pdeathsig=keep", "--bounding-set", capabilities]);
+        Self::spawn(netns, command.arg(podfence()).arg("agent").args(args))
+    }
+
+    /// Starts a command that ends up as an agent in the namespace.
+    pub fn spawn(netns: &Netns, command: &mut std::process::Command) -> Self {
+        let run_dir = tempfile::tempdir().unwrap();
         Self {
-            process: Process::spawn(command.arg(podfence()).arg("agent").args(args)),
+            process: Process::spawn(command.env("PODFENCE_RUN_DIR", run_dir.path())),
+            run_dir,
             netns: netns.clone(),
         }
+    }
+
+    /// Runs another command of podfence beside this agent, and returns what it prints.
+    pub fn run(&self, args: &[&str]) -> Result<String, String> {
+        let output = self
+            .netns
+            .command(podfence())
+            .env_clear()
+            .env("PODFENCE_RUN_DIR", self.run_dir.path())
+            .args(args)
+            .output()
+            .unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
     }
 
     /// The status code and the body.

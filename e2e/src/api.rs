@@ -99,7 +99,7 @@ impl Api {
                     self.delete(object);
                 }
                 self.request("POST", &collection(object), object);
-                if kind == "Pod" {
+                if object["status"].is_object() {
                     self.request("PATCH", &format!("{path}/status"), &json!({"status": object["status"]}));
                 }
                 if object["metadata"]["deletionTimestamp"].is_string() {

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, fs, path::PathBuf, sync::MutexGuard, time::Duration};
 
 use compiler::{DenyAction, Settings, TABLE};
-use fixtures::{NODES, OUTSIDE, Pod, lan_addresses, pod_ranges};
+use fixtures::{NODES, OUTSIDE, Pod, lan_addresses, node_number, pod_ranges};
 use ipnet::IpNet;
 use kernel::Nftables;
 use nft::{Diff, Element, Set, SetKind, Table};
@@ -46,6 +46,8 @@ pub struct Bed {
     pub outside: Host,
     /// What agents are started with, as flags.
     pub settings: Settings,
+    /// The flags of the settings that [`Bed::agent_args`] does not spell by itself.
+    pub extra_flags: Vec<String>,
     pub prober: Prober,
     pub folder: TempDir,
     pub lan: Netns,
@@ -70,12 +72,12 @@ impl Bed {
             lan.attach(&port, "lan", false).unwrap();
             for (family, (address, length)) in addresses.into_iter().zip([24, 64]).enumerate() {
                 netns.add_address(Machine::UPLINK, IpNet::new_assert(address, length)).unwrap();
-                for node in [BRIDGED, ROUTED].into_iter().filter(|node| lan_number(*node) != number) {
+                for node in [BRIDGED, ROUTED].into_iter().filter(|node| node_number(*node) != number) {
                     netns
                         .add_route(
                             pod_ranges(node)[family],
                             Machine::UPLINK,
-                            Some(lan_addresses(lan_number(node))[family]),
+                            Some(lan_addresses(node_number(node))[family]),
                         )
                         .unwrap();
                 }
@@ -90,7 +92,7 @@ impl Bed {
             control.connect(&node.netns);
             control.api.apply(&fixtures::node(index));
             Machine {
-                host: join(&node.netns, lan_number(index)),
+                host: join(&node.netns, node_number(index)),
                 node,
                 agent: None,
                 pod_interfaces: BTreeSet::new(),
@@ -98,8 +100,17 @@ impl Bed {
             }
         });
         let outside = join(&Netns::new().unwrap(), OUTSIDE);
-        let (settings, prober) = Default::default();
-        Self { machines, outside, settings, prober, folder: tempfile::tempdir().unwrap(), lan, control }
+        let (settings, extra_flags, prober) = Default::default();
+        Self {
+            machines,
+            outside,
+            settings,
+            extra_flags,
+            prober,
+            folder: tempfile::tempdir().unwrap(),
+            lan,
+            control,
+        }
     }
 
     pub fn kubeconfig(&self, user: &str) -> PathBuf {
@@ -112,13 +123,14 @@ impl Bed {
 
     /// The arguments of a node's agent.
     pub fn agent_args(&self, node: usize) -> Vec<String> {
-        let Settings { deny_action, allow_ping, allow_multicast, open_node_ports, allowed_sources } =
+        let Settings { deny_action, allow_ping, allow_multicast, open_node_ports, allowed_sources, .. } =
             &self.settings;
         let mut args = vec![
             format!("--kubeconfig={}", self.kubeconfig("podfence").display()),
             format!("--node-name={}", NODES[node]),
         ];
         args.extend((*deny_action == DenyAction::Reject).then(|| "--deny-action=reject".into()));
+        args.extend(self.extra_flags.clone());
         args.extend(allow_ping.then(|| "--allow-ping".into()));
         args.extend(allow_multicast.then(|| "--allow-multicast".into()));
         if let Some(ports) = open_node_ports {
@@ -247,8 +259,4 @@ impl Bed {
         self.apply(objects);
         self.expect(allowed, denied);
     }
-}
-
-fn lan_number(node: usize) -> u8 {
-    11 + node as u8
 }

@@ -1,6 +1,7 @@
 //! Follows an API server.
 
 mod ledger;
+mod requests;
 mod watch;
 
 use std::{
@@ -16,6 +17,7 @@ use kube::{
 };
 
 use self::watch::Watch;
+pub use self::{requests::Right, watch::Error as RequestError};
 use crate::{
     Sink,
     objects::{Namespace, NetworkPolicy, Node, Pod},
@@ -34,11 +36,12 @@ pub enum Error {
 }
 
 /// Credentials for an API server.
+#[derive(Clone)]
 pub struct Api(Client);
 
 impl Api {
     /// Uses the kubeconfig if there is one, and otherwise the pod's service account.
-    pub async fn connect(kubeconfig: Option<&Path>) -> Result<Self, Error> {
+    pub async fn connect(kubeconfig: Option<&Path>, server: Option<http::Uri>) -> Result<Self, Error> {
         let mut config = match kubeconfig {
             Some(path) => {
                 let load = async {
@@ -52,6 +55,7 @@ impl Api {
             }
             None => Config::incluster().map_err(Error::InCluster)?,
         };
+        config.cluster_url = server.unwrap_or(config.cluster_url);
         config.connect_timeout = Some(CONNECT_TIMEOUT);
         // The watches retry by themselves, and report why meanwhile.
         config.default_retry = false;

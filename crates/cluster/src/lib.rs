@@ -10,10 +10,12 @@ pub mod api;
 mod fault;
 pub mod files;
 mod objects;
+mod taints;
 
 use std::time::Instant;
 
 use policy::{Event, Kind};
+pub use taints::TaintEdits;
 
 /// Where a source sends what it learns.
 pub trait Sink: Send + Sync + 'static {

@@ -3,20 +3,22 @@
 //! Go reads `null` as a field's absence, so every field here is an `Option`.
 
 mod network_policy;
+mod node;
 mod pod;
 mod selector;
 
 use std::{collections::BTreeMap, sync::Arc};
 
 pub(crate) use network_policy::NetworkPolicy;
+pub(crate) use node::Node;
 pub(crate) use pod::Pod;
-use policy::{Event, Id, Kind, Labels, Name, parse_cidr};
+use policy::{Event, Id, Kind, Labels, Name};
 use serde::{
     Deserialize,
     de::{DeserializeOwned, IgnoredAny},
 };
 
-use crate::fault::{Fault, each};
+use crate::fault::Fault;
 
 pub(crate) trait Object: DeserializeOwned + Send + 'static {
     type Model: PartialEq + Send + Sync;
@@ -64,7 +66,15 @@ pub(crate) struct Metadata {
     uid: Option<Name>,
     pub resource_version: Option<String>,
     labels: Option<BTreeMap<Name, Name>>,
+    annotations: Option<Annotations>,
     deletion_timestamp: Option<IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "annotations")]
+struct Annotations {
+    #[serde(rename = "alpha.kubernetes.io/provided-node-ip")]
+    provided_node_ip: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -91,49 +101,6 @@ impl Object for Namespace {
 
     fn event(id: Id, model: Option<Arc<Self::Model>>) -> Event {
         Event::Namespace(id.name, model)
-    }
-}
-
-#[derive(Deserialize)]
-pub(crate) struct Node {
-    metadata: Metadata,
-    spec: Option<NodeSpec>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(expecting = "a Node's spec")]
-struct NodeSpec {
-    #[serde(rename = "podCIDR")]
-    pod_cidr: Option<String>,
-    #[serde(rename = "podCIDRs")]
-    pod_cidrs: Option<Vec<String>>,
-}
-
-impl Object for Node {
-    type Model = policy::Node;
-
-    const KIND: Kind = Kind::Node;
-    const API_VERSION: &str = "v1";
-    const PATH: &str = "/api/v1/nodes";
-    const NAMESPACED: bool = false;
-
-    fn metadata(&self) -> &Metadata {
-        &self.metadata
-    }
-
-    fn convert(self, _: &Id) -> Result<Option<Self::Model>, Rejected<Self::Model>> {
-        let NodeSpec { pod_cidr, pod_cidrs } = self.spec.unwrap_or_default();
-        let mut pod_ranges: Vec<_> =
-            each("podCIDRs", pod_cidrs, |text| parse_cidr(&text).map_err(Fault::new))
-                .map_err(|fault| fault.under("spec"))?;
-        if let Some(text) = pod_cidr.filter(|text| pod_ranges.is_empty() && !text.is_empty()) {
-            pod_ranges.push(parse_cidr(&text).map_err(|error| Fault::at("podCIDR", error).under("spec"))?);
-        }
-        Ok(Some(policy::Node { pod_ranges }))
-    }
-
-    fn event(id: Id, model: Option<Arc<Self::Model>>) -> Event {
-        Event::Node(id.name, model)
     }
 }
 

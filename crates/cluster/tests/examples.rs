@@ -123,3 +123,27 @@ fn each_tie_breaker_for_an_address_outranks_the_next() {
         assert_eq!(&*cluster.holder(pod_addresses(0, SERVER)[0]).unwrap().id.name, "holder", "{}", loser.0);
     }
 }
+
+#[test]
+fn a_nodes_addresses_come_from_the_annotation_read_strictly_and_then_from_its_status() {
+    let status = "192.168.50.11 fd00:50::b";
+    for (annotation, addresses, is_ignored) in [
+        (None, status, false),
+        (Some("fd00::1,010.0.0.1"), "10.0.0.1 fd00::1", false),
+        (Some("::"), status, false),
+        (Some("10.0.0.1, fd00::1"), status, true),
+        (Some("10.0.0.1,10.0.0.2"), status, true),
+        (Some(""), status, true),
+    ] {
+        let mut node = fixtures::node(0);
+        node["metadata"]["annotations"] =
+            json!({"alpha.kubernetes.io/provided-node-ip": annotation, "other": "x"});
+        node["status"]["addresses"]
+            .as_array_mut()
+            .unwrap()
+            .push(json!({"type": "Hostname", "address": "10.9.9.9"}));
+        let node = model([&node]).nodes.into_values().next().unwrap();
+        let found: Vec<_> = node.addresses.iter().map(ToString::to_string).collect();
+        assert_eq!((&*found.join(" "), node.fault.is_some()), (addresses, is_ignored), "{annotation:?}");
+    }
+}

@@ -45,7 +45,9 @@ pub(crate) fn frame(settings: &Settings, draft: &mut Draft) {
     draft.add_set(&names::POD_INTERFACES.into(), SetKind::Interfaces);
     for family in Family::ALL {
         draft.add_set(&names::hairpin(family), SetKind::Pairs(family));
-        draft.add_set(&names::allowed_sources(family), SetKind::Ranges(family));
+        if settings.open_node_ports.is_some() {
+            draft.add_set(&names::node_addresses(family), SetKind::Addresses(family));
+        }
         for direction in Direction::ALL {
             draft.add_set(&names::pods(direction, family), SetKind::Verdicts(family));
             draft.add_set(&names::isolated(direction, family), SetKind::Addresses(family));
@@ -53,8 +55,9 @@ pub(crate) fn frame(settings: &Settings, draft: &mut Draft) {
     }
     let blocks: Vec<_> =
         settings.allowed_sources.iter().map(|&cidr| Block { cidr, except: Vec::new() }).collect();
-    for &(first, last) in AddressSet::union(&blocks).ranges() {
-        draft.put_element(&names::allowed_sources(Family::of(first)), Element::Range(first, last), true);
+    put_ranges(draft, names::allowed_sources, &AddressSet::union(&blocks));
+    if !settings.trusted_sources.ranges().is_empty() {
+        put_ranges(draft, names::trusted_sources, &settings.trusted_sources);
     }
 
     let mut put = |name: &str, chain: Chain| draft.put_chain(name.into(), Some(chain));
@@ -67,6 +70,13 @@ pub(crate) fn frame(settings: &Settings, draft: &mut Draft) {
     }
     for (name, chain) in base_chains(settings) {
         put(name, chain);
+    }
+}
+
+fn put_ranges(draft: &mut Draft, name: fn(Family) -> nft::Name, addresses: &AddressSet) {
+    Family::ALL.into_iter().for_each(|family| draft.add_set(&name(family), SetKind::Ranges(family)));
+    for &(first, last) in addresses.ranges() {
+        draft.put_element(&name(Family::of(first)), Element::Range(first, last), true);
     }
 }
 
@@ -98,8 +108,13 @@ fn base_chains(settings: &Settings) -> [(&'static str, Chain); 6] {
         exempt.map(|condition| Rule::new([condition], Accept)).to_vec()
     };
     let node_ports = settings.open_node_ports.iter().flat_map(|ports| {
-        let to_node = Match::AddressType(Destination, AddressType::Local);
-        Transport::ALL.map(|transport| Rule::new([Port(transport, ports.clone()), to_node.clone()], Accept))
+        let open = move |transport, family| {
+            let to_node = In(Key::Address(family, Destination), names::node_addresses(family));
+            Rule::new([Port(transport, ports.clone()), to_node], Accept)
+        };
+        Transport::ALL
+            .into_iter()
+            .flat_map(move |transport| Family::ALL.map(|family| open(transport, family)))
     });
     [
         // Before conntrack (-200), so that a forged packet cannot join someone else's flow.
@@ -139,6 +154,10 @@ fn dispatch(direction: Direction, settings: &Settings) -> Vec<Rule> {
     if settings.allow_ping {
         rules
             .extend([Rule::new([IcmpType(V4, 8..=8)], Accept), Rule::new([IcmpType(V6, 128..=128)], Accept)]);
+    }
+    if direction == Direction::Ingress && !settings.trusted_sources.ranges().is_empty() {
+        let trusted = |family| In(Key::Address(family, Source), names::trusted_sources(family));
+        rules.extend(Family::ALL.map(|family| Rule::new([trusted(family)], Accept)));
     }
     for family in Family::ALL {
         let isolated = In(Key::Address(family, side), names::isolated(direction, family));

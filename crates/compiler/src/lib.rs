@@ -17,7 +17,7 @@ use std::{
 };
 
 use engine::{Change, Endpoint, Engine, Group, GroupId, Member};
-pub use names::TABLE;
+pub use names::{TABLE, is_from_policies};
 use nft::{Diff, Draft, Element, Family, Name, Op, SetKind, Table, Verdict};
 pub use order::{Commit, Effect, SETTLING_TIME};
 use policy::{Cluster, Direction, PerDirection};
@@ -41,6 +41,7 @@ pub struct Compiler {
     any_policy: bool,
     conditions: Conditions,
     interfaces: BTreeSet<u32>,
+    node_addresses: Vec<IpAddr>,
 }
 
 impl Compiler {
@@ -48,14 +49,17 @@ impl Compiler {
         let mut draft = Draft::default();
         layout::frame(&settings, &mut draft);
         layout::conditional(&settings, Conditions::default(), &mut draft);
-        Self {
+        let mut compiler = Self {
+            node_addresses: Vec::new(),
             settings,
             draft,
             groups: HashMap::new(),
             any_policy: false,
             conditions: Conditions::default(),
             interfaces: BTreeSet::new(),
-        }
+        };
+        compiler.set_node_addresses(Vec::new());
+        compiler
     }
 
     /// The table that the changes so far add up to.
@@ -81,6 +85,7 @@ impl Compiler {
                 }
                 Change::Endpoint(address, endpoint) => self.put_endpoint(address, endpoint.as_ref()),
                 Change::AnyPolicy(any) => self.any_policy = any,
+                Change::NodeAddresses(addresses) => self.set_node_addresses(addresses),
             }
         }
         let guarded =
@@ -92,6 +97,11 @@ impl Compiler {
             self.conditions = conditions;
             layout::conditional(&self.settings, conditions, &mut self.draft);
         }
+    }
+
+    /// Where the node ports are open, if they are.
+    pub fn node_addresses(&self) -> &[IpAddr] {
+        &self.node_addresses
     }
 
     /// Takes the indexes of the interfaces that lead to local pods.
@@ -132,6 +142,20 @@ impl Compiler {
                 commits
             }
         }
+    }
+
+    /// The sets exist only while the node ports are open.
+    fn set_node_addresses(&mut self, known: Vec<IpAddr>) {
+        let given = &self.settings.node_addresses;
+        let new = if given.is_empty() { known } else { given.clone() };
+        for &address in self.node_addresses.iter().chain(&new) {
+            self.draft.put_element(
+                &names::node_addresses(Family::of(address)),
+                Element::Address(address),
+                new.contains(&address),
+            );
+        }
+        self.node_addresses = new;
     }
 
     fn add_group(&mut self, id: GroupId, group: &Group) {

@@ -34,6 +34,19 @@ pub(crate) fn allowed_sources(family: Family) -> Name {
     format!("allowed_sources{}", digit(family)).into()
 }
 
+pub(crate) fn trusted_sources(family: Family) -> Name {
+    format!("trusted_sources{}", digit(family)).into()
+}
+
+pub(crate) fn node_addresses(family: Family) -> Name {
+    format!("node_addresses{}", digit(family)).into()
+}
+
+/// Whether a chain or set is a profile's or a group's, and not part of the frame.
+pub fn is_from_policies(name: &str) -> bool {
+    name.contains('/')
+}
+
 /// What an element of a set does to a packet that matches it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Role {

@@ -1,8 +1,9 @@
 //! What an operator can change about the table.
 
-use std::ops::RangeInclusive;
+use std::{net::IpAddr, ops::RangeInclusive};
 
 use ipnet::IpNet;
+use policy::AddressSet;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Settings {
@@ -13,6 +14,10 @@ pub struct Settings {
     pub open_node_ports: Option<RangeInclusive<u16>>,
     /// Sources that need not pass the reverse-path check.
     pub allowed_sources: Vec<IpNet>,
+    /// Sources that pass every pod's ingress.
+    pub trusted_sources: AddressSet,
+    /// Unless empty, these replace the addresses that the cluster knows the node by.
+    pub node_addresses: Vec<IpAddr>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -19,6 +19,8 @@ pub enum Change {
     Endpoint(IpAddr, Option<Endpoint>),
     /// Whether the cluster has any policy, on whichever node.
     AnyPolicy(bool),
+    /// The addresses that the cluster knows this node by.
+    NodeAddresses(Vec<IpAddr>),
 }
 
 /// A local address's profile in each direction in which it is isolated.

@@ -73,7 +73,12 @@ impl Engine {
         match event {
             Event::Pod(id, pod) => self.apply_pod(&id, pod),
             Event::Namespace(name, namespace) => self.apply_namespace(&name, namespace),
-            Event::Node(name, node) if name == *self.pods.node() => self.node = node,
+            Event::Node(name, node) if name == *self.pods.node() => {
+                self.changes.push(Change::NodeAddresses(
+                    node.iter().flat_map(|node| node.addresses.clone()).collect(),
+                ));
+                self.node = node;
+            }
             Event::Node(..) => {}
             Event::Policy(id, policy) => {
                 let had_any = self.subjects.len() > 0;
@@ -112,7 +117,20 @@ impl Engine {
 
     /// The addresses of the local pods, as of the last [`Engine::changes`].
     pub fn local_addresses(&self) -> impl Iterator<Item = IpAddr> {
-        self.profiles.addresses()
+        self.profiles.endpoints().keys().copied()
+    }
+
+    /// Each of those addresses, with its pod and the policies that isolate it.
+    pub fn endpoints(&self) -> impl Iterator<Item = (IpAddr, &Pod, &Endpoint)> {
+        self.profiles
+            .endpoints()
+            .iter()
+            .filter_map(|(&address, endpoint)| Some((address, self.pods.holder(address)?, endpoint)))
+    }
+
+    /// Why each policy that is not understood is not.
+    pub fn faults(&self) -> BTreeMap<&Id, &str> {
+        self.subjects.faults().collect()
     }
 
     /// Each address that several pods show, with those pods, the holder first.

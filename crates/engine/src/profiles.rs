@@ -110,7 +110,7 @@ impl Profiles {
         Some(profile)
     }
 
-    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
-        self.endpoints.keys().copied()
+    pub fn endpoints(&self) -> &BTreeMap<IpAddr, Endpoint> {
+        &self.endpoints
     }
 }

@@ -43,6 +43,10 @@ impl Subjects {
         self.policies.len()
     }
 
+    pub fn faults(&self) -> impl Iterator<Item = (&Id, &str)> {
+        self.policies.iter().filter_map(|(id, policy)| Some((id, policy.fault.as_deref()?)))
+    }
+
     pub fn faulty(&self) -> usize {
         self.faulty
     }

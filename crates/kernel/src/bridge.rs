@@ -1,6 +1,6 @@
 //! Makes traffic between the ports of a pod bridge pass through nftables.
 
-use std::{collections::BTreeSet, path::Path};
+use std::collections::BTreeSet;
 
 use futures::TryStreamExt;
 use nix::errno::Errno;
@@ -9,11 +9,8 @@ use rtnetlink::{
     packet_route::link::{InfoBridge, InfoData, InfoKind, LinkAttribute, LinkInfo},
 };
 
-use crate::{Error, routes::connect};
+use crate::{Error, has_bridge_netfilter, routes::connect};
 
-/// It exists while br_netfilter is loaded. Without that module a bridge takes the flags and
-/// ignores them.
-const BR_NETFILTER: &str = "/proc/sys/net/bridge/bridge-nf-call-iptables";
 const FLAGS: [InfoBridge; 2] = [InfoBridge::NfCallIpTables(true), InfoBridge::NfCallIp6Tables(true)];
 
 /// Sets each bridge's own flags and not the sysctls, which would reach every other bridge too.
@@ -46,11 +43,21 @@ impl Bridges {
                 request.await.map_err(|cause| Error::BridgeFlags { name: name.clone(), cause })?;
                 changed.push(name.clone());
             }
-            if !Path::new(BR_NETFILTER).exists() {
+            if !has_bridge_netfilter() {
                 return Err(Error::NoBridgeNetfilter(name));
             }
         }
         Ok(changed)
+    }
+
+    /// The name of the first bridge among the interfaces.
+    pub async fn first_among(&self, interfaces: &BTreeSet<u32>) -> Result<Option<String>, Error> {
+        for &index in interfaces {
+            if let Some((name, _)) = self.bridge(index).await? {
+                return Ok(Some(name));
+            }
+        }
+        Ok(None)
     }
 
     /// The name and options of a link, if it is a bridge and still there.

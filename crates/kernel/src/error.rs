@@ -8,6 +8,14 @@ pub enum Error {
     Permission,
     #[error("the kernel refused to {action}: {cause}")]
     Refused { action: String, cause: io::Error },
+    #[error("the kernel lacks {}", .0.join(", "))]
+    MissingModules(Vec<&'static str>),
+    #[error("the kernel's netfilter netlink (the nfnetlink module) cannot be opened: {0}")]
+    NoNetfilter(io::Error),
+    #[error(
+        "kube-proxy uses IPVS and net.ipv4.vs.conntrack is 0, so connections to Services cannot be judged"
+    )]
+    UntrackedIpvs,
     #[error("netlink socket: {0}")]
     Socket(io::Error),
     #[error("the kernel's reply is not understood: {0}")]

@@ -4,13 +4,16 @@
 
 mod bridge;
 mod error;
+mod legacy;
 mod lock;
 mod netfilter;
 mod nftables;
 mod routes;
+mod settings;
 
 pub use bridge::Bridges;
 pub use error::Error;
 pub use lock::Lock;
-pub use nftables::{Found, Nftables};
+pub use nftables::{Found, Nftables, OtherChain};
 pub use routes::{RouteWatch, Routes};
+pub use settings::{check_ipvs, has_bridge_netfilter};

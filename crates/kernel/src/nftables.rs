@@ -11,6 +11,7 @@ mod expr;
 mod lift;
 mod lower;
 mod read;
+mod survey;
 
 use std::ops::Range;
 
@@ -23,6 +24,7 @@ use netlink_packet_netfilter::{
 use nft::{Op, Table};
 use nix::errno::Errno;
 
+pub use self::survey::OtherChain;
 use crate::{Error, netfilter::Netfilter};
 
 /// The two messages that enclose a batch.
@@ -42,6 +44,13 @@ pub struct Found {
     pub table: Table,
     /// Someone has switched its hooks off.
     pub dormant: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Ending {
+    Commit,
+    /// The kernel checks the batch and discards it.
+    Abort,
 }
 
 /// Messages that must share a batch.
@@ -70,10 +79,14 @@ impl Nftables {
     /// Applies the steps as one transaction, or as few as the send buffer allows. After an
     /// error, only [`Nftables::read`] can tell what the table holds.
     pub fn commit(&mut self, ops: &[Op]) -> Result<(), Error> {
+        self.send(&self.table.clone(), ops, Ending::Commit)
+    }
+
+    fn send(&mut self, table: &str, ops: &[Op], ending: Ending) -> Result<(), Error> {
         let mut bytes = Vec::new();
         let mut units = Vec::new();
         for op in ops {
-            for messages in encode::units(&self.table, op) {
+            for messages in encode::units(table, op) {
                 let mut unit = Unit { op, bytes: bytes.len()..0, last_message: 0, sequences: Vec::new() };
                 for (message, flags) in messages {
                     unit.last_message = bytes.len();
@@ -89,12 +102,12 @@ impl Nftables {
             let fitting = rest.partition_point(|unit| unit.bytes.end - first.bytes.start <= room);
             let batch;
             (batch, rest) = rest.split_at(fitting.max(1));
-            self.send_batch(batch, &mut bytes)?;
+            self.send_batch(batch, &mut bytes, ending)?;
         }
         Ok(())
     }
 
-    fn send_batch(&mut self, units: &[Unit<'_>], bytes: &mut [u8]) -> Result<(), Error> {
+    fn send_batch(&mut self, units: &[Unit<'_>], bytes: &mut [u8], ending: Ending) -> Result<(), Error> {
         let (Some(first), Some(last)) = (units.first(), units.last()) else { return Ok(()) };
         // Acknowledging every message would overflow the receive buffer.
         let mut closing = NetlinkBuffer::new(&mut bytes[last.last_message..]);
@@ -107,7 +120,9 @@ impl Nftables {
         let mut batch = Vec::with_capacity(last.bytes.end - first.bytes.start + BATCH_FRAME);
         self.socket.encode(control(ControlMessage::BatchBegin), 0, &mut batch);
         batch.extend_from_slice(&bytes[first.bytes.start..last.bytes.end]);
-        self.socket.encode(control(ControlMessage::BatchEnd), 0, &mut batch);
+        if ending == Ending::Commit {
+            self.socket.encode(control(ControlMessage::BatchEnd), 0, &mut batch);
+        }
         self.socket.exchange(&batch, |_, _| {})?.check(|sequence| {
             let culprit = units.iter().find(|unit| unit.sequences.contains(&sequence));
             culprit.map_or_else(|| "commit a batch".into(), |unit| unit.op.describe())

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeSet, HashSet},
+    fmt,
     net::IpAddr,
 };
 
@@ -92,6 +93,20 @@ impl Routes {
             }
             _ => {}
         }
+    }
+}
+
+impl fmt::Display for Routes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = |index: u32| {
+            nix::net::if_::if_indextoname(index)
+                .map_or_else(|_| index.to_string(), |name| format!("{name:?} ({index})"))
+        };
+        for &(interface, gateway) in &self.defaults {
+            let via = gateway.map(|gateway| format!(" via {gateway}")).unwrap_or_default();
+            writeln!(f, "default{via} dev {}", name(interface))?;
+        }
+        self.direct.iter().try_for_each(|&(net, interface)| writeln!(f, "{net} dev {}", name(interface)))
     }
 }
 

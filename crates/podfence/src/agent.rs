@@ -3,123 +3,76 @@
 //! The watches and HTTP share one thread, and the [`Enforcer`] has another. So no commit delays
 //! an answer to a probe, and no slow client delays a commit.
 
+mod control;
 mod enforcer;
 mod feed;
 mod http;
 mod interfaces;
+mod kube_router_metrics;
 mod metrics;
+mod publisher;
 mod readiness;
 mod writer;
 
 use std::{
-    path::PathBuf,
     sync::{Arc, mpsc},
     thread,
 };
 
 use anyhow::{Context, anyhow};
-use clap::builder::{PathBufValueParser, TypedValueParser};
-use cluster::api::Api;
 use kernel::RouteWatch;
-use tokio::{
-    signal::unix::{SignalKind, signal},
-    sync::oneshot,
-};
+use tokio::sync::oneshot;
 
 use self::{
+    control::Control,
     enforcer::{Enforcer, Input},
     feed::Feed,
     interfaces::Interfaces,
     metrics::Metrics,
+    publisher::Publisher,
     readiness::Readiness,
 };
-use crate::flags::{
-    Enforcement, Logging, NodeName, usage,
-    values::{self, Cidrs},
-};
+use crate::{cleanup, flags::AgentFlags, runtime};
 
-#[derive(clap::Args)]
-pub struct Args {
-    /// Credentials for the API server [default: the pod's service account]
-    #[arg(
-        long,
-        env = "PODFENCE_KUBECONFIG",
-        value_name = "FILE",
-        value_parser = PathBufValueParser::new().try_map(values::existing_path)
-    )]
-    kubeconfig: Option<PathBuf>,
-
-    /// Follow a manifest file or a folder of them in place of an API server; may be repeated
-    #[arg(
-        short,
-        long,
-        env = "PODFENCE_FILENAME",
-        value_name = "PATH",
-        conflicts_with = "kubeconfig",
-        value_parser = PathBufValueParser::new().try_map(values::followed_path)
-    )]
-    filename: Vec<PathBuf>,
-
-    #[command(flatten)]
-    node: NodeName,
-
-    /// This node's pod ranges [default: the Node's spec.podCIDRs]
-    #[arg(long, env = "PODFENCE_POD_CIDRS", value_name = "CIDR,...", value_parser = values::cidrs)]
-    pod_cidrs: Vec<Cidrs>,
-
-    /// The port of /healthz and /readyz, or 0 for none
-    #[arg(long, env = "PODFENCE_HEALTH_PORT", value_name = "PORT", default_value = "20244", allow_negative_numbers = true, value_parser = values::port)]
-    health_port: u16,
-
-    /// The port of /metrics, or 0 for none
-    #[arg(long, env = "PODFENCE_METRICS_PORT", value_name = "PORT", default_value = "20245", allow_negative_numbers = true, value_parser = values::port)]
-    metrics_port: u16,
-
-    #[command(flatten)]
-    enforcement: Enforcement,
-
-    #[command(flatten)]
-    logging: Logging,
-}
-
-pub fn run(args: Args) -> anyhow::Result<()> {
-    if args.health_port != 0 && args.health_port == args.metrics_port {
-        return Err(usage(format!("--health-port and --metrics-port are both '{}'", args.health_port)).into());
+pub fn run(flags: AgentFlags) -> anyhow::Result<()> {
+    flags.check()?;
+    if flags.kube_router.cleanup_config {
+        return cleanup::run(&cleanup::Args { wait: false, run_dir: flags.run_dir });
     }
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(serve(args))
+    runtime::block_on(serve(flags))
 }
 
-async fn serve(args: Args) -> anyhow::Result<()> {
-    let node = args.node.get()?;
-    args.logging.start();
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let api =
-        if args.filename.is_empty() { Some(Api::connect(args.kubeconfig.as_deref()).await?) } else { None };
+async fn serve(flags: AgentFlags) -> anyhow::Result<()> {
+    let node = flags.node.get()?;
+    flags.logging.start(flags.kube_router.verbosity >= 2);
+    flags.kube_router.report_ignored();
+    let stop = runtime::stop_signal()?;
+    let api = if flags.filename.is_empty() { Some(flags.credentials.connect().await?) } else { None };
     tracing::info!(version = env!("CARGO_PKG_VERSION"), %node, "starting");
 
     let readiness = Arc::new(Readiness::new(api.is_some()));
-    let metrics = Arc::new(Metrics::new(api.is_some())?);
-    tokio::spawn(http::health(args.health_port, readiness.clone()));
-    tokio::spawn(http::metrics(args.metrics_port, metrics.clone(), readiness.clone()));
-
+    let metrics = Arc::new(Metrics::new(api.is_some(), flags.http.kube_router_metrics)?);
     let (inputs, queue) = mpsc::channel();
+    let control = Control { inputs: inputs.clone(), metrics: metrics.clone(), readiness: readiness.clone() };
+    tokio::spawn(control.serve(flags.run_dir.run_dir.clone()));
+    tokio::spawn(http::health(flags.http.clone(), readiness.clone()));
+    tokio::spawn(http::metrics(flags.http.clone(), metrics.clone(), readiness.clone()));
+
     let feed = Arc::new(Feed::new(inputs.clone(), readiness.clone(), metrics.clone()));
-    let interfaces = Interfaces::new(args.pod_cidrs.concat())?;
-    let enforcer = Enforcer::new(
-        node.clone(),
-        api.is_some(),
-        args.enforcement.settings(),
-        interfaces,
-        readiness,
-        metrics,
-    );
+    let (settings, interfaces) = (flags.enforcement.settings(), Interfaces::new(flags.pod_cidrs.concat())?);
+    let enforcer =
+        Enforcer::new(node.clone(), api.is_some(), settings, interfaces, readiness.clone(), metrics);
+    if let Some(api) = api.clone().filter(|_| flags.patches_node()) {
+        let (taints, labels, uid) = (flags.taints_when_ready, flags.label_node, enforcer.node_uid());
+        tokio::spawn(Publisher { api, node: node.clone(), taints, labels, readiness, uid }.run());
+    }
     let mut enforcing = on_thread("enforcer", move || enforcer.run(&queue))?;
     let source = async {
         match api {
             Some(api) => api.follow(&node, feed).await,
             None => {
                 let failure =
-                    on_thread("files", move || cluster::files::follow(&args.filename, &*feed))?.await?;
+                    on_thread("files", move || cluster::files::follow(&flags.filename, &*feed))?.await?;
                 return Err(failure).context("cannot watch the files");
             }
         }
@@ -130,8 +83,7 @@ async fn serve(args: Args) -> anyhow::Result<()> {
         failure = source => return failure,
         failure = follow_routes(&inputs) => return failure,
         _ = &mut enforcing => return Err(anyhow!("the enforcer has ended")),
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
+        () = stop => {}
     }
     inputs.send(Input::Stop)?;
     enforcing.await?;

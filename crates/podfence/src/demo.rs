@@ -48,6 +48,8 @@ pub fn run() -> anyhow::Result<()> {
     let mut agent = (node.netns.command("/proc/self/exe").env_clear().stdin(Stdio::null()))
         .args(["agent", "--node-name", NODE, "--health-port=0", "--metrics-port=0", "--log-level=warn", "-f"])
         .arg(&folder)
+        .arg("--run-dir")
+        .arg(&folder)
         .spawn()
         .context("cannot start the agent")?;
     let outcome = tell(&node, &pods, &folder);

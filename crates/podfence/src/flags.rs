@@ -1,33 +1,68 @@
 //! The flags that several commands share.
 
+mod agent;
+mod kube_router;
 mod logging;
+mod trusted;
 pub mod values;
 
-use std::{env, ops::RangeInclusive};
+use std::{env, ops::RangeInclusive, path::PathBuf};
 
+pub use agent::{AgentFlags, Credentials, Http};
 use clap::{ArgAction, Args, ValueEnum, builder::BoolishValueParser, error::ErrorKind};
 use compiler::Settings;
+pub use kube_router::KubeRouter;
 pub use logging::Logging;
-use policy::Name;
+use policy::{AddressSet, Name};
 
-use self::values::Cidrs;
+use self::values::{Addresses, Cidrs, or_unset};
+
+/// A value that may be given as the empty string, as kube-router's flags may. The alias keeps
+/// clap from taking it for a flag whose value can be left out.
+type Unsettable<T> = Option<T>;
 
 #[derive(Args)]
 pub struct NodeName {
     /// The node to enforce for [default: the NODE_NAME variable]
-    #[arg(long, env = "PODFENCE_NODE_NAME", value_name = "NAME", value_parser = values::node_name)]
-    node_name: Option<Name>,
+    #[arg(long, alias = "hostname-override", env = "PODFENCE_NODE_NAME", value_name = "NAME", value_parser = or_unset(values::node_name))]
+    node_name: Option<Unsettable<Name>>,
+
+    /// The last resort, in kube-router's place.
+    #[arg(skip)]
+    host_name: Option<String>,
 }
 
 impl NodeName {
     pub fn get(&self) -> Result<Name, clap::Error> {
-        match (&self.node_name, env::var("NODE_NAME")) {
-            (Some(name), _) => Ok(name.clone()),
-            (None, Ok(text)) => values::node_name(&text)
-                .map_err(|cause| usage(format!("invalid value {text:?} in NODE_NAME: {cause}"))),
-            (None, Err(_)) => Err(usage("no node name: give --node-name, or set NODE_NAME".into())),
-        }
+        let variable = env::var("NODE_NAME").ok().filter(|text| !text.is_empty());
+        let (text, source) = match (self.node_name.clone().flatten(), &variable, &self.host_name) {
+            (Some(name), ..) => return Ok(name),
+            (_, Some(text), _) => (text, "NODE_NAME"),
+            (.., Some(text)) => (text, "the host's name"),
+            _ => return Err(usage("no node name: give --node-name, or set NODE_NAME".into())),
+        };
+        values::node_name(text).map_err(|cause| usage(format!("invalid value {text:?} in {source}: {cause}")))
     }
+}
+
+#[derive(Args)]
+pub struct RunDir {
+    /// The folder of the agent's local socket
+    #[arg(long, env = "PODFENCE_RUN_DIR", value_name = "FOLDER", default_value = "/run/podfence")]
+    pub run_dir: PathBuf,
+}
+
+#[derive(Args)]
+pub struct Report {
+    /// Lines for people, or JSON for programs
+    #[arg(short, long, env = "PODFENCE_OUTPUT", value_name = "FORMAT", default_value = "text")]
+    pub output: Output,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Output {
+    Text,
+    Json,
 }
 
 /// An error that exits as a bad flag does.
@@ -64,7 +99,15 @@ pub struct Enforcement {
         allow_hyphen_values = true,
         value_parser = values::port_range
     )]
-    service_node_port_range: RangeInclusive<u16>,
+    pub service_node_port_range: RangeInclusive<u16>,
+
+    /// The node's address or dual-stack pair, where that range is opened [default: from the Node]
+    #[arg(long, env = "PODFENCE_NODE_IP", value_name = "IP[,IP]", value_parser = values::node_ips)]
+    node_ip: Option<Addresses>,
+
+    /// Sources that may always reach pods; `!` before an entry carves it out
+    #[arg(long, env = "PODFENCE_TRUSTED_CIDRS", value_name = "CIDR,...", value_parser = trusted::parse)]
+    trusted_cidrs: Option<AddressSet>,
 
     /// Sources that pods may send from although no route leads back, as router and VPN pods do
     #[arg(long, env = "PODFENCE_ALLOW_SOURCE_CIDRS", value_name = "CIDR,...", value_parser = values::cidrs)]
@@ -88,11 +131,13 @@ impl Enforcement {
             allow_multicast: self.allow_multicast,
             open_node_ports: self.allow_node_ports.then(|| self.service_node_port_range.clone()),
             allowed_sources: self.allow_source_cidrs.concat(),
+            trusted_sources: self.trusted_cidrs.clone().unwrap_or_default(),
+            node_addresses: self.node_ip.clone().unwrap_or_default(),
         }
     }
 }
 
-trait Switch {
+pub trait Switch {
     /// Makes a boolean flag that comes bare or as `--flag=false`. Clap's derive calls it by name.
     fn switch(self, _: ()) -> Self;
 }

@@ -39,6 +39,10 @@ fn a_bad_value_exits_2_with_the_whole_value_and_the_wrong_part() {
         ("service-node-port-range", "-1-5", r#"first port """#),
         ("pod-cidrs", "10.0.0.0/24,fd00::/200", r#"prefix length "200""#),
         ("allow-source-cidrs", "10.0.0.0/8,lan", r#""lan" is not an IP address"#),
+        ("node-ip", "10.0.0.1,10.0.0.2", "of one family"),
+        ("trusted-cidrs", "10.0.0.0/8,!10.0.0.0/8", "cancelled"),
+        ("taints-when-ready", "a:NoSchedule,b:Never", r#"effect "Never""#),
+        ("api-server", "ftp://host", "scheme"),
         ("deny-action", "refuse", "drop, reject"),
         ("allow-ping", "maybe", "boolean"),
         ("health-port", "70000", "above 65535"),
@@ -64,14 +68,14 @@ fn a_bad_value_exits_2_with_the_whole_value_and_the_wrong_part() {
 #[test]
 fn every_flag_has_a_variable_and_is_in_the_docs() {
     let docs = include_str!("../../../docs/flags.md");
-    for command in ["agent", "compile"] {
+    for command in ["agent", "doctor", "compile", "status", "cleanup", "await-rollout"] {
         let output = podfence(&[command, "--help"], &[]);
         let help = text(&output.stdout);
         let flags: Vec<_> = (help.lines().map(str::trim_start).filter(|line| line.starts_with('-')))
             .filter_map(|line| line.split_once("--")?.1.split([' ', '[']).next())
             .filter(|flag| *flag != "help")
             .collect();
-        assert!(flags.len() > 5, "{help}");
+        assert!(flags.len() >= 2, "{help}");
         for flag in flags {
             assert!(help.contains(&format!("PODFENCE_{}=", flag.to_uppercase().replace('-', "_"))), "{flag}");
             assert!(docs.contains(&format!("--{flag}")), "{flag}");
@@ -113,4 +117,30 @@ fn compile_prints_no_table_for_a_broken_file() {
     let output = compile(&MANIFESTS.replace("10.0.0.2", "10.0.2"), &["--node-name", "n"], &[]);
     assert_eq!((output.status.code(), text(&output.stdout)), (Some(1), ""));
     assert!(text(&output.stderr).contains("cluster.yaml:2: status.podIP"), "{output:?}");
+}
+
+#[test]
+fn asking_for_one_of_kube_routers_other_roles_is_an_error() {
+    for flag in ["--run-router", "--run-service-proxy=true", "--run-loadbalancer=1", "--run-firewall=false"] {
+        for args in [&[flag][..], &["agent", flag]] {
+            let output = podfence(args, &[("NODE_NAME", "n")]);
+            assert_eq!(output.status.code(), Some(2));
+            assert!(text(&output.stderr).contains(flag.split('=').next().unwrap()), "{output:?}");
+        }
+    }
+}
+
+#[test]
+fn with_no_argument_outside_a_pod_it_prints_its_help() {
+    assert!(text(&podfence(&[], &[]).stderr).contains("Commands:"));
+    assert_eq!(text(&podfence(&["-V"], &[]).stdout), format!("podfence {}\n", env!("CARGO_PKG_VERSION")));
+}
+
+#[test]
+fn the_completions_and_the_man_page_know_the_subcommands_flags() {
+    for args in [&["completions", "bash"][..], &["completions", "zsh"], &["completions", "fish"], &["man"]] {
+        let output = podfence(args, &[]);
+        let printed = text(&output.stdout).replace("\\-", "-");
+        assert!(printed.contains("trusted-cidrs") && printed.contains("bundle"), "{args:?}");
+    }
 }

@@ -6,6 +6,7 @@
 mod address;
 mod evaluate;
 mod model;
+mod node_ip;
 mod port;
 mod rule;
 mod selector;
@@ -13,6 +14,7 @@ mod selector;
 pub use address::{AddressError, AddressSet, Block, parse_address, parse_cidr};
 pub use evaluate::{Cluster, End, Flow, Verdict};
 pub use model::{Event, Id, Kind, Name, Namespace, Node, Phase, Pod, Seniority};
+pub use node_ip::{NodeIpError, parse_node_ips};
 pub use port::{NamedPort, Port, Protocol};
 pub use rule::{Direction, Origin, Peer, PerDirection, Policy, Rule};
 pub use selector::{Labels, NAMESPACE_NAME_LABEL, Operator, PodSelector, Requirement, Selector};

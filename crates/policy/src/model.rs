@@ -1,6 +1,6 @@
 //! The objects of a cluster, cut down to the fields that a verdict rests on.
 
-use std::{cmp::Ordering, fmt, net::IpAddr, sync::Arc};
+use std::{cmp::Ordering, collections::BTreeSet, fmt, net::IpAddr, sync::Arc};
 
 use ipnet::IpNet;
 
@@ -88,7 +88,12 @@ pub struct Namespace {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Node {
+    pub uid: Name,
     pub pod_ranges: Vec<IpNet>,
+    /// Those that kubelet was given, or else those of the status.
+    pub addresses: BTreeSet<IpAddr>,
+    /// What was not understood, and so was left out.
+    pub fault: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

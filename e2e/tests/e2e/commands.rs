@@ -37,6 +37,7 @@ fn the_text_the_json_and_the_agent_give_the_same_listing() {
         "--allow-ping",
         "--allow-multicast",
         "--allow-node-ports",
+        "--trusted-cidrs=192.0.2.0/24,!192.0.2.7/32",
         "--allow-source-cidrs=172.16.0.0/12,fd20::/16",
     ];
     for seed in 0..16 {

@@ -2,11 +2,14 @@
 
 mod agent;
 mod commands;
+mod doctor;
 mod files;
+mod kube_router;
 mod meaning;
 mod neighbours;
 mod netlink;
 mod node;
+mod node_object;
 mod packets;
 mod random;
 mod scenarios;

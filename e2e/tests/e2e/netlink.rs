@@ -22,6 +22,11 @@ fn what_nft_loaded_from_the_text_reads_back_as_the_same_table() {
         allow_multicast: true,
         open_node_ports: Some(0..=2),
         allowed_sources: vec![fixtures::parse("128.0.0.0/1"), fixtures::parse("::/0")],
+        trusted_sources: policy::AddressSet::union([&policy::Block {
+            cidr: fixtures::parse("192.0.2.0/24"),
+            except: vec![],
+        }]),
+        ..Settings::default()
     };
     for seed in 0..20 {
         let settings = if seed % 2 == 0 { all_flags.clone() } else { Settings::default() };

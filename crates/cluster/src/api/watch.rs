@@ -30,16 +30,16 @@ const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(3);
 
 #[derive(Debug, thiserror::Error)]
-enum Error {
+pub enum Error {
     #[error("{}", describe(.0))]
     Client(#[from] kube::Error),
     #[error("cannot build the request: {0}")]
     Request(#[from] kube::core::request::Error),
     #[error("the watch broke off: {0}")]
     Stream(#[from] std::io::Error),
-    #[error("an event is not understood: {0}")]
+    #[error("an answer is not understood: {0}")]
     Event(#[from] serde_json::Error),
-    #[error("the API server has been silent for {SILENCE:?}")]
+    #[error("the API server has gone silent")]
     Silent(#[from] Elapsed),
 }
 

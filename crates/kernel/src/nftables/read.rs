@@ -110,11 +110,11 @@ impl Dumps<'_> {
     }
 }
 
-trait Attribute: for<'a> Parseable<NlaBuffer<&'a [u8]>> {}
+pub(super) trait Attribute: for<'a> Parseable<NlaBuffer<&'a [u8]>> {}
 
 impl<A: for<'a> Parseable<NlaBuffer<&'a [u8]>>> Attribute for A {}
 
-fn parse<A: Attribute>(bytes: &[u8]) -> Result<Vec<A>, DecodeError> {
+pub(super) fn parse<A: Attribute>(bytes: &[u8]) -> Result<Vec<A>, DecodeError> {
     NlasIterator::new(bytes).map(|attribute| A::parse(&attribute?)).collect()
 }
 

@@ -11,12 +11,14 @@ use std::{
 };
 
 use cluster::Update;
-use compiler::{Compiler, Settings};
+use compiler::{Compiler, DenyAction, Settings};
 use engine::Engine;
 use kernel::Routes;
 use policy::{Id, Kind, Name};
+use tokio::sync::{oneshot, watch};
 
 use super::{Interfaces, Metrics, Readiness, readiness::Condition, writer::Writer};
+use crate::status::Status;
 
 /// So that a flood of events cannot put a commit off for ever.
 const MOST_DRAINED: usize = 10_000;
@@ -26,12 +28,14 @@ const LONGEST_RETRY: Duration = Duration::from_millis(500);
 pub enum Input {
     Cluster(Update),
     Routes(Routes),
+    Status(oneshot::Sender<Status>),
     Stop,
 }
 
 pub struct Enforcer {
     node: Name,
     from_api: bool,
+    rejects: bool,
     engine: Engine,
     compiler: Compiler,
     interfaces: Interfaces,
@@ -45,6 +49,10 @@ pub struct Enforcer {
     /// When each update arrived that is still to be committed.
     arrivals: Vec<Instant>,
     conflicts: BTreeMap<IpAddr, Vec<Id>>,
+    node_fault: Option<String>,
+    node_uid: watch::Sender<Option<Name>>,
+    /// Whether IPVS was fine at the last change of links.
+    ipvs_checked: bool,
 }
 
 impl Enforcer {
@@ -60,6 +68,7 @@ impl Enforcer {
             engine: Engine::new(node.clone()),
             node,
             from_api,
+            rejects: settings.deny_action == DenyAction::Reject,
             compiler: Compiler::new(settings),
             interfaces,
             writer: None,
@@ -70,14 +79,26 @@ impl Enforcer {
             has_written: false,
             arrivals: Vec::new(),
             conflicts: BTreeMap::new(),
+            node_fault: None,
+            node_uid: watch::Sender::new(None),
+            ipvs_checked: false,
         }
+    }
+
+    pub fn node_uid(&self) -> watch::Receiver<Option<Name>> {
+        self.node_uid.subscribe()
     }
 
     pub fn run(mut self, queue: &Receiver<Input>) {
         let mut retry = FIRST_RETRY;
+        let mut askers: Vec<oneshot::Sender<Status>> = Vec::new();
         loop {
             let settled = self.enforce();
             self.report();
+            for asker in askers.drain(..) {
+                let addresses = self.compiler.node_addresses().into();
+                _ = asker.send(Status::new(&self.node, &self.engine, addresses, &self.readiness.awaited()));
+            }
             let wait = if settled { Duration::MAX } else { retry };
             retry = if settled { FIRST_RETRY } else { LONGEST_RETRY.min(retry * 2) };
             let first = match queue.recv_timeout(wait) {
@@ -91,7 +112,9 @@ impl Enforcer {
                     Input::Routes(routes) => {
                         self.interfaces.set_routes(routes);
                         self.has_routes = true;
+                        self.ipvs_checked = false;
                     }
+                    Input::Status(asker) => askers.push(asker),
                     Input::Stop => return,
                 }
             }
@@ -112,7 +135,8 @@ impl Enforcer {
     /// Returns whether all is done that can be done without new input.
     fn enforce(&mut self) -> bool {
         if self.writer.is_none() {
-            let opened = Writer::open(self.metrics.clone()).map(|writer| self.writer = Some(writer));
+            let opened =
+                Writer::open(self.rejects, self.metrics.clone()).map(|writer| self.writer = Some(writer));
             self.readiness.report(Condition::Kernel, opened);
         }
         if !self.unlisted.is_empty() || !self.has_routes {
@@ -128,15 +152,22 @@ impl Enforcer {
         }
         let Some(writer) = &mut self.writer else { return false };
         let filtered = self.readiness.report(Condition::Bridge, self.interfaces.filter_bridges());
+        self.ipvs_checked = self.ipvs_checked || self.readiness.report(Condition::Ipvs, kernel::check_ipvs());
+        let started = Instant::now();
         let outcome = writer.write(&mut self.compiler).map(|committed| {
             for arrival in self.arrivals.drain(..).filter(|_| committed) {
                 self.metrics.event_to_commit.observe(arrival.elapsed().as_secs_f64());
+            }
+            if let Some(metrics) =
+                self.metrics.kube_router.as_ref().filter(|_| committed || !self.has_written)
+            {
+                metrics.synced(started.elapsed(), self.compiler.table());
             }
             self.metrics.describe_table(self.compiler.table());
             self.metrics.describe_model(self.engine.stats());
             self.has_written = true;
         });
-        self.readiness.report(Condition::Table, outcome) && filtered
+        self.readiness.report(Condition::Table, outcome) && filtered && self.ipvs_checked
     }
 
     fn node_is_known(&self) -> bool {
@@ -154,6 +185,14 @@ impl Enforcer {
 
     fn report(&mut self) {
         self.metrics.describe_model(self.engine.stats());
+        let node = self.engine.node();
+        let uid = node.map(|node| node.uid.clone());
+        self.node_uid.send_if_modified(|known| std::mem::replace(known, uid.clone()) != uid);
+        let fault = node.and_then(|node| node.fault.clone());
+        if let Some(fault) = fault.as_ref().filter(|_| fault != self.node_fault) {
+            tracing::warn!(node = %self.node, "{fault}");
+        }
+        self.node_fault = fault;
         let conflicts = self.engine.conflicts();
         for (address, pods) in
             conflicts.iter().filter(|(address, pods)| self.conflicts.get(address) != Some(pods))

@@ -2,7 +2,7 @@
 
 use std::{
     io,
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
     sync::Arc,
     time::Duration,
 };
@@ -16,55 +16,74 @@ use socket2::{Domain, Socket, Type};
 use tokio::net::TcpListener;
 
 use super::{Metrics, Readiness};
+use crate::flags::Http;
 
 const BIND_RETRY: Duration = Duration::from_millis(250);
 
-pub async fn health(port: u16, readiness: Arc<Readiness>) {
+pub async fn health(flags: Http, readiness: Arc<Readiness>) {
     let ready = async move || match readiness.awaited() {
         awaited if awaited.is_empty() => (StatusCode::OK, "ok\n".into()),
         awaited => (StatusCode::SERVICE_UNAVAILABLE, awaited),
     };
     // The process ends when any of its tasks does, so an answer is proof of life.
     let routes = Router::new().route("/healthz", get(async || "ok\n")).route("/readyz", get(ready));
-    serve("--health-port", port, routes).await;
+    serve("--health-port", flags.health_addr.flatten(), flags.health_port, routes).await;
 }
 
-pub async fn metrics(port: u16, metrics: Arc<Metrics>, readiness: Arc<Readiness>) {
-    let scrape = async move || match metrics.render(readiness.awaited().is_empty()) {
+pub async fn metrics(flags: Http, metrics: Arc<Metrics>, readiness: Arc<Readiness>) {
+    let scrape = async move || match metrics.render(readiness.is_ready()) {
         Ok(text) => Ok(([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text)),
         Err(error) => Err((StatusCode::INTERNAL_SERVER_ERROR, error.to_string())),
     };
-    serve("--metrics-port", port, Router::new().route("/metrics", get(scrape))).await;
+    serve(
+        "--metrics-port",
+        flags.metrics_addr.flatten(),
+        flags.metrics_port,
+        Router::new().route(&flags.metrics_path, get(scrape)),
+    )
+    .await;
 }
 
-/// A taken port is waited for and never stops enforcement: the agent that this one replaces may
-/// still have it.
-async fn serve(flag: &str, port: u16, routes: Router) {
-    if port == 0 {
-        return;
+async fn serve(flag: &str, address: Option<IpAddr>, port: u16, routes: Router) {
+    if port != 0 {
+        keep_trying(&format!("{flag} {port}"), || async {
+            axum::serve(listen(address, port)?, routes.clone()).await
+        })
+        .await;
     }
+}
+
+/// A taken address is waited for and never stops enforcement: the agent that this one replaces
+/// may still have it.
+pub async fn keep_trying<F: Future<Output = io::Result<()>>>(what: &str, serve: impl Fn() -> F) {
     let mut reported = false;
     loop {
-        let outcome = async { axum::serve(listen(port)?, routes.clone()).await }.await;
-        if let Err(error) = outcome
+        if let Err(error) = serve().await
             && !reported
         {
-            tracing::error!("cannot listen on {flag} {port}, and will keep trying: {error}");
+            tracing::error!("cannot listen on {what}, and will keep trying: {error}");
             reported = true;
         }
         tokio::time::sleep(BIND_RETRY).await;
     }
 }
 
-/// Listens on every address of both families, or of IPv4 if the kernel has no IPv6.
-fn listen(port: u16) -> io::Result<TcpListener> {
-    let kind = Type::STREAM.nonblocking();
-    let (socket, any) = match Socket::new(Domain::IPV6, kind, None) {
-        Ok(socket) => socket.set_only_v6(false).map(|()| (socket, Ipv6Addr::UNSPECIFIED.into()))?,
-        Err(_) => (Socket::new(Domain::IPV4, kind, None)?, Ipv4Addr::UNSPECIFIED.into()),
+/// Without an address it listens on all of both families, or of IPv4 if the kernel has no IPv6.
+fn listen(address: Option<IpAddr>, port: u16) -> io::Result<TcpListener> {
+    let open = |address: IpAddr| {
+        let socket =
+            Socket::new(Domain::for_address((address, port).into()), Type::STREAM.nonblocking(), None)?;
+        io::Result::Ok((socket, address))
     };
+    let (socket, address) = match address {
+        Some(address) => open(address)?,
+        None => open(Ipv6Addr::UNSPECIFIED.into()).or_else(|_| open(Ipv4Addr::UNSPECIFIED.into()))?,
+    };
+    if address.is_ipv6() {
+        socket.set_only_v6(false)?;
+    }
     socket.set_reuse_address(true)?;
-    socket.bind(&SocketAddr::new(any, port).into())?;
+    socket.bind(&SocketAddr::new(address, port).into())?;
     socket.listen(128)?;
     TcpListener::from_std(socket.into())
 }

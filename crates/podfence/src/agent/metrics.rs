@@ -14,6 +14,8 @@ use prometheus::{
     Result, TextEncoder, core::Collector, process_collector::ProcessCollector,
 };
 
+use super::kube_router_metrics::KubeRouterMetrics;
+
 const LATENCY_BUCKETS: [f64; 18] = [
     0.0001, 0.0002, 0.0003, 0.0005, 0.00075, 0.001, 0.0015, 0.002, 0.003, 0.005, 0.01, 0.025, 0.05, 0.1,
     0.25, 1.0, 5.0, 30.0,
@@ -25,6 +27,7 @@ pub struct Metrics {
     pub element_changes: IntCounter,
     pub event_to_commit: Histogram,
     pub source_failing: IntGaugeVec,
+    pub kube_router: Option<KubeRouterMetrics>,
     events: IntCounterVec,
     events_filtered: IntCounterVec,
     selector_evaluations: IntCounter,
@@ -39,11 +42,12 @@ pub struct Metrics {
     registry: Registry,
 }
 
+pub fn add<M: Collector + Clone + 'static>(registry: &Registry, metric: Result<M>) -> Result<M> {
+    metric.and_then(|metric| registry.register(Box::new(metric.clone())).map(|()| metric))
+}
+
 impl Metrics {
-    pub fn new(from_api: bool) -> Result<Self> {
-        fn add<M: Collector + Clone + 'static>(registry: &Registry, metric: Result<M>) -> Result<M> {
-            metric.and_then(|metric| registry.register(Box::new(metric.clone())).map(|()| metric))
-        }
+    pub fn new(from_api: bool, as_kube_router: bool) -> Result<Self> {
         let registry = Registry::new();
         let opts = |name: &str, help: &str| Opts::new(name, help).namespace("podfence");
         let counter = |name, help| add(&registry, IntCounter::with_opts(opts(name, help)));
@@ -100,6 +104,7 @@ impl Metrics {
             table_objects: gauges("table_objects", "kind", "Chains, rules, sets and elements in the table.")?,
             api_silence: add(&registry, GaugeVec::new(silence, &["kind"]))?,
             ready: gauge("ready", "1 while /readyz answers 200.")?,
+            kube_router: as_kube_router.then(|| KubeRouterMetrics::new(&registry)).transpose()?,
             last_heard: Mutex::new(watched.map(|kind| (kind, Instant::now())).collect()),
             registry,
         };

@@ -7,6 +7,7 @@ use std::{
 };
 
 use policy::Kind;
+use tokio::sync::watch;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Condition {
@@ -16,6 +17,7 @@ pub enum Condition {
     Files,
     Node,
     Bridge,
+    Ipvs,
     Table,
 }
 
@@ -28,13 +30,17 @@ impl fmt::Display for Condition {
             Self::Files => f.write_str("the manifest files"),
             Self::Node => f.write_str("this node"),
             Self::Bridge => f.write_str("netfilter on the pod bridge"),
+            Self::Ipvs => f.write_str("conntrack for IPVS"),
             Self::Table => f.write_str("the table's commit"),
         }
     }
 }
 
-/// Each awaited condition, with what stands in its way if that is known.
-pub struct Readiness(Mutex<BTreeMap<Condition, Option<String>>>);
+pub struct Readiness {
+    /// Each awaited condition, with what stands in its way if that is known.
+    awaited: Mutex<BTreeMap<Condition, Option<String>>>,
+    ready: watch::Sender<bool>,
+}
 
 impl Readiness {
     pub fn new(from_api: bool) -> Self {
@@ -44,12 +50,24 @@ impl Readiness {
             vec![Condition::Files]
         };
         let conditions = sources.into_iter().chain([Condition::Kernel, Condition::Table]);
-        Self(Mutex::new(conditions.map(|condition| (condition, None)).collect()))
+        Self {
+            awaited: Mutex::new(conditions.map(|condition| (condition, None)).collect()),
+            ready: watch::Sender::new(false),
+        }
+    }
+
+    pub fn is_ready(&self) -> bool {
+        *self.ready.borrow()
+    }
+
+    pub fn subscribe(&self) -> watch::Receiver<bool> {
+        self.ready.subscribe()
     }
 
     pub fn met(&self, condition: Condition) {
         let mut awaited = self.lock();
         if awaited.remove(&condition).is_some() && awaited.is_empty() {
+            self.ready.send_replace(true);
             tracing::info!("ready");
         }
     }
@@ -61,7 +79,9 @@ impl Readiness {
             return true;
         };
         let cause = cause.to_string();
-        if self.lock().insert(condition, Some(cause.clone())).flatten().as_ref() != Some(&cause) {
+        let mut awaited = self.lock();
+        self.ready.send_if_modified(std::mem::take);
+        if awaited.insert(condition, Some(cause.clone())).flatten().as_ref() != Some(&cause) {
             tracing::error!("not ready, waiting for {condition}: {cause}");
         }
         false
@@ -82,6 +102,6 @@ impl Readiness {
     }
 
     fn lock(&self) -> MutexGuard<'_, BTreeMap<Condition, Option<String>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.awaited.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -19,10 +19,11 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn open(metrics: Arc<Metrics>) -> anyhow::Result<Self> {
-        let nftables = Nftables::open(TABLE)?;
+    pub fn open(rejects: bool, metrics: Arc<Metrics>) -> anyhow::Result<Self> {
+        let mut nftables = Nftables::open(TABLE)?;
         let lock = Lock::try_acquire(&nftables)?
             .with_context(|| format!("another agent holds the lock (NFLOG group {})", Lock::NFLOG_GROUP))?;
+        nftables.check_modules(rejects)?;
         // The agent before this one may just have denied something.
         Ok(Self { nftables, _lock: lock, metrics, in_step: false, last_denial: Instant::now() })
     }

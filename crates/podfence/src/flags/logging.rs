@@ -26,11 +26,12 @@ enum Format {
 }
 
 impl Logging {
-    pub fn start(&self) {
+    /// `verbose` raises the level to at least `debug`.
+    pub fn start(&self, verbose: bool) {
+        let level = if verbose { self.log_level.max(tracing::Level::DEBUG) } else { self.log_level };
         // Whatever goes wrong in a library comes back as an error, which podfence logs once.
-        let libraries =
-            if self.log_level == tracing::Level::TRACE { LevelFilter::DEBUG } else { LevelFilter::OFF };
-        let targets = Targets::new().with_default(libraries).with_target("podfence", self.log_level);
+        let libraries = if level == tracing::Level::TRACE { LevelFilter::DEBUG } else { LevelFilter::OFF };
+        let targets = Targets::new().with_default(libraries).with_target("podfence", level);
         let lines = fmt::layer().with_writer(io::stderr).with_target(false).log_internal_errors(false);
         let colour =
             io::stderr().is_terminal() && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());

@@ -1,23 +1,82 @@
 //! Parsers of flag values. Clap quotes the whole value, so each error names only the wrong part.
 
 use std::{
+    net::IpAddr,
     ops::RangeInclusive,
     path::{Path, PathBuf},
 };
 
+use axum::http::Uri;
 use cluster::files::STDIN;
 use ipnet::IpNet;
-use policy::{Name, parse_cidr};
+use policy::{Id, Name, NodeIpError, parse_address, parse_cidr, parse_node_ips};
 
 /// One flag's list. The alias keeps clap from taking it for several values.
 pub type Cidrs = Vec<IpNet>;
 
-/// CIDRs separated by commas or spaces.
+pub type Addresses = Vec<IpAddr>;
+
+/// The entries of a list that is separated by commas or spaces.
+pub fn entries(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| c == ',' || c.is_whitespace()).filter(|entry| !entry.is_empty())
+}
+
+/// Lets the empty string stand for a flag that was not given.
+pub fn or_unset<T>(
+    parse: fn(&str) -> Result<T, String>,
+) -> impl Fn(&str) -> Result<Option<T>, String> + Clone {
+    move |text| (!text.is_empty()).then(|| parse(text)).transpose()
+}
+
 pub fn cidrs(text: &str) -> Result<Cidrs, String> {
-    let entries = text.split(|c: char| c == ',' || c.is_whitespace()).filter(|entry| !entry.is_empty());
-    entries
+    entries(text)
         .map(|entry| parse_cidr(entry).map_err(|cause| format!("in the entry {entry:?}, {cause}")))
         .collect()
+}
+
+pub fn address(text: &str) -> Result<IpAddr, String> {
+    let bare = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
+    parse_address(bare).map_err(|cause| cause.to_string())
+}
+
+pub fn node_ips(text: &str) -> Result<Addresses, NodeIpError> {
+    if text.trim().is_empty() { Ok(Vec::new()) } else { parse_node_ips(text.split(',').map(str::trim)) }
+}
+
+/// Without a scheme it means HTTPS, as it does to kube-router's `--master`.
+pub fn url(text: &str) -> Result<Uri, String> {
+    let whole = if text.contains("://") { text.into() } else { format!("https://{text}") };
+    let url: Uri = whole.parse().map_err(|cause| format!("{cause}"))?;
+    match url.scheme_str() {
+        Some("http" | "https") => Ok(url),
+        scheme => Err(format!("the scheme {:?} is not https or http", scheme.unwrap_or_default())),
+    }
+}
+
+pub fn url_path(text: &str) -> Result<String, String> {
+    match text.chars().find(|c| !c.is_ascii_alphanumeric() && !"/-_.".contains(*c)) {
+        Some(c) => Err(format!("{c:?} is not a letter, a digit or one of / - _ .")),
+        None if !text.starts_with('/') => Err("it must start with '/'".into()),
+        None => Ok(text.into()),
+    }
+}
+
+/// Checks the form of a duration such as `1m30s`.
+pub fn go_duration(text: &str) -> Result<String, String> {
+    let in_number = |c: char| c.is_ascii_digit() || c == '.';
+    let known = |unit: &str| ["", "ns", "us", "\u{b5}s", "ms", "s", "m", "h"].contains(&unit);
+    match text.split(in_number).find(|unit| !known(unit)) {
+        Some(unit) => Err(format!("{unit:?} is not a unit such as s, m or h")),
+        None if text != "0" && (!text.starts_with(in_number) || text.ends_with(in_number)) => {
+            Err("it needs numbers with units, as in 5m0s".into())
+        }
+        None => Ok(text.into()),
+    }
+}
+
+pub fn object_id(text: &str) -> Result<Id, String> {
+    let (namespace, name) = text.split_once('/').ok_or("it needs the form NAMESPACE/NAME")?;
+    Ok(Id { namespace: node_name(namespace)?, name: node_name(name)? })
 }
 
 pub fn port(text: &str) -> Result<u16, String> {
@@ -41,10 +100,10 @@ pub fn port_range(text: &str) -> Result<RangeInclusive<u16>, String> {
 /// A name that no Node can have would leave every pod unenforced.
 pub fn node_name(text: &str) -> Result<Name, String> {
     match text.chars().find(|c| !matches!(c, 'a'..='z' | '0'..='9' | '-' | '.')) {
-        Some(c) => Err(format!(
-            "{c:?} cannot be in a node's name, which has lower-case letters, digits, '-' and '.'"
-        )),
-        None if text.is_empty() => Err("a node's name cannot be empty".into()),
+        Some(c) => {
+            Err(format!("{c:?} cannot be in a name, which has lower-case letters, digits, '-' and '.'"))
+        }
+        None if text.is_empty() => Err("a name cannot be empty".into()),
         None => Ok(text.into()),
     }
 }
@@ -113,8 +172,55 @@ mod tests {
         );
     }
 
+    #[test]
+    fn a_node_ip_is_one_address_or_a_dual_stack_pair() {
+        for (text, addresses) in [
+            ("", ""),
+            ("0.0.0.0", ""),
+            ("::", ""),
+            (" 010.0.0.01 ", "10.0.0.1"),
+            ("fd00::01 , 10.0.0.1", "fd00::1 10.0.0.1"),
+        ] {
+            assert_eq!(
+                node_ips(text).unwrap().iter().map(IpAddr::to_string).collect::<Vec<_>>().join(" "),
+                addresses
+            );
+        }
+        for (text, part) in [
+            ("node-1", r#""node-1" is not an IP address"#),
+            ("10.0.0.1/24", "is not an IP address"),
+            ("10.0.0.1,", r#""" is not an IP address"#),
+            ("10.0.0.1,10.0.0.2", "of one family"),
+            ("10.0.0.1,::ffff:10.0.0.2", "of one family"),
+            ("10.0.0.1,::", ":: is unspecified"),
+            ("0.0.0.0,fd00::1", "0.0.0.0 is unspecified"),
+            ("10.0.0.1,fd00::1,fd00::2", "3 addresses"),
+        ] {
+            let error = node_ips(text).unwrap_err().to_string();
+            assert!(error.contains(part), "{text}: {error}");
+        }
+    }
+
+    #[test]
+    fn kube_routers_spellings_are_read() {
+        assert!(["5m0s", "0", "1.5h", "300ms"].into_iter().all(|text| go_duration(text).is_ok()));
+        assert!(["", "5", "m", "5 m", "1d"].into_iter().all(|text| go_duration(text).is_err()));
+        assert_eq!(url("10.0.0.1:6443").unwrap(), "https://10.0.0.1:6443");
+        assert!(url("ftp://host").is_err() && url("https://a b").is_err());
+        assert_eq!(address("[::1]"), address("::1"));
+        assert!(url_path("/a/b").is_ok() && url_path("metrics").is_err() && url_path("/{x}").is_err());
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn node_ips_are_read_whatever_their_padding(addresses in proptest::collection::vec(any::<IpAddr>(), 1..4)) {
+            let addresses: Vec<_> = addresses.iter().map(IpAddr::to_canonical).filter(|address| !address.is_unspecified()).collect();
+            let padded: Vec<_> = addresses.iter().map(|address| format!(" {} ", address.to_string().replace('.', ".0"))).collect();
+            let valid = addresses.len() < 2 || addresses.len() == 2 && addresses[0].is_ipv4() != addresses[1].is_ipv4();
+            prop_assert_eq!(node_ips(&padded.join(",")).ok(), valid.then_some(addresses));
+        }
 
         #[test]
         fn a_port_range_is_accepted_exactly_when_it_is_in_order_and_fits(first in 0..70_000_u32, last in 0..70_000_u32, joint in "[-:]") {

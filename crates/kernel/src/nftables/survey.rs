@@ -1,0 +1,88 @@
+//! What the kernel can do, and what other programs have put in it.
+
+use netlink_packet_core::NLM_F_DUMP;
+use netlink_packet_netfilter::{
+    NetfilterHeader, NetfilterMessage, NetfilterProtoFamily,
+    nftables::{self as wire, ChainAttribute, ChainMessage, HookNumber, InetHookNumber, NfTablesMessage},
+};
+use nft::{Action, Family, Match, Op, Rule, Verdict};
+
+use super::{Ending, Nftables, read};
+use crate::{Error, legacy};
+
+const POLICY_DROP: u32 = 0;
+
+/// A chain of someone else's table.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct OtherChain {
+    /// Such as `ip filter`.
+    pub table: String,
+    pub name: String,
+    /// It is on the forward hook, and its policy is to drop.
+    pub drops_forwarded: bool,
+}
+
+impl Nftables {
+    /// Names the kernel modules that are needed and missing. Each is tried in a batch that is
+    /// never committed.
+    pub fn check_modules(&mut self, rejects: bool) -> Result<(), Error> {
+        let mut trials = vec![
+            ("nf_tables with the inet family", Rule::new([], Verdict::Accept)),
+            ("nft_ct", Rule::new([Match::Established], Verdict::Accept)),
+            ("nft_fib_inet", Rule::new([Match::NoReversePath], Verdict::Accept)),
+        ];
+        trials.extend(rejects.then(|| ("nft_reject_inet", Rule::new([], Action::Reject))));
+        let mut missing = Vec::new();
+        for (module, rule) in trials {
+            let ops =
+                [Op::AddTable, Op::AddChain("trial".into(), None), Op::Rewrite("trial".into(), vec![rule])];
+            match self.send(&format!("{}_trial", self.table), &ops, Ending::Abort) {
+                Err(Error::Refused { .. }) => missing.push(module),
+                other => other?,
+            }
+        }
+        if missing.is_empty() { Ok(()) } else { Err(Error::MissingModules(missing)) }
+    }
+
+    /// The chains of every other table, those of legacy iptables' `filter` included.
+    pub fn other_chains(&mut self) -> Result<Vec<OtherChain>, Error> {
+        let header = NetfilterHeader::new(NetfilterProtoFamily::Unspec, 0, 0);
+        let request =
+            NetfilterMessage::new(header, NfTablesMessage::GetChain(ChainMessage { attributes: vec![] }));
+        let mut chains = Vec::new();
+        let answer =
+            self.socket.request(request, NLM_F_DUMP, |_, payload| chains.extend(other_chain(payload)))?;
+        // A dump that crossed a commit is good enough for advice.
+        match answer.check(|_| "list the chains".into()) {
+            Err(Error::Unsteady) => {}
+            other => other?,
+        }
+        chains.retain(|chain| chain.table != format!("inet {}", self.table));
+        for family in Family::ALL {
+            chains.extend(legacy::chains(family)?);
+        }
+        Ok(chains)
+    }
+}
+
+fn other_chain(payload: &[u8]) -> Option<OtherChain> {
+    let (&[family, ..], bytes) = payload.split_first_chunk::<4>()?;
+    let family = match family.into() {
+        NetfilterProtoFamily::Inet => "inet",
+        NetfilterProtoFamily::IPv4 => "ip",
+        NetfilterProtoFamily::IPv6 => "ip6",
+        _ => return None,
+    };
+    let forward = wire::Hook::Number(HookNumber::Inet(InetHookNumber::Forward));
+    let (mut table, mut name, mut on_forward, mut drops) = (None, None, false, false);
+    for attribute in read::parse(bytes).ok()? {
+        match attribute {
+            ChainAttribute::Table(text) => table = Some(format!("{family} {text}")),
+            ChainAttribute::Name(text) => name = Some(text),
+            ChainAttribute::Hook(fields) => on_forward = fields.contains(&forward),
+            ChainAttribute::Policy(policy) => drops = policy == POLICY_DROP,
+            _ => {}
+        }
+    }
+    Some(OtherChain { table: table?, name: name?, drops_forwarded: on_forward && drops })
+}

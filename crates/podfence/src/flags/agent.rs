@@ -1,0 +1,134 @@
+//! The agent's flags, which `doctor` takes too.
+
+use std::{net::IpAddr, path::PathBuf};
+
+use axum::http::Uri;
+use clap::builder::{OsStringValueParser, PathBufValueParser, TypedValueParser};
+use cluster::{TaintEdits, api::Api};
+
+use super::{
+    Enforcement, KubeRouter, Logging, NodeName, RunDir, Switch, Unsettable, usage,
+    values::{self, Cidrs, or_unset},
+};
+
+#[derive(clap::Args)]
+pub struct Credentials {
+    /// Credentials for the API server [default: the pod's service account]
+    #[arg(long, env = "PODFENCE_KUBECONFIG", value_name = "FILE", value_parser = OsStringValueParser::new().try_map(|text| {
+        (!text.is_empty()).then(|| values::existing_path(text.into())).transpose()
+    }))]
+    kubeconfig: Option<Unsettable<PathBuf>>,
+
+    /// The API server's address, in place of the one that comes with the credentials
+    #[arg(long, alias = "master", env = "PODFENCE_API_SERVER", value_name = "URL", value_parser = or_unset(values::url))]
+    api_server: Option<Unsettable<Uri>>,
+}
+
+impl Credentials {
+    pub async fn connect(&self) -> Result<Api, cluster::api::Error> {
+        Api::connect(self.kubeconfig.as_ref().and_then(Option::as_deref), self.api_server.clone().flatten())
+            .await
+    }
+}
+
+#[derive(clap::Args)]
+pub struct AgentFlags {
+    #[command(flatten)]
+    pub credentials: Credentials,
+
+    /// Follow a manifest file or a folder of them in place of an API server; may be repeated
+    #[arg(
+        short,
+        long,
+        env = "PODFENCE_FILENAME",
+        value_name = "PATH",
+        conflicts_with_all = ["kubeconfig", "api_server"],
+        value_parser = PathBufValueParser::new().try_map(values::followed_path)
+    )]
+    pub filename: Vec<PathBuf>,
+
+    #[command(flatten)]
+    pub node: NodeName,
+
+    /// This node's pod ranges [default: the Node's spec.podCIDRs]
+    #[arg(long, env = "PODFENCE_POD_CIDRS", value_name = "CIDR,...", value_parser = values::cidrs)]
+    pub pod_cidrs: Vec<Cidrs>,
+
+    /// Taints to add (key=value:Effect, key:Effect) and remove (key-, key:Effect-) once the node enforces
+    #[arg(
+        long,
+        env = "PODFENCE_TAINTS_WHEN_READY",
+        value_name = "TAINT,...",
+        default_value = "",
+        hide_default_value = true
+    )]
+    pub taints_when_ready: TaintEdits,
+
+    /// Publish podfence/ready and podfence/version as labels of the Node
+    #[arg(long, env = "PODFENCE_LABEL_NODE", switch = ())]
+    pub label_node: bool,
+
+    #[command(flatten)]
+    pub run_dir: RunDir,
+
+    #[command(flatten)]
+    pub http: Http,
+
+    #[command(flatten)]
+    pub enforcement: Enforcement,
+
+    #[command(flatten)]
+    pub logging: Logging,
+
+    #[command(flatten)]
+    pub kube_router: KubeRouter,
+}
+
+#[derive(Clone, clap::Args)]
+#[command(next_help_heading = "Health and metrics")]
+pub struct Http {
+    /// The port of /healthz and /readyz, or 0 for none
+    #[arg(long, env = "PODFENCE_HEALTH_PORT", value_name = "PORT", default_value = "20244", allow_negative_numbers = true, value_parser = values::port)]
+    pub health_port: u16,
+
+    /// The address of that port [default: all]
+    #[arg(long, env = "PODFENCE_HEALTH_ADDR", value_name = "ADDRESS", value_parser = or_unset(values::address))]
+    pub health_addr: Option<Unsettable<IpAddr>>,
+
+    /// The port of the metrics, or 0 for none
+    #[arg(long, env = "PODFENCE_METRICS_PORT", value_name = "PORT", default_value = "20245", allow_negative_numbers = true, value_parser = values::port)]
+    pub metrics_port: u16,
+
+    /// The address of that port [default: all]
+    #[arg(long, env = "PODFENCE_METRICS_ADDR", value_name = "ADDRESS", value_parser = or_unset(values::address))]
+    pub metrics_addr: Option<Unsettable<IpAddr>>,
+
+    /// The URL path of the metrics
+    #[arg(long, env = "PODFENCE_METRICS_PATH", value_name = "PATH", default_value = "/metrics", value_parser = values::url_path)]
+    pub metrics_path: String,
+
+    /// Also export the four policy metrics of kube-router's nftables mode
+    #[arg(long, env = "PODFENCE_KUBE_ROUTER_METRICS", switch = ())]
+    pub kube_router_metrics: bool,
+}
+
+impl AgentFlags {
+    /// Refuses what is wrong only in combination.
+    pub fn check(&self) -> Result<(), clap::Error> {
+        self.kube_router.check()?;
+        let Http { health_port, metrics_port, .. } = self.http;
+        if health_port != 0 && health_port == metrics_port {
+            return Err(usage(format!("--health-port and --metrics-port are both '{health_port}'")));
+        }
+        if self.patches_node() && !self.filename.is_empty() {
+            return Err(usage(
+                "--taints-when-ready and --label-node need an API server, so they cannot go with -f".into(),
+            ));
+        }
+        Ok(())
+    }
+
+    pub fn patches_node(&self) -> bool {
+        self.label_node || !self.taints_when_ready.is_empty()
+    }
+}

@@ -1,0 +1,142 @@
+//! `podfence status`, and the report that the agent sends it. Its JSON is a stable interface.
+
+use std::{
+    collections::BTreeMap,
+    fmt,
+    io::{self, Write},
+    net::IpAddr,
+};
+
+use engine::Engine;
+use policy::{Direction, Id};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    flags::{Output, Report, RunDir},
+    socket,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    output: Report,
+    #[command(flatten)]
+    run_dir: RunDir,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    version: String,
+    node: String,
+    ready: bool,
+    awaiting: Vec<String>,
+    node_addresses: Vec<IpAddr>,
+    pods: Vec<Pod>,
+    faulty_policies: Vec<FaultyPolicy>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Pod {
+    namespace: String,
+    name: String,
+    addresses: Vec<IpAddr>,
+    ingress: Isolation,
+    egress: Isolation,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Isolation {
+    isolated: bool,
+    /// Each as `namespace/name`.
+    policies: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct FaultyPolicy {
+    policy: String,
+    fault: String,
+}
+
+impl Status {
+    pub fn new(node: &str, engine: &Engine, node_addresses: Vec<IpAddr>, awaited: &str) -> Self {
+        let mut pods = BTreeMap::new();
+        for (address, pod, endpoint) in engine.endpoints() {
+            let isolation = |direction: Direction| Isolation {
+                isolated: endpoint[direction].is_some(),
+                policies: endpoint[direction]
+                    .iter()
+                    .flat_map(|profile| &profile.policies)
+                    .map(Id::to_string)
+                    .collect(),
+            };
+            let entry = pods.entry(&pod.id).or_insert_with(|| Pod {
+                namespace: pod.id.namespace.to_string(),
+                name: pod.id.name.to_string(),
+                addresses: Vec::new(),
+                ingress: isolation(Direction::Ingress),
+                egress: isolation(Direction::Egress),
+            });
+            entry.addresses.push(address);
+        }
+        let faults = engine
+            .faults()
+            .into_iter()
+            .map(|(id, fault)| FaultyPolicy { policy: id.to_string(), fault: fault.into() });
+        Self {
+            version: env!("CARGO_PKG_VERSION").into(),
+            node: node.into(),
+            ready: awaited.is_empty(),
+            awaiting: awaited.lines().map(String::from).collect(),
+            node_addresses,
+            pods: pods.into_values().collect(),
+            faulty_policies: faults.collect(),
+        }
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let state = if self.ready { "enforcing" } else { "NOT READY, so the table may differ from this" };
+        writeln!(f, "podfence {} on {}: {state}", self.version, self.node)?;
+        self.awaiting.iter().try_for_each(|line| writeln!(f, "  {}", printable(line)))?;
+        for FaultyPolicy { policy, fault } in &self.faulty_policies {
+            writeln!(f, "  {policy} is not understood and allows nothing: {fault}")?;
+        }
+        if self.pods.is_empty() {
+            return writeln!(f, "\nNo pod of this node has an address on the pod network.");
+        }
+        let policies = |end: &Isolation| if end.isolated { end.policies.join(",") } else { "open".into() };
+        let rows = self.pods.iter().map(|pod| {
+            let addresses: Vec<_> = pod.addresses.iter().map(IpAddr::to_string).collect();
+            [
+                Id::new(&*pod.namespace, &*pod.name).to_string(),
+                addresses.join(","),
+                policies(&pod.ingress),
+                policies(&pod.egress),
+            ]
+        });
+        let rows: Vec<_> =
+            [["POD", "ADDRESSES", "INGRESS", "EGRESS"].map(String::from)].into_iter().chain(rows).collect();
+        let [a, b, c] =
+            [0, 1, 2].map(|column| rows.iter().map(|row| row[column].len().min(100)).max().unwrap_or(0));
+        writeln!(f)?;
+        rows.iter().try_for_each(|[pod, addresses, ingress, egress]| {
+            writeln!(f, "{pod:a$}  {addresses:b$}  {ingress:c$}  {egress}")
+        })
+    }
+}
+
+/// Text from the cluster or another program, with nothing in it that a terminal would obey.
+pub fn printable(text: &str) -> String {
+    text.replace(char::is_control, "\u{fffd}")
+}
+
+pub fn run(args: &Args) -> anyhow::Result<()> {
+    let status: Status = serde_json::from_str(&socket::ask(&args.run_dir.run_dir, socket::STATUS)?)?;
+    match args.output.output {
+        Output::Text => write!(io::stdout(), "{status}")?,
+        Output::Json => writeln!(io::stdout(), "{}", serde_json::to_string_pretty(&status)?)?,
+    }
+    Ok(())
+}
