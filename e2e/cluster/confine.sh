@@ -1,0 +1,23 @@
+# shellcheck shell=bash
+# Mounts that keep a program from changing the machine. They need a private mount namespace.
+
+fresh_folders() {
+  local folder
+  for folder; do
+    mount -t tmpfs -o mode=755 tmpfs "$folder"
+  done
+}
+
+# Leaves only $OUT writable on the root and on the checkout's file system.
+protect_files() {
+  mount --bind "$OUT" "$OUT"
+  mount -o remount,bind,ro /
+  mount -o remount,bind,ro "$(findmnt -no TARGET -T . | tail -1)"
+}
+
+# Leaves only net/ writable, which belongs to the network namespace.
+protect_sysctls() {
+  mount --bind /proc/sys/net /proc/sys/net
+  mount --rbind /proc/sys /proc/sys
+  mount -o remount,bind,ro /proc/sys
+}

@@ -1,0 +1,28 @@
+# shellcheck shell=bash
+# Shows that the cluster leaves the machine as it was. All of this only reads.
+
+machine_state() {
+  # Writable sysctls, less those that the kernel itself moves.
+  find /proc/sys -type f -perm -u=rw ! -name ns_last_pid ! -name perf_event_max_sample_rate ! -name tainted \
+    -exec grep -sH '' {} + | sort || true
+  grep -sH '' /sys/module/{nf_conntrack,br_netfilter}/parameters/* || true
+  hostname
+  nft --stateless list ruleset 2>&1
+  ip -brief address
+  ip -4 route show table all
+  ip netns list
+  findmnt -rno TARGET,FSTYPE,OPTIONS
+  find /sys/fs/cgroup -type d \( -name 'kubepods*' -o -name k8s.io -o -name "$CGROUP_NAME" \) -prune | sort
+  # Where these programs write when nothing stops them.
+  find /etc /opt /run /usr/libexec /var/{cache,lib,log,tmp} "$HOME"/{,.cache,.config} -maxdepth 1 \
+    -regextype egrep -iregex '.*/[^/]*(buildah|cni|container|etcd|helm|kube|netns|pod|prometheus|runc|xtables)[^/]*' \
+    2>/dev/null | sort || true
+}
+
+# Every process of the cluster inherits a cgroup of this name, whichever namespaces it enters.
+cluster_processes() { grep -slE "/$CGROUP_NAME(/|$)" /proc/[0-9]*/cgroup || true; }
+
+the_machine_is_as_it_was() {
+  prints '' cluster_processes
+  machine_state | diff "$OUT/logs/machine-before" -
+}

@@ -1,0 +1,25 @@
+# shellcheck shell=bash
+# The Helm chart. The API server goes by a name here, which the static binary has to resolve.
+
+release() {
+  helm "$1" podfence manifests/chart -n podfence --set "apiServer=https://$API_NAME:6443" "${@:2}"
+  await_agents
+}
+
+the_chart_enforces() {
+  release install --create-namespace
+  assert_enforced
+}
+
+cleanup_mode_leaves_no_table() {
+  release upgrade --set mode=cleanup
+  assert_removed
+}
+
+helm_uninstall_leaves_no_table() {
+  release upgrade --set mode=enforce
+  assert_enforced
+  helm uninstall podfence -n podfence --timeout 120s
+  assert_removed
+  assert_no_objects
+}

@@ -1,0 +1,17 @@
+# shellcheck shell=bash
+
+the_image_is_one_static_file_under_20_mb() {
+  local folder=$OUT/unpacked layer size
+  rm -rf "$folder"
+  mkdir "$folder"
+  for layer in $(tar -xOf "$IMAGE_ARCHIVE" manifest.json | jq -r '.[0].Layers[]'); do
+    tar -xOf "$IMAGE_ARCHIVE" "$layer" | tar -xC "$folder"
+  done
+  prints usr/local/bin/podfence find "$folder" ! -type d -printf '%P\n'
+  file -b "$folder/usr/local/bin/podfence" | grep -E 'static(ally|-pie) linked'
+  prints "podfence $VERSION" chroot "$folder" /usr/local/bin/podfence --version
+  size=$(stat -Lc %s "$IMAGE_ARCHIVE")
+  ((size < 20000000))
+  note "$size bytes, or $(gzip <"$IMAGE_ARCHIVE" | wc -c) compressed"
+  rm -r "$folder"
+}

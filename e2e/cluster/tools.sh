@@ -1,0 +1,64 @@
+# shellcheck shell=bash
+# Installs what the cluster needs, with the helpers of e2e/setup.sh.
+
+readonly HELM_VERSION=3.19.0
+
+architecture() { uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/'; }
+
+need_kubernetes() {
+  local program address missing=() minor=${KUBERNETES_VERSION%.*}
+  need_servers
+  for program in kube-controller-manager kube-scheduler kubelet kubectl; do
+    have "$program" || missing+=("$program")
+  done
+  ((${#missing[@]})) || return 0
+  from_conda "kubernetes-node=$minor kubernetes-server=$minor kubernetes-client=$minor" "${missing[@]}" && return 0
+  mkdir -p "$TOOLS/bin"
+  for program in "${missing[@]}"; do
+    address="https://dl.k8s.io/release/v$KUBERNETES_VERSION/bin/linux/$(architecture)/$program"
+    download "$address" "$address.sha256" "$TOOLS/bin/$program"
+    chmod +x "$TOOLS/bin/$program"
+  done
+}
+
+need_helm() {
+  local address
+  have helm || from_conda kubernetes-helm helm && return 0
+  mkdir -p "$TOOLS/bin"
+  address="https://get.helm.sh/helm-v$HELM_VERSION-linux-$(architecture).tar.gz"
+  download "$address" "$address.sha256sum" "$TOOLS/helm.tar.gz"
+  tar -xzf "$TOOLS/helm.tar.gz" -C "$TOOLS/bin" --strip-components=1 --wildcards '*/helm'
+}
+
+# The packages of containerd and Prometheus would start them as the machine's services, and bring
+# others that do the same, so their programs are only unpacked: unpack PACKAGE...
+unpack() {
+  local package folder=$TOOLS/debian
+  mkdir -p "$folder" "$TOOLS/bin"
+  apt-get update -qq
+  (cd "$folder" && apt-get download -qq "$@")
+  for package in "$folder"/*.deb; do
+    dpkg-deb --extract "$package" "$folder"
+    rm "$package"
+  done
+  find "$folder" -type f -path "$folder/*bin/*" -exec ln -sf -t "$TOOLS/bin" {} +
+}
+
+need_cluster_tools() {
+  need_packages buildah:buildah conntrack:conntrack curl:curl file:file ip:iproute2 iptables:iptables jq:jq \
+    nft:nftables openssl:openssl runc:runc unshare:util-linux /usr/lib/cni/ptp:containernetworking-plugins
+  have containerd || unpack containerd
+  have prometheus || unpack prometheus
+  # Later releases of Debian and Ubuntu have it in a package of its own.
+  have promtool || unpack promtool
+  # The machine's own busybox may be linked dynamically.
+  BUSYBOX=$(command -v busybox) || true
+  if [[ $(file -bL "$BUSYBOX") != *static* ]]; then
+    BUSYBOX=$TOOLS/bin/busybox
+    have "$BUSYBOX" || unpack busybox-static
+  fi
+  export BUSYBOX
+  need_kubernetes
+  need_helm
+  [[ -d /proc/sys/net/bridge ]] || modprobe br_netfilter
+}
