@@ -31,7 +31,7 @@ trap 'rm -rf "$fresh"' EXIT
 } >"$fresh/install.yaml"
 
 {
-  preamble 'Removes the table from every node, and then podfence:' \
+  preamble 'Undoes an applied install.yaml, and removes the table from every node. It is not for Helm.' \
     '  kubectl apply -f manifests/uninstall.yaml' \
     '  kubectl -n podfence rollout status ds/podfence' \
     '  kubectl delete -f manifests/uninstall.yaml'

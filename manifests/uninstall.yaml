@@ -1,5 +1,5 @@
 # Generated from the chart by manifests/generate.sh.
-# Removes the table from every node, and then podfence:
+# Undoes an applied install.yaml, and removes the table from every node. It is not for Helm.
 #   kubectl apply -f manifests/uninstall.yaml
 #   kubectl -n podfence rollout status ds/podfence
 #   kubectl delete -f manifests/uninstall.yaml

@@ -16,6 +16,8 @@ pub enum Error {
         "kube-proxy uses IPVS and net.ipv4.vs.conntrack is 0, so connections to Services cannot be judged"
     )]
     UntrackedIpvs,
+    #[error("this is a pod's network namespace and not the node's: hostNetwork is needed")]
+    InsidePod,
     #[error("netlink socket: {0}")]
     Socket(io::Error),
     #[error("the kernel's reply is not understood: {0}")]

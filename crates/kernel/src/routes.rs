@@ -53,6 +53,14 @@ impl Routes {
         self.defaults.iter().filter(leaves).map(|(interface, _)| *interface).collect()
     }
 
+    /// Fails inside a pod, where the table would judge nothing: there the uplink leads into the pod
+    /// ranges, and none of the node's addresses is local.
+    pub fn check_namespace(&self, ranges: &[IpNet], node: &[IpAddr]) -> Result<(), Error> {
+        let elsewhere = !node.is_empty() && !node.iter().any(|address| self.own.contains(address));
+        let among_pods = !self.interfaces_within(ranges).is_disjoint(&self.uplinks(&[]));
+        if elsewhere && among_pods { Err(Error::InsidePod) } else { Ok(()) }
+    }
+
     /// IPv6 makes a host route for an interface's own /128, such as flannel's on its VXLAN
     /// device. That leads to no pod.
     fn pod_routes(&self) -> impl Iterator<Item = &(IpNet, u32)> {

@@ -1,5 +1,6 @@
 //! `podfence doctor`: checks a node, and changes nothing on it. Its JSON is a stable interface.
 
+mod agent;
 mod bundle;
 mod cluster;
 mod neighbours;
@@ -93,26 +94,27 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         let mut nftables = Nftables::open(TABLE);
         let routes = RouteWatch::open()?.read().await?;
         let (cluster_checks, node) = cluster::check(flags, &name).await;
-        let given = flags.pod_cidrs.concat();
+        let (given, settings) = (flags.pod_cidrs.concat(), flags.enforcement.settings());
+        let addresses: Vec<_> = node.iter().flat_map(|node| node.addresses.clone()).collect();
         let ranges = if given.is_empty() { node.map(|node| node.pod_ranges) } else { Some(given) };
 
-        let mut checks = Vec::from(node::kernel(nftables.as_mut(), &flags.enforcement.settings()));
+        let mut checks = Vec::from(node::kernel(nftables.as_mut(), &settings));
         checks.extend([node::bridge(&routes, ranges.as_deref()).await?, node::ipvs()]);
         checks.extend(cluster_checks);
-        checks.push(node::pod_ranges(&routes, ranges.as_deref()));
+        checks.push(node::pod_ranges(&routes, ranges.as_deref(), &addresses, &settings));
         let chains = nftables
             .as_mut()
             .map_err(|error| error.to_string())
             .and_then(|nftables| nftables.other_chains().map_err(|error| error.to_string()));
         checks.extend(neighbours::check(chains.as_deref()));
-        checks.push(node::ports(flags));
+        checks.extend([node::ports(flags), agent::check(&flags.run_dir.run_dir, nftables.as_mut().ok())]);
         Ok((
             checks,
             args.bundle.then(|| bundle::gather(flags, nftables.as_mut().ok(), &routes, chains.as_deref())),
         ))
     })?;
 
-    let mut out = io::stdout().lock();
+    let mut out = Vec::new();
     match args.output.output {
         Output::Text => {
             checks.iter().try_for_each(|check| writeln!(out, "{check}"))?;
@@ -128,8 +130,10 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             writeln!(out, "{report:#}")?;
         }
     }
+    // A reader that leaves early must not hide the verdict.
+    let printed = io::stdout().write_all(&out);
     let failed: Vec<_> =
         checks.iter().filter(|check| check.status == Status::Fail).map(|check| check.id).collect();
     ensure!(failed.is_empty(), "podfence cannot enforce on this node: see {}", failed.join(", "));
-    Ok(())
+    Ok(printed?)
 }

@@ -18,6 +18,7 @@ use anyhow::{Context, ensure};
 
 pub const STATUS: &str = "status";
 pub const METRICS: &str = "metrics";
+pub const ARGUMENTS: &str = "arguments";
 pub const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// It is named for the network namespace, since each has its own table and its own agent.
@@ -27,9 +28,8 @@ pub fn path(run_dir: &Path) -> io::Result<PathBuf> {
 
 pub fn ask(run_dir: &Path, request: &str) -> anyhow::Result<String> {
     let path = path(run_dir)?;
-    let mut stream = UnixStream::connect(&path).with_context(|| {
-        format!("no agent answers on {path:?} (run this in the agent's container, or as root on its node)")
-    })?;
+    let mut stream = UnixStream::connect(&path)
+        .with_context(|| format!("no agent answers on {path:?} (run this in the agent's container)"))?;
     stream.set_read_timeout(Some(TIMEOUT))?;
     let mut answer = String::new();
     writeln!(stream, "{request}")

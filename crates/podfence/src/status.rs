@@ -5,6 +5,7 @@ use std::{
     fmt,
     io::{self, Write},
     net::IpAddr,
+    path::Path,
 };
 
 use engine::Engine;
@@ -29,8 +30,8 @@ pub struct Args {
 pub struct Status {
     version: String,
     node: String,
-    ready: bool,
-    awaiting: Vec<String>,
+    pub ready: bool,
+    pub awaiting: Vec<String>,
     node_addresses: Vec<IpAddr>,
     pods: Vec<Pod>,
     faulty_policies: Vec<FaultyPolicy>,
@@ -59,6 +60,10 @@ struct FaultyPolicy {
 }
 
 impl Status {
+    pub fn ask(run_dir: &Path) -> anyhow::Result<Self> {
+        Ok(serde_json::from_str(&socket::ask(run_dir, socket::STATUS)?)?)
+    }
+
     pub fn new(node: &str, engine: &Engine, node_addresses: Vec<IpAddr>, awaited: &str) -> Self {
         let mut pods = BTreeMap::new();
         for (address, pod, endpoint) in engine.endpoints() {
@@ -133,7 +138,7 @@ pub fn printable(text: &str) -> String {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    let status: Status = serde_json::from_str(&socket::ask(&args.run_dir.run_dir, socket::STATUS)?)?;
+    let status = Status::ask(&args.run_dir.run_dir)?;
     match args.output.output {
         Output::Text => write!(io::stdout(), "{status}")?,
         Output::Json => writeln!(io::stdout(), "{}", serde_json::to_string_pretty(&status)?)?,

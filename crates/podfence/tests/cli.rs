@@ -144,3 +144,9 @@ fn the_completions_and_the_man_page_know_the_subcommands_flags() {
         assert!(printed.contains("trusted-cidrs") && printed.contains("bundle"), "{args:?}");
     }
 }
+
+#[test]
+fn a_second_trusted_list_is_refused_since_it_would_drop_the_firsts_exclusions() {
+    let lists = ["--trusted-cidrs=10.0.0.0/8,!10.1.0.0/16", "--trusted-cidrs=10.0.0.0/9"];
+    assert!(text(&podfence(&lists, &[]).stderr).contains("cannot be used multiple times"));
+}

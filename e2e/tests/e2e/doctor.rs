@@ -25,7 +25,7 @@ fn findings(netns: &Netns, setup: &str, args: &[String]) -> BTreeMap<String, Str
     let output = after(netns, setup).args(["doctor", "-o", "json"]).args(args).output().unwrap();
     let report: Value = serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"));
     let checks = report["checks"].as_array().unwrap();
-    assert_eq!(checks.len(), 11);
+    assert_eq!(checks.len(), 12);
     assert_eq!(output.status.success(), checks.iter().all(|check| check["status"] != "fail"));
     let text = |check: &Value, field: &str| check[field].as_str().unwrap().to_owned();
     (checks.iter().filter(|check| check["status"] == "warn" || check["status"] == "fail"))
@@ -64,6 +64,7 @@ fn a_healthy_node_has_no_finding_is_not_changed_and_gives_a_bundle() {
     for part in [
         "ok   kernel",
         "Linux version",
+        "--node-name=bridged",
         "on bridged: enforcing",
         "podfence_commits_total",
         "10.244.1.0/24 dev \"cni0\"",
@@ -71,6 +72,12 @@ fn a_healthy_node_has_no_finding_is_not_changed_and_gives_a_bundle() {
     ] {
         assert!(bundle.contains(part), "{part} in {bundle}");
     }
+
+    nft(&netns, &["flush ruleset"], "");
+    assert!(bed.agent(BRIDGED).run(&["doctor", &args[0], &args[1]]).unwrap_err().ends_with("see agent\n"));
+    let waiting = Agent::start(&netns, &args);
+    waiting.process.await_log("another agent holds the lock");
+    assert!(waiting.run(&["doctor", &args[0], &args[1]]).unwrap_err().ends_with("see agent\n"));
 }
 
 #[test]
@@ -140,6 +147,13 @@ fn the_api_server_its_rights_the_ranges_and_the_ports_are_checked() {
             "watch namespaces, watch nodes, watch pods, watch networkpolicies",
         ),
         ("podfence", "--node-name=routed --label-node", "rbac", "warn", "patch nodes"),
+        (
+            "podfence",
+            "--node-name=routed --trusted-cidrs=10.0.0.0/8",
+            "pod-ranges",
+            "warn",
+            "--trusted-cidrs overlaps",
+        ),
         ("podfence", "--node-name=bridged", "pod-ranges", "warn", "no podCIDRs"),
         ("podfence", "--node-name=routed --pod-cidrs=192.168.0.0/16", "pod-ranges", "warn", "default route"),
         (
@@ -181,7 +195,21 @@ fn other_programs_rules_are_found_in_nftables_and_in_both_iptables_back_ends() {
         );
         expect_only(&found(&format!("{harmless}; {run} -P FORWARD DROP")), "default-drop", "warn", table);
     }
+    expect_only(
+        &found("nft 'add table inet firewalld; add chain inet firewalld filter_FORWARD'"),
+        "default-drop",
+        "warn",
+        "inet firewalld",
+    );
     let kindnet =
         "nft 'add table inet kindnet-network-policies; add chain inet kindnet-network-policies postrouting'";
     expect_only(&found(kindnet), "kindnet", "warn", "inet kindnet-network-policies");
+}
+
+#[test]
+fn a_pods_network_namespace_is_not_taken_for_the_nodes() {
+    let mut bed = Bed::without_agents();
+    let pod = bed.sandbox(BRIDGED);
+    bed.control.connect(&pod.netns);
+    expect_failure(&pod.netns, "", &bed.agent_args(BRIDGED), "pod-ranges", "hostNetwork is needed");
 }

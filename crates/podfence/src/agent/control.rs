@@ -47,6 +47,7 @@ impl Control {
                 serde_json::to_string(&status.await?)?
             }
             socket::METRICS => self.metrics.render(self.readiness.is_ready())?,
+            socket::ARGUMENTS => format!("{:?}", Vec::from_iter(std::env::args_os())),
             _ => return Ok(()),
         };
         Ok(stream.write_all(answer.as_bytes()).await?)

@@ -146,6 +146,7 @@ impl Enforcer {
         if let Some(interfaces) = self.interfaces.refresh(&self.engine) {
             self.compiler.set_pod_interfaces(interfaces);
         }
+        self.readiness.report(Condition::Namespace, self.interfaces.check_namespace(&self.engine));
         // Under a wrong name the agent would empty the table that the right one left.
         if !self.node_is_known() && !self.has_written {
             return self.writer.is_some();

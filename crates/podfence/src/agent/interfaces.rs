@@ -44,15 +44,25 @@ impl Interfaces {
         self.basis = None;
     }
 
+    fn ranges<'a>(&'a self, engine: &'a Engine) -> &'a [IpNet] {
+        engine
+            .node()
+            .filter(|_| self.given_ranges.is_empty())
+            .map_or(&self.given_ranges, |node| &node.pod_ranges)
+    }
+
+    pub fn check_namespace(&self, engine: &Engine) -> Result<(), kernel::Error> {
+        // The check cannot fail unless an uplink was found among the pod interfaces.
+        let Some(node) = engine.node().filter(|_| !self.excluded.is_empty()) else { return Ok(()) };
+        self.routes.check_namespace(self.ranges(engine), &Vec::from_iter(node.addresses.clone()))
+    }
+
     /// The pod interfaces, if they may have changed.
     ///
     /// The local pods are followed by their routes too. Otherwise a node without ranges, or a CNI
     /// that ignores them, would leave the bridge unfiltered and look healthy.
     pub fn refresh(&mut self, engine: &Engine) -> Option<BTreeSet<u32>> {
-        let ranges = match engine.node() {
-            Some(node) if self.given_ranges.is_empty() => &node.pod_ranges,
-            _ => &self.given_ranges,
-        };
+        let ranges = &self.ranges(engine).to_vec();
         if self
             .basis
             .as_ref()

@@ -33,12 +33,8 @@ pub fn gather(
                 .filter(|line| line.starts_with("PODFENCE_") || line.starts_with("NODE_NAME="))
                 .collect(),
         ),
-        (
-            "status",
-            or_cause(
-                ask(socket::STATUS).and_then(|json| Ok(serde_json::from_str::<Status>(&json)?.to_string())),
-            ),
-        ),
+        ("status", or_cause(Status::ask(&flags.run_dir.run_dir).map(|status| status.to_string()))),
+        ("arguments", or_cause(ask(socket::ARGUMENTS))),
         ("metrics", or_cause(ask(socket::METRICS))),
         ("routes", routes.to_string()),
         ("chains", chains.map_or_else(String::clone, |chains| chains.iter().map(chain).collect())),

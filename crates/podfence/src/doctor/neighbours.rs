@@ -40,7 +40,8 @@ pub fn check(chains: Result<&[OtherChain], &String>) -> [Check; 3] {
             "default-drop",
             "a forward chain that drops by default",
             "podfence cannot override another table's drop: accept the pod ranges there, as docs/migration.md shows",
-            |chain| chain.drops_forwarded,
+            // firewalld's chains accept by policy, and end in a rule that rejects.
+            |chain| chain.drops_forwarded || chain.table == "inet firewalld",
         ),
     ]
 }

@@ -1,5 +1,7 @@
 //! Checks of the kernel and the node's links.
 
+use std::net::IpAddr;
+
 use compiler::{DenyAction, Settings};
 use ipnet::IpNet;
 use kernel::{Bridges, Error, Lock, Nftables, Routes};
@@ -61,12 +63,32 @@ pub fn ipvs() -> Check {
     }
 }
 
-pub fn pod_ranges(routes: &Routes, ranges: Option<&[IpNet]>) -> Check {
+pub fn pod_ranges(
+    routes: &Routes,
+    ranges: Option<&[IpNet]>,
+    addresses: &[IpAddr],
+    settings: &Settings,
+) -> Check {
     const ID: &str = "pod-ranges";
     let Some(ranges) = ranges else { return Check::skipped(ID, "it needs the Node, or --pod-cidrs") };
     let interfaces = routes.interfaces_within(ranges);
     let listed = ranges.iter().map(IpNet::to_string).collect::<Vec<_>>().join(", ");
-    if ranges.is_empty() {
+    let is_trusted = |range: &IpNet| {
+        settings
+            .trusted_sources
+            .ranges()
+            .iter()
+            .any(|&(first, last)| first <= range.broadcast() && range.network() <= last)
+    };
+    if let Err(error) = routes.check_namespace(ranges, addresses) {
+        Check::fail(ID, error, "set hostNetwork: true")
+    } else if ranges.iter().any(is_trusted) {
+        Check::warn(
+            ID,
+            format!("--trusted-cidrs overlaps {listed}, so those pods pass every ingress policy"),
+            "carve the cluster's pod range out with `!`",
+        )
+    } else if ranges.is_empty() {
         let message =
             "the Node has no podCIDRs, so a pod interface is found only once a pod on it shows its address";
         Check::warn(ID, message, "give this node's ranges with --pod-cidrs")

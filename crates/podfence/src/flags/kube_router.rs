@@ -2,7 +2,7 @@
 
 use std::{ffi::OsString, fs};
 
-use clap::{Args, Command, FromArgMatches};
+use clap::{ArgAction, Args, Command, FromArgMatches};
 
 use super::{AgentFlags, Switch, usage, values};
 
@@ -115,7 +115,15 @@ impl KubeRouter {
     /// it was: denials are rejected, and ping, multicast and the node ports are allowed.
     pub fn parse_in_its_place(args: Vec<OsString>) -> AgentFlags {
         let command = AgentFlags::augment_args(Command::new("podfence").version(env!("CARGO_PKG_VERSION")))
-            .args_override_self(true)
+            .mut_args(|flag| {
+                // A repeat replaces, as in kube-router, but must not drop a trusted list's exclusions.
+                let id = flag.get_id().clone();
+                if matches!(flag.get_action(), ArgAction::Set) && id != "trusted_cidrs" {
+                    flag.overrides_with(id)
+                } else {
+                    flag
+                }
+            })
             .mut_arg("deny_action", |flag| flag.default_value("reject"));
         let command = ["allow_ping", "allow_multicast", "allow_node_ports"]
             .into_iter()

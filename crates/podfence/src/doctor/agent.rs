@@ -1,0 +1,30 @@
+//! A check of the agent, if one runs here.
+
+use std::path::Path;
+
+use kernel::Nftables;
+
+use super::Check;
+use crate::status::Status;
+
+pub fn check(run_dir: &Path, nftables: Option<&mut Nftables>) -> Check {
+    const ID: &str = "agent";
+    let Ok(status) = Status::ask(run_dir) else { return Check::skipped(ID, "none answers here") };
+    if !status.ready {
+        return Check::fail(ID, status.awaiting.join("; "), "see the other checks, and the agent's log");
+    }
+    match nftables.map(Nftables::read) {
+        Some(Ok(Some(found)))
+            if !found.dormant && !found.table.chains.values().all(|chain| chain.rules.is_empty()) =>
+        {
+            Check::ok(ID, "it is ready, and its table is in the kernel")
+        }
+        Some(Ok(_)) => Check::fail(
+            ID,
+            "another program has flushed its table",
+            "restart the agent, and find what flushes the ruleset",
+        ),
+        Some(Err(error)) => Check::skipped(ID, &error.to_string()),
+        None => Check::skipped(ID, "it needs nftables"),
+    }
+}
