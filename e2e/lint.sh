@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Checks the format, the lints, the types and the scripts.
+# Checks the format, the lints, the types, the scripts and the manifests.
 set -euo pipefail
 # shellcheck source=e2e/setup.sh
 source "$(dirname "$0")/setup.sh"
@@ -13,4 +13,5 @@ fi
 cargo fmt --all --check
 # Clippy type-checks everything that it lints.
 cargo clippy --locked --workspace --all-targets -- --deny warnings
-shellcheck --external-sources .ci/run e2e/*.sh
+shellcheck --external-sources .ci/run e2e/*.sh e2e/cluster/*.sh manifests/*.sh
+manifests/check.sh
