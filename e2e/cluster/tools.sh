@@ -46,7 +46,8 @@ unpack() {
 
 need_cluster_tools() {
   need_packages buildah:buildah conntrack:conntrack curl:curl file:file ip:iproute2 iptables:iptables jq:jq \
-    nft:nftables openssl:openssl runc:runc unshare:util-linux /usr/lib/cni/ptp:containernetworking-plugins
+    nft:nftables openssl:openssl runc:runc sysctl:procps unshare:util-linux \
+    /usr/lib/cni/ptp:containernetworking-plugins
   have containerd || unpack containerd
   have prometheus || unpack prometheus
   # Later releases of Debian and Ubuntu have it in a package of its own.

@@ -8,6 +8,7 @@ release() {
 
 the_chart_enforces() {
   release install --create-namespace
+  kubectl -n podfence get daemonset podfence -o yaml | grep "$API_NAME"
   assert_enforced
 }
 
