@@ -13,5 +13,5 @@ fi
 cargo fmt --all --check
 # Clippy type-checks everything that it lints.
 cargo clippy --locked --workspace --all-targets -- --deny warnings
-shellcheck --external-sources .ci/run e2e/*.sh e2e/cluster/*.sh manifests/*.sh
+shellcheck --external-sources .ci/run e2e/*.sh e2e/cluster/{,tests/}*.sh e2e/cluster/pod/* manifests/{,*/}*.sh
 manifests/check.sh
