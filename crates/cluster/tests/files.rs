@@ -72,6 +72,12 @@ fn a_mistake_is_named_with_its_line() {
             "f.yaml:9: spec.podSelector.matchLabels.app: \"db\\u{a0}\" must be ASCII",
         ),
         ("namespace: shop", "namespace: shop.", "f.yaml:5: metadata.namespace: \"shop.\" must be"),
+        ("kind: NetworkPolicy", "kind: Pod.", "f.yaml:2: kind: \"Pod.\" must be ASCII"),
+        (
+            POLICY,
+            "kind:\u{a0}Pod",
+            "f.yaml:1: an object with fields is needed, and this reads as \"kind:\\u{a0}Pod",
+        ),
         ("0/8", "0/33", "f.yaml:13: spec.ingress[0].from[0].ipBlock.cidr: the prefix length \"33\""),
         (
             "0/8",

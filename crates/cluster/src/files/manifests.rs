@@ -84,6 +84,11 @@ impl Manifests {
         if object.is_null() {
             return Ok(());
         }
+        if !object.is_object() {
+            let start: String = object.to_string().chars().take(40).collect();
+            return Err(site
+                .error(&Fault::new(format!("an object with fields is needed, and this reads as {start}"))));
+        }
         let version =
             object["apiVersion"].as_str().or(listed.map(|(version, _)| version)).unwrap_or_default();
         let Some(kind) =
@@ -109,7 +114,10 @@ impl Manifests {
             });
         }
 
-        let known = Kind::ALL.into_iter().find(|known| known.as_str().eq_ignore_ascii_case(kind.trim()));
+        if !kind.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
+            return refuse("kind", format!("{kind:?} must be ASCII letters and digits"));
+        }
+        let known = Kind::ALL.into_iter().find(|known| known.as_str().eq_ignore_ascii_case(kind));
         let built_in =
             !version.contains('.') || version.to_ascii_lowercase().starts_with("networking.k8s.io");
         match known.filter(|_| built_in) {
