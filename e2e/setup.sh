@@ -3,7 +3,7 @@
 
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 readonly TOOLS="$PWD/.tools"
-readonly KUBERNETES_VERSION=1.34.3 ETCD_VERSION=3.5.21
+readonly KUBERNETES_VERSION=1.34.3 ETCD_VERSION=3.5.21 HELM_VERSION=4.2.0
 export PATH="$PATH:$TOOLS/bin:${CARGO_HOME:-$HOME/.cargo}/bin:/usr/sbin:/sbin"
 
 have() { command -v "$1" >/dev/null; }
@@ -65,26 +65,58 @@ download() {
   mv "$3.part" "$3"
 }
 
+podfence_version() { sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml; }
+
+go_architecture() { uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/; s/armv7l/arm/'; }
+
+# Installs a program from a release archive: from_archive URL SUMS_URL PATH_IN_ARCHIVE
+from_archive() {
+  local program=${3##*/}
+  need_packages curl:curl
+  mkdir -p "$TOOLS/bin"
+  download "$1" "$2" "$TOOLS/$program.tar.gz"
+  tar -xzOf "$TOOLS/$program.tar.gz" "$3" >"$TOOLS/$program.part"
+  chmod +x "$TOOLS/$program.part"
+  mv "$TOOLS/$program.part" "$TOOLS/bin/$program"
+}
+
+# Installs a program that is released as a bare file: from_binary URL SUMS_URL NAME
+from_binary() {
+  need_packages curl:curl
+  mkdir -p "$TOOLS/bin"
+  download "$1" "$2" "$TOOLS/bin/$3"
+  chmod +x "$TOOLS/bin/$3"
+}
+
+from_kubernetes_release() {
+  local address
+  address="https://dl.k8s.io/release/v$KUBERNETES_VERSION/bin/linux/$(go_architecture)/$1"
+  from_binary "$address" "$address.sha256" "$1"
+}
+
+need_helm() {
+  have helm && return 0
+  from_conda kubernetes-helm helm && return 0
+  local platform address
+  platform="linux-$(go_architecture)"
+  address="https://get.helm.sh/helm-v$HELM_VERSION-$platform.tar.gz"
+  from_archive "$address" "$address.sha256sum" "$platform/helm"
+}
+
 # The servers come from $KUBEBUILDER_ASSETS or PATH, else conda-forge, else their own releases.
 need_servers() {
-  local architecture program address
+  local program address release
   PATH="${KUBEBUILDER_ASSETS:+$KUBEBUILDER_ASSETS:}$PATH"
   have etcd && have kube-apiserver && have kube-proxy && return 0
   from_conda "kubernetes-server=${KUBERNETES_VERSION%.*} etcd" etcd kube-apiserver kube-proxy && return 0
 
-  need_packages curl:curl
-  mkdir -p "$TOOLS/bin"
-  architecture=$(uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')
   for program in kube-apiserver kube-proxy; do
-    have "$program" && continue
-    address="https://dl.k8s.io/release/v$KUBERNETES_VERSION/bin/linux/$architecture/$program"
-    download "$address" "$address.sha256" "$TOOLS/bin/$program"
-    chmod +x "$TOOLS/bin/$program"
+    have "$program" || from_kubernetes_release "$program"
   done
   have etcd && return 0
   address="https://github.com/etcd-io/etcd/releases/download/v$ETCD_VERSION"
-  download "$address/etcd-v$ETCD_VERSION-linux-$architecture.tar.gz" "$address/SHA256SUMS" "$TOOLS/etcd.tar.gz"
-  tar -xzf "$TOOLS/etcd.tar.gz" -C "$TOOLS/bin" --strip-components=1 --wildcards '*/etcd'
+  release="etcd-v$ETCD_VERSION-linux-$(go_architecture)"
+  from_archive "$address/$release.tar.gz" "$address/SHA256SUMS" "$release/etcd"
 }
 
 need_test_bed() {

@@ -16,7 +16,7 @@ source e2e/cluster/tests/image.sh
 source e2e/cluster/tools.sh
 
 OUT=$PWD/target/cluster
-VERSION=$(sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+VERSION=$(podfence_version)
 IMAGE=localhost/podfence:$VERSION
 CGROUP_NAME=podfence-cluster-$$
 CGROUPS=$(parent_cgroups | sed "s|\$|/$CGROUP_NAME|")

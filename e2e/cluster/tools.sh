@@ -1,33 +1,17 @@
 # shellcheck shell=bash
 # Installs what the cluster needs, with the helpers of e2e/setup.sh.
 
-readonly HELM_VERSION=3.19.0
-
-architecture() { uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/'; }
-
 need_kubernetes() {
-  local program address missing=() minor=${KUBERNETES_VERSION%.*}
+  local program missing=() minor=${KUBERNETES_VERSION%.*}
   need_servers
   for program in kube-controller-manager kube-scheduler kubelet kubectl; do
     have "$program" || missing+=("$program")
   done
   ((${#missing[@]})) || return 0
   from_conda "kubernetes-node=$minor kubernetes-server=$minor kubernetes-client=$minor" "${missing[@]}" && return 0
-  mkdir -p "$TOOLS/bin"
   for program in "${missing[@]}"; do
-    address="https://dl.k8s.io/release/v$KUBERNETES_VERSION/bin/linux/$(architecture)/$program"
-    download "$address" "$address.sha256" "$TOOLS/bin/$program"
-    chmod +x "$TOOLS/bin/$program"
+    from_kubernetes_release "$program"
   done
-}
-
-need_helm() {
-  local address
-  have helm || from_conda kubernetes-helm helm && return 0
-  mkdir -p "$TOOLS/bin"
-  address="https://get.helm.sh/helm-v$HELM_VERSION-linux-$(architecture).tar.gz"
-  download "$address" "$address.sha256sum" "$TOOLS/helm.tar.gz"
-  tar -xzf "$TOOLS/helm.tar.gz" -C "$TOOLS/bin" --strip-components=1 --wildcards '*/helm'
 }
 
 # The packages of containerd and Prometheus would start them as the machine's services, and bring
