@@ -1,5 +1,7 @@
 //! Follows an API server.
 
+mod client;
+mod gate;
 mod ledger;
 mod requests;
 mod watch;
@@ -7,23 +9,20 @@ mod watch;
 use std::{
     error::Error as _,
     path::{Path, PathBuf},
-    sync::Arc,
-    time::Duration,
+    sync::{Arc, Mutex, PoisonError},
 };
 
 use kube::{
-    Client, Config,
-    config::{InClusterError, KubeConfigOptions, Kubeconfig, KubeconfigError},
+    Client,
+    config::{InClusterError, KubeconfigError},
 };
 
-use self::watch::Watch;
+use self::{client::Source, gate::Gate, watch::Watch};
 pub use self::{requests::Right, watch::Error as RequestError};
 use crate::{
     Sink,
     objects::{Namespace, NetworkPolicy, Node, Pod},
 };
-
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -37,39 +36,40 @@ pub enum Error {
 
 /// Credentials for an API server.
 #[derive(Clone)]
-pub struct Api(Client);
+pub struct Api {
+    source: Source,
+    client: Arc<Mutex<Client>>,
+}
 
 impl Api {
     /// Uses the kubeconfig if there is one, and otherwise the pod's service account.
     pub async fn connect(kubeconfig: Option<&Path>, server: Option<http::Uri>) -> Result<Self, Error> {
-        let mut config = match kubeconfig {
-            Some(path) => {
-                let load = async {
-                    Config::from_custom_kubeconfig(
-                        Kubeconfig::read_from(path)?,
-                        &KubeConfigOptions::default(),
-                    )
-                    .await
-                };
-                load.await.map_err(|error| Error::Kubeconfig(path.into(), error))?
-            }
-            None => Config::incluster().map_err(Error::InCluster)?,
-        };
-        config.cluster_url = server.unwrap_or(config.cluster_url);
-        config.connect_timeout = Some(CONNECT_TIMEOUT);
-        // The watches retry by themselves, and report why meanwhile.
-        config.default_retry = false;
-        Client::try_from(config).map(Self).map_err(Error::Client)
+        let source = Source { kubeconfig: kubeconfig.map(Into::into), server };
+        Ok(Self { client: Arc::new(source.client().await?.into()), source })
+    }
+
+    fn client(&self) -> Client {
+        self.client.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// Reads the credentials again, which may have been rotated, and forgets the idle connections,
+    /// which may be dead. Files that cannot be read now leave the old credentials in use.
+    async fn reconnect(&self) {
+        match self.source.client().await {
+            Ok(client) => *self.client.lock().unwrap_or_else(PoisonError::into_inner) = client,
+            Err(error) => tracing::debug!("keeping the old credentials: {error}"),
+        }
     }
 
     /// Watches Pods, Namespaces, NetworkPolicies and one Node for as long as it is polled.
     pub async fn follow(self, node: &str, sink: Arc<dyn Sink>) {
-        let own_node = Some(format!("metadata.name={node}"));
+        let (gate, own_node) = (Gate::new(&*sink), Some(format!("metadata.name={node}")));
         tokio::join!(
-            Watch::<Namespace>::new(&self.0, None, &*sink).run(),
-            Watch::<Node>::new(&self.0, own_node, &*sink).run(),
-            Watch::<Pod>::new(&self.0, None, &*sink).run(),
-            Watch::<NetworkPolicy>::new(&self.0, None, &*sink).run(),
+            Watch::<Namespace>::new(&self, None, &gate).run(),
+            Watch::<Node>::new(&self, own_node, &gate).run(),
+            Watch::<Pod>::new(&self, None, &gate).run(),
+            Watch::<NetworkPolicy>::new(&self, None, &gate).run(),
+            gate.run(),
         );
     }
 }

@@ -4,12 +4,14 @@
 //! API server ─► api ───┐
 //!                      ├─► objects (only the needed fields) ─► Update
 //! manifests ──► files ─┘
+//! CNI results ► records ─► live sandboxes
 //! ```
 
 pub mod api;
 mod fault;
 pub mod files;
 mod objects;
+pub mod records;
 mod taints;
 
 use std::time::Instant;

@@ -75,6 +75,8 @@ pub(crate) struct Metadata {
 struct Annotations {
     #[serde(rename = "alpha.kubernetes.io/provided-node-ip")]
     provided_node_ip: Option<String>,
+    #[serde(rename = "kubernetes.io/config.mirror")]
+    mirror_of: Option<Name>,
 }
 
 #[derive(Deserialize)]

@@ -24,7 +24,8 @@ pub(crate) const DENY: &str = "deny";
 const CONTROL: &str = "control";
 const LINK_LOCAL: &str = "link_local";
 const MULTICAST: &str = "multicast";
-const REVERSE_PATH: &str = "reverse_path";
+pub(crate) const REVERSE_PATH: &str = "reverse_path";
+const REVOKED: &str = "revoked";
 
 const LINK_LOCAL_6: IpNet = IpNet::new_assert(IpAddr::V6(Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 0)), 10);
 const MULTICAST_4: IpNet = IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(224, 0, 0, 0)), 4);
@@ -45,6 +46,9 @@ pub(crate) fn frame(settings: &Settings, draft: &mut Draft) {
     draft.add_set(&names::POD_INTERFACES.into(), SetKind::Interfaces);
     for family in Family::ALL {
         draft.add_set(&names::hairpin(family), SetKind::Pairs(family));
+        if settings.revocation_mark.is_some() {
+            draft.add_set(&names::local(family), SetKind::Addresses(family));
+        }
         if settings.open_node_ports.is_some() {
             draft.add_set(&names::node_addresses(family), SetKind::Addresses(family));
         }
@@ -52,6 +56,11 @@ pub(crate) fn frame(settings: &Settings, draft: &mut Draft) {
             draft.add_set(&names::pods(direction, family), SetKind::Verdicts(family));
             draft.add_set(&names::isolated(direction, family), SetKind::Addresses(family));
         }
+    }
+    if settings.close_unclaimed {
+        let lease = names::CLOSURE.into();
+        draft.add_set(&lease, SetKind::Lease);
+        Family::ALL.into_iter().for_each(|family| draft.put_element(&lease, Element::Family(family), true));
     }
     let blocks: Vec<_> =
         settings.allowed_sources.iter().map(|&cidr| Block { cidr, except: Vec::new() }).collect();
@@ -64,9 +73,11 @@ pub(crate) fn frame(settings: &Settings, draft: &mut Draft) {
     put(names::LAYOUT, Chain::default());
     put(CONTROL, control().into());
     put(DENY, deny(settings.deny_action).into());
+    if settings.revocation_mark.is_some() {
+        put(REVOKED, revoked().into());
+    }
     for direction in Direction::ALL {
         put(&direction.to_string(), dispatch(direction, settings).into());
-        put(&guard_name(direction), guard(direction).into());
     }
     for (name, chain) in base_chains(settings) {
         put(name, chain);
@@ -93,13 +104,43 @@ pub(crate) fn conditional(settings: &Settings, conditions: Conditions, draft: &m
     put(LINK_LOCAL, isolated.egress || isolated.ingress, link_local(spare_multicast));
 }
 
+/// Writes the chains that close whatever falls past the map and the guard inside these ranges.
+pub(crate) fn closure(settings: &Settings, ranges: &[IpNet], draft: &mut Draft) {
+    for direction in Direction::ALL.into_iter().filter(|_| settings.close_unclaimed) {
+        let side = subject_side(direction);
+        let close = |range: &IpNet| {
+            let mut matches =
+                vec![Prefix(side, range.trunc()), Match::NotAddressType(side, AddressType::Local)];
+            // The range's broadcast address is the business of the multicast chain.
+            if side == Destination && range.addr().is_ipv4() {
+                matches.push(Match::NotAddressType(side, AddressType::Broadcast));
+            }
+            matches.push(In(Key::Family, names::CLOSURE.into()));
+            Rule::new(matches, Drop).comment("no pod has claimed this address")
+        };
+        draft.put_chain(
+            unclaimed_name(direction).into(),
+            Some(Vec::from_iter(ranges.iter().map(close)).into()),
+        );
+    }
+}
+
 /// `accept` ends only its own base chain, so with one for each direction both ends are judged
 /// and no mark is needed.
 fn base_chains(settings: &Settings) -> [(&'static str, Chain); 6] {
     let base = |hook, priority, rules: Vec<Rule>| Chain { base: Some(Base::Filter(hook, priority)), rules };
     let judge = |direction: Direction, exempt: Vec<Rule>| {
+        // Egress comes first on every hook, so it alone looks for the mark.
+        let mark = settings.revocation_mark.filter(|_| direction == Direction::Egress);
+        let revoked = mark.map(|bit| Rule::new([Match::Marked(bit)], jump(REVOKED)));
         let established = Rule::new([Established], Accept);
-        [vec![established], exempt, vec![Rule::new([], goto(&direction.to_string()))]].concat()
+        [
+            Vec::from_iter(revoked),
+            vec![established],
+            exempt,
+            vec![Rule::new([], goto(&direction.to_string()))],
+        ]
+        .concat()
     };
     // Output sees the node's own packets, and those that IPVS delivers for other senders. IPVS
     // sets no DNAT status, so a pod that reaches itself is let through here.
@@ -145,10 +186,8 @@ fn control() -> Vec<Rule> {
 
 /// Sends a packet to the chain of the pod at this end, if there is one.
 fn dispatch(direction: Direction, settings: &Settings) -> Vec<Rule> {
-    let (side, around_addresses) = match direction {
-        Direction::Egress => (Source, LINK_LOCAL),
-        Direction::Ingress => (Destination, MULTICAST),
-    };
+    let side = subject_side(direction);
+    let around_addresses = side.pick(LINK_LOCAL, MULTICAST);
     let mut rules =
         vec![Rule::new([], jump(CONTROL)), Rule::new([pod_interface(side)], jump(around_addresses))];
     if settings.allow_ping {
@@ -159,26 +198,31 @@ fn dispatch(direction: Direction, settings: &Settings) -> Vec<Rule> {
         let trusted = |family| In(Key::Address(family, Source), names::trusted_sources(family));
         rules.extend(Family::ALL.map(|family| Rule::new([trusted(family)], Accept)));
     }
-    for family in Family::ALL {
-        let isolated = In(Key::Address(family, side), names::isolated(direction, family));
-        rules.extend([pod_lookup(direction, family), Rule::new([isolated], goto(&guard_name(direction)))]);
-    }
+    // A local address falls past the map only if a commit lands during the lookup. A second lookup
+    // spares the allowed packet, and the guard stops the denied one that misses again.
+    rules.extend([V4, V6, V4, V6].map(|family| pod_lookup(direction, family)));
+    let isolated = |family| In(Key::Address(family, side), names::isolated(direction, family));
+    rules.extend(Family::ALL.map(|family| Rule::new([isolated(family)], Drop).comment("guard")));
+    rules.extend(settings.close_unclaimed.then(|| Rule::new([], goto(&unclaimed_name(direction)))));
     rules
 }
 
-/// An isolated address falls past the map only if a commit lands during the lookup. A second
-/// lookup spares the allowed packet, and the drop stops the denied one.
-fn guard(direction: Direction) -> Vec<Rule> {
-    vec![pod_lookup(direction, V4), pod_lookup(direction, V6), Rule::new([], Drop)]
+/// Other software may use the same bit, so it counts only on the connections of local pods.
+fn revoked() -> Vec<Rule> {
+    let local = |family, side| Rule::new([In(Key::Address(family, side), names::local(family))], Drop);
+    Family::ALL.into_iter().flat_map(|family| [Source, Destination].map(|side| local(family, side))).collect()
 }
 
-fn guard_name(direction: Direction) -> String {
-    format!("{direction}_guard")
+fn unclaimed_name(direction: Direction) -> String {
+    format!("{direction}_unclaimed")
+}
+
+fn subject_side(direction: Direction) -> Side {
+    if direction == Direction::Egress { Source } else { Destination }
 }
 
 fn pod_lookup(direction: Direction, family: Family) -> Rule {
-    let side = if direction == Direction::Egress { Source } else { Destination };
-    Rule::new([], Action::Map(Key::Address(family, side), names::pods(direction, family)))
+    Rule::new([], Action::Map(Key::Address(family, subject_side(direction)), names::pods(direction, family)))
 }
 
 /// Where a pod's chain ends. A pod that reaches itself through a Service cannot be blocked, but

@@ -9,6 +9,7 @@ mod layout;
 mod names;
 mod order;
 mod profile;
+pub mod reading;
 mod settings;
 
 use std::{
@@ -17,21 +18,29 @@ use std::{
 };
 
 use engine::{Change, Endpoint, Engine, Group, GroupId, Member};
-pub use names::{TABLE, is_from_policies};
+use ipnet::IpNet;
+pub use names::{CLOSURE, STAND_IN_TABLE, TABLE, is_from_policies};
 use nft::{Diff, Draft, Element, Family, Name, Op, SetKind, Table, Verdict};
-pub use order::{Commit, Effect, SETTLING_TIME};
-use policy::{Cluster, Direction, PerDirection};
+pub use order::{Commit, Effect, SETTLING_TIME, dismantle};
+use policy::{Cluster, Direction, Id, PerDirection};
 pub use settings::{DenyAction, Settings};
 
 use crate::{layout::Conditions, profile::GroupSets};
 
 /// The table that a node would hold, apart from its pod interfaces.
 pub fn compile(cluster: &Cluster, node: policy::Name, settings: Settings) -> Table {
-    let mut engine = Engine::new(node);
+    let mut engine = Engine::new(node, settings.pod_ranges.clone());
     cluster.since(&Cluster::default()).into_iter().for_each(|event| engine.apply(event));
     let mut compiler = Compiler::new(settings);
     compiler.apply(engine.changes());
     compiler.table().clone()
+}
+
+/// The one commit that makes a table in which every address of the pod ranges is unclaimed.
+pub fn close(settings: Settings) -> Vec<Op> {
+    let mut compiler = Compiler::new(settings);
+    layout::closure(&compiler.settings, &compiler.settings.pod_ranges, &mut compiler.draft);
+    compiler.plan_from(None).into_iter().flat_map(|commit| commit.ops).collect()
 }
 
 pub struct Compiler {
@@ -39,6 +48,8 @@ pub struct Compiler {
     draft: Draft,
     groups: HashMap<GroupId, GroupSets>,
     any_policy: bool,
+    /// The ranges in which unclaimed addresses can be closed.
+    closable: Vec<IpNet>,
     conditions: Conditions,
     interfaces: BTreeSet<u32>,
     node_addresses: Vec<IpAddr>,
@@ -49,12 +60,14 @@ impl Compiler {
         let mut draft = Draft::default();
         layout::frame(&settings, &mut draft);
         layout::conditional(&settings, Conditions::default(), &mut draft);
+        layout::closure(&settings, &[], &mut draft);
         let mut compiler = Self {
             node_addresses: Vec::new(),
             settings,
             draft,
             groups: HashMap::new(),
             any_policy: false,
+            closable: Vec::new(),
             conditions: Conditions::default(),
             interfaces: BTreeSet::new(),
         };
@@ -69,6 +82,7 @@ impl Compiler {
 
     /// Takes all that one call of [`Engine::changes`] returned.
     pub fn apply(&mut self, changes: Vec<Change>) {
+        let closed = self.closed_ranges().to_vec();
         for change in changes {
             match change {
                 Change::GroupAdded(id, group) => self.add_group(id, &group),
@@ -85,8 +99,13 @@ impl Compiler {
                 }
                 Change::Endpoint(address, endpoint) => self.put_endpoint(address, endpoint.as_ref()),
                 Change::AnyPolicy(any) => self.any_policy = any,
+                Change::Closable(ranges) => self.closable = ranges,
                 Change::NodeAddresses(addresses) => self.set_node_addresses(addresses),
             }
+        }
+        if closed != self.closed_ranges() {
+            let ranges = self.closed_ranges().to_vec();
+            layout::closure(&self.settings, &ranges, &mut self.draft);
         }
         let guarded =
             |direction, family| !self.table().sets[&names::isolated(direction, family)].elements.is_empty();
@@ -97,6 +116,33 @@ impl Compiler {
             self.conditions = conditions;
             layout::conditional(&self.settings, conditions, &mut self.draft);
         }
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    /// The ranges in which unclaimed addresses are closed.
+    pub fn closed_ranges(&self) -> &[IpNet] {
+        if self.any_policy && self.settings.close_unclaimed { &self.closable } else { &[] }
+    }
+
+    /// The policies that a chain or a set was made for. Of a chain's, only the one with the most
+    /// rules is named.
+    pub fn blame(&self, object: &str, engine: &Engine) -> BTreeSet<Id> {
+        let holds = |id: &GroupId| {
+            self.groups.get(id).is_some_and(|sets| sets.iter().any(|(_, name)| **name == *object))
+        };
+        let mut blamed = BTreeSet::new();
+        for (profile, shares) in engine.profiles() {
+            if *names::profile(profile) == *object {
+                let largest = shares.iter().filter(|share| share.terms > 0).max_by_key(|share| share.terms);
+                blamed.extend(largest.map(|share| share.policy.id.clone()));
+            }
+            let users = shares.iter().filter(|share| share.groups.iter().any(holds));
+            blamed.extend(users.map(|share| share.policy.id.clone()));
+        }
+        blamed
     }
 
     /// Where the node ports are open, if they are.
@@ -119,29 +165,16 @@ impl Compiler {
         order::plan(&diff, self.table())
     }
 
-    /// The commits that take the kernel from the table that it was found to hold, if any.
-    ///
-    /// The table is changed in place. The exception is one with [`Table::clashes`], which only
-    /// someone else's edit can cause: that one is replaced in a single commit.
+    /// The commits that change in place the table that the kernel was found to hold, or that
+    /// build one. What was found must have no [`Table::clashes`].
     pub fn plan_from(&mut self, found: Option<&Table>) -> Vec<Commit> {
         self.draft.take_diff();
         let wanted = self.table();
-        let from = |old: &Table| order::plan(&Diff::between(old, wanted), wanted);
-        match found {
-            Some(found) if found.clashes(wanted).is_empty() => from(found),
-            Some(_) => {
-                let build = from(&Table::default()).into_iter().flat_map(|commit| commit.ops);
-                let ops = [Op::DeleteTable, Op::AddTable].into_iter().chain(build).collect();
-                vec![Commit { effect: Effect::Mixed, ops }]
-            }
-            None => {
-                let mut commits = from(&Table::default());
-                if let Some(first) = commits.first_mut() {
-                    first.ops.insert(0, Op::AddTable);
-                }
-                commits
-            }
+        let mut commits = order::plan(&Diff::between(found.unwrap_or(&Table::default()), wanted), wanted);
+        if let (None, Some(first)) = (found, commits.first_mut()) {
+            first.ops.insert(0, Op::AddTable);
         }
+        commits
     }
 
     /// The sets exist only while the node ports are open.
@@ -190,6 +223,7 @@ impl Compiler {
     fn put_endpoint(&mut self, address: IpAddr, endpoint: Option<&Endpoint>) {
         let (family, key) = (Family::of(address), Element::Address(address));
         self.draft.put_element(&names::hairpin(family), Element::Pair(address, address), endpoint.is_some());
+        self.draft.put_element(&names::local(family), key, endpoint.is_some());
         for direction in Direction::ALL {
             let verdict = endpoint.map(|endpoint| match &endpoint[direction] {
                 Some(profile) => Verdict::Jump(names::profile(profile)),

@@ -11,6 +11,10 @@ use sha2::{Digest as _, Sha256};
 
 /// In the `inet` family.
 pub const TABLE: &str = "podfence";
+/// Enforces in its place while a table that cannot be changed in place is rebuilt.
+pub const STAND_IN_TABLE: &str = "podfence_changeover";
+/// The lease on which the closure of unclaimed addresses hangs.
+pub const CLOSURE: &str = "closure";
 
 /// An empty chain that records which layout wrote the table.
 pub(crate) const LAYOUT: &str = "layout_1";
@@ -24,6 +28,11 @@ pub(crate) fn pods(direction: Direction, family: Family) -> Name {
 /// The guard: the local addresses that are isolated.
 pub(crate) fn isolated(direction: Direction, family: Family) -> Name {
     format!("{direction}_isolated{}", digit(family)).into()
+}
+
+/// Every local address. Older kernels cannot use a map as a set.
+pub(crate) fn local(family: Family) -> Name {
+    format!("local_pods{}", digit(family)).into()
 }
 
 pub(crate) fn hairpin(family: Family) -> Name {
@@ -59,11 +68,11 @@ pub(crate) enum Role {
 }
 
 pub(crate) fn role(set: &str) -> Role {
-    if set == POD_INTERFACES {
+    if set == POD_INTERFACES || set == CLOSURE {
         Role::Denies
     } else if set.starts_with("egress_isolated") || set.starts_with("ingress_isolated") {
         Role::Guards
-    } else if set.starts_with("hairpin") {
+    } else if set.starts_with("hairpin") || set.starts_with("local_pods") {
         Role::Accompanies
     } else {
         Role::Allows
@@ -86,6 +95,9 @@ pub(crate) fn profile(profile: &Profile) -> Name {
         if !others.is_empty() {
             name += &format!("-and-{}-more", others.len());
         }
+    }
+    if profile.policies.is_empty() {
+        return format!("{name}/unknown-pod").into();
     }
     format!("{name}/{}", digest.finish()).into()
 }

@@ -41,7 +41,7 @@ impl Effect {
         matches!(self, Self::Allows | Self::Mixed)
     }
 
-    fn of(denies: bool, allows: bool) -> Self {
+    pub fn of(denies: bool, allows: bool) -> Self {
         match (denies, allows) {
             (false, false) => Self::None,
             (true, false) => Self::Denies,
@@ -87,24 +87,20 @@ enum Step {
     /// the commit that points to it.
     Prepare,
     Deny,
-    /// A pod enters the guard after the map.
-    Guard,
     /// Each change that both denies and allows, in one piece.
     Swap,
-    /// A pod leaves the guard before the map.
-    Unguard,
     Allow,
     /// Removes what nothing points to any more.
-    Sweep,
+    Finish,
 }
 
 impl Step {
     fn effect(self) -> Effect {
         match self {
-            Self::Prepare | Self::Sweep => Effect::None,
-            Self::Deny | Self::Guard => Effect::Denies,
+            Self::Prepare | Self::Finish => Effect::None,
+            Self::Deny => Effect::Denies,
             Self::Swap => Effect::Mixed,
-            Self::Unguard | Self::Allow => Effect::Allows,
+            Self::Allow => Effect::Allows,
         }
     }
 
@@ -124,6 +120,17 @@ pub(crate) fn plan(diff: &Diff, table: &Table) -> Vec<Commit> {
     plan.elements();
     plan.removals();
     plan.steps.into_iter().map(|(step, ops)| Commit { effect: step.effect(), ops }).collect()
+}
+
+/// Deletes a table. Its hooks go first, since a packet that met half-deleted sets would be dropped.
+pub fn dismantle(table: &Table) -> Vec<Commit> {
+    let hooked = table.chains.iter().filter(|(_, chain)| chain.base.is_some());
+    let unhook = hooked.map(|(name, _)| Op::DeleteChain(name.clone())).collect();
+    // Marked as they are, the two keep the settling time on either side of the first.
+    vec![
+        Commit { effect: Effect::Mixed, ops: unhook },
+        Commit { effect: Effect::Allows, ops: vec![Op::DeleteTable] },
+    ]
 }
 
 struct Plan<'a> {
@@ -171,7 +178,9 @@ impl<'a> Plan<'a> {
         let crossed: HashSet<&Name> = changes
             .flat_map(|change| match change {
                 ElementChange::Repointed { from, to } => [from.target(), to.target()],
-                _ => [None, None],
+                ElementChange::Added(verdict) | ElementChange::Removed(verdict) => {
+                    [verdict.as_ref().and_then(Verdict::target), None]
+                }
             })
             .flatten()
             .collect();
@@ -199,14 +208,16 @@ impl<'a> Plan<'a> {
             let (joining, leaving) = match names::role(name) {
                 Role::Allows => (Step::Allow, Step::Deny),
                 Role::Denies => (Step::Deny, Step::Allow),
-                Role::Guards => (Step::Guard, Step::Unguard),
-                Role::Accompanies => (Step::Prepare, Step::Sweep),
+                // A pod enters the guard after the map, and leaves it before.
+                Role::Guards => (Step::Finish, Step::Prepare),
+                Role::Accompanies => (Step::Prepare, Step::Finish),
             };
-            // An address outside a map is accepted, so an entry can only deny.
-            let step = |verdict: &Option<Verdict>, in_set, in_map| match verdict {
+            // An address outside a map is closed while the lease holds and open otherwise, so an entry
+            // that leads to a chain may do either.
+            let step = |verdict: &Option<Verdict>, in_set, of_accept| match verdict {
                 None => in_set,
-                Some(Verdict::Accept) => Step::Allow,
-                Some(_) => in_map,
+                Some(Verdict::Accept) => of_accept,
+                Some(_) => Step::Swap,
             };
             let mut added: BTreeMap<Step, Vec<(Element, Option<Verdict>)>> = BTreeMap::new();
             let mut removed: BTreeMap<Step, Vec<Element>> = BTreeMap::new();
@@ -214,12 +225,12 @@ impl<'a> Plan<'a> {
                 match change {
                     ElementChange::Added(verdict) => {
                         added
-                            .entry(step(verdict, joining, Step::Deny))
+                            .entry(step(verdict, joining, Step::Allow))
                             .or_default()
                             .push((element, verdict.clone()));
                     }
                     ElementChange::Removed(verdict) => {
-                        removed.entry(step(verdict, leaving, Step::Allow)).or_default().push(element);
+                        removed.entry(step(verdict, leaving, Step::Deny)).or_default().push(element);
                     }
                     ElementChange::Repointed { from, to } => {
                         self.push(
@@ -267,14 +278,14 @@ impl<'a> Plan<'a> {
         for &(name, chain) in &chains {
             match chain.base {
                 Some(_) => self.push(Step::Allow, Op::DeleteChain(name.clone())),
-                None => self.push(Step::Sweep, Op::Rewrite(name.clone(), Vec::new())),
+                None => self.push(Step::Finish, Op::Rewrite(name.clone(), Vec::new())),
             }
         }
         for name in &self.diff.removed_sets {
-            self.push(Step::Sweep, Op::DeleteSet(name.clone()));
+            self.push(Step::Finish, Op::DeleteSet(name.clone()));
         }
         for (name, _) in chains.into_iter().filter(|(_, chain)| chain.base.is_none()) {
-            self.push(Step::Sweep, Op::DeleteChain(name.clone()));
+            self.push(Step::Finish, Op::DeleteChain(name.clone()));
         }
     }
 }

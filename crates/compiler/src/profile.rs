@@ -37,8 +37,7 @@ pub(crate) fn chain(profile: &Profile, terms: &[Term], groups: &HashMap<GroupId,
     let mut named = HashSet::new();
     for term in terms {
         let comment = term.origin.to_string();
-        let by_family = term.peers.is_some() || matches!(term.port, PortMatch::Named(_));
-        let families = if by_family { &Family::ALL[..] } else { &[Family::V4] };
+        let families = if term.is_per_family() { &Family::ALL[..] } else { &[Family::V4] };
         for matches in families.iter().filter_map(|&family| matches(term, family, groups)) {
             rules.push(Rule::new(matches, Verdict::Accept).comment(&comment));
             named.insert(&term.origin.policy);

@@ -2,7 +2,8 @@
 
 use std::{net::IpAddr, sync::Arc};
 
-use policy::{AddressSet, Direction, Id, NamedPort, PerDirection, PodSelector, Protocol};
+use ipnet::IpNet;
+use policy::{AddressSet, Direction, Id, NamedPort, PerDirection, PodSelector, Policy, Protocol};
 
 use crate::Term;
 
@@ -21,16 +22,27 @@ pub enum Change {
     AnyPolicy(bool),
     /// The addresses that the cluster knows this node by.
     NodeAddresses(Vec<IpAddr>),
+    /// The ranges in which every pod is local, so that an address with no endpoint is unclaimed.
+    Closable(Vec<IpNet>),
 }
 
 /// A local address's profile in each direction in which it is isolated.
 pub type Endpoint = PerDirection<Option<Arc<Profile>>>;
 
 /// The policies that isolate a pod in one direction, sorted. Pods share equal profiles.
+/// An orphan that some policy might isolate has the profile of no policies, which allows nothing.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Profile {
     pub direction: Direction,
     pub policies: Vec<Id>,
+}
+
+/// One policy's part of a profile.
+pub struct Share {
+    pub policy: Arc<Policy>,
+    pub terms: usize,
+    /// One entry for each reference that the terms hold.
+    pub groups: Vec<GroupId>,
 }
 
 /// A handle that is valid between `GroupAdded` and `GroupRemoved`. It depends on the order of

@@ -31,6 +31,8 @@ pub(crate) struct Groups {
 struct Active {
     group: Arc<Group>,
     users: usize,
+    /// How many members it has.
+    size: usize,
 }
 
 impl Groups {
@@ -49,24 +51,17 @@ impl Groups {
         let (id, group) = (GroupId(self.next_id), Arc::new(group));
         self.next_id += 1;
         out.push(Change::GroupAdded(id, group.clone()));
-        let mut enrol = |pod: &Pod| {
-            let members = pods.held_by(pod).flat_map(|address| group.members(address, pod));
-            out.extend(members.map(|member| Change::Joined(id, member)));
-        };
-        match &*group {
-            Group::Ports(Scope::Local, _) => pods.local().for_each(&mut enrol),
-            Group::Ports(Scope::Everywhere, _) => pods.all().for_each(&mut enrol),
-            _ => {}
-        }
+        let members = group.census(usize::MAX, pods, matcher);
+        let size = members.len();
+        out.extend(members.into_iter().map(|member| Change::Joined(id, member)));
         if let Group::Ports(Scope::Local | Scope::Everywhere, _) = &*group {
             self.unselective.insert(id);
         }
         for (position, selector) in group.selectors().iter().enumerate() {
             self.selectors.insert(selector, &(id, position));
-            pods.peers(selector, matcher).for_each(&mut enrol);
         }
         self.ids.insert(group.clone(), id);
-        self.active.insert(id, Active { group, users: 1 });
+        self.active.insert(id, Active { group, users: 1, size });
         id
     }
 
@@ -85,6 +80,20 @@ impl Groups {
         out.push(Change::GroupRemoved(id));
     }
 
+    /// Counts a member that has joined (1) or left (-1).
+    pub fn resize(&mut self, id: GroupId, by: isize) {
+        self.active.entry(id).and_modify(|active| active.size = active.size.saturating_add_signed(by));
+    }
+
+    /// How many elements a group has or would have. The count stops soon after `most`.
+    pub fn size(&self, group: &Group, most: usize, pods: &Pods, matcher: &Matcher) -> usize {
+        match (group, self.ids.get(group)) {
+            (Group::Blocks(blocks), _) => blocks.ranges().len(),
+            (_, Some(id)) => self.active[id].size,
+            (_, None) => group.census(most, pods, matcher).len(),
+        }
+    }
+
     /// What an address adds to the active groups, given the pod that holds it.
     pub fn memberships(
         &self,
@@ -97,7 +106,7 @@ impl Groups {
             pods.is_local(pod) || !matches!(*self.active[id].group, Group::Ports(Scope::Local, _))
         };
         let mut groups: BTreeSet<GroupId> = self.unselective.iter().filter(in_scope).copied().collect();
-        if let Some(namespace) = pods.namespace(&pod.id.namespace) {
+        if let Some(namespace) = pods.peer_namespace(pod) {
             for key in self.selectors.candidates(namespace, &pod.labels) {
                 if !groups.contains(&key.0) && matcher.matches(self.selector(key), namespace, &pod.labels) {
                     groups.insert(key.0);
@@ -125,7 +134,24 @@ impl Groups {
 }
 
 impl Group {
-    fn selectors(&self) -> &[PodSelector] {
+    /// The members, or the first few more than `most`.
+    fn census(&self, most: usize, pods: &Pods, matcher: &Matcher) -> BTreeSet<Member> {
+        let in_scope: Box<dyn Iterator<Item = &Pod>> = match self {
+            Self::Ports(Scope::Local, _) => Box::new(pods.local()),
+            Self::Ports(Scope::Everywhere, _) => Box::new(pods.all()),
+            _ => Box::new(self.selectors().iter().flat_map(|selector| pods.peers(selector, matcher))),
+        };
+        let mut members = BTreeSet::new();
+        for pod in in_scope {
+            members.extend(pods.held_by(pod).flat_map(|address| self.members(address, pod)));
+            if members.len() > most {
+                break;
+            }
+        }
+        members
+    }
+
+    pub(crate) fn selectors(&self) -> &[PodSelector] {
         match self {
             Self::Pods(selectors) | Self::Ports(Scope::Selected(selectors), _) => selectors,
             Self::Ports(..) | Self::Blocks(_) => &[],

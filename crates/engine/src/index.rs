@@ -10,7 +10,7 @@ use std::{
     iter,
 };
 
-use policy::{Labels, Name, Operator, PodSelector, Selector};
+use policy::{Labels, Name, Operator, Pod, PodSelector, Selector};
 
 /// Evaluates selectors and counts how often.
 #[derive(Default)]
@@ -20,6 +20,15 @@ impl Matcher {
     pub fn matches(&self, selector: &PodSelector, namespace: &Labels, pod: &Labels) -> bool {
         self.0.set(self.0.get() + 1);
         selector.matches(namespace, pod)
+    }
+
+    /// Whether a policy's subject takes a pod in, or might if the pod is an orphan.
+    pub fn selects(&self, subject: &PodSelector, namespace: &Labels, pod: &Pod) -> bool {
+        if pod.is_orphan() {
+            self.matches_namespace(subject, namespace)
+        } else {
+            self.matches(subject, namespace, &pod.labels)
+        }
     }
 
     pub fn matches_namespace(&self, selector: &PodSelector, namespace: &Labels) -> bool {

@@ -40,6 +40,7 @@ pub(crate) struct Pods {
     /// The pods that show each address, the holder first.
     claims: HashMap<IpAddr, Vec<Entry>>,
     contested: BTreeSet<IpAddr>,
+    addressed: usize,
     namespaces: HashMap<Name, Arc<Namespace>>,
     namespaces_by_label: LabelIndex<Name>,
 }
@@ -61,6 +62,7 @@ impl Pods {
 
     fn index(&mut self, entry: &Entry) {
         let pod = &entry.0;
+        self.addressed += usize::from(!pod.addresses.is_empty());
         self.by_label.insert(&pod.labels, entry);
         self.by_namespace.entry(pod.id.namespace.clone()).or_default().insert(entry.clone());
         if self.is_local(pod) {
@@ -78,6 +80,7 @@ impl Pods {
 
     fn unindex(&mut self, entry: &Entry) {
         let pod = &entry.0;
+        self.addressed -= usize::from(!pod.addresses.is_empty());
         self.by_label.remove(&pod.labels, entry);
         prune(&mut self.by_namespace, &pod.id.namespace, |pods| pods.remove(entry) && pods.is_empty());
         self.local.remove(entry);
@@ -106,8 +109,8 @@ impl Pods {
         &self.node
     }
 
-    pub fn get(&self, id: &Id) -> Option<&Pod> {
-        self.by_id.get(id).map(|entry| &*entry.0)
+    pub fn get(&self, id: &Id) -> Option<&Arc<Pod>> {
+        self.by_id.get(id).map(|entry| &entry.0)
     }
 
     pub fn holder(&self, address: IpAddr) -> Option<&Pod> {
@@ -140,10 +143,14 @@ impl Pods {
         self.namespaces.get(name).map(|namespace| &namespace.labels)
     }
 
+    /// The labels of a pod's namespace, if the pod can be a peer.
+    pub fn peer_namespace(&self, pod: &Pod) -> Option<&Labels> {
+        self.namespace(&pod.id.namespace).filter(|_| !pod.is_orphan())
+    }
+
     /// The namespace labels that decide which policies select a pod. Its policies isolate it
     /// even while its Namespace is unseen.
-    pub fn subject_namespace(&self, pod: &Pod) -> Cow<'_, Labels> {
-        let name = &pod.id.namespace;
+    pub fn subject_namespace(&self, name: &Name) -> Cow<'_, Labels> {
         self.namespace(name)
             .map_or_else(|| Cow::Owned(Labels::of_namespace(name, BTreeMap::new())), Cow::Borrowed)
     }
@@ -153,7 +160,7 @@ impl Pods {
         subject: &'a PodSelector,
         matcher: &'a Matcher,
     ) -> impl Iterator<Item = &'a Pod> {
-        self.local().filter(|pod| matcher.matches(subject, &self.subject_namespace(pod), &pod.labels))
+        self.local().filter(|pod| matcher.selects(subject, &self.subject_namespace(&pod.id.namespace), pod))
     }
 
     /// The pods that a peer selector matches, found through the narrower of the two indexes.
@@ -169,8 +176,8 @@ impl Pods {
         let narrowest = by_namespace.into_iter().chain(by_label).min_by_key(count);
         let candidates = narrowest.unwrap_or_else(|| self.by_namespace.values().collect());
         candidates.into_iter().flatten().map(|entry| &*entry.0).filter(|pod| {
-            let namespace = self.namespace(&pod.id.namespace);
-            namespace.is_some_and(|namespace| matcher.matches(selector, namespace, &pod.labels))
+            self.peer_namespace(pod)
+                .is_some_and(|namespace| matcher.matches(selector, namespace, &pod.labels))
         })
     }
 
@@ -179,8 +186,13 @@ impl Pods {
         self.contested.iter().map(|address| (*address, claimants(address))).collect()
     }
 
+    /// Counts the pods that have an address.
     pub fn len(&self) -> usize {
-        self.by_id.len()
+        self.addressed
+    }
+
+    pub fn address_count(&self) -> usize {
+        self.claims.len()
     }
 
     pub fn namespace_count(&self) -> usize {

@@ -2,14 +2,15 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    mem,
     net::IpAddr,
     sync::Arc,
 };
 
 use policy::{Direction, Origin, PerDirection, Policy};
 
-use crate::{Change, Endpoint, GroupId, Profile, groups::Groups, index::Matcher, pods::Pods, term::terms};
+use crate::{
+    Change, Endpoint, GroupId, Profile, Share, groups::Groups, index::Matcher, pods::Pods, term::terms,
+};
 
 #[derive(Default)]
 pub(crate) struct Profiles {
@@ -20,10 +21,20 @@ pub(crate) struct Profiles {
 #[derive(Default)]
 struct Active {
     users: usize,
-    /// The versions of the policies that the announced terms came from.
-    policies: Vec<Arc<Policy>>,
-    /// One entry for each reference that those terms hold.
-    groups: Vec<GroupId>,
+    /// What the announced terms came from. `None` until they are announced.
+    shares: Option<Vec<Share>>,
+}
+
+impl Active {
+    fn take_groups(&mut self) -> impl Iterator<Item = GroupId> + use<> {
+        self.shares.take().into_iter().flatten().flat_map(|share| share.groups)
+    }
+}
+
+/// The policies that select the holder of a local address.
+pub(crate) struct Selection {
+    pub policies: Vec<Arc<Policy>>,
+    pub orphan: bool,
 }
 
 impl Profiles {
@@ -31,7 +42,7 @@ impl Profiles {
     /// the address), and reports the endpoints, profiles and groups that changed.
     pub fn settle(
         &mut self,
-        selections: impl Iterator<Item = (IpAddr, Option<Vec<Arc<Policy>>>)>,
+        selections: impl Iterator<Item = (IpAddr, Option<Selection>)>,
         groups: &mut Groups,
         pods: &Pods,
         matcher: &Matcher,
@@ -39,9 +50,9 @@ impl Profiles {
     ) {
         let mut wanted = BTreeMap::new();
         let mut abandoned = Vec::new();
-        for (address, policies) in selections {
-            let new = policies.map(|policies| {
-                PerDirection::from_fn(|direction| self.take(direction, &policies, &mut wanted))
+        for (address, selection) in selections {
+            let new = selection.map(|selection| {
+                PerDirection::from_fn(|direction| self.take(direction, &selection, &mut wanted))
             });
             let old = match &new {
                 Some(endpoint) => self.endpoints.insert(address, endpoint.clone()),
@@ -57,30 +68,35 @@ impl Profiles {
         let mut released = Vec::new();
         for (profile, policies) in wanted {
             let Some(active) = self.active.get_mut(&profile) else { continue };
-            if active.policies.iter().map(Arc::as_ptr).eq(policies.iter().map(Arc::as_ptr)) {
+            let is_current = |shares: &Vec<Share>| {
+                shares.iter().map(|share| Arc::as_ptr(&share.policy)).eq(policies.iter().map(Arc::as_ptr))
+            };
+            if active.shares.as_ref().is_some_and(is_current) {
                 continue;
             }
-            released.append(&mut active.groups);
+            released.extend(active.take_groups());
             let mut allowed = Vec::new();
             let direction = profile.direction;
-            for policy in &policies {
+            let share = |policy: Arc<Policy>| {
+                let (earlier, mut held) = (allowed.len(), Vec::new());
                 for (index, rule) in policy.rules[direction].iter().flatten().enumerate() {
                     let origin = Origin { policy: policy.id.clone(), direction, rule: index };
                     allowed.extend(terms(rule, &origin, |group| {
                         let id = groups.acquire(group, pods, matcher, out);
-                        active.groups.push(id);
+                        held.push(id);
                         id
                     }));
                 }
-            }
-            active.policies = policies;
+                Share { policy, terms: allowed.len() - earlier, groups: held }
+            };
+            active.shares = Some(policies.into_iter().map(share).collect());
             out.push(Change::Profile(profile, Some(allowed)));
         }
         for profile in abandoned {
             let Some(active) = self.active.get_mut(&profile) else { continue };
             active.users -= 1;
             if active.users == 0 {
-                released.extend(mem::take(&mut active.groups));
+                released.extend(active.take_groups());
                 self.active.remove(&profile);
                 out.push(Change::Profile(profile, None));
             }
@@ -94,13 +110,16 @@ impl Profiles {
     fn take(
         &mut self,
         direction: Direction,
-        policies: &[Arc<Policy>],
+        selection: &Selection,
         wanted: &mut BTreeMap<Arc<Profile>, Vec<Arc<Policy>>>,
     ) -> Option<Arc<Profile>> {
-        let isolating: Vec<_> =
-            policies.iter().filter(|policy| policy.rules[direction].is_some()).cloned().collect();
+        let mut isolating: Vec<_> =
+            selection.policies.iter().filter(|policy| policy.rules[direction].is_some()).cloned().collect();
         if isolating.is_empty() {
             return None;
+        }
+        if selection.orphan {
+            isolating.clear();
         }
         let policies = isolating.iter().map(|policy| policy.id.clone()).collect();
         let entry = self.active.entry(Arc::new(Profile { direction, policies }));
@@ -108,6 +127,10 @@ impl Profiles {
         entry.or_default().users += 1;
         wanted.insert(profile.clone(), isolating);
         Some(profile)
+    }
+
+    pub fn shares(&self) -> impl Iterator<Item = (&Profile, &[Share])> {
+        self.active.iter().map(|(profile, active)| (&**profile, active.shares.as_deref().unwrap_or_default()))
     }
 
     pub fn endpoints(&self) -> &BTreeMap<IpAddr, Endpoint> {

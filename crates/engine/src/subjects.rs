@@ -1,42 +1,105 @@
 //! Every policy of the cluster, indexed by the pods that it selects.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+};
 
-use policy::{Id, Labels, Pod, Policy};
+use policy::{Id, Labels, PerDirection, Pod, Policy};
 
-use crate::index::{Matcher, SelectorIndex};
+use crate::{
+    index::{Matcher, SelectorIndex},
+    limits::Size,
+};
 
 #[derive(Default)]
 pub(crate) struct Subjects {
-    policies: HashMap<Id, Arc<Policy>>,
+    policies: HashMap<Id, (Arc<Policy>, Size)>,
     index: SelectorIndex<Id>,
-    faulty: usize,
+    not_understood: BTreeSet<Id>,
+    /// What is enforced in place of a policy that cannot be: the same isolation, with no rules.
+    stand_ins: BTreeMap<Id, (Cause, Arc<Policy>)>,
+}
+
+/// Why a policy has a stand-in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Cause {
+    Limit,
+    Kernel,
 }
 
 impl Subjects {
     /// Returns the version that this one replaces.
     pub fn put(&mut self, id: Id, policy: Option<Arc<Policy>>) -> Option<Arc<Policy>> {
-        let old = self.policies.remove(&id);
+        let old = self.policies.remove(&id).map(|(old, _)| old);
         if let Some(old) = &old {
             self.index.remove(&old.subject, &id);
-            self.faulty -= usize::from(old.fault.is_some());
+            self.not_understood.remove(&id);
+            self.stand_ins.remove(&id);
         }
         if let Some(new) = policy {
             self.index.insert(&new.subject, &id);
-            self.faulty += usize::from(new.fault.is_some());
-            self.policies.insert(id, new);
+            self.not_understood.extend(new.fault.is_some().then(|| id.clone()));
+            let size = Size::of(&new);
+            self.policies.insert(id, (new, size));
         }
         old
     }
 
-    /// The policies that select a pod, sorted by name.
+    pub fn get(&self, id: &Id) -> Option<(&Arc<Policy>, Size)> {
+        self.policies.get(id).map(|(policy, size)| (policy, *size))
+    }
+
+    /// Makes a policy allow nothing. Returns it, unless it was so already.
+    pub fn suspend(&mut self, id: &Id, cause: Cause, reason: String) -> Option<Arc<Policy>> {
+        let (policy, _) = self.policies.get(id).filter(|_| !self.stand_ins.contains_key(id))?;
+        let stand_in = Arc::new(Policy {
+            id: id.clone(),
+            subject: policy.subject.clone(),
+            rules: PerDirection::from_fn(|direction| policy.rules[direction].as_ref().map(|_| Vec::new())),
+            fault: Some(reason),
+        });
+        self.stand_ins.insert(id.clone(), (cause, stand_in.clone()));
+        Some(stand_in)
+    }
+
+    /// Ends the suspensions for a cause that `over` accepts, and returns those policies.
+    pub fn resume(&mut self, cause: Cause, over: impl Fn(&Id) -> bool) -> Vec<Arc<Policy>> {
+        let ended = self.stand_ins.extract_if(.., |id, (known, _)| *known == cause && over(id));
+        ended.map(|(_, (_, policy))| policy).collect()
+    }
+
+    pub fn suspended(&self) -> impl Iterator<Item = (&Id, &str)> {
+        self.stand_ins.iter().filter_map(|(id, (_, policy))| Some((id, policy.fault.as_deref()?)))
+    }
+
+    /// The policies that select a pod, sorted by name. An orphan's labels are not known, so it
+    /// has all that might.
+    pub fn as_written<'a>(
+        &'a self,
+        namespace: &Labels,
+        pod: &Pod,
+        matcher: &Matcher,
+    ) -> impl Iterator<Item = &'a Arc<Policy>> {
+        let candidates = if pod.is_orphan() {
+            self.index.candidates_in(namespace)
+        } else {
+            self.index.candidates(namespace, &pod.labels)
+        };
+        let policies = candidates.into_iter().map(|id| &self.policies[id].0);
+        policies.filter(move |policy| matcher.selects(&policy.subject, namespace, pod))
+    }
+
+    /// The same, with stand-ins for those that are suspended.
     pub fn selecting(&self, namespace: &Labels, pod: &Pod, matcher: &Matcher) -> Vec<Arc<Policy>> {
-        let candidates = self.index.candidates(namespace, &pod.labels).into_iter();
-        candidates
-            .map(|id| &self.policies[id])
-            .filter(|policy| matcher.matches(&policy.subject, namespace, &pod.labels))
-            .cloned()
-            .collect()
+        let enforced = |policy: &Arc<Policy>| {
+            self.stand_ins.get(&policy.id).map_or(policy, |(_, stand_in)| stand_in).clone()
+        };
+        self.as_written(namespace, pod, matcher).map(enforced).collect()
+    }
+
+    pub fn sizes_in(&self, namespace: &Labels) -> impl Iterator<Item = Size> {
+        self.index.candidates_in(namespace).into_iter().map(|id| self.policies[id].1)
     }
 
     pub fn len(&self) -> usize {
@@ -44,10 +107,7 @@ impl Subjects {
     }
 
     pub fn faults(&self) -> impl Iterator<Item = (&Id, &str)> {
-        self.policies.iter().filter_map(|(id, policy)| Some((id, policy.fault.as_deref()?)))
-    }
-
-    pub fn faulty(&self) -> usize {
-        self.faulty
+        let fault = |id| Some((id, self.policies.get(id)?.0.fault.as_deref()?));
+        self.not_understood.iter().filter_map(fault).chain(self.suspended())
     }
 }

@@ -23,6 +23,13 @@ pub enum PortMatch {
     Named(GroupId),
 }
 
+impl Term {
+    /// Whether it looks at an address, and so takes a kernel rule for each family.
+    pub fn is_per_family(&self) -> bool {
+        self.peers.is_some() || matches!(self.port, PortMatch::Named(_))
+    }
+}
+
 /// The terms whose union is the rule. `acquire` is called once for each group that they use.
 pub(crate) fn terms(rule: &Rule, origin: &Origin, mut acquire: impl FnMut(Group) -> GroupId) -> Vec<Term> {
     let mut selectors = BTreeSet::new();

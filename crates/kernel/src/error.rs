@@ -1,13 +1,19 @@
 use std::io;
 
 use netlink_packet_core::DecodeError;
+use nix::errno::Errno;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("the kernel denied access to nftables: the NET_ADMIN capability is needed")]
     Permission,
     #[error("the kernel refused to {action}: {cause}")]
-    Refused { action: String, cause: io::Error },
+    Refused {
+        action: String,
+        /// The chain or set that it would not change.
+        object: Option<nft::Name>,
+        cause: io::Error,
+    },
     #[error("the kernel lacks {}", .0.join(", "))]
     MissingModules(Vec<&'static str>),
     #[error("the kernel's netfilter netlink (the nfnetlink module) cannot be opened: {0}")]
@@ -33,7 +39,20 @@ pub enum Error {
 }
 
 impl Error {
-    pub(crate) fn is_refusal(&self, errno: nix::errno::Errno) -> bool {
+    pub fn is_missing_object(&self) -> bool {
+        self.is_refusal(Errno::ENOENT)
+    }
+
+    /// Whether the table was not as the step expected it.
+    pub fn is_conflict(&self) -> bool {
+        [Errno::ENOENT, Errno::EEXIST, Errno::EBUSY].into_iter().any(|errno| self.is_refusal(errno))
+    }
+
+    pub fn object(&self) -> Option<&str> {
+        if let Self::Refused { object, .. } = self { object.as_deref() } else { None }
+    }
+
+    pub(crate) fn is_refusal(&self, errno: Errno) -> bool {
         matches!(self, Self::Refused { cause, .. } if cause.raw_os_error() == Some(errno as i32))
     }
 }

@@ -3,6 +3,7 @@
 //! Every socket belongs to the network namespace of the thread that opened it.
 
 mod bridge;
+mod conntrack;
 mod error;
 mod legacy;
 mod lock;
@@ -12,8 +13,9 @@ mod routes;
 mod settings;
 
 pub use bridge::Bridges;
+pub use conntrack::{Conntrack, Flow, Treatment};
 pub use error::Error;
 pub use lock::Lock;
-pub use nftables::{Found, Nftables, OtherChain};
+pub use nftables::{Edit, Found, Monitor, Nftables, OtherChain};
 pub use routes::{RouteWatch, Routes};
-pub use settings::{check_ipvs, has_bridge_netfilter};
+pub use settings::{check_ipvs, has_bridge_netfilter, link_names};

@@ -6,7 +6,8 @@
 use std::io;
 
 use netlink_packet_core::{
-    NLM_F_DUMP_INTR, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer, NetlinkHeader, NetlinkMessage,
+    DecodeError, NLM_F_DUMP_INTR, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer, NetlinkHeader,
+    NetlinkMessage, NlasIterator,
 };
 use netlink_packet_netfilter::NetfilterMessage;
 use netlink_sys::{Socket, SocketAddr, protocols::NETLINK_NETFILTER};
@@ -15,12 +16,13 @@ use nix::sys::socket::{getsockopt, setsockopt, sockopt};
 use crate::Error;
 
 /// The kernel fills a part of a dump up to 32 KiB, and one rule or element is smaller.
-const RECEIVE_BUFFER: usize = 64 * 1024;
+pub(crate) const RECEIVE_BUFFER: usize = 64 * 1024;
 /// What the kernel keeps back from the send buffer.
 const SEND_OVERHEAD: usize = 32;
 
 pub(crate) struct Netfilter {
     socket: Socket,
+    port: u32,
     sequence: u32,
     buffer: Vec<u8>,
     send_limit: usize,
@@ -41,7 +43,7 @@ impl Answer {
     /// `action` names what the message with a sequence number asked for.
     pub fn check(self, action: impl FnOnce(u32) -> String) -> Result<(), Error> {
         match self.refusal {
-            Some((sequence, cause)) => Err(Error::Refused { action: action(sequence), cause }),
+            Some((sequence, cause)) => Err(Error::Refused { action: action(sequence), object: None, cause }),
             None if !self.complete => Err(io::Error::other("the kernel did not answer").into()),
             None if self.interrupted => Err(Error::Unsteady),
             None => Ok(()),
@@ -52,11 +54,15 @@ impl Answer {
 impl Netfilter {
     pub fn open() -> Result<Self, Error> {
         let mut socket = Socket::new(NETLINK_NETFILTER).map_err(Error::NoNetfilter)?;
-        socket.bind_auto()?;
+        let port = socket.bind_auto()?.port_number();
         socket.connect(&SocketAddr::new(0, 0))?;
         socket.set_non_blocking(true)?;
         socket.set_cap_ack(true)?;
-        Ok(Self { socket, sequence: 0, buffer: Vec::with_capacity(RECEIVE_BUFFER), send_limit: 0 })
+        Ok(Self { socket, port, sequence: 0, buffer: Vec::with_capacity(RECEIVE_BUFFER), send_limit: 0 })
+    }
+
+    pub fn port(&self) -> u32 {
+        self.port
     }
 
     /// Appends a request to `out`, and returns its sequence number.
@@ -95,12 +101,17 @@ impl Netfilter {
     ) -> Result<Answer, Error> {
         let mut bytes = Vec::new();
         self.encode(message, flags, &mut bytes);
-        self.exchange(&bytes, on_data)
+        self.send(&bytes)?;
+        self.receive(on_data)
     }
 
-    /// Sends bytes and reads every reply, so that none is left for the next request.
-    pub fn exchange(&mut self, bytes: &[u8], mut on_data: impl FnMut(u16, &[u8])) -> Result<Answer, Error> {
-        self.socket.send(bytes, 0)?;
+    /// After an error the kernel has done none of it.
+    pub fn send(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.socket.send(bytes, 0).map(drop)
+    }
+
+    /// Reads every reply, so that none is left for the next request.
+    pub fn receive(&mut self, mut on_data: impl FnMut(u16, &[u8])) -> Result<Answer, Error> {
         let mut answer = Answer::default();
         let mut overflow = None;
         loop {
@@ -120,13 +131,13 @@ impl Netfilter {
     }
 }
 
-fn read_datagram(
-    mut bytes: &[u8],
+pub(crate) fn read_datagram(
+    bytes: &[u8],
     answer: &mut Answer,
     on_data: &mut impl FnMut(u16, &[u8]),
 ) -> Result<(), Error> {
-    while !bytes.is_empty() {
-        let message = NetlinkBuffer::new_checked(bytes)?;
+    for message in messages(bytes) {
+        let message = message?;
         answer.interrupted |= message.flags() & NLM_F_DUMP_INTR != 0;
         match message.message_type() {
             NLMSG_ERROR | NLMSG_DONE => {
@@ -140,7 +151,28 @@ fn read_datagram(
             }
             kind => on_data(kind, message.payload()),
         }
-        bytes = bytes.get((message.length() as usize).next_multiple_of(4)..).unwrap_or_default();
     }
     Ok(())
+}
+
+/// The messages of a datagram. An error is the last item.
+pub(crate) fn messages(mut bytes: &[u8]) -> impl Iterator<Item = Result<NetlinkBuffer<&[u8]>, DecodeError>> {
+    std::iter::from_fn(move || {
+        let message = (!bytes.is_empty()).then(|| NetlinkBuffer::new_checked(bytes))?;
+        let length = message.as_ref().map(|message| (message.length() as usize).next_multiple_of(4));
+        bytes = length.ok().and_then(|length| bytes.get(length..)).unwrap_or_default();
+        Some(message)
+    })
+}
+
+/// The value of the first attribute of a kind.
+pub(crate) fn attribute(bytes: &[u8], kind: u16) -> Option<&[u8]> {
+    let attribute =
+        NlasIterator::new(bytes).map_while(Result::ok).find(|attribute| attribute.kind() == kind)?;
+    let length = attribute.length().into();
+    attribute.into_inner().get(4..length)
+}
+
+pub(crate) fn number<const N: usize>(bytes: &[u8], kind: u16) -> Option<[u8; N]> {
+    attribute(bytes, kind)?.try_into().ok()
 }

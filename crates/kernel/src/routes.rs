@@ -8,6 +8,7 @@ use std::{
 
 use futures::{FutureExt, StreamExt, TryStreamExt, stream::BoxStream};
 use ipnet::IpNet;
+use nft::AddressType;
 use rtnetlink::{
     Handle, MulticastGroup,
     packet_route::{
@@ -19,6 +20,8 @@ use rtnetlink::{
 use crate::Error;
 
 const DUMP_ATTEMPTS: usize = 3;
+/// Local ranges in other tables serve transparent proxies, and hold other hosts' addresses.
+const LOCAL_TABLE: u8 = 255;
 
 /// A snapshot of the routing tables.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -26,7 +29,10 @@ pub struct Routes {
     /// The routes without a gateway, each with its interface.
     direct: Vec<(IpNet, u32)>,
     /// The node's own addresses.
-    own: HashSet<IpAddr>,
+    own: HashSet<IpNet>,
+    /// Such as 127.0.0.0/8.
+    own_ranges: Vec<IpNet>,
+    broadcast: HashSet<IpAddr>,
     /// The default routes of the main table: interface and gateway.
     defaults: Vec<(u32, Option<IpAddr>)>,
 }
@@ -36,6 +42,16 @@ impl Routes {
     pub fn interfaces_within(&self, ranges: &[IpNet]) -> BTreeSet<u32> {
         let inside = |(net, _): &&(IpNet, u32)| ranges.iter().any(|range| range.contains(net));
         self.pod_routes().filter(inside).map(|(_, interface)| *interface).collect()
+    }
+
+    pub fn is_own(&self, address: IpAddr) -> bool {
+        self.own.contains(&address.into()) || self.own_ranges.iter().any(|range| range.contains(&address))
+    }
+
+    /// What `fib` says of an address.
+    pub fn address_type(&self, address: IpAddr) -> Option<AddressType> {
+        let broadcast = || self.broadcast.contains(&address).then_some(AddressType::Broadcast);
+        self.is_own(address).then_some(AddressType::Local).or_else(broadcast)
     }
 
     /// The narrowest direct route to an address, with its interface.
@@ -56,7 +72,7 @@ impl Routes {
     /// Fails inside a pod, where the table would judge nothing: there the uplink leads into the pod
     /// ranges, and none of the node's addresses is local.
     pub fn check_namespace(&self, ranges: &[IpNet], node: &[IpAddr]) -> Result<(), Error> {
-        let elsewhere = !node.is_empty() && !node.iter().any(|address| self.own.contains(address));
+        let elsewhere = !node.is_empty() && !node.iter().any(|address| self.is_own(*address));
         let among_pods = !self.interfaces_within(ranges).is_disjoint(&self.uplinks(&[]));
         if elsewhere && among_pods { Err(Error::InsidePod) } else { Ok(()) }
     }
@@ -66,7 +82,7 @@ impl Routes {
     fn pod_routes(&self) -> impl Iterator<Item = &(IpNet, u32)> {
         self.direct
             .iter()
-            .filter(|(net, _)| net.prefix_len() < net.max_prefix_len() || !self.own.contains(&net.addr()))
+            .filter(|(net, _)| net.prefix_len() < net.max_prefix_len() || !self.is_own(net.addr()))
     }
 
     fn add(&mut self, route: &RouteMessage) {
@@ -92,7 +108,11 @@ impl Routes {
         let net =
             destination.and_then(|address| IpNet::new(address, route.header.destination_prefix_length).ok());
         match (route.header.kind, net) {
-            (RouteType::Local, Some(net)) => _ = self.own.insert(net.addr()),
+            (RouteType::Local, Some(net)) if net.prefix_len() == net.max_prefix_len() => {
+                _ = self.own.insert(net)
+            }
+            (RouteType::Local, Some(net)) if route.header.table == LOCAL_TABLE => self.own_ranges.push(net),
+            (RouteType::Broadcast, Some(net)) => _ = self.broadcast.insert(net.addr()),
             (RouteType::Unicast, None) if route.header.table == RouteHeader::RT_TABLE_MAIN => {
                 self.defaults.extend(interfaces.iter().map(|index| (*index, gateway)))
             }

@@ -7,7 +7,7 @@ use std::ops::RangeInclusive;
 
 use serde_json::{Value, json};
 
-use crate::{Action, Base, Element, Family, Key, Match, Rule, Set, SetKind, Side, Table, Verdict};
+use crate::{Action, Base, Element, Family, Key, LEASE, Match, Rule, Set, SetKind, Side, Table, Verdict};
 
 impl Table {
     /// The table as JSON, under the given name. Each object follows those that it refers to.
@@ -46,6 +46,7 @@ fn set(name: &str, set: &Set) -> Value {
     match set.kind {
         SetKind::Verdicts(_) => body["map"] = "verdict".into(),
         SetKind::Ranges(_) => body["flags"] = json!(["interval"]),
+        SetKind::Lease => body["timeout"] = LEASE.as_secs().into(),
         _ => {}
     }
     if !set.elements.is_empty() {
@@ -65,6 +66,7 @@ fn element(element: &Element) -> Value {
         Element::Pair(source, destination) => json!({"concat": [source, destination]}),
         Element::Service(address, protocol, port) => json!({"concat": [address, protocol, port]}),
         Element::Interface(index) => json!(index),
+        Element::Family(_) => element.to_string().into(),
     }
 }
 
@@ -85,9 +87,11 @@ fn rule(chain: &str, rule: &Rule) -> Value {
 }
 
 fn condition(condition: &Match) -> Value {
+    let op = if matches!(condition, Match::Marked(_) | Match::NotAddressType(..)) { "!=" } else { "==" };
     let (left, right) = match condition {
         Match::Established => return conntrack("state", json!(["established", "related"])),
         Match::Translated => return conntrack("status", json!("dnat")),
+        Match::Marked(bits) => (json!({"&": [{"ct": {"key": "mark"}}, bits]}), json!(0)),
         Match::Protocol(number) => (meta("l4proto"), json!(number)),
         Match::Port(transport, ports) => (payload(transport.keyword(), "dport"), range(ports)),
         Match::IcmpType(family, types) => (payload(family.icmp_keyword(), "type"), range(types)),
@@ -96,14 +100,14 @@ fn condition(condition: &Match) -> Value {
             key(Key::Address(Family::of(net.addr()), *side)),
             json!({"prefix": {"addr": net.addr(), "len": net.prefix_len()}}),
         ),
-        Match::AddressType(side, kind) => {
+        Match::AddressType(side, kind) | Match::NotAddressType(side, kind) => {
             (json!({"fib": {"result": "type", "flags": [side.keyword()]}}), json!(kind.keyword()))
         }
         Match::NoReversePath => (json!({"fib": {"result": "oif", "flags": ["saddr", "iif"]}}), json!(false)),
         Match::BroadcastFrame => (meta("pkttype"), json!("broadcast")),
         Match::In(by, set) => (key(*by), json!(format!("@{set}"))),
     };
-    json!({"match": {"op": "==", "left": left, "right": right}})
+    json!({"match": {"op": op, "left": left, "right": right}})
 }
 
 fn conntrack(key: &str, flags: Value) -> Value {
@@ -121,6 +125,7 @@ fn key(key: Key) -> Value {
             json!({"concat": [address(family, Side::Destination), meta("l4proto"), payload("th", "dport")]})
         }
         Key::Interface(side) => meta(side.pick("iif", "oif")),
+        Key::Family => meta("nfproto"),
     }
 }
 

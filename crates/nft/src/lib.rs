@@ -18,5 +18,5 @@ pub use diff::{Diff, ElementChange};
 pub use draft::Draft;
 pub use op::Op;
 pub use rule::{Action, AddressType, Comment, Family, Key, Match, Rule, Side, Transport, Verdict, protocol};
-pub use table::{Base, Chain, Element, Hook, Name, Set, SetKind, Table};
+pub use table::{Base, Chain, Element, Hook, LEASE, Name, Set, SetKind, Table};
 pub use trace::{Packet, Trace, trace};

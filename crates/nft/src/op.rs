@@ -1,6 +1,6 @@
 //! The steps by which a table changes.
 
-use crate::{Base, Element, Name, Rule, SetKind, Verdict};
+use crate::{Base, Chain, Element, Family, Name, Rule, Set, SetKind, Table, Verdict};
 
 /// One step of a commit. A commit that is too large for one netlink batch is divided between
 /// steps and never inside a rewrite or a repointing.
@@ -19,6 +19,8 @@ pub enum Op {
     DeleteElements(Name, Vec<Element>),
     /// Gives a map's element another verdict.
     Repoint(Name, Element, Verdict),
+    /// Gives a lease both families, for its full time.
+    Renew(Name),
 }
 
 impl Op {
@@ -29,6 +31,22 @@ impl Op {
             Self::DeleteElements(_, elements) => elements.len(),
             Self::Repoint(..) => 1,
             _ => 0,
+        }
+    }
+
+    /// The chain or set that the step is about.
+    pub fn object(&self) -> Option<&Name> {
+        match self {
+            Self::AddTable | Self::DeleteTable => None,
+            Self::AddSet(name, _)
+            | Self::DeleteSet(name)
+            | Self::AddChain(name, _)
+            | Self::Rewrite(name, _)
+            | Self::DeleteChain(name)
+            | Self::AddElements(name, _)
+            | Self::DeleteElements(name, _)
+            | Self::Repoint(name, ..)
+            | Self::Renew(name) => Some(name),
         }
     }
 
@@ -45,6 +63,38 @@ impl Op {
             Self::AddElements(name, _) => format!("add elements to {name:?}"),
             Self::DeleteElements(name, _) => format!("delete elements from {name:?}"),
             Self::Repoint(name, element, _) => format!("repoint {element} in {name:?}"),
+            Self::Renew(name) => format!("renew {name:?}"),
+        }
+    }
+}
+
+impl Table {
+    /// Takes a step as the kernel would. Returns false if it adds what is there, or changes or
+    /// removes what is not.
+    pub fn apply(&mut self, op: Op) -> bool {
+        let mut edit =
+            |name: &Name, edit: &mut dyn FnMut(&mut Set) -> bool| self.sets.get_mut(name).is_some_and(edit);
+        match op {
+            Op::AddTable => true,
+            Op::DeleteTable => std::mem::take(self) != Self::default(),
+            Op::AddSet(name, kind) => self.sets.insert(name, Set::new(kind, [])).is_none(),
+            Op::DeleteSet(name) => self.sets.remove(&name).is_some(),
+            Op::AddChain(name, base) => self.chains.insert(name, Chain { base, rules: Vec::new() }).is_none(),
+            Op::Rewrite(name, rules) => self.chains.get_mut(&name).map(|chain| chain.rules = rules).is_some(),
+            Op::DeleteChain(name) => self.chains.remove(&name).is_some(),
+            Op::AddElements(name, mut elements) => edit(&name, &mut |set| {
+                elements.drain(..).all(|(element, verdict)| set.elements.insert(element, verdict).is_none())
+            }),
+            Op::DeleteElements(name, elements) => {
+                edit(&name, &mut |set| elements.iter().all(|element| set.elements.remove(element).is_some()))
+            }
+            Op::Repoint(name, element, verdict) => {
+                edit(&name, &mut |set| set.elements.insert(element, Some(verdict.clone())).is_some())
+            }
+            Op::Renew(name) => edit(&name, &mut |set| {
+                *set = Set::new(set.kind, Family::ALL.map(Element::Family));
+                true
+            }),
         }
     }
 }

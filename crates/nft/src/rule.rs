@@ -94,6 +94,8 @@ pub enum Key {
     Service(Family),
     /// `iif` or `oif`
     Interface(Side),
+    /// `meta nfproto`
+    Family,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -102,6 +104,8 @@ pub enum Match {
     Established,
     /// `ct status dnat`
     Translated,
+    /// `ct mark & 0x10 != 0`
+    Marked(u32),
     /// `meta l4proto`
     Protocol(u8),
     /// `tcp dport`
@@ -114,6 +118,8 @@ pub enum Match {
     Prefix(Side, IpNet),
     /// `fib saddr type`
     AddressType(Side, AddressType),
+    /// `fib saddr type !=`
+    NotAddressType(Side, AddressType),
     /// `fib saddr . iif oif missing`
     NoReversePath,
     /// `meta pkttype broadcast`

@@ -4,12 +4,16 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     net::IpAddr,
     sync::Arc,
+    time::Duration,
 };
 
 use crate::{Family, Rule, Verdict};
 
 /// The name of a chain or a set. Whoever makes one keeps it an `nft` identifier.
 pub type Name = Arc<str>;
+
+/// How long the elements of a [`SetKind::Lease`] last.
+pub const LEASE: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Table {
@@ -89,6 +93,8 @@ pub enum SetKind {
     Interfaces,
     /// Addresses, each with a verdict.
     Verdicts(Family),
+    /// Families, which the kernel removes [`LEASE`] after they were added.
+    Lease,
     /// Any other type, flag or element, read back from the kernel.
     Foreign,
 }
@@ -103,4 +109,5 @@ pub enum Element {
     Service(IpAddr, u8, u16),
     /// An interface index.
     Interface(u32),
+    Family(Family),
 }

@@ -9,8 +9,8 @@ use std::{
 use ipnet::IpNet;
 
 use crate::{
-    Action, AddressType, Base, Chain, Element, Family, Hook, Key, Match, Rule, Set, SetKind, Side, Table,
-    Transport, Verdict, protocol,
+    Action, AddressType, Base, Chain, Element, Family, Hook, Key, LEASE, Match, Rule, Set, SetKind, Side,
+    Table, Transport, Verdict, protocol,
 };
 
 impl Table {
@@ -34,6 +34,7 @@ fn write_set(f: &mut Formatter<'_>, name: &str, set: &Set) -> fmt::Result {
     match set.kind {
         SetKind::Verdicts(_) => writeln!(f, "\tmap {name} {{\n\t\ttype {key} : verdict")?,
         SetKind::Ranges(_) => writeln!(f, "\tset {name} {{\n\t\ttype {key}\n\t\tflags interval")?,
+        SetKind::Lease => writeln!(f, "\tset {name} {{\n\t\ttype {key}\n\t\ttimeout {}s", LEASE.as_secs())?,
         _ => writeln!(f, "\tset {name} {{\n\t\ttype {key}")?,
     }
     if !set.elements.is_empty() {
@@ -84,12 +85,16 @@ impl Display for Match {
         match self {
             Self::Established => f.write_str("ct state established,related"),
             Self::Translated => f.write_str("ct status dnat"),
+            Self::Marked(bits) => write!(f, "ct mark & {bits:#010x} != 0"),
             Self::Protocol(number) => write!(f, "meta l4proto {}", protocol_text(*number)),
             Self::Port(transport, ports) => write!(f, "{} dport {}", transport.keyword(), range(ports)),
             Self::IcmpType(family, types) => write!(f, "{} type {}", family.icmp_keyword(), range(types)),
             Self::HopLimit(hops) => write!(f, "ip6 hoplimit {hops}"),
             Self::Prefix(side, net) => write!(f, "{} {net}", Key::Address(Family::of(net.addr()), *side)),
             Self::AddressType(side, kind) => write!(f, "fib {} type {}", side.keyword(), kind.keyword()),
+            Self::NotAddressType(side, kind) => {
+                write!(f, "fib {} type != {}", side.keyword(), kind.keyword())
+            }
             Self::NoReversePath => f.write_str("fib saddr . iif oif missing"),
             Self::BroadcastFrame => f.write_str("meta pkttype broadcast"),
             Self::In(key, set) => write!(f, "{key} @{set}"),
@@ -104,6 +109,7 @@ impl Display for Key {
             Self::Pair(family) => write!(f, "{0} saddr . {0} daddr", family.keyword()),
             Self::Service(family) => write!(f, "{} daddr . meta l4proto . th dport", family.keyword()),
             Self::Interface(side) => f.write_str(side.pick("iif", "oif")),
+            Self::Family => f.write_str("meta nfproto"),
         }
     }
 }
@@ -128,6 +134,7 @@ impl Display for Element {
                 write!(f, "{address} . {} . {port}", protocol_text(protocol))
             }
             Self::Interface(index) => write!(f, "{index}"),
+            Self::Family(family) => f.write_str(family.pick("ipv4", "ipv6")),
         }
     }
 }
@@ -224,6 +231,7 @@ impl SetKind {
             Self::Pairs(family) => vec![address(family); 2],
             Self::Services(family) => vec![address(family), "inet_proto", "inet_service"],
             Self::Interfaces => vec!["iface_index"],
+            Self::Lease => vec!["nf_proto"],
             Self::Foreign => vec!["unknown"],
         }
     }

@@ -21,6 +21,8 @@ pub struct Packet {
     pub established: bool,
     /// DNAT has changed its destination.
     pub translated: bool,
+    /// The mark of its connection.
+    pub mark: u32,
     pub input: Option<u32>,
     pub output: Option<u32>,
     pub source_type: Option<AddressType>,
@@ -41,6 +43,7 @@ impl Packet {
             hop_limit: 64,
             established: false,
             translated: false,
+            mark: 0,
             input: None,
             output: None,
             source_type: None,
@@ -53,6 +56,7 @@ impl Packet {
     fn element(&self, key: Key) -> Option<Element> {
         let (family, element) = match key {
             Key::Interface(side) => return side.pick(self.input, self.output).map(Element::Interface),
+            Key::Family => return Some(Element::Family(Family::of(self.source))),
             Key::Address(family, side) => {
                 (family, Element::Address(side.pick(self.source, self.destination)))
             }
@@ -158,6 +162,7 @@ impl<'t, V: FnMut() -> &'t Table> Walk<'t, '_, V> {
         match condition {
             Match::Established => packet.established,
             Match::Translated => packet.translated,
+            Match::Marked(bits) => packet.mark & bits != 0,
             Match::Protocol(number) => packet.protocol == *number,
             Match::Port(transport, ports) => {
                 packet.protocol == transport.number() && ports.contains(&packet.port)
@@ -172,6 +177,7 @@ impl<'t, V: FnMut() -> &'t Table> Walk<'t, '_, V> {
             Match::AddressType(side, kind) => {
                 side.pick(packet.source_type, packet.destination_type) == Some(*kind)
             }
+            Match::NotAddressType(side, kind) => !self.holds(&Match::AddressType(*side, *kind)),
             Match::NoReversePath => !packet.reverse_path,
             Match::BroadcastFrame => packet.broadcast_frame,
             Match::In(key, set) => self.lookup(*key, set).is_some(),

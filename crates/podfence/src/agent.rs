@@ -1,20 +1,26 @@
 //! `podfence agent`
 //!
-//! The watches and HTTP share one thread, and the [`Enforcer`] has another. So no commit delays
-//! an answer to a probe, and no slow client delays a commit.
+//! The watches and HTTP share one thread, the [`Enforcer`] has another and the [`Sweeper`] a third.
+//! So no commit delays an answer to a probe, and no slow client or sweep delays a commit.
 
+mod anomalies;
+mod chores;
 mod control;
 mod enforcer;
+mod exposure;
 mod feed;
 mod http;
 mod interfaces;
+mod judge;
 mod kube_router_metrics;
 mod metrics;
 mod publisher;
 mod readiness;
+mod sweeper;
 mod writer;
 
 use std::{
+    path::PathBuf,
     sync::{Arc, mpsc},
     thread,
 };
@@ -25,12 +31,13 @@ use tokio::sync::oneshot;
 
 use self::{
     control::Control,
-    enforcer::{Enforcer, Input},
+    enforcer::{Enforcer, Input, Links},
     feed::Feed,
     interfaces::Interfaces,
     metrics::Metrics,
     publisher::Publisher,
     readiness::Readiness,
+    sweeper::Sweeper,
 };
 use crate::{cleanup, flags::AgentFlags, runtime};
 
@@ -59,9 +66,13 @@ async fn serve(flags: AgentFlags) -> anyhow::Result<()> {
     tokio::spawn(http::metrics(flags.http.clone(), metrics.clone(), readiness.clone()));
 
     let feed = Arc::new(Feed::new(inputs.clone(), readiness.clone(), metrics.clone()));
-    let (settings, interfaces) = (flags.enforcement.settings(), Interfaces::new(flags.pod_cidrs.concat())?);
-    let enforcer =
-        Enforcer::new(node.clone(), api.is_some(), settings, interfaces, readiness.clone(), metrics);
+    let (notes, noted) = mpsc::channel();
+    let sweeper =
+        Sweeper::new(noted, flags.enforcement.settings().revocation_mark, metrics.clone(), readiness.clone());
+    let sweeping = on_thread("sweeper", move || sweeper.run())?;
+    let recording = follow_records(flags.cni_results_dir().map(Into::into), inputs.clone());
+    let links = Links { inputs: inputs.clone(), sweeper: notes, readiness: readiness.clone(), metrics };
+    let enforcer = Enforcer::new(node.clone(), &flags, links)?;
     if let Some(api) = api.clone().filter(|_| flags.patches_node()) {
         let (taints, labels, uid) = (flags.taints_when_ready, flags.label_node, enforcer.node_uid());
         tokio::spawn(Publisher { api, node: node.clone(), taints, labels, readiness, uid }.run());
@@ -83,12 +94,22 @@ async fn serve(flags: AgentFlags) -> anyhow::Result<()> {
         failure = source => return failure,
         failure = follow_routes(&inputs) => return failure,
         _ = &mut enforcing => return Err(anyhow!("the enforcer has ended")),
+        _ = sweeping => return Err(anyhow!("the sweeper has ended")),
+        failure = recording => return failure,
         () = stop => {}
     }
     inputs.send(Input::Stop)?;
     enforcing.await?;
     tracing::info!("stopped; the table stays");
     Ok(())
+}
+
+async fn follow_records(folder: Option<PathBuf>, inputs: mpsc::Sender<Input>) -> anyhow::Result<()> {
+    let Some(folder) = folder else { return std::future::pending().await };
+    let report = move |live, released| _ = inputs.send(Input::Records(live, released));
+    let following =
+        on_thread("records", move || cluster::records::follow(&folder, kernel::link_names, report))?;
+    following.await.context("the reader of the runtime's records has ended")
 }
 
 async fn follow_routes(inputs: &mpsc::Sender<Input>) -> anyhow::Result<()> {

@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::bail;
-use compiler::TABLE;
+use compiler::{STAND_IN_TABLE, TABLE};
 use kernel::{Lock, Nftables};
 use nft::Op;
 use policy::Id;
@@ -41,9 +41,11 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             None => bail!("an agent is running on this node: stop it first"),
         }
     };
-    // Adding it first makes the deletion succeed whether or not it was there.
-    nftables.commit(&[Op::AddTable])?;
-    nftables.commit(&[Op::DeleteTable])?;
+    for table in [TABLE, STAND_IN_TABLE] {
+        if nftables.exists(table)? {
+            nftables.commit_to(table, &[Op::DeleteTable])?;
+        }
+    }
     // A killed agent leaves its socket.
     _ = socket::path(&args.run_dir.run_dir).and_then(fs::remove_file);
     Ok(writeln!(io::stdout(), "table inet {TABLE} is gone")?)

@@ -50,7 +50,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         eprintln!("warning: {warning}");
     }
     let cluster = manifests.cluster();
-    if !cluster.pods.values().any(|pod| pod.node == node) {
+    if !cluster.pods.values().any(|pod| pod.node == node && !pod.addresses.is_empty()) {
         eprintln!(
             "warning: no Pod in the files has both spec.nodeName {node:?} and an address in its status"
         );

@@ -94,7 +94,8 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         let mut nftables = Nftables::open(TABLE);
         let routes = RouteWatch::open()?.read().await?;
         let (cluster_checks, node) = cluster::check(flags, &name).await;
-        let (given, settings) = (flags.pod_cidrs.concat(), flags.enforcement.settings());
+        let settings = flags.enforcement.settings();
+        let given = settings.pod_ranges.clone();
         let addresses: Vec<_> = node.iter().flat_map(|node| node.addresses.clone()).collect();
         let ranges = if given.is_empty() { node.map(|node| node.pod_ranges) } else { Some(given) };
 

@@ -78,6 +78,22 @@ pub struct Enforcement {
     #[arg(long, env = "PODFENCE_DENY_ACTION", value_name = "ACTION", default_value = "drop")]
     deny_action: DenyAction,
 
+    /// Whether a pod is closed until its policies are in place, while the cluster has any policy
+    #[arg(long, env = "PODFENCE_NEW_PODS", value_name = "STATE", default_value = "closed")]
+    new_pods: NewPods,
+
+    /// This node's pod ranges [default: the Node's spec.podCIDRs]
+    #[arg(long, env = "PODFENCE_POD_CIDRS", value_name = "CIDR,...", value_parser = values::cidrs)]
+    pod_cidrs: Vec<Cidrs>,
+
+    /// Cut open connections that a change denies
+    #[arg(long, env = "PODFENCE_REVOKE_CONNECTIONS", switch = (), default_value = "true")]
+    revoke_connections: bool,
+
+    /// The bit of the conntrack mark that cuts them
+    #[arg(long, env = "PODFENCE_REVOCATION_MARK", value_name = "BIT", default_value = "0x10000000", value_parser = values::bit)]
+    revocation_mark: u32,
+
     /// Let ICMP echo through, whatever the policies say
     #[arg(long, env = "PODFENCE_ALLOW_PING", switch = ())]
     allow_ping: bool,
@@ -120,6 +136,12 @@ enum DenyAction {
     Reject,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum NewPods {
+    Closed,
+    Open,
+}
+
 impl Enforcement {
     pub fn settings(&self) -> Settings {
         Settings {
@@ -133,6 +155,9 @@ impl Enforcement {
             allowed_sources: self.allow_source_cidrs.concat(),
             trusted_sources: self.trusted_cidrs.clone().unwrap_or_default(),
             node_addresses: self.node_ip.clone().unwrap_or_default(),
+            pod_ranges: self.pod_cidrs.concat(),
+            close_unclaimed: self.new_pods == NewPods::Closed,
+            revocation_mark: self.revoke_connections.then_some(self.revocation_mark),
         }
     }
 }

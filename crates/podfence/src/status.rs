@@ -8,6 +8,7 @@ use std::{
     path::Path,
 };
 
+use compiler::Compiler;
 use engine::Engine;
 use policy::{Direction, Id};
 use serde::{Deserialize, Serialize};
@@ -35,6 +36,11 @@ pub struct Status {
     node_addresses: Vec<IpAddr>,
     pods: Vec<Pod>,
     faulty_policies: Vec<FaultyPolicy>,
+    // An older agent sends neither of these.
+    #[serde(default)]
+    closed_ranges: Vec<String>,
+    #[serde(default)]
+    pub warnings: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -64,7 +70,13 @@ impl Status {
         Ok(serde_json::from_str(&socket::ask(run_dir, socket::STATUS)?)?)
     }
 
-    pub fn new(node: &str, engine: &Engine, node_addresses: Vec<IpAddr>, awaited: &str) -> Self {
+    pub fn new(
+        node: &str,
+        engine: &Engine,
+        compiler: &Compiler,
+        awaited: &str,
+        warnings: Vec<String>,
+    ) -> Self {
         let mut pods = BTreeMap::new();
         for (address, pod, endpoint) in engine.endpoints() {
             let isolation = |direction: Direction| Isolation {
@@ -93,7 +105,9 @@ impl Status {
             node: node.into(),
             ready: awaited.is_empty(),
             awaiting: awaited.lines().map(String::from).collect(),
-            node_addresses,
+            node_addresses: compiler.node_addresses().into(),
+            closed_ranges: compiler.closed_ranges().iter().map(ToString::to_string).collect(),
+            warnings,
             pods: pods.into_values().collect(),
             faulty_policies: faults.collect(),
         }
@@ -106,12 +120,20 @@ impl fmt::Display for Status {
         writeln!(f, "podfence {} on {}: {state}", self.version, self.node)?;
         self.awaiting.iter().try_for_each(|line| writeln!(f, "  {}", printable(line)))?;
         for FaultyPolicy { policy, fault } in &self.faulty_policies {
-            writeln!(f, "  {policy} is not understood and allows nothing: {fault}")?;
+            writeln!(f, "  {policy} allows nothing: {}", printable(fault))?;
+        }
+        self.warnings.iter().try_for_each(|line| writeln!(f, "  {}", printable(line)))?;
+        if !self.closed_ranges.is_empty() {
+            writeln!(f, "  new pods are closed in {}", self.closed_ranges.join(", "))?;
         }
         if self.pods.is_empty() {
             return writeln!(f, "\nNo pod of this node has an address on the pod network.");
         }
-        let policies = |end: &Isolation| if end.isolated { end.policies.join(",") } else { "open".into() };
+        let policies = |end: &Isolation| match end.policies.join(",") {
+            _ if !end.isolated => "open".into(),
+            none if none.is_empty() => "closed".into(),
+            names => names,
+        };
         let rows = self.pods.iter().map(|pod| {
             let addresses: Vec<_> = pod.addresses.iter().map(IpAddr::to_string).collect();
             [

@@ -13,7 +13,7 @@ mod selector;
 
 pub use address::{AddressError, AddressSet, Block, parse_address, parse_cidr};
 pub use evaluate::{Cluster, End, Flow, Verdict};
-pub use model::{Event, Id, Kind, Name, Namespace, Node, Phase, Pod, Seniority};
+pub use model::{Event, Id, Kind, Name, Namespace, Node, Phase, Pod, Sandbox, Seniority};
 pub use node_ip::{NodeIpError, parse_node_ips};
 pub use port::{NamedPort, Port, Protocol};
 pub use rule::{Direction, Origin, Peer, PerDirection, Policy, Rule};

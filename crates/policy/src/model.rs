@@ -1,6 +1,6 @@
 //! The objects of a cluster, cut down to the fields that a verdict rests on.
 
-use std::{cmp::Ordering, collections::BTreeSet, fmt, net::IpAddr, sync::Arc};
+use std::{cmp::Ordering, collections::BTreeSet, fmt, net::IpAddr, sync::Arc, time::SystemTime};
 
 use ipnet::IpNet;
 
@@ -38,10 +38,12 @@ pub enum Phase {
     Pending,
     Running,
     Unknown,
+    /// No object stands behind the pod: see [`Pod::is_orphan`].
+    Orphaned,
 }
 
-/// A pod on the pod network: it has an address, is not `hostNetwork` and has not finished.
-/// Any other pod is absent from the model.
+/// A pod that is not `hostNetwork`, has not finished, and has a node or an address. Any other
+/// pod is absent from the model. Until it has an address, no verdict depends on it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pod {
     pub id: Id,
@@ -58,17 +60,26 @@ pub struct Pod {
 
 /// What decides between pods that show the same address. The fields compare in order, and
 /// the greater value wins.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Seniority {
+    /// When the container runtime recorded the address, if it did.
+    pub recorded: Option<SystemTime>,
     /// The pod is not terminating.
     pub staying: bool,
     /// When `PodReadyToStartContainers` last changed, in Unix seconds.
     pub sandbox_changed: Option<i64>,
     pub started: Option<i64>,
+    /// As kubelet knows it. For a static pod that is not its mirror's.
     pub uid: Name,
 }
 
 impl Pod {
+    /// Whether this is a live sandbox whose pod the API does not show: not yet, or force-deleted.
+    /// It is no peer, and is closed wherever a policy could select it.
+    pub fn is_orphan(&self) -> bool {
+        self.phase == Phase::Orphaned
+    }
+
     /// Orders two claims to one address. The greater holds it.
     pub fn cmp_claim(&self, other: &Self) -> Ordering {
         (&self.seniority, &self.id).cmp(&(&other.seniority, &other.id))
@@ -78,6 +89,16 @@ impl Pod {
     pub fn resolve<'a>(&'a self, port: &'a NamedPort) -> impl Iterator<Item = u16> + 'a {
         self.ports.iter().filter(move |(name, _)| name == port).map(|(_, number)| *number)
     }
+}
+
+/// What the container runtime has recorded of a live sandbox on this node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Sandbox {
+    pub pod: Id,
+    /// Empty if the runtime gives none.
+    pub uid: Name,
+    pub addresses: Vec<IpAddr>,
+    pub recorded: SystemTime,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -13,7 +13,7 @@ fn listing(objects: &[Value], flags: &[&str]) -> String {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, json!({"kind": "List", "items": objects}).to_string()).unwrap();
     let args = [&["-f", file.path().to_str().unwrap(), "--node-name", NODES[0]], flags].concat();
-    let list = |netns: &Netns| nft(netns, &["list", "ruleset"], "");
+    let list = |netns: &Netns| nft(netns, &["--stateless", "list", "ruleset"], "");
 
     let netns = Netns::new().unwrap();
     Agent::start(&netns, &args).await_ready();

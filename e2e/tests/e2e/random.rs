@@ -56,7 +56,7 @@ fn real_packets_get_the_evaluators_verdict_in_200_random_states() {
             world.objects.values().for_each(|object| bed.control.api.apply(object));
 
             let cluster = bed.sync();
-            let allowed: Vec<_> = flows.iter().map(|flow| cluster.evaluate(flow).allowed()).collect();
+            let allowed: Vec<_> = flows.iter().map(|flow| fixtures::passes(&cluster, flow)).collect();
             let expected = |index: usize| if allowed[index] { Outcome::Connected } else { Outcome::Silent };
             bed.expect_each(&probes, expected, &format!("seed {seed}, state {state}: "));
             denied += allowed.iter().filter(|allowed| !**allowed).count();

@@ -106,7 +106,7 @@ impl Api {
         &self,
         request: Result<http::Request<Vec<u8>>, request::Error>,
     ) -> Result<Value, RequestError> {
-        Ok(timeout(TIMEOUT, self.0.request(request?)).await??)
+        Ok(timeout(TIMEOUT, self.client().request(request?)).await??)
     }
 }
 

@@ -11,15 +11,14 @@ use std::{
 
 use futures::{AsyncBufReadExt, TryStreamExt};
 use kube::{
-    Client,
     api::{ListParams, WatchEvent, WatchParams},
     core::Request,
 };
 use serde::Deserialize;
-use tokio::time::{error::Elapsed, sleep, timeout};
+use tokio::time::{error::Elapsed, timeout};
 
-use super::{describe, ledger::Ledger};
-use crate::{Sink, Update, objects::Object};
+use super::{Api, describe, gate::Gate, ledger::Ledger};
+use crate::{Update, objects::Object};
 
 /// A page is held whole while it is decoded, so this bounds the memory that a list takes.
 const PAGE_SIZE: u32 = 100;
@@ -27,7 +26,7 @@ const PAGE_SIZE: u32 = 100;
 const WATCH_SECONDS: u32 = 20;
 const SILENCE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 5);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
-const LONGEST_RETRY: Duration = Duration::from_secs(3);
+const LONGEST_RETRY: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -69,34 +68,41 @@ struct PageMetadata {
 }
 
 pub(super) struct Watch<'a, O: Object> {
-    client: &'a Client,
+    api: &'a Api,
     field_selector: Option<String>,
-    sink: &'a dyn Sink,
+    gate: &'a Gate<'a>,
     ledger: Ledger<O>,
     /// Where to watch from, once a list is complete.
     version: Option<String>,
 }
 
 impl<'a, O: Object> Watch<'a, O> {
-    pub fn new(client: &'a Client, field_selector: Option<String>, sink: &'a dyn Sink) -> Self {
-        Self { client, field_selector, sink, ledger: Ledger::new(), version: None }
+    pub fn new(api: &'a Api, field_selector: Option<String>, gate: &'a Gate<'a>) -> Self {
+        Self { api, field_selector, gate, ledger: Ledger::new(), version: None }
     }
 
     pub async fn run(mut self) {
         let mut delay = FIRST_RETRY;
         loop {
             let started = Instant::now();
+            let resumed = self.version.is_some();
+
             if let Err(error) = self.list_and_watch().await {
                 if error.needs_list() {
                     self.version = None;
+                    // A server that has restarted says so at once, and is ready for the list.
+                    delay = if resumed { FIRST_RETRY } else { delay };
                 }
-                self.sink.trouble(Some(O::KIND), Some(error.to_string()));
+
+                self.gate.failed(O::KIND, error.to_string(), error.needs_list());
+                self.api.reconnect().await;
             }
+
             // Whatever ends early is paced, with or without an error.
             if started.elapsed() > LONGEST_RETRY {
                 delay = FIRST_RETRY;
             } else {
-                sleep(delay.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+                _ = timeout(delay.mul_f64(0.5 + fastrand::f64() / 2.0), self.gate.recovery()).await;
                 delay = LONGEST_RETRY.min(delay * 2);
             }
         }
@@ -110,11 +116,12 @@ impl<'a, O: Object> Watch<'a, O> {
         self.version = Some(version.clone());
         let params = WatchParams { field_selector: self.field_selector.clone(), ..WatchParams::default() };
         let request = Request::new(O::PATH).watch(&params.timeout(WATCH_SECONDS), &version)?;
-        let mut lines = pin!(timeout(SILENCE, self.client.request_stream(request)).await??.lines());
-        self.sink.trouble(Some(O::KIND), None);
-        self.sink.heard(O::KIND);
+        let client = self.api.client();
+        let mut lines = pin!(timeout(SILENCE, client.request_stream(request)).await??.lines());
+        self.gate.watching(O::KIND);
+        self.gate.sink.heard(O::KIND);
         while let Some(line) = timeout(SILENCE, lines.try_next()).await?? {
-            self.sink.heard(O::KIND);
+            self.gate.sink.heard(O::KIND);
             self.event(&line)?;
         }
         Ok(())
@@ -129,8 +136,8 @@ impl<'a, O: Object> Watch<'a, O> {
         let mut seen = 0;
         loop {
             let request = Request::new(O::PATH).list(&params)?;
-            let page: Page<O> = timeout(SILENCE, self.client.request(request)).await??;
-            self.sink.heard(O::KIND);
+            let page: Page<O> = timeout(SILENCE, self.api.client().request(request)).await??;
+            self.gate.listing(O::KIND);
             for object in page.items.into_iter().flatten() {
                 seen += 1;
                 if let (id, Some(model)) = self.ledger.convert(object) {
@@ -140,8 +147,8 @@ impl<'a, O: Object> Watch<'a, O> {
             params.continue_token = page.metadata.r#continue.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
                 let events = self.ledger.replace(list);
-                self.sink.count(O::KIND, events.len().max(seen), seen.saturating_sub(events.len()));
-                self.sink.update(Update { events, completes: vec![O::KIND], received: Instant::now() });
+                self.gate.sink.count(O::KIND, events.len().max(seen), seen.saturating_sub(events.len()));
+                self.gate.update(Update { events, completes: vec![O::KIND], received: Instant::now() });
                 return Ok(page.metadata.resource_version);
             }
         }
@@ -163,9 +170,9 @@ impl<'a, O: Object> Watch<'a, O> {
         let event = self.ledger.put(id, model);
         let filtered = event.is_none();
         if let Some(event) = event {
-            self.sink.update(Update { events: vec![event], completes: Vec::new(), received });
+            self.gate.update(Update { events: vec![event], completes: Vec::new(), received });
         }
-        self.sink.count(O::KIND, 1, filtered.into());
+        self.gate.sink.count(O::KIND, 1, filtered.into());
         Ok(())
     }
 }

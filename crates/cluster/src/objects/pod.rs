@@ -89,11 +89,13 @@ impl Object for Pod {
             return Ok(None);
         }
         let addresses = addresses(status.pod_ip, status.pod_ips).map_err(|fault| fault.under("status"))?;
-        if addresses.is_empty() {
+        // A pod with a node may have an address that only the runtime knows so far.
+        if addresses.is_empty() && spec.node_name.is_none() {
             return Ok(None);
         }
         let sandbox = (status.conditions.iter().flatten())
             .find(|condition| condition.r#type.as_deref() == Some("PodReadyToStartContainers"));
+        let mirrored = self.metadata.annotations.and_then(|annotations| annotations.mirror_of);
         Ok(Some(policy::Pod {
             id: id.clone(),
             node: spec.node_name.unwrap_or_default(),
@@ -103,11 +105,12 @@ impl Object for Pod {
             host_address: status.host_ip.and_then(|text| parse_address(&text).ok()),
             ports: named_ports(spec.containers, spec.init_containers).into_iter().collect(),
             seniority: Seniority {
+                recorded: None,
                 staying: self.metadata.deletion_timestamp.is_none(),
                 sandbox_changed: sandbox
                     .and_then(|condition| seconds(condition.last_transition_time.as_deref())),
                 started: seconds(status.start_time.as_deref()),
-                uid: self.metadata.uid.unwrap_or_default(),
+                uid: mirrored.or(self.metadata.uid).unwrap_or_default(),
             },
         }))
     }

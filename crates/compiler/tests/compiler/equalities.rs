@@ -67,7 +67,8 @@ fn changes_that_pile_up_between_plans_equal_from_scratch() {
 fn a_restart_changes_what_it_finds_in_place() {
     for seed in 0..60 {
         let [old, new] = &history(seed, 2)[..] else { unreachable!() };
-        let (mut engine, mut compiler) = (Engine::new(NODES[0].into()), Compiler::new(Settings::default()));
+        let (mut engine, mut compiler) =
+            (Engine::new(NODES[0].into(), vec![]), Compiler::new(Settings::default()));
         new.since(&Cluster::default()).into_iter().for_each(|event| engine.apply(event));
         compiler.apply(engine.changes());
         assert_eq!(compiler.plan_from(Some(&fresh(new))), []);
@@ -90,8 +91,13 @@ fn a_packet_traced_through_the_table_gets_the_evaluators_verdict() {
             let verdict = cluster.evaluate(flow);
             let is_local =
                 |direction| cluster.holder(flow.subject(direction)).is_some_and(|pod| *pod.node == *NODES[0]);
-            let expected =
-                Direction::ALL.into_iter().filter(|end| is_local(*end)).all(|end| verdict[end].passes());
+            let expected = Direction::ALL.into_iter().all(|end| {
+                if is_local(end) {
+                    verdict[end].passes()
+                } else {
+                    !fixtures::is_closed(&cluster, 0, flow.subject(end))
+                }
+            });
             let trace = table.trace(Hook::Forward, &packet(flow));
             assert_eq!(trace.accepted, expected, "seed {seed}: {flow:?}\n{verdict:?}\n{trace}");
             *if expected { &mut passed } else { &mut denied } += 1;

@@ -2,7 +2,7 @@
 
 use engine::Engine;
 use fixtures::NODES;
-use nft::{Chain, Family, Op, Packet, Set, Table};
+use nft::{Family, Op, Packet, Table};
 use podfence_compiler::{Commit, Compiler, Settings};
 use policy::{Cluster, Event, Flow};
 
@@ -15,7 +15,7 @@ pub struct Node {
 
 impl Node {
     pub fn new(cluster: &Cluster) -> Self {
-        let (engine, compiler) = (Engine::new(NODES[0].into()), Compiler::new(Settings::default()));
+        let (engine, compiler) = (Engine::new(NODES[0].into(), vec![]), Compiler::new(Settings::default()));
         let mut node = Self { engine, compiler, cluster: Cluster::default(), table: Table::default() };
         node.go_to(cluster);
         node
@@ -40,27 +40,7 @@ impl Node {
 
 /// Panics at a step that adds what is there or removes what is not.
 pub fn perform(table: &mut Table, op: &Op) {
-    let done = match op.clone() {
-        Op::AddTable => true,
-        Op::DeleteTable => std::mem::take(table) != Table::default(),
-        Op::AddSet(name, kind) => table.sets.insert(name, Set::new(kind, [])).is_none(),
-        Op::DeleteSet(name) => table.sets.remove(&name).is_some(),
-        Op::AddChain(name, base) => table.chains.insert(name, Chain { base, rules: vec![] }).is_none(),
-        Op::Rewrite(name, rules) => table.chains.get_mut(&name).map(|chain| chain.rules = rules).is_some(),
-        Op::DeleteChain(name) => table.chains.remove(&name).is_some(),
-        Op::AddElements(name, elements) => {
-            let set = &mut table.sets.get_mut(&name).unwrap().elements;
-            elements.into_iter().all(|(element, verdict)| set.insert(element, verdict).is_none())
-        }
-        Op::DeleteElements(name, elements) => {
-            let set = &mut table.sets.get_mut(&name).unwrap().elements;
-            elements.iter().all(|element| set.remove(element).is_some())
-        }
-        Op::Repoint(name, element, verdict) => {
-            table.sets.get_mut(&name).unwrap().elements.insert(element, Some(verdict)).is_some()
-        }
-    };
-    assert!(done, "{op:?}");
+    assert!(table.apply(op.clone()), "{op:?}");
 }
 
 pub fn packet(flow: &Flow) -> Packet {

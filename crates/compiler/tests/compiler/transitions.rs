@@ -18,8 +18,20 @@ use crate::node::{Node, packet, perform};
 fn promised(before: &Cluster, after: &Cluster, flow: &Flow, end: Direction) -> Option<bool> {
     let verdicts = [before, after].map(|cluster| {
         let local = cluster.holder(flow.subject(end)).is_some_and(|pod| *pod.node == *NODES[0]);
-        if local { cluster.evaluate(flow)[end].clone() } else { End::Open }
+        match local {
+            true => cluster.evaluate(flow)[end].clone(),
+            false if fixtures::is_closed(cluster, 0, flow.subject(end)) => End::Denied(Vec::new()),
+            false => End::Open,
+        }
     });
+    // The closure may come or go while the address has no pod.
+    let claimed = [before, after].map(|cluster| cluster.holder(flow.subject(end)).is_some());
+    if claimed[0] != claimed[1]
+        && before.policies.is_empty() != after.policies.is_empty()
+        && verdicts.iter().all(End::passes)
+    {
+        return None;
+    }
     match &verdicts {
         [End::Denied(_), End::Denied(_)] => Some(false),
         [End::Open, End::Open] | [End::Open | End::Exempt, End::Exempt] => Some(true),

@@ -140,7 +140,7 @@ fn a_replica_shares_its_chain_and_writes_no_rule() {
             other => panic!("{other:?}"),
         })
         .collect();
-    assert_eq!(touched, ["hairpin4", "ingress_pods4", "ingress_isolated4", "egress_pods4"]);
+    assert_eq!(touched, ["hairpin4", "local_pods4", "ingress_pods4", "egress_pods4", "ingress_isolated4"]);
 }
 
 #[test]

@@ -8,11 +8,12 @@ use std::{
 use netlink_packet_netfilter::nftables::{
     DataAttribute, SetAttribute, SetElementAttribute, SetElementFlags, SetFlags,
 };
-use nft::{Element, Family, SetKind, Verdict};
+use nft::{Element, Family, LEASE, SetKind, Verdict};
 
 use super::expr::{decode_verdict, encode_verdict};
 
 // `nft`'s numbers for its data types. The kernel only stores them.
+const NF_PROTO: u32 = 2;
 const INET_PROTO: u32 = 12;
 const INET_SERVICE: u32 = 13;
 const IFACE_INDEX: u32 = 20;
@@ -29,6 +30,7 @@ pub(super) fn declare(kind: SetKind) -> Vec<SetAttribute> {
         SetKind::Pairs(family) => vec![address(family); 2],
         SetKind::Services(family) => vec![address(family), (INET_PROTO, 4), (INET_SERVICE, 4)],
         SetKind::Interfaces => vec![(IFACE_INDEX, 4)],
+        SetKind::Lease => vec![(NF_PROTO, 1)],
         SetKind::Foreign => Vec::new(),
     };
     let key = [
@@ -41,11 +43,15 @@ pub(super) fn declare(kind: SetKind) -> Vec<SetAttribute> {
             [&[SetAttribute::Flags(SetFlags::Map)][..], &key, &[SetAttribute::DataType(DATA_VERDICT)]]
                 .concat()
         }
+        SetKind::Lease => {
+            let timeout = SetAttribute::Timeout(LEASE.as_secs() * 1000);
+            [&[SetAttribute::Flags(SetFlags::Timeout)][..], &key, &[timeout]].concat()
+        }
         _ => key.into(),
     }
 }
 
-/// The kind of a dumped set. A size limit, a timeout or a counter makes it foreign.
+/// The kind of a dumped set. A size limit, another timeout or a counter makes it foreign.
 pub(super) fn recognise(mut dumped: Vec<SetAttribute>) -> SetKind {
     dumped.retain(|attribute| match attribute {
         SetAttribute::Description(limits) => !limits.is_empty(),
@@ -60,7 +66,10 @@ pub(super) fn recognise(mut dumped: Vec<SetAttribute>) -> SetKind {
     });
     let of_family =
         [SetKind::Addresses, SetKind::Ranges, SetKind::Pairs, SetKind::Services, SetKind::Verdicts];
-    let mut kinds = of_family.into_iter().flat_map(|kind| Family::ALL.map(kind)).chain([SetKind::Interfaces]);
+    let mut kinds = of_family
+        .into_iter()
+        .flat_map(|kind| Family::ALL.map(kind))
+        .chain([SetKind::Interfaces, SetKind::Lease]);
     kinds.find(|kind| declare(*kind) == dumped).unwrap_or(SetKind::Foreign)
 }
 
@@ -83,6 +92,7 @@ impl Entry {
                 ([octets(address), vec![protocol, 0, 0, 0, high, low, 0, 0]].concat(), None)
             }
             Element::Interface(index) => (index.to_ne_bytes().into(), None),
+            Element::Family(family) => (vec![family_number(family)], None),
         };
         let end = end.map(|end| Self { key: octets(end), ends_range: true, verdict: None });
         [Self { key, ends_range: false, verdict: verdict.cloned() }].into_iter().chain(end)
@@ -104,7 +114,10 @@ impl Entry {
                 SetElementAttribute::Key(DataAttribute::Value(key)) => entry.key = key,
                 SetElementAttribute::Data(data) => entry.verdict = Some(decode_verdict(&data)?),
                 SetElementAttribute::Flags(SetElementFlags::IntervalEnd) => entry.ends_range = true,
-                SetElementAttribute::UserData(_) => {}
+                // Only a lease takes a timeout, and its next renewal resets that.
+                SetElementAttribute::UserData(_)
+                | SetElementAttribute::Timeout(_)
+                | SetElementAttribute::Expiration(_) => {}
                 _ => return None,
             }
         }
@@ -146,10 +159,17 @@ pub(super) fn assemble(kind: SetKind, mut entries: Vec<Entry>) -> Option<BTreeMa
                 _ => return None,
             },
             SetKind::Interfaces => Element::Interface(u32::from_ne_bytes(key.try_into().ok()?)),
+            SetKind::Lease => {
+                Element::Family(Family::ALL.into_iter().find(|family| key == [family_number(*family)])?)
+            }
             SetKind::Ranges(_) | SetKind::Foreign => return None,
         })
     };
     entries.into_iter().map(|entry| Some((element(&entry.key)?, entry.verdict))).collect()
+}
+
+pub(super) fn family_number(family: Family) -> u8 {
+    family.pick(2, 10)
 }
 
 pub(super) fn octets(address: IpAddr) -> Vec<u8> {
@@ -159,7 +179,7 @@ pub(super) fn octets(address: IpAddr) -> Vec<u8> {
     }
 }
 
-pub(super) fn address(octets: &[u8]) -> Option<IpAddr> {
+pub(crate) fn address(octets: &[u8]) -> Option<IpAddr> {
     let v4 = <[u8; 4]>::try_from(octets).map(IpAddr::from);
     v4.or_else(|_| <[u8; 16]>::try_from(octets).map(IpAddr::from)).ok()
 }

@@ -6,7 +6,7 @@ use netlink_packet_netfilter::nftables::{
     RuleAttribute, RuleMessage, SetAttribute, SetElementList, SetElementMessage, SetMessage, TableAttribute,
     TableFlags, TableMessage,
 };
-use nft::{Base, Element, Hook, Op, Rule, SetKind, Verdict};
+use nft::{Base, Element, Family, Hook, Op, Rule, SetKind, Verdict};
 
 use super::{
     element::{Entry, declare},
@@ -20,7 +20,7 @@ const POLICY_ACCEPT: u32 = 1;
 pub(super) const COMMENT: u8 = 0;
 
 /// Messages, each with its flags, that must share a batch.
-type Unit = Vec<(NfTablesMessage, u16)>;
+pub(super) type Unit = Vec<(NfTablesMessage, u16)>;
 
 pub(super) fn units(table: &str, op: &Op) -> Vec<Unit> {
     let table_name = || TableAttribute::Name(table.into());
@@ -57,14 +57,8 @@ pub(super) fn units(table: &str, op: &Op) -> Vec<Unit> {
             delete(NfTablesMessage::DeleteChain(ChainMessage { attributes: chain(name) }))
         }
         Op::Rewrite(name, rules) => {
-            let place = || vec![RuleAttribute::Table(table.into()), RuleAttribute::Chain(name.to_string())];
-            let flush = (NfTablesMessage::DeleteRule(RuleMessage { attributes: place() }), 0);
-            let add = |rule| {
-                let mut attributes = place();
-                attributes.extend(rule_attributes(rule));
-                (NfTablesMessage::NewRule(RuleMessage { attributes }), NLM_F_CREATE | NLM_F_APPEND)
-            };
-            vec![[flush].into_iter().chain(rules.iter().map(add)).collect()]
+            let added = rules.iter().map(|rule| append_rule(table, name, rule));
+            vec![[delete_rules(table, name, None)].into_iter().chain(added).collect()]
         }
         Op::AddElements(set, elements) => {
             elements.chunks(ELEMENTS_PER_MESSAGE).map(|chunk| vec![add_elements(table, set, chunk)]).collect()
@@ -73,11 +67,35 @@ pub(super) fn units(table: &str, op: &Op) -> Vec<Unit> {
             .chunks(ELEMENTS_PER_MESSAGE)
             .map(|chunk| vec![delete_elements(table, set, chunk)])
             .collect(),
+        // Adding an element again would not restart its time.
+        Op::Renew(set) => {
+            let attributes = vec![SetElementList::Table(table.into()), SetElementList::Set(set.to_string())];
+            let flush = (NfTablesMessage::DeleteSetElement(SetElementMessage { attributes }), 0);
+            vec![vec![
+                flush,
+                add_elements(table, set, &Family::ALL.map(|family| (Element::Family(family), None))),
+            ]]
+        }
         Op::Repoint(map, element, verdict) => vec![vec![
             delete_elements(table, map, &[*element]),
             add_elements(table, map, &[(*element, Some(verdict.clone()))]),
         ]],
     }
+}
+
+pub(super) fn append_rule(table: &str, chain: &str, rule: &Rule) -> (NfTablesMessage, u16) {
+    let attributes = place(table, chain).chain(rule_attributes(rule)).collect();
+    (NfTablesMessage::NewRule(RuleMessage { attributes }), NLM_F_CREATE | NLM_F_APPEND)
+}
+
+/// Deletes the rule with a handle, or else all.
+pub(super) fn delete_rules(table: &str, chain: &str, handle: Option<u64>) -> (NfTablesMessage, u16) {
+    let attributes = place(table, chain).chain(handle.map(RuleAttribute::Handle)).collect();
+    (NfTablesMessage::DeleteRule(RuleMessage { attributes }), 0)
+}
+
+pub(super) fn place(table: &str, chain: &str) -> impl Iterator<Item = RuleAttribute> {
+    [RuleAttribute::Table(table.into()), RuleAttribute::Chain(chain.into())].into_iter()
 }
 
 /// The attributes that make a base chain, in the order of a dump.

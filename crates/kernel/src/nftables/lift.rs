@@ -57,18 +57,24 @@ fn keys() -> impl Iterator<Item = Key> {
             .into_iter()
             .chain([Key::Pair(family), Key::Service(family)])
     };
-    Family::ALL.into_iter().flat_map(of_family).chain(SIDES.map(Key::Interface))
+    Family::ALL.into_iter().flat_map(of_family).chain(SIDES.map(Key::Interface)).chain([Key::Family])
 }
 
 fn guesses(ahead: &[Expr]) -> Vec<Match> {
     let mut guesses = Vec::new();
     for (at, expr) in ahead.iter().enumerate() {
         match expr {
-            Expr::Conntrack { .. } => guesses.extend([Match::Established, Match::Translated]),
+            Expr::Conntrack { .. } => {
+                guesses.extend([Match::Established, Match::Translated]);
+                if let Some(Expr::Mask(mask)) = ahead.get(at + 1) {
+                    guesses.extend(mask[..].try_into().map(|bits| Match::Marked(u32::from_ne_bytes(bits))));
+                }
+            }
             Expr::Fib { .. } => {
                 let kinds = [AddressType::Local, AddressType::Broadcast];
-                guesses
-                    .extend(SIDES.iter().flat_map(|&side| kinds.map(|kind| Match::AddressType(side, kind))));
+                for (side, kind) in SIDES.into_iter().flat_map(|side| kinds.map(|kind| (side, kind))) {
+                    guesses.extend([Match::AddressType(side, kind), Match::NotAddressType(side, kind)]);
+                }
                 guesses.push(Match::NoReversePath);
             }
             Expr::Lookup(set) => guesses.extend(keys().map(|key| Match::In(key, set.clone()))),

@@ -6,7 +6,10 @@ use std::ops::RangeInclusive;
 use netlink_packet_netfilter::nftables::{MetaKey, Operator, Register};
 use nft::{Action, AddressType, Family, Key, Match, Side};
 
-use super::{element::octets, expr::Expr};
+use super::{
+    element::{family_number, octets},
+    expr::Expr,
+};
 
 const NETWORK_HEADER: u32 = 1;
 const TRANSPORT_HEADER: u32 = 2;
@@ -14,6 +17,7 @@ const CT_STATE: u32 = 0;
 const ESTABLISHED_OR_RELATED: u32 = 0b110;
 const CT_STATUS: u32 = 2;
 const DESTINATION_NAT: u32 = 1 << 5;
+const CT_MARK: u32 = 3;
 const FIB_OIF: u32 = 1;
 const FIB_ADDRESS_TYPE: u32 = 3;
 const FIB_SOURCE: u32 = 1;
@@ -45,6 +49,7 @@ impl Program {
         match condition {
             Match::Established => self.conntrack(CT_STATE, ESTABLISHED_OR_RELATED),
             Match::Translated => self.conntrack(CT_STATUS, DESTINATION_NAT),
+            Match::Marked(bits) => self.conntrack(CT_MARK, *bits),
             Match::Protocol(number) => self.protocol(*number),
             Match::Port(transport, ports) => {
                 self.protocol(transport.number());
@@ -71,14 +76,16 @@ impl Program {
                     self.equals(Expr::Mask(octets(net.netmask())), network);
                 }
             }
-            Match::AddressType(side, kind) => {
+            Match::AddressType(side, kind) | Match::NotAddressType(side, kind) => {
                 let fib =
                     Expr::Fib { result: FIB_ADDRESS_TYPE, flags: side.pick(FIB_SOURCE, FIB_DESTINATION) };
                 let route_type: u32 = match kind {
                     AddressType::Local => 2,
                     AddressType::Broadcast => 3,
                 };
-                self.equals(fib, route_type.to_ne_bytes());
+                let negated = matches!(condition, Match::NotAddressType(..));
+                let operator = if negated { Operator::NotEqual } else { Operator::Equal };
+                self.exprs.extend([fib, Expr::Compare(operator, route_type.to_ne_bytes().into())]);
             }
             Match::NoReversePath => {
                 self.equals(Expr::Fib { result: FIB_OIF, flags: FIB_SOURCE | FIB_IIF | FIB_PRESENT }, [0; 4]);
@@ -110,6 +117,7 @@ impl Program {
         let after_address = |family: Family| family.pick(1, 4);
         let (family, loads) = match key {
             Key::Interface(side) => return self.exprs.push(meta(side.pick(MetaKey::Iif, MetaKey::Oif), 0)),
+            Key::Family => return self.exprs.push(meta(MetaKey::Nfproto, 0)),
             Key::Address(family, side) => (family, vec![address(family, side, 0)]),
             Key::Pair(family) => (
                 family,
@@ -132,7 +140,7 @@ impl Program {
 
     fn family(&mut self, family: Family) {
         if self.family.replace(family) != Some(family) {
-            self.equals(meta(MetaKey::Nfproto, 0), [family.pick(2, 10)]);
+            self.equals(meta(MetaKey::Nfproto, 0), [family_number(family)]);
         }
     }
 

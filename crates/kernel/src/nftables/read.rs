@@ -13,17 +13,21 @@ use nft::{Action, Base, Chain, Comment, Hook, Name, Rule, Set, SetKind, Table};
 use super::{
     Found,
     element::{Entry, assemble, recognise},
-    encode::{COMMENT, hook_attributes},
+    encode::{COMMENT, hook_attributes, place},
     expr::Expr,
     inet,
     lift::lift,
 };
-use crate::{Error, netfilter::Netfilter};
+use crate::{
+    Error,
+    netfilter::{Netfilter, attribute, number},
+};
 
 const NETFILTER_HEADER: usize = 4;
 /// In every kind of object, the attribute that names its table.
 const TABLE_ATTRIBUTE: u16 = 1;
 const ELEMENTS_ATTRIBUTE: u16 = 3;
+const RULE_HANDLE_ATTRIBUTE: u16 = 3;
 
 pub(super) fn table(socket: &mut Netfilter, name: &str) -> Result<Option<Found>, Error> {
     let mut dumps = Dumps { socket, table: name };
@@ -57,6 +61,17 @@ pub(super) fn table(socket: &mut Netfilter, name: &str) -> Result<Option<Found>,
     Ok(Some(Found { table, dormant }))
 }
 
+/// The handle of a chain's first rule.
+pub(super) fn first_handle(socket: &mut Netfilter, table: &str, chain: &str) -> Result<u64, Error> {
+    let mut handle = None;
+    let request = NfTablesMessage::GetRule(RuleMessage { attributes: place(table, chain).collect() });
+    Dumps { socket, table }.each(request, |bytes| {
+        handle = handle.or(number(bytes, RULE_HANDLE_ATTRIBUTE).map(u64::from_be_bytes));
+        Ok(())
+    })?;
+    handle.ok_or(Error::Unsteady)
+}
+
 struct Dumps<'a> {
     socket: &'a mut Netfilter,
     table: &'a str,
@@ -73,8 +88,7 @@ impl Dumps<'_> {
         let mut outcome = Ok(());
         let answer = self.socket.request(inet(request), NLM_F_DUMP, |_, payload| {
             let bytes = payload.get(NETFILTER_HEADER..).unwrap_or_default();
-            let owner = find(bytes, TABLE_ATTRIBUTE).and_then(|name| name.strip_suffix(&[0]));
-            if owner == Some(self.table.as_bytes()) && outcome.is_ok() {
+            if belongs_to(bytes, self.table) && outcome.is_ok() {
                 outcome = visit(bytes);
             }
         })?;
@@ -94,7 +108,7 @@ impl Dumps<'_> {
         let attributes = vec![SetElementList::Table(self.table.into()), SetElementList::Set(name.into())];
         let mut entries = Vec::new();
         self.each(NfTablesMessage::GetSetElement(SetElementMessage { attributes }), |bytes| {
-            for element in NlasIterator::new(find(bytes, ELEMENTS_ATTRIBUTE).unwrap_or_default()) {
+            for element in NlasIterator::new(attribute(bytes, ELEMENTS_ATTRIBUTE).unwrap_or_default()) {
                 entries.push(parse::<SetElementAttribute>(element?.value()).ok().and_then(Entry::decode));
             }
             Ok(())
@@ -118,11 +132,9 @@ pub(super) fn parse<A: Attribute>(bytes: &[u8]) -> Result<Vec<A>, DecodeError> {
     NlasIterator::new(bytes).map(|attribute| A::parse(&attribute?)).collect()
 }
 
-fn find(bytes: &[u8], kind: u16) -> Option<&[u8]> {
-    let attribute =
-        NlasIterator::new(bytes).map_while(Result::ok).find(|attribute| attribute.kind() == kind)?;
-    let length = attribute.length().into();
-    attribute.into_inner().get(4..length)
+/// Whether an object's attributes name this table.
+pub(super) fn belongs_to(attributes: &[u8], table: &str) -> bool {
+    attribute(attributes, TABLE_ATTRIBUTE).and_then(|name| name.strip_suffix(&[0])) == Some(table.as_bytes())
 }
 
 /// `None` for an anonymous chain, which goes with the rule that holds it.

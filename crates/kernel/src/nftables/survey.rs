@@ -7,7 +7,7 @@ use netlink_packet_netfilter::{
 };
 use nft::{Action, Family, Match, Op, Rule, Verdict};
 
-use super::{Ending, Nftables, read};
+use super::{Batches, Ending, Nftables, read};
 use crate::{Error, legacy};
 
 const POLICY_DROP: u32 = 0;
@@ -36,7 +36,8 @@ impl Nftables {
         for (module, rule) in trials {
             let ops =
                 [Op::AddTable, Op::AddChain("trial".into(), None), Op::Rewrite("trial".into(), vec![rule])];
-            match self.send(&format!("{}_trial", self.table), &ops, Ending::Abort) {
+            let table = &format!("{}_trial", self.table);
+            match (Batches { socket: &mut self.socket, table, ending: Ending::Abort }).send(&ops) {
                 Err(Error::Refused { .. }) => missing.push(module),
                 other => other?,
             }

@@ -1,88 +1,111 @@
 //! The agent's loop: drain what is waiting, then commit. It alone owns the engine.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeSet,
     net::IpAddr,
     sync::{
         Arc,
-        mpsc::{Receiver, RecvTimeoutError},
+        mpsc::{Receiver, RecvTimeoutError, Sender},
     },
+    thread,
     time::{Duration, Instant},
 };
 
 use cluster::Update;
-use compiler::{Compiler, DenyAction, Settings};
+use compiler::Compiler;
 use engine::Engine;
-use kernel::Routes;
-use policy::{Id, Kind, Name};
+use kernel::{Edit, Routes};
+use policy::{Kind, Name, Sandbox};
 use tokio::sync::{oneshot, watch};
 
-use super::{Interfaces, Metrics, Readiness, readiness::Condition, writer::Writer};
-use crate::status::Status;
+use super::{
+    Interfaces, Metrics, Readiness,
+    anomalies::Anomalies,
+    chores::{Every, Reprieve},
+    exposure::Exposure,
+    readiness::Condition,
+    sweeper::Note,
+    writer::{Doubt, Writer},
+};
+use crate::{flags::AgentFlags, status::Status};
 
 /// So that a flood of events cannot put a commit off for ever.
 const MOST_DRAINED: usize = 10_000;
 const FIRST_RETRY: Duration = Duration::from_millis(20);
 const LONGEST_RETRY: Duration = Duration::from_millis(500);
+/// The loop wakes at least this often.
+const LOOK: Duration = Duration::from_secs(1);
+const RENEWAL: Duration = Duration::from_secs(10);
 
 pub enum Input {
     Cluster(Update),
+    /// Every live sandbox, and the addresses of those that have gone.
+    Records(Vec<Sandbox>, Vec<IpAddr>),
     Routes(Routes),
+    Edited(Edit),
     Status(oneshot::Sender<Status>),
     Stop,
+}
+
+/// What the loop shares with the other threads.
+pub struct Links {
+    pub inputs: Sender<Input>,
+    pub sweeper: Sender<Note>,
+    pub readiness: Arc<Readiness>,
+    pub metrics: Arc<Metrics>,
 }
 
 pub struct Enforcer {
     node: Name,
     from_api: bool,
-    rejects: bool,
+    links: Links,
     engine: Engine,
     compiler: Compiler,
     interfaces: Interfaces,
     writer: Option<Writer>,
-    readiness: Arc<Readiness>,
-    metrics: Arc<Metrics>,
-    /// Nothing is written before every list and the routes are in.
+    /// Nothing is written before every list, the routes and the records are in.
     unlisted: BTreeSet<Kind>,
     has_routes: bool,
+    has_records: bool,
     has_written: bool,
     /// When each update arrived that is still to be committed.
     arrivals: Vec<Instant>,
-    conflicts: BTreeMap<IpAddr, Vec<Id>>,
-    node_fault: Option<String>,
     node_uid: watch::Sender<Option<Name>>,
     /// Whether IPVS was fine at the last change of links.
     ipvs_checked: bool,
+    anomalies: Anomalies,
+    exposure: Exposure,
+    look: Every,
+    renewal: Every,
+    read_back: Every,
+    reprieve: Reprieve,
 }
 
 impl Enforcer {
-    pub fn new(
-        node: Name,
-        from_api: bool,
-        settings: Settings,
-        interfaces: Interfaces,
-        readiness: Arc<Readiness>,
-        metrics: Arc<Metrics>,
-    ) -> Self {
-        Self {
-            engine: Engine::new(node.clone()),
+    pub fn new(node: Name, flags: &AgentFlags, links: Links) -> Result<Self, kernel::Error> {
+        let (settings, reads_records) = (flags.enforcement.settings(), flags.cni_results_dir().is_some());
+        Ok(Self {
+            engine: Engine::new(node.clone(), settings.pod_ranges.clone()),
             node,
-            from_api,
-            rejects: settings.deny_action == DenyAction::Reject,
+            from_api: flags.filename.is_empty(),
+            links,
             compiler: Compiler::new(settings),
-            interfaces,
+            interfaces: Interfaces::new()?,
             writer: None,
-            readiness,
-            metrics,
             unlisted: Kind::ALL.into(),
             has_routes: false,
+            has_records: !reads_records,
             has_written: false,
             arrivals: Vec::new(),
-            conflicts: BTreeMap::new(),
-            node_fault: None,
             node_uid: watch::Sender::new(None),
             ipvs_checked: false,
-        }
+            anomalies: Anomalies::default(),
+            exposure: Exposure::new(reads_records),
+            look: Every::new(LOOK),
+            renewal: Every::new(RENEWAL),
+            read_back: Every::new(flags.read_back_period),
+            reprieve: Reprieve::default(),
+        })
     }
 
     pub fn node_uid(&self) -> watch::Receiver<Option<Name>> {
@@ -96,10 +119,11 @@ impl Enforcer {
             let settled = self.enforce();
             self.report();
             for asker in askers.drain(..) {
-                let addresses = self.compiler.node_addresses().into();
-                _ = asker.send(Status::new(&self.node, &self.engine, addresses, &self.readiness.awaited()));
+                let (warnings, awaited) =
+                    (self.exposure.warnings(&self.engine, &self.compiler), self.links.readiness.awaited());
+                _ = asker.send(Status::new(&self.node, &self.engine, &self.compiler, &awaited, warnings));
             }
-            let wait = if settled { Duration::MAX } else { retry };
+            let wait = if settled { self.look.remaining() } else { retry };
             retry = if settled { FIRST_RETRY } else { LONGEST_RETRY.min(retry * 2) };
             let first = match queue.recv_timeout(wait) {
                 Ok(input) => input,
@@ -109,11 +133,9 @@ impl Enforcer {
             for input in [first].into_iter().chain(queue.try_iter().take(MOST_DRAINED)) {
                 match input {
                     Input::Cluster(update) => self.apply(update),
-                    Input::Routes(routes) => {
-                        self.interfaces.set_routes(routes);
-                        self.has_routes = true;
-                        self.ipvs_checked = false;
-                    }
+                    Input::Records(sandboxes, released) => self.set_records(sandboxes, released),
+                    Input::Routes(routes) => self.set_routes(routes.into()),
+                    Input::Edited(edit) => self.note_edit(&edit),
                     Input::Status(asker) => askers.push(asker),
                     Input::Stop => return,
                 }
@@ -128,51 +150,135 @@ impl Enforcer {
         update.events.into_iter().for_each(|event| self.engine.apply(event));
         for kind in update.completes {
             self.unlisted.remove(&kind);
-            self.readiness.met(if self.from_api { Condition::List(kind) } else { Condition::Files });
+            self.links.readiness.met(if self.from_api { Condition::List(kind) } else { Condition::Files });
         }
+    }
+
+    fn set_records(&mut self, sandboxes: Vec<Sandbox>, released: Vec<IpAddr>) {
+        let held = sandboxes.iter().flat_map(|sandbox| sandbox.addresses.clone()).collect();
+        _ = self.links.sweeper.send(Note::Recorded { held, released });
+        self.engine.set_sandboxes(sandboxes);
+        self.has_records = true;
+    }
+
+    fn set_routes(&mut self, routes: Arc<Routes>) {
+        _ = self.links.sweeper.send(Note::Routes(routes.clone()));
+        self.interfaces.set_routes(routes);
+        self.has_routes = true;
+        self.ipvs_checked = false;
+    }
+
+    fn note_edit(&mut self, edit: &Edit) {
+        let Some(writer) = &mut self.writer else { return };
+        if let Edit::By { program, process } = edit {
+            tracing::warn!(program, process, "another program has changed the table");
+            writer.doubt(Doubt::Edited);
+        } else {
+            tracing::debug!(
+                "reading the table back, because more changed in the ruleset than could be heard"
+            );
+            writer.doubt(Doubt::Routine);
+        }
+        // A read-back does not show whether the closure's time was cut.
+        self.renewal.hasten();
     }
 
     /// Returns whether all is done that can be done without new input.
     fn enforce(&mut self) -> bool {
         if self.writer.is_none() {
-            let opened =
-                Writer::open(self.rejects, self.metrics.clone()).map(|writer| self.writer = Some(writer));
-            self.readiness.report(Condition::Kernel, opened);
+            let opened = self.open_writer();
+            self.links.readiness.report(Condition::Kernel, opened);
         }
-        if !self.unlisted.is_empty() || !self.has_routes {
-            return self.writer.is_some();
+        let has_inputs = self.unlisted.is_empty() && self.has_routes && self.has_records;
+        let settled = !has_inputs || self.bring_into_step();
+        let Some(writer) = &mut self.writer else { return false };
+        if self.compiler.settings().close_unclaimed && self.renewal.is_due() {
+            writer.renew();
+        }
+        settled
+    }
+
+    fn open_writer(&mut self) -> anyhow::Result<()> {
+        let Links { inputs, sweeper, metrics, .. } = &self.links;
+        let (writer, mut monitor) = Writer::open(self.compiler.settings(), metrics.clone(), sweeper.clone())?;
+        let inputs = inputs.clone();
+        thread::Builder::new()
+            .name("monitor".into())
+            .spawn(move || while inputs.send(Input::Edited(monitor.wait())).is_ok() {})?;
+        self.writer = Some(writer);
+        self.renewal.hasten();
+        Ok(())
+    }
+
+    fn bring_into_step(&mut self) -> bool {
+        if self.reprieve.is_due() {
+            self.engine.retry_refused();
+        }
+        if let Some(writer) = self.writer.as_mut().filter(|_| self.read_back.is_due()) {
+            writer.doubt(Doubt::Routine);
+            self.engine.review_limits();
         }
         self.compiler.apply(self.engine.changes());
         if let Some(interfaces) = self.interfaces.refresh(&self.engine) {
             self.compiler.set_pod_interfaces(interfaces);
         }
-        self.readiness.report(Condition::Namespace, self.interfaces.check_namespace(&self.engine));
+        let readiness = self.links.readiness.clone();
+        readiness.report(Condition::Namespace, self.interfaces.check_namespace(&self.engine));
         // Under a wrong name the agent would empty the table that the right one left.
-        if !self.node_is_known() && !self.has_written {
-            return self.writer.is_some();
+        if !self.node_is_known() && !self.has_written || self.writer.is_none() {
+            return true;
         }
-        let Some(writer) = &mut self.writer else { return false };
-        let filtered = self.readiness.report(Condition::Bridge, self.interfaces.filter_bridges());
-        self.ipvs_checked = self.ipvs_checked || self.readiness.report(Condition::Ipvs, kernel::check_ipvs());
+        let filtered = readiness.report(Condition::Bridge, self.interfaces.filter_bridges());
+        self.ipvs_checked = self.ipvs_checked || readiness.report(Condition::Ipvs, kernel::check_ipvs());
         let started = Instant::now();
-        let outcome = writer.write(&mut self.compiler).map(|committed| {
-            for arrival in self.arrivals.drain(..).filter(|_| committed) {
-                self.metrics.event_to_commit.observe(arrival.elapsed().as_secs_f64());
+        let outcome = self.write().map(|committed| self.measure(committed, started));
+        let certain = self.writer.as_ref().is_some_and(|writer| !writer.has_doubt());
+        readiness.report(Condition::Table, outcome) && filtered && self.ipvs_checked && certain
+    }
+
+    /// What the kernel refuses twice is taken out of the table, with the policies that it serves.
+    /// Each round suspends at least one more, so the rounds end.
+    fn write(&mut self) -> Result<bool, kernel::Error> {
+        let Some(writer) = &mut self.writer else { return Ok(false) };
+        let mut tried = false;
+        loop {
+            let error = match writer.write(&mut self.compiler) {
+                Ok(committed) => {
+                    self.reprieve.relax();
+                    return Ok(committed);
+                }
+                Err(error) => error,
+            };
+            // A conflict is someone else's edit, and no fault of a policy.
+            let Some(object) = error.object().filter(|_| !error.is_conflict()) else { return Err(error) };
+            if !std::mem::replace(&mut tried, true) {
+                continue;
             }
-            if let Some(metrics) =
-                self.metrics.kube_router.as_ref().filter(|_| committed || !self.has_written)
-            {
-                metrics.synced(started.elapsed(), self.compiler.table());
+            let blamed = self.compiler.blame(object, &self.engine);
+            if blamed.iter().filter(|policy| self.engine.refuse(policy, error.to_string())).count() == 0 {
+                return Err(error);
             }
-            self.metrics.describe_table(self.compiler.table());
-            self.metrics.describe_model(self.engine.stats());
-            self.has_written = true;
-        });
-        self.readiness.report(Condition::Table, outcome) && filtered && self.ipvs_checked
+            self.reprieve.schedule();
+            self.compiler.apply(self.engine.changes());
+        }
+    }
+
+    fn measure(&mut self, committed: bool, started: Instant) {
+        let metrics = &self.links.metrics;
+        for arrival in self.arrivals.drain(..).filter(|_| committed) {
+            metrics.event_to_commit.observe(arrival.elapsed().as_secs_f64());
+        }
+        if committed || !self.has_written {
+            metrics.kube_router.iter().for_each(|each| each.synced(started.elapsed(), self.compiler.table()));
+            metrics.describe_table(self.compiler.table());
+        }
+        metrics.describe_model(self.engine.stats());
+        self.has_written = true;
     }
 
     fn node_is_known(&self) -> bool {
-        let seen = self.engine.node().is_some() || self.engine.local_addresses().next().is_some();
+        let seen =
+            self.engine.node().is_some() || self.engine.endpoints().any(|(_, pod, _)| !pod.is_orphan());
         if !self.from_api {
             if !seen && !self.has_written && self.writer.is_some() {
                 tracing::warn!(node = %self.node, "the files have no Node of this name, and no Pod on it with an address");
@@ -181,26 +287,18 @@ impl Enforcer {
         }
         let missing =
             || format!("the cluster has no Node {:?} and no pod on one (check --node-name)", self.node);
-        self.readiness.report(Condition::Node, seen.then_some(()).ok_or_else(missing))
+        self.links.readiness.report(Condition::Node, seen.then_some(()).ok_or_else(missing))
     }
 
     fn report(&mut self) {
-        self.metrics.describe_model(self.engine.stats());
-        let node = self.engine.node();
-        let uid = node.map(|node| node.uid.clone());
+        if !self.has_written {
+            self.links.metrics.describe_model(self.engine.stats());
+        }
+        let uid = self.engine.node().map(|node| node.uid.clone());
         self.node_uid.send_if_modified(|known| std::mem::replace(known, uid.clone()) != uid);
-        let fault = node.and_then(|node| node.fault.clone());
-        if let Some(fault) = fault.as_ref().filter(|_| fault != self.node_fault) {
-            tracing::warn!(node = %self.node, "{fault}");
+        self.anomalies.log(&self.engine);
+        if self.look.is_due() {
+            self.exposure.look(&self.engine, &self.compiler, &self.links.metrics);
         }
-        self.node_fault = fault;
-        let conflicts = self.engine.conflicts();
-        for (address, pods) in
-            conflicts.iter().filter(|(address, pods)| self.conflicts.get(address) != Some(pods))
-        {
-            let pods = pods.iter().map(Id::to_string).collect::<Vec<_>>().join(", ");
-            tracing::warn!(%address, pods, "several pods show one address, and the first holds it");
-        }
-        self.conflicts = conflicts;
     }
 }

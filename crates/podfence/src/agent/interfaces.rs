@@ -1,6 +1,6 @@
 //! Finds the pod interfaces, and keeps netfilter on for the bridges among them.
 
-use std::{collections::BTreeSet, net::IpAddr};
+use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
 use engine::Engine;
 use ipnet::IpNet;
@@ -8,9 +8,7 @@ use kernel::{Bridges, Routes};
 use tokio::runtime::Handle;
 
 pub struct Interfaces {
-    /// From `--pod-cidrs`. They replace the Node's.
-    given_ranges: Vec<IpNet>,
-    routes: Routes,
+    routes: Arc<Routes>,
     /// The ranges and the local addresses from which `found` came. `None` after
     /// the routes have changed.
     basis: Option<(Vec<IpNet>, Vec<IpAddr>)>,
@@ -25,10 +23,9 @@ pub struct Interfaces {
 }
 
 impl Interfaces {
-    pub fn new(given_ranges: Vec<IpNet>) -> Result<Self, kernel::Error> {
+    pub fn new() -> Result<Self, kernel::Error> {
         Ok(Self {
-            given_ranges,
-            routes: Routes::default(),
+            routes: Arc::default(),
             basis: None,
             found: BTreeSet::new(),
             excluded: BTreeSet::new(),
@@ -39,22 +36,15 @@ impl Interfaces {
         })
     }
 
-    pub fn set_routes(&mut self, routes: Routes) {
+    pub fn set_routes(&mut self, routes: Arc<Routes>) {
         self.routes = routes;
         self.basis = None;
-    }
-
-    fn ranges<'a>(&'a self, engine: &'a Engine) -> &'a [IpNet] {
-        engine
-            .node()
-            .filter(|_| self.given_ranges.is_empty())
-            .map_or(&self.given_ranges, |node| &node.pod_ranges)
     }
 
     pub fn check_namespace(&self, engine: &Engine) -> Result<(), kernel::Error> {
         // The check cannot fail unless an uplink was found among the pod interfaces.
         let Some(node) = engine.node().filter(|_| !self.excluded.is_empty()) else { return Ok(()) };
-        self.routes.check_namespace(self.ranges(engine), &Vec::from_iter(node.addresses.clone()))
+        self.routes.check_namespace(engine.pod_ranges(), &Vec::from_iter(node.addresses.clone()))
     }
 
     /// The pod interfaces, if they may have changed.
@@ -62,7 +52,7 @@ impl Interfaces {
     /// The local pods are followed by their routes too. Otherwise a node without ranges, or a CNI
     /// that ignores them, would leave the bridge unfiltered and look healthy.
     pub fn refresh(&mut self, engine: &Engine) -> Option<BTreeSet<u32>> {
-        let ranges = &self.ranges(engine).to_vec();
+        let ranges = engine.pod_ranges();
         if self
             .basis
             .as_ref()
@@ -90,7 +80,7 @@ impl Interfaces {
             );
         }
         self.excluded = excluded;
-        self.basis = Some((ranges.clone(), pods));
+        self.basis = Some((ranges.into(), pods));
         self.bridges_checked = false;
         Some(&self.found - &self.excluded)
     }

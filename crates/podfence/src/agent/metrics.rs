@@ -26,6 +26,17 @@ pub struct Metrics {
     pub commit_failures: IntCounter,
     pub element_changes: IntCounter,
     pub event_to_commit: Histogram,
+    pub read_backs: IntCounter,
+    pub repairs: IntCounter,
+    pub revoked_flows: IntCounter,
+    pub restored_flows: IntCounter,
+    pub deleted_flows: IntCounter,
+    pub sweep_seconds: Histogram,
+    pub closure_active: IntGauge,
+    pub pods_without_record: IntGauge,
+    pub pods_outside_ranges: IntGauge,
+    pub remote_pods_in_ranges: IntGauge,
+    pub unknown_sandboxes: IntGauge,
     pub source_failing: IntGaugeVec,
     pub kube_router: Option<KubeRouterMetrics>,
     events: IntCounterVec,
@@ -59,10 +70,12 @@ impl Metrics {
         gauges("build_info", "version", "Always 1, with the version as a label.")?
             .with_label_values(&[env!("CARGO_PKG_VERSION")])
             .set(1);
-        let latency = opts(
-            "event_to_commit_seconds",
-            "Time from receiving an event to the last commit that it caused.",
-        );
+        let seconds = |name, help| {
+            add(
+                &registry,
+                Histogram::with_opts(HistogramOpts::from(opts(name, help)).buckets(LATENCY_BUCKETS.into())),
+            )
+        };
         let silence = opts("api_silence_seconds", "Time since the API server last answered about a kind.");
         let watched = Kind::ALL.into_iter().filter(|_| from_api);
         let metrics = Self {
@@ -75,10 +88,33 @@ impl Metrics {
                 "element_changes_total",
                 "Set and map elements added, removed or repointed.",
             )?,
-            event_to_commit: add(
-                &registry,
-                Histogram::with_opts(HistogramOpts::from(latency).buckets(LATENCY_BUCKETS.into())),
+            event_to_commit: seconds(
+                "event_to_commit_seconds",
+                "Time from receiving an event to the last commit that it caused.",
             )?,
+            read_backs: counter("read_backs_total", "Times that the table was read back from the kernel.")?,
+            repairs: counter(
+                "repairs_total",
+                "Times that the table was mended after someone else changed it.",
+            )?,
+            revoked_flows: counter("revoked_flows_total", "Open connections that a change has cut.")?,
+            restored_flows: counter("restored_flows_total", "Cut connections that were allowed again.")?,
+            deleted_flows: counter(
+                "deleted_flows_total",
+                "Connections forgotten because their address was released.",
+            )?,
+            sweep_seconds: seconds("sweep_seconds", "Time to judge every tracked connection once.")?,
+            closure_active: gauge("closure_active", "1 while addresses that no pod has claimed are closed.")?,
+            pods_without_record: gauge(
+                "pods_without_record",
+                "Local pods with an address and no record from the runtime.",
+            )?,
+            pods_outside_ranges: gauge("pods_outside_ranges", "Local pods outside the node's pod ranges.")?,
+            remote_pods_in_ranges: gauge(
+                "remote_pods_in_ranges",
+                "Other nodes' pods inside this node's pod ranges.",
+            )?,
+            unknown_sandboxes: gauge("unknown_sandboxes", "Live sandboxes whose pod the API does not show.")?,
             source_failing: gauges(
                 "source_failing",
                 "source",
@@ -98,7 +134,7 @@ impl Metrics {
             local_pods: gauge("local_pods", "Pods of this node on the pod network.")?,
             faulty_policies: gauge(
                 "faulty_policies",
-                "Policies that are not understood, and so allow nothing.",
+                "Policies that allow nothing: not understood, past a limit, or refused by the kernel.",
             )?,
             address_conflicts: gauge("address_conflicts", "Addresses that several pods show.")?,
             table_objects: gauges("table_objects", "kind", "Chains, rules, sets and elements in the table.")?,

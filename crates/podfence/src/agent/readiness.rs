@@ -19,6 +19,7 @@ pub enum Condition {
     Namespace,
     Bridge,
     Ipvs,
+    Conntrack,
     Table,
 }
 
@@ -33,6 +34,7 @@ impl fmt::Display for Condition {
             Self::Namespace => f.write_str("the node's network"),
             Self::Bridge => f.write_str("netfilter on the pod bridge"),
             Self::Ipvs => f.write_str("conntrack for IPVS"),
+            Self::Conntrack => f.write_str("the revocation of connections"),
             Self::Table => f.write_str("the table's commit"),
         }
     }

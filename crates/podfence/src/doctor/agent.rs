@@ -17,12 +17,15 @@ pub fn check(run_dir: &Path, nftables: Option<&mut Nftables>) -> Check {
         Some(Ok(Some(found)))
             if !found.dormant && !found.table.chains.values().all(|chain| chain.rules.is_empty()) =>
         {
-            Check::ok(ID, "it is ready, and its table is in the kernel")
+            match status.warnings.join("; ") {
+                none if none.is_empty() => Check::ok(ID, "it is ready, and its table is in the kernel"),
+                warnings => Check::warn(ID, warnings, "see the troubleshooting page, under new pods"),
+            }
         }
         Some(Ok(_)) => Check::fail(
             ID,
             "another program has flushed its table",
-            "restart the agent, and find what flushes the ruleset",
+            "find what keeps flushing the ruleset: the agent's log names it",
         ),
         Some(Err(error)) => Check::skipped(ID, &error.to_string()),
         None => Check::skipped(ID, "it needs nftables"),

@@ -1,6 +1,10 @@
 //! The agent's flags, which `doctor` takes too.
 
-use std::{net::IpAddr, path::PathBuf};
+use std::{
+    net::IpAddr,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use axum::http::Uri;
 use clap::builder::{OsStringValueParser, PathBufValueParser, TypedValueParser};
@@ -8,7 +12,7 @@ use cluster::{TaintEdits, api::Api};
 
 use super::{
     Enforcement, KubeRouter, Logging, NodeName, RunDir, Switch, Unsettable, usage,
-    values::{self, Cidrs, or_unset},
+    values::{self, or_unset},
 };
 
 #[derive(clap::Args)]
@@ -50,9 +54,13 @@ pub struct AgentFlags {
     #[command(flatten)]
     pub node: NodeName,
 
-    /// This node's pod ranges [default: the Node's spec.podCIDRs]
-    #[arg(long, env = "PODFENCE_POD_CIDRS", value_name = "CIDR,...", value_parser = values::cidrs)]
-    pub pod_cidrs: Vec<Cidrs>,
+    /// Where the container runtime records each pod's address, or "" to wait for the pod's status
+    #[arg(long, env = "PODFENCE_CNI_RESULTS_DIR", value_name = "FOLDER", default_value = "/var/lib/cni/results", value_parser = OsStringValueParser::new().map(PathBuf::from))]
+    cni_results_dir: PathBuf,
+
+    /// How often the table is compared with the kernel's, for changes that no event showed
+    #[arg(long, env = "PODFENCE_READ_BACK_PERIOD", value_name = "SECONDS", default_value = "60", value_parser = values::seconds)]
+    pub read_back_period: Duration,
 
     /// Taints to add (key=value:Effect, key:Effect) and remove (key-, key:Effect-) once the node enforces
     #[arg(
@@ -126,6 +134,10 @@ impl AgentFlags {
             ));
         }
         Ok(())
+    }
+
+    pub fn cni_results_dir(&self) -> Option<&Path> {
+        Some(&*self.cni_results_dir).filter(|folder| !folder.as_os_str().is_empty())
     }
 
     pub fn patches_node(&self) -> bool {

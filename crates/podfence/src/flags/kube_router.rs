@@ -38,7 +38,7 @@ pub struct KubeRouter {
     /// No effect: podfence sets up no CNI
     #[arg(long, env = "PODFENCE_ENABLE_CNI", ignored_switch = ())]
     enable_cni: Option<bool>,
-    /// No effect: a new pod is open until the API shows its address
+    /// No effect: --new-pods decides, and closes them by default
     #[arg(long, env = "PODFENCE_NETPOL_DEFAULT_DENY", ignored_switch = ())]
     netpol_default_deny: Option<bool>,
     /// No effect: podfence always uses nftables

@@ -4,6 +4,7 @@ use std::{
     net::IpAddr,
     ops::RangeInclusive,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use axum::http::Uri;
@@ -72,6 +73,18 @@ pub fn go_duration(text: &str) -> Result<String, String> {
         }
         None => Ok(text.into()),
     }
+}
+
+pub fn seconds(text: &str) -> Result<Duration, String> {
+    let seconds = text.parse().ok().filter(|seconds| (1..=86_400).contains(seconds));
+    seconds.map(Duration::from_secs).ok_or_else(|| "it needs a whole number from 1 to 86400".into())
+}
+
+pub fn bit(text: &str) -> Result<u32, String> {
+    let number =
+        text.strip_prefix("0x").map_or_else(|| text.parse(), |digits| u32::from_str_radix(digits, 16));
+    let bit = number.ok().filter(|number| number.is_power_of_two());
+    bit.ok_or_else(|| "it needs a 32-bit number with one bit set, such as 0x10000000".into())
 }
 
 pub fn object_id(text: &str) -> Result<Id, String> {

@@ -1,0 +1,54 @@
+//! What a table of this layout says, for those who have the table and not the model.
+
+use std::{net::IpAddr, sync::LazyLock};
+
+use nft::{Element, Family, Name, Op, Table};
+use policy::Direction;
+
+use crate::{layout, names};
+
+/// Each direction's maps hold every local address.
+static MAPS: LazyLock<[Name; 2]> =
+    LazyLock::new(|| Family::ALL.map(|family| names::pods(Direction::Egress, family)));
+
+/// Whether a table that was found has this layout, with no set or hook redefined. Any other is
+/// rebuilt behind [`crate::STAND_IN_TABLE`].
+pub fn is_adoptable(found: &Table, wanted: &Table) -> bool {
+    found.chains.contains_key(names::LAYOUT) && found.clashes(wanted).is_empty()
+}
+
+/// Whether the cluster had any policy.
+pub fn has_policy(table: &Table) -> bool {
+    table.chains.get(layout::REVERSE_PATH).is_some_and(|chain| !chain.rules.is_empty())
+}
+
+/// Whether a local pod holds the address.
+pub fn is_local(table: &Table, address: IpAddr) -> bool {
+    let map = table.sets.get(Family::of(address).pick(&MAPS[0], &MAPS[1]));
+    map.is_some_and(|map| map.elements.contains_key(&Element::Address(address)))
+}
+
+/// The index of one of the pod interfaces.
+pub fn a_pod_interface(table: &Table) -> Option<u32> {
+    match table.sets.get(names::POD_INTERFACES)?.elements.keys().next()? {
+        Element::Interface(index) => Some(*index),
+        _ => None,
+    }
+}
+
+/// The addresses that a step makes local (`true`), or takes away (`false`).
+pub fn claims(op: &Op) -> Vec<(IpAddr, bool)> {
+    let claim = |element: &Element, held| match element {
+        Element::Address(address) => Some((*address, held)),
+        _ => None,
+    };
+    match op {
+        Op::AddElements(map, added) if MAPS.contains(map) => {
+            added.iter().filter_map(|(element, _)| claim(element, true)).collect()
+        }
+        Op::DeleteElements(map, removed) if MAPS.contains(map) => {
+            removed.iter().filter_map(|element| claim(element, false)).collect()
+        }
+        _ => Vec::new(),
+    }
+}

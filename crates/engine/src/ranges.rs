@@ -1,0 +1,62 @@
+//! The node's pod ranges, and whether the unclaimed addresses in them can be closed.
+
+use std::{collections::BTreeSet, net::IpAddr};
+
+use ipnet::IpNet;
+use policy::Node;
+
+use crate::{Change, pods::Pods};
+
+#[derive(Default)]
+pub(crate) struct Ranges {
+    /// Unless empty, these replace the Node's.
+    given: Vec<IpNet>,
+    current: Vec<IpNet>,
+    /// The addresses in them that remote pods hold. Those would be taken for unclaimed.
+    remote: BTreeSet<IpAddr>,
+    announced: Vec<IpNet>,
+}
+
+impl Ranges {
+    pub fn new(given: Vec<IpNet>) -> Self {
+        Self { current: given.clone(), given, ..Self::default() }
+    }
+
+    pub fn get(&self) -> &[IpNet] {
+        &self.current
+    }
+
+    pub fn contain(&self, address: &IpAddr) -> bool {
+        self.current.iter().any(|range| range.contains(address))
+    }
+
+    pub fn remote(&self) -> &BTreeSet<IpAddr> {
+        &self.remote
+    }
+
+    pub fn set_node(&mut self, node: Option<&Node>, pods: &Pods) {
+        let ranges = node.map_or(&[][..], |node| &node.pod_ranges);
+        if self.given.is_empty() && self.current != ranges {
+            self.current = ranges.into();
+            self.remote.clear();
+            pods.all().flat_map(|pod| &pod.addresses).for_each(|address| self.revisit(*address, pods));
+        }
+    }
+
+    /// Notes who holds an address now.
+    pub fn revisit(&mut self, address: IpAddr, pods: &Pods) {
+        if self.contain(&address) && pods.holder(address).is_some_and(|pod| !pods.is_local(pod)) {
+            self.remote.insert(address);
+        } else {
+            self.remote.remove(&address);
+        }
+    }
+
+    pub fn change(&mut self) -> Option<Change> {
+        let closable = if self.remote.is_empty() { &self.current[..] } else { &[] };
+        (self.announced != closable).then(|| {
+            self.announced = closable.into();
+            Change::Closable(closable.into())
+        })
+    }
+}

@@ -1,0 +1,82 @@
+//! Lays the container runtime's records over the API's pods.
+//!
+//! A live record outranks the API: it has an address before the pod's first instruction, follows
+//! a re-created sandbox, and outlasts a force delete.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use policy::{Id, Labels, Name, Phase, Pod, Sandbox, Seniority};
+
+#[derive(Default)]
+pub(crate) struct Sandboxes {
+    by_pod: BTreeMap<Id, Vec<Sandbox>>,
+    /// The API's version of each pod that the model holds with other addresses.
+    shown: HashMap<Id, Arc<Pod>>,
+}
+
+impl Sandboxes {
+    /// Takes every live record, and returns the pods whose records have changed.
+    pub fn replace(&mut self, sandboxes: Vec<Sandbox>) -> BTreeSet<Id> {
+        let mut new: BTreeMap<Id, Vec<Sandbox>> = BTreeMap::new();
+        for sandbox in sandboxes {
+            new.entry(sandbox.pod.clone()).or_default().push(sandbox);
+        }
+        let ids = self.by_pod.keys().chain(new.keys());
+        let changed = ids.filter(|id| self.by_pod.get(id) != new.get(id)).cloned().collect();
+        self.by_pod = new;
+        changed
+    }
+
+    pub fn has(&self, id: &Id) -> bool {
+        self.by_pod.contains_key(id)
+    }
+
+    pub fn shown(&self, id: &Id) -> Option<&Arc<Pod>> {
+        self.shown.get(id)
+    }
+
+    /// Takes the API's version of a pod. Returns the model's version, and the orphan that holds
+    /// the records under that name which are not this pod's.
+    pub fn overlay(&mut self, id: &Id, shown: Option<Arc<Pod>>, node: &Name) -> [(Id, Option<Arc<Pod>>); 2] {
+        let is_own = |sandbox: &&Sandbox| {
+            shown.as_ref().is_some_and(|pod| {
+                let uid = &pod.seniority.uid;
+                // Pods in files have no UID, and old runtimes record none.
+                pod.node == *node && (sandbox.uid == *uid || sandbox.uid.is_empty() || uid.is_empty())
+            })
+        };
+        let (own, others): (Vec<_>, Vec<_>) = self.by_pod.get(id).into_iter().flatten().partition(is_own);
+
+        // No object can have this name, and a pod of the plain name may exist beside it.
+        let orphan_id = Id::new(id.namespace.clone(), format!("{} (not in the API)", id.name));
+        let orphan = Pod {
+            id: orphan_id.clone(),
+            node: node.clone(),
+            labels: Labels::default(),
+            phase: Phase::Orphaned,
+            addresses: Box::default(),
+            host_address: None,
+            ports: Box::default(),
+            seniority: Seniority::default(),
+        };
+        let recorded = shown.as_deref().and_then(|pod| with_records(pod, &own));
+        match shown.clone().filter(|_| recorded.is_some()) {
+            Some(shown) => self.shown.insert(id.clone(), shown),
+            None => self.shown.remove(id),
+        };
+        [(id.clone(), recorded.or(shown)), (orphan_id, with_records(&orphan, &others))]
+    }
+}
+
+fn with_records(pod: &Pod, records: &[&Sandbox]) -> Option<Arc<Pod>> {
+    let recorded = Some(records.iter().map(|record| record.recorded).max()?);
+    let addresses: BTreeSet<_> = records.iter().flat_map(|record| &record.addresses).copied().collect();
+    Some(Arc::new(Pod {
+        addresses: addresses.into_iter().collect(),
+        seniority: Seniority { recorded, ..pod.seniority.clone() },
+        ..pod.clone()
+    }))
+}

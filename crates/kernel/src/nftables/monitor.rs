@@ -1,0 +1,129 @@
+//! Hears of other programs' changes to the table.
+
+use std::{io, thread, time::Duration};
+
+use netlink_packet_netfilter::NetfilterProtoFamily;
+use netlink_sys::{Socket, protocols::NETLINK_NETFILTER};
+use nix::{
+    errno::Errno,
+    libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W, MSG_DONTWAIT, NFNLGRP_NFTABLES},
+    sys::socket::{setsockopt, sockopt},
+};
+use socket2::{SockFilter, SockRef};
+
+use super::{Nftables, read::belongs_to};
+use crate::{
+    Error,
+    netfilter::{self, RECEIVE_BUFFER, attribute},
+};
+
+/// The last message of every commit.
+const NEW_GENERATION: u16 = 10 << 8 | 15;
+const PROCESS_ID: u16 = 2;
+const PROCESS_NAME: u16 = 3;
+/// Where a netlink header holds the port of the socket that caused it.
+const PORT_OFFSET: u32 = 12;
+/// Room for another program's commit of some ten thousand rules. It is used only meanwhile.
+const QUEUE: usize = 8 << 20;
+
+pub struct Monitor {
+    socket: Socket,
+    buffer: Vec<u8>,
+    commits: Commits,
+}
+
+/// A reason to read the table back.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Edit {
+    /// The process id is that of the node's first PID namespace.
+    By { program: String, process: u32 },
+    /// More has changed in the ruleset than could be heard.
+    Unheard,
+}
+
+impl Nftables {
+    /// Listens for commits to this table by any other socket.
+    pub fn monitor(&self) -> Result<Monitor, Error> {
+        let mut socket = Socket::new(NETLINK_NETFILTER).map_err(Error::NoNetfilter)?;
+        socket.bind_auto()?;
+        // All the messages of a datagram are from one commit. The filter reads words big-endian.
+        let own_port = u32::from_be_bytes(self.socket.port().to_ne_bytes());
+        let step = |code: u32, if_false, operand| SockFilter::new(code as u16, 0, if_false, operand);
+        SockRef::from(&socket).attach_filter(&[
+            step(BPF_LD | BPF_W | BPF_ABS, 0, PORT_OFFSET),
+            step(BPF_JMP | BPF_JEQ | BPF_K, 1, own_port),
+            step(BPF_RET | BPF_K, 0, 0),
+            step(BPF_RET | BPF_K, 0, u32::MAX),
+        ])?;
+        _ = setsockopt(&socket, sockopt::RcvBufForce, &QUEUE)
+            .or_else(|_| setsockopt(&socket, sockopt::RcvBuf, &QUEUE));
+        socket.add_membership(NFNLGRP_NFTABLES.cast_unsigned())?;
+        Ok(Monitor { socket, buffer: Vec::with_capacity(RECEIVE_BUFFER), commits: Commits::new(&self.table) })
+    }
+}
+
+impl Monitor {
+    /// Blocks until the table may have been changed.
+    pub fn wait(&mut self) -> Edit {
+        loop {
+            match self.receive(0) {
+                Ok(()) => match self.commits.read(&self.buffer) {
+                    Ok(None) => {}
+                    Ok(Some(edit)) => return edit,
+                    Err(_) => return Edit::Unheard,
+                },
+                Err(error) if error.raw_os_error() == Some(Errno::ENOBUFS as i32) => {
+                    // The kernel goes on dropping, and says no more, until the queue is empty.
+                    while self.receive(MSG_DONTWAIT).is_ok() {}
+                    self.commits.touched = false;
+                    return Edit::Unheard;
+                }
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                // With a socket that has failed, the table is at least read back often.
+                Err(_) => {
+                    thread::sleep(Duration::from_secs(1));
+                    return Edit::Unheard;
+                }
+            }
+        }
+    }
+
+    fn receive(&mut self, flags: i32) -> io::Result<()> {
+        self.buffer.clear();
+        self.socket.recv(&mut self.buffer, flags).map(drop)
+    }
+}
+
+/// Follows the messages of commits, looking no further into one than its table's name.
+pub(crate) struct Commits {
+    table: String,
+    /// Whether the commit being heard has changed the table.
+    touched: bool,
+}
+
+impl Commits {
+    pub fn new(table: &str) -> Self {
+        Self { table: table.into(), touched: false }
+    }
+
+    pub fn read(&mut self, datagram: &[u8]) -> Result<Option<Edit>, Error> {
+        let mut edit = None;
+        for message in netfilter::messages(datagram) {
+            let message = message?;
+            let Some((&[family, ..], attributes)) = message.payload().split_first_chunk::<4>() else {
+                continue;
+            };
+            if message.message_type() != NEW_GENERATION {
+                self.touched |= NetfilterProtoFamily::from(family) == NetfilterProtoFamily::Inet
+                    && belongs_to(attributes, &self.table);
+            } else if std::mem::take(&mut self.touched) {
+                let name = attribute(attributes, PROCESS_NAME).unwrap_or_default();
+                edit = Some(Edit::By {
+                    program: String::from_utf8_lossy(name).trim_end_matches('\0').into(),
+                    process: netfilter::number(attributes, PROCESS_ID).map_or(0, u32::from_be_bytes),
+                });
+            }
+        }
+        Ok(edit)
+    }
+}

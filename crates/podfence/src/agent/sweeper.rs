@@ -1,0 +1,185 @@
+//! Revokes open connections, and deletes those of released addresses.
+//!
+//! It has a thread and a copy of the table to itself, so no sweep delays a commit. The copy takes
+//! each plan before the kernel does, so no flow is judged by a table older than the flow. It also
+//! takes them in the middle of a sweep, so a change reaches every flow within one round.
+
+use std::{
+    collections::HashSet,
+    mem,
+    net::IpAddr,
+    sync::{Arc, mpsc::Receiver},
+    thread,
+    time::{Duration, Instant},
+};
+
+use compiler::{Commit, Effect, SETTLING_TIME, reading};
+use kernel::{Conntrack, Flow, Routes, Treatment};
+use nft::Table;
+
+use super::{Metrics, Readiness, judge::Judge, readiness::Condition};
+
+/// Sweeps start no more often than this, since even an empty one walks the kernel's hash table.
+const PERIOD: Duration = Duration::from_millis(100);
+const RETRY: Duration = Duration::from_secs(1);
+
+pub enum Note {
+    /// These commits are about to be made.
+    Planned(Arc<[Commit]>),
+    /// These commits are about to make this table of whatever the kernel holds.
+    Rebuilt(Table, Arc<[Commit]>),
+    Committed(Effect),
+    Routes(Arc<Routes>),
+    /// What the runtime's records show: addresses in use, and those whose sandbox has gone.
+    Recorded {
+        held: Vec<IpAddr>,
+        released: Vec<IpAddr>,
+    },
+}
+
+pub struct Sweeper {
+    notes: Receiver<Note>,
+    mark: Option<u32>,
+    metrics: Arc<Metrics>,
+    readiness: Arc<Readiness>,
+    judge: Judge,
+    due: bool,
+    /// Whether some flow may have the mark.
+    marked: bool,
+    /// Released addresses: by commits still to be made, for the next sweep, and for this one.
+    releasing: HashSet<IpAddr>,
+    released: HashSet<IpAddr>,
+    deleting: HashSet<IpAddr>,
+}
+
+impl Sweeper {
+    pub fn new(
+        notes: Receiver<Note>,
+        mark: Option<u32>,
+        metrics: Arc<Metrics>,
+        readiness: Arc<Readiness>,
+    ) -> Self {
+        let (judge, releasing, released, deleting) = Default::default();
+        Self {
+            notes,
+            mark,
+            metrics,
+            readiness,
+            judge,
+            due: false,
+            marked: mark.is_some(),
+            releasing,
+            released,
+            deleting,
+        }
+    }
+
+    /// Runs until the notes end.
+    pub fn run(mut self) {
+        let (mut conntrack, mut next) = (None, Instant::now());
+        loop {
+            while !self.due {
+                let Ok(note) = self.notes.recv() else { return };
+                self.take(note);
+            }
+            thread::sleep(next.saturating_duration_since(Instant::now()));
+            self.catch_up();
+            self.due = false;
+            self.deleting = mem::take(&mut self.released);
+            let judges = self.mark.is_some() && (self.marked || reading::has_policy(self.judge.table()));
+            if !judges && self.deleting.is_empty() {
+                continue;
+            }
+            // A first packet that the old table let through must have been entered.
+            thread::sleep(SETTLING_TIME);
+            next = Instant::now() + PERIOD;
+            let outcome = conntrack.take().map_or_else(Conntrack::open, Ok).and_then(|mut open| {
+                self.sweep(&mut open)?;
+                conntrack = Some(open);
+                Ok(())
+            });
+            if self.mark.is_none() {
+                _ = outcome.inspect_err(|error| {
+                    tracing::warn!("released addresses keep their connections: {error}")
+                });
+            } else if !self.readiness.report(Condition::Conntrack, outcome) {
+                (self.due, self.marked, next) = (true, true, Instant::now() + RETRY);
+                self.released.extend(self.deleting.drain());
+            }
+        }
+    }
+
+    fn sweep(&mut self, conntrack: &mut Conntrack) -> Result<(), kernel::Error> {
+        let _timer = self.metrics.sweep_seconds.start_timer();
+        self.marked = false;
+        conntrack.sweep(|flows| {
+            self.catch_up();
+            flows.iter().map(|flow| self.treatment(flow)).collect()
+        })
+    }
+
+    fn treatment(&mut self, flow: &Flow) -> Option<Treatment> {
+        if self.deleting.contains(&flow.source) || self.deleting.contains(&flow.destination) {
+            self.metrics.deleted_flows.inc();
+            return Some(Treatment::Delete);
+        }
+        let bit = self.mark?;
+        let allowed = self.judge.allows(flow)?;
+        self.marked |= !allowed;
+        let (counter, treatment) = match (allowed, flow.mark & bit != 0) {
+            (false, false) => (&self.metrics.revoked_flows, Treatment::Mark(bit)),
+            (true, true) => (&self.metrics.restored_flows, Treatment::Unmark(bit)),
+            _ => return None,
+        };
+        counter.inc();
+        Some(treatment)
+    }
+
+    fn catch_up(&mut self) {
+        while let Ok(note) = self.notes.try_recv() {
+            self.take(note);
+        }
+    }
+
+    fn take(&mut self, note: Note) {
+        let ops = |plan: &Arc<[Commit]>| Vec::from_iter(plan.iter().flat_map(|commit| commit.ops.clone()));
+        match note {
+            Note::Planned(plan) => {
+                let ops = ops(&plan);
+                let claims = Vec::from_iter(ops.iter().flat_map(reading::claims));
+                let table = self.judge.edit_table();
+                ops.into_iter().for_each(|op| _ = table.apply(op));
+                self.note_claims(claims);
+            }
+            Note::Rebuilt(table, plan) => {
+                *self.judge.edit_table() = table;
+                self.note_claims(plan.iter().flat_map(|commit| &commit.ops).flat_map(reading::claims));
+            }
+            Note::Committed(effect) => {
+                self.released.extend(self.releasing.drain());
+                self.due |= effect.denies() || effect.allows() && self.marked;
+            }
+            Note::Routes(routes) => self.judge.set_routes(routes),
+            Note::Recorded { held, released } => {
+                self.released
+                    .extend(released.into_iter().filter(|_| reading::has_policy(self.judge.table())));
+                self.note_claims(held.into_iter().map(|address| (address, true)));
+                self.due |= !self.released.is_empty();
+            }
+        }
+    }
+
+    /// A claim calls a deletion off, since the new owner may have flows already. With no policy
+    /// there is nothing that an old flow could get around.
+    fn note_claims(&mut self, claims: impl IntoIterator<Item = (IpAddr, bool)>) {
+        for (address, held) in claims {
+            if held {
+                for each in [&mut self.releasing, &mut self.released, &mut self.deleting] {
+                    each.remove(&address);
+                }
+            } else if reading::has_policy(self.judge.table()) {
+                self.releasing.insert(address);
+            }
+        }
+    }
+}

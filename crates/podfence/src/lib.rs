@@ -1,0 +1,96 @@
+//! The `podfence` command. It is a library only so that its flags can be fuzzed.
+
+mod agent;
+mod cleanup;
+mod close;
+mod compile;
+mod demo;
+mod doctor;
+mod flags;
+mod manual;
+mod runtime;
+mod socket;
+mod status;
+
+use std::{env, io, process::ExitCode};
+
+use clap::{CommandFactory, Parser};
+
+use crate::flags::{AgentFlags, KubeRouter};
+
+/// Enforces Kubernetes NetworkPolicy with nftables.
+#[derive(Parser)]
+#[command(name = "podfence", version, max_term_width = 100)]
+#[command(
+    after_help = "With flags and no command, it runs the agent with the defaults of kube-router's firewall."
+)]
+enum Command {
+    /// Keep this node's nftables table in step with the cluster's policies
+    Agent(AgentFlags),
+    /// Show what this node's agent enforces, pod by pod
+    Status(status::Args),
+    /// Check that this node can enforce, and give a remedy for each finding
+    Doctor(doctor::Args),
+    /// Print the table for a node, without touching the kernel
+    Compile(compile::Args),
+    /// Close the pod ranges until an agent takes over, unless a table is there: for use at boot
+    Close(close::Args),
+    /// Remove the table from this node
+    Cleanup(cleanup::Args),
+    /// Watch policies act on real packets, with no cluster and no root
+    Demo,
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    /// Print the man page
+    Man,
+    /// Do nothing until SIGTERM, as the container of a cleanup pod
+    Idle,
+    /// Wait up to five minutes for a DaemonSet to be ready on every node
+    AwaitRollout(cleanup::RolloutArgs),
+}
+
+/// kube-router has no subcommands, and in a pod it may have no arguments either.
+fn command() -> Command {
+    let args: Vec<_> = env::args_os().collect();
+    let in_its_place = match args.get(1).map(|first| first.to_string_lossy()) {
+        Some(first) => first.starts_with('-') && !["-h", "--help"].contains(&&*first),
+        None => env::var_os("KUBERNETES_SERVICE_HOST").is_some(),
+    };
+    if in_its_place {
+        Command::Agent(KubeRouter::parse_in_its_place(args))
+    } else {
+        Command::parse_from(args)
+    }
+}
+
+pub fn main() -> ExitCode {
+    let outcome = match command() {
+        Command::Agent(flags) => agent::run(flags),
+        Command::Status(args) => status::run(&args),
+        Command::Doctor(args) => doctor::run(&args),
+        Command::Compile(args) => compile::run(&args),
+        Command::Close(args) => close::run(&args),
+        Command::Cleanup(args) => cleanup::run(&args),
+        Command::Demo => demo::run(),
+        Command::Completions { shell } => manual::completions(Command::command(), shell),
+        Command::Man => manual::man(Command::command()),
+        Command::Idle => cleanup::idle(),
+        Command::AwaitRollout(args) => cleanup::await_rollout(&args),
+    };
+    match outcome.map_err(anyhow::Error::downcast::<clap::Error>) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(Ok(usage)) => usage.exit(),
+        // The reader, such as `head`, has all it wants.
+        Err(Err(error))
+            if error
+                .downcast_ref::<io::Error>()
+                .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(Err(error)) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
