@@ -116,6 +116,15 @@ impl Agent {
     }
 
     #[track_caller]
+    pub fn await_at_least(&self, series: &str, least: f64) {
+        eventually(|| {
+            Some(self.metric(series))
+                .filter(|value| *value >= least)
+                .ok_or(format!("{series} is below {least}"))
+        });
+    }
+
+    #[track_caller]
     pub fn await_metric(&self, series: &str, wanted: f64) {
         eventually(|| match self.metric(series) {
             value if value == wanted => Ok(()),

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use fixtures::Manifest;
+use fixtures::{
+    Manifest,
+    random::{NAMESPACES, World},
+};
 use kube::{
     Client, Config,
     config::{KubeConfigOptions, Kubeconfig},
@@ -123,6 +126,17 @@ impl Api {
             self.request("PUT", &format!("{path}/finalize"), &left);
         }
         self.applied.remove(&object.key());
+    }
+
+    /// Makes the random namespaces equal to a world's. The server deletes no namespace that has
+    /// pods, so those stay.
+    pub fn follow(&mut self, world: &World) {
+        let is_gone = |object: &&Value| {
+            NAMESPACES.contains(&&*object.key()[1]) && !world.objects.contains_key(&object.key())
+        };
+        let gone: Vec<_> = self.applied().filter(is_gone).cloned().collect();
+        gone.iter().for_each(|object| self.delete(object));
+        world.objects.values().for_each(|object| self.apply(object));
     }
 
     /// The objects that have been applied and not deleted.

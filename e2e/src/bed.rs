@@ -27,7 +27,7 @@ pub struct Machine {
     /// The node's own addresses, on the LAN.
     pub host: Host,
     pub agent: Option<Agent>,
-    pod_interfaces: BTreeSet<u32>,
+    pub(crate) pod_interfaces: BTreeSet<u32>,
     last_pod: u8,
 }
 
@@ -101,7 +101,7 @@ impl Bed {
         });
         let outside = join(&Netns::new().unwrap(), OUTSIDE);
         let (settings, extra_flags, prober) = Default::default();
-        Self {
+        let bed = Self {
             machines,
             outside,
             settings,
@@ -110,7 +110,9 @@ impl Bed {
             folder: tempfile::tempdir().unwrap(),
             lan,
             control,
-        }
+        };
+        [BRIDGED, ROUTED].into_iter().for_each(|node| fs::create_dir(bed.records(node)).unwrap());
+        bed
     }
 
     pub fn kubeconfig(&self, user: &str) -> PathBuf {
@@ -128,9 +130,17 @@ impl Bed {
         let mut args = vec![
             format!("--kubeconfig={}", self.kubeconfig("podfence").display()),
             format!("--node-name={}", NODES[node]),
+            format!("--cni-results-dir={}", self.records(node).display()),
         ];
         args.extend((*deny_action == DenyAction::Reject).then(|| "--deny-action=reject".into()));
         args.extend(self.extra_flags.clone());
+        args.extend((!self.settings.close_unclaimed).then(|| "--new-pods=open".into()));
+        args.extend(self.settings.pod_ranges.iter().map(|range| format!("--pod-cidrs={range}")));
+        args.extend(match self.settings.revocation_mark {
+            Some(Settings::REVOCATION_MARK) => None,
+            Some(bit) => Some(format!("--revocation-mark={bit:#x}")),
+            None => Some("--revoke-connections=false".into()),
+        });
         args.extend(allow_ping.then(|| "--allow-ping".into()));
         args.extend(allow_multicast.then(|| "--allow-multicast".into()));
         if let Some(ports) = open_node_ports {
@@ -147,11 +157,16 @@ impl Bed {
     pub fn restart_with(&mut self, settings: Settings) {
         self.settings = settings;
         for node in [BRIDGED, ROUTED] {
-            self.machines[node].agent = None;
-            self.machines[node].agent =
-                Some(Agent::start(&self.machines[node].host.netns, self.agent_args(node)));
+            self.start_agent(node);
         }
         [BRIDGED, ROUTED].into_iter().for_each(|node| self.agent(node).await_ready());
+    }
+
+    /// Kills a node's agent, if it runs, and starts another without waiting for it.
+    pub fn start_agent(&mut self, node: usize) {
+        self.machines[node].agent = None;
+        self.machines[node].agent =
+            Some(Agent::start(&self.machines[node].host.netns, self.agent_args(node)));
     }
 
     pub fn agent(&self, node: usize) -> &Agent {
@@ -165,10 +180,14 @@ impl Bed {
     /// Wires up a pod's namespace with the node's next host number, counting from 2, and waits
     /// until its links carry packets. The API hears nothing of it.
     pub fn sandbox(&mut self, node: usize) -> Host {
+        self.machines[node].last_pod += 1;
+        self.sandbox_numbered(node, self.machines[node].last_pod)
+    }
+
+    pub fn sandbox_numbered(&mut self, node: usize, number: u8) -> Host {
         let machine = &mut self.machines[node];
-        machine.last_pod += 1;
-        let pod = machine.node.add_pod(machine.last_pod).unwrap();
-        let link = if node == BRIDGED { BRIDGE.into() } else { Node::veth(machine.last_pod) };
+        let pod = machine.node.add_pod(number).unwrap();
+        let link = if node == BRIDGED { BRIDGE.into() } else { Node::veth(number) };
         machine.pod_interfaces.insert(machine.node.netns.index(&link).unwrap());
         let warm_up = Probe::both(&machine.host, &pod, Service::Ping);
         eventually(|| match &self.prober.run(&warm_up, |_| false, GRACE).unwrap()[..] {
@@ -206,7 +225,12 @@ impl Bed {
     /// Waits until each running agent's table equals a fresh compile of what the API server holds.
     #[track_caller]
     pub fn sync(&self) -> Cluster {
-        let cluster = self.control.api.model();
+        self.sync_with(self.control.api.model())
+    }
+
+    /// The same for a cluster that the API server does not hold, as when records outrank it.
+    #[track_caller]
+    pub fn sync_with(&self, cluster: Cluster) -> Cluster {
         for (machine, name) in self.machines.iter().zip(NODES).filter(|(machine, _)| machine.agent.is_some())
         {
             let mut wanted = compiler::compile(&cluster, name.into(), self.settings.clone());
@@ -218,6 +242,20 @@ impl Bed {
             });
         }
         cluster
+    }
+
+    /// Waits until a packet on each of the first paths passes, and none on the second. It is for
+    /// states that no fresh compile describes.
+    #[track_caller]
+    pub fn await_verdicts(&mut self, allowed: &[Probe<'_>], denied: &[Probe<'_>]) {
+        let probes = [allowed, denied].concat();
+        eventually(|| {
+            let outcomes = self.prober.run(&probes, |_| false, GRACE * 4).unwrap();
+            let (passing, stopped) = outcomes.split_at(allowed.len());
+            let right = passing.iter().all(|each| *each == Outcome::Connected)
+                && stopped.iter().all(|each| *each == Outcome::Silent);
+            right.then_some(()).ok_or(format!("should pass: {passing:?}; should not: {stopped:?}"))
+        });
     }
 
     /// Asserts that each probe has the outcome that `expected` gives for its index.

@@ -2,7 +2,7 @@
 
 use std::{
     env, fs,
-    net::{IpAddr, Ipv4Addr},
+    net::{IpAddr, Ipv4Addr, SocketAddr},
     sync::{Mutex, MutexGuard, OnceLock, PoisonError, mpsc},
     thread,
 };
@@ -22,11 +22,15 @@ pub struct ControlPlane {
     pub netns: Netns,
     certificate: String,
     links: u32,
+    /// Asks the thread that owns the servers to start the API server again, with one more token.
+    restarts: mpsc::SyncSender<String>,
 }
 
 impl ControlPlane {
     /// The name of the link that [`ControlPlane::connect`] gives a node.
     pub const LINK: &str = "control";
+
+    pub const SERVER: SocketAddr = SocketAddr::new(IpAddr::V4(ADDRESS), 6443);
 
     /// The process's one control plane, emptied, for as long as the guard lives.
     pub fn take() -> MutexGuard<'static, Self> {
@@ -35,14 +39,8 @@ impl ControlPlane {
             let (sender, started) = mpsc::channel();
             // The servers, and the memory that holds their files, end with this thread, which
             // ends with the process.
-            thread::spawn(move || {
-                let (control_plane, _servers) = Self::start();
-                sender.send(control_plane).unwrap();
-                loop {
-                    thread::park();
-                }
-            });
-            started.recv().ok().map(Mutex::new)
+            thread::spawn(move || Self::serve(&sender));
+            started.recv().ok()
         });
         let shared = shared.as_ref().expect("the control plane did not start");
         let mut control_plane = shared.lock().unwrap_or_else(PoisonError::into_inner);
@@ -50,7 +48,7 @@ impl ControlPlane {
         control_plane
     }
 
-    fn start() -> (Self, [Process; 2]) {
+    fn serve(started: &mpsc::Sender<Mutex<Self>>) {
         let netns = Netns::new().expect("namespaces need root or a user namespace: e2e/test.sh makes one");
         netns.add_address("lo", IpAddr::V4(ADDRESS).into()).unwrap();
         // The programs are opened first, in case they are in the folder that is about to be hidden.
@@ -66,15 +64,15 @@ impl ControlPlane {
             let path = format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(program));
             Process::spawn(netns.command(path).env_clear().current_dir(&folder).args(args))
         };
-        let mut servers = [
-            spawn(
-                &etcd,
-                &[
-                    "--data-dir=etcd",
-                    "--listen-client-urls=http://127.0.0.1:2379",
-                    "--advertise-client-urls=http://127.0.0.1:2379",
-                ],
-            ),
+        let mut etcd = spawn(
+            &etcd,
+            &[
+                "--data-dir=etcd",
+                "--listen-client-urls=http://127.0.0.1:2379",
+                "--advertise-client-urls=http://127.0.0.1:2379",
+            ],
+        );
+        let start_api_server = || {
             spawn(
                 &api_server,
                 &[
@@ -91,17 +89,33 @@ impl ControlPlane {
                     // No controller runs that would make the default accounts.
                     "--disable-admission-plugins=ServiceAccount",
                 ],
-            ),
-        ];
+            )
+        };
+        let mut server = start_api_server();
         let certificate = identity.cert.pem();
         let api = Api::new(&netns, &kubeconfig(&certificate, "admin"));
         eventually(|| {
-            assert!(servers.iter_mut().all(|server| server.exit_status().is_none()), "a server has ended");
+            assert!(etcd.exit_status().is_none() && server.exit_status().is_none(), "a server has ended");
             api.try_request("GET", "/readyz", &Value::Null)
         });
         grant(&api, "podfence", &["list", "watch"]);
         grant(&api, "lister", &["list"]);
-        (Self { api, netns, certificate, links: 0 }, servers)
+        let (restarts, asked) = mpsc::sync_channel(0);
+        started.send(Self { api, netns: netns.clone(), certificate, links: 0, restarts }.into()).unwrap();
+        for token in asked {
+            drop(server);
+            fs::write(folder.join("tokens.csv"), format!("{TOKENS}{token},podfence,2\n")).unwrap();
+            server = start_api_server();
+        }
+    }
+
+    /// Kills the API server and waits for a new one, which knows no change from before its start.
+    /// It takes `token` for the user `podfence` too, and no longer that of the last restart.
+    pub fn restart(&self, token: &str) {
+        self.restarts.send(token.into()).unwrap();
+        let newcomer = Api::new(&self.netns, &self.kubeconfig(token));
+        eventually(|| newcomer.try_request("GET", "/api/v1/nodes", &Value::Null));
+        eventually(|| self.api.try_request("GET", "/readyz", &Value::Null));
     }
 
     /// A kubeconfig for a user.
@@ -124,8 +138,7 @@ impl ControlPlane {
 
 fn kubeconfig(certificate: &str, user: &str) -> String {
     let authority = k8s_openapi::ByteString(certificate.into());
-    let cluster =
-        json!({"server": format!("https://{ADDRESS}:6443"), "certificate-authority-data": authority});
+    let cluster = json!({"server": format!("https://{}", ControlPlane::SERVER), "certificate-authority-data": authority});
     json!({
         "apiVersion": "v1",
         "kind": "Config",

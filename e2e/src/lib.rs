@@ -15,11 +15,18 @@
 mod agent;
 mod api;
 mod bed;
+mod connection;
 mod control_plane;
 mod process;
+mod relay;
+mod runtime;
+mod traffic;
 
 pub use agent::{Agent, podfence};
 pub use api::Api;
 pub use bed::{BRIDGED, Bed, Machine, ROUTED};
+pub use connection::{Connection, Speaker};
 pub use control_plane::ControlPlane;
 pub use process::{Process, eventually, nft, tool};
+pub use relay::Relay;
+pub use traffic::{Path, Tally, Traffic};

@@ -1,8 +1,8 @@
-//! The agent as a process: readiness, metrics, restarts and outages.
+//! The agent as a process: readiness, metrics and restarts.
 
 use compiler::Settings;
 use fixtures::{NODES, Pod};
-use podfence_e2e::{Agent, Api, BRIDGED, Bed, ROUTED, nft};
+use podfence_e2e::{Agent, Api, BRIDGED, Bed, ROUTED};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -143,40 +143,6 @@ fn an_agent_that_cannot_enforce_is_not_ready_says_why_and_leaves_the_table() {
         assert_eq!(agent.metric("podfence_ready"), 0.0);
         assert_eq!(bed.machines[ROUTED].table(), table);
     }
-}
-
-#[test]
-fn through_an_outage_the_rules_stay_and_afterwards_what_was_missed_is_applied() {
-    let mut bed = Bed::start();
-    let (node, server, client) = (bed.node(ROUTED), bed.pod("a/server", ROUTED), bed.pod("a/client", ROUTED));
-    let (web, echo) = (probes(&[(&client, &server, WEB)]), probes(&[(&server, &client, ECHO)]));
-    bed.enforce(&[ingress("a/server", json!([]))], &echo, &web);
-
-    let cut = "table inet outage { chain out { type filter hook output priority 0; tcp dport 6443 reject with tcp reset; }; }";
-    nft(&node.netns, &["-f", "/dev/stdin"], cut);
-    bed.control.api.delete(&ingress("a/server", json!([])));
-    // The first change may still arrive, and the answer to it resets the connection.
-    bed.agent(ROUTED).await_metric(r#"podfence_source_failing{source="NetworkPolicy"}"#, 1.0);
-    bed.control.api.apply(&ingress("a/client", json!([])));
-    bed.expect(&echo, &[]);
-
-    nft(&node.netns, &["delete table inet outage"], "");
-    bed.sync();
-    bed.expect(&web, &echo);
-    bed.agent(ROUTED).await_metric(r#"podfence_source_failing{source="NetworkPolicy"}"#, 0.0);
-}
-
-#[test]
-fn a_refused_commit_is_counted_and_mended_by_reading_the_table_back() {
-    let mut bed = Bed::start();
-    let (node, pod, outside) = (bed.node(ROUTED), bed.pod("a/pod", ROUTED), bed.outside.clone());
-    bed.sync();
-    nft(&node.netns, &["flush ruleset"], "");
-    let denied = probes(&[(&outside, &pod, WEB)]);
-    bed.expect(&denied, &[]);
-    bed.apply(&[deny_all("a")]);
-    bed.expect(&[], &denied);
-    assert_eq!(bed.agent(ROUTED).metric("podfence_commit_failures_total"), 1.0);
 }
 
 #[test]

@@ -73,8 +73,13 @@ fn a_healthy_node_has_no_finding_is_not_changed_and_gives_a_bundle() {
         assert!(bundle.contains(part), "{part} in {bundle}");
     }
 
-    nft(&netns, &["flush ruleset"], "");
-    assert!(bed.agent(BRIDGED).run(&["doctor", &args[0], &args[1]]).unwrap_err().ends_with("see agent\n"));
+    let _unrecorded = bed.pod("a/unrecorded", BRIDGED);
+    bed.sync();
+    let report = bed.agent(BRIDGED).run(&["doctor", &args[0], &args[1]]).unwrap();
+    assert!(
+        report.lines().any(|line| line.starts_with("warn agent") && line.contains("no record")),
+        "{report}"
+    );
     let waiting = Agent::start(&netns, &args);
     waiting.process.await_log("another agent holds the lock");
     assert!(waiting.run(&["doctor", &args[0], &args[1]]).unwrap_err().ends_with("see agent\n"));

@@ -1,16 +1,24 @@
 //! One test binary, so that all the tests share one API server.
 
 mod agent;
+mod api_faults;
+mod chaos;
 mod commands;
 mod doctor;
 mod files;
 mod kube_router;
+mod large;
 mod meaning;
 mod neighbours;
 mod netlink;
+mod new_pods;
 mod node;
 mod node_object;
 mod packets;
+mod race;
 mod random;
+mod repair;
+mod revocation;
 mod scenarios;
 mod support;
+mod upgrade;

@@ -149,16 +149,8 @@ fn a_service_is_judged_against_its_backend_and_a_pod_reaches_itself_through_one(
     for node in [BRIDGED, ROUTED] {
         let mut bed = Bed::start();
         let [backend, client, stranger] = ["a/backend", "a/client", "a/stranger"].map(|id| bed.pod(id, node));
-        let [v4, v6] = backend.addresses;
-        let nat = format!(
-            "table inet services {{
-                chain dnat_in {{ type nat hook prerouting priority -100
-                    ip daddr 10.96.0.10 dnat ip to {v4}; ip6 daddr fd00:96::10 dnat ip6 to {v6}; }}
-                chain snat_out {{ type nat hook postrouting priority 100; ct status dnat masquerade; }}
-            }}"
-        );
-        nft(&bed.node(node).netns, &["-f", "/dev/stdin"], &nat);
-        let service = alias(&backend, ["10.96.0.10", "fd00:96::10"]);
+
+        let service = service(&bed.node(node), &backend);
         let policies = [
             deny_all("a"),
             ingress("a/backend", json!([{"from": [named("client")]}])),
@@ -274,8 +266,7 @@ fn the_bridge_is_found_although_its_subnet_is_wider_than_the_range_and_a_pod_is_
         (bed.node(BRIDGED), bed.pod("a/server", BRIDGED), bed.pod("b/client", BRIDGED));
     node.netns.delete_link(Machine::UPLINK).unwrap();
     node.netns.add_default_route(BRIDGE, client.addresses[0]).unwrap();
-    let narrow = ["--pod-cidrs=10.244.1.0/25,fd00:244:1::/80".into()];
-    bed.machines[BRIDGED].agent =
-        Some(Agent::start(&node.netns, [&bed.agent_args(BRIDGED)[..], &narrow].concat()));
+    bed.settings.pod_ranges = ["10.244.1.0/25", "fd00:244:1::/80"].map(fixtures::parse).into();
+    bed.start_agent(BRIDGED);
     bed.enforce(&[deny_all("a")], &[], &probes(&[(&client, &server, WEB)]));
 }

@@ -2,10 +2,7 @@
 
 use std::net::IpAddr;
 
-use fixtures::{
-    Manifest,
-    random::{NUMBERS, World, flows},
-};
+use fixtures::random::{NUMBERS, World, flows};
 use podfence_e2e::{BRIDGED, Bed, ROUTED};
 use policy::Protocol;
 use sandbox::{Outcome, Probe, Service};
@@ -47,14 +44,7 @@ fn real_packets_get_the_evaluators_verdict_in_200_random_states() {
     for seed in 0..SEEDS {
         let mut world = World::new(seed);
         for state in 0..STATES_PER_SEED {
-            // The server deletes no namespace that has pods.
-            let is_gone = |object: &&serde_json::Value| {
-                object["kind"] != "Namespace" && !world.objects.contains_key(&object.key())
-            };
-            let gone: Vec<_> = bed.control.api.applied().filter(is_gone).cloned().collect();
-            gone.iter().for_each(|object| bed.control.api.delete(object));
-            world.objects.values().for_each(|object| bed.control.api.apply(object));
-
+            bed.control.api.follow(&world);
             let cluster = bed.sync();
             let allowed: Vec<_> = flows.iter().map(|flow| fixtures::passes(&cluster, flow)).collect();
             let expected = |index: usize| if allowed[index] { Outcome::Connected } else { Outcome::Silent };

@@ -1,4 +1,4 @@
-use std::net::IpAddr;
+use std::{net::IpAddr, time::Duration};
 
 use fixtures::policy;
 use sandbox::{Host, Probe, Service};
@@ -6,6 +6,8 @@ use serde_json::{Value, json};
 
 pub const WEB: Service = Service::Tcp(80);
 pub const ECHO: Service = Service::Udp(80);
+/// The pause of traffic that only has to span an event.
+pub const STEADY: Duration = Duration::from_micros(200);
 
 /// A probe in each family for each path.
 pub fn probes<'a>(paths: &[(&'a Host, &'a Host, Service)]) -> Vec<Probe<'a>> {
@@ -60,4 +62,35 @@ pub fn named(name: &str) -> Value {
 
 pub fn blocks(cidrs: &[&str]) -> Vec<Value> {
     cidrs.iter().map(|cidr| json!({"ipBlock": {"cidr": cidr}})).collect()
+}
+
+/// Makes a node translate a Service's addresses to a backend's and masquerade, as kube-proxy does.
+pub fn service(node: &Host, backend: &Host) -> Host {
+    let [v4, v6] = backend.addresses;
+    let rules = format!("ip daddr 10.96.0.10 dnat ip to {v4}; ip6 daddr fd00:96::10 dnat ip6 to {v6};");
+    let nat = format!(
+        "table inet services {{
+            chain dnat_in {{ type nat hook prerouting priority -100; {rules} }}
+            chain dnat_out {{ type nat hook output priority -100; {rules} }}
+            chain snat_out {{ type nat hook postrouting priority 100; ct status dnat masquerade; }}
+        }}"
+    );
+    load(node, &nat);
+    alias(backend, ["10.96.0.10", "fd00:96::10"])
+}
+
+/// Runs an nft script.
+#[track_caller]
+pub fn load(host: &Host, script: &str) {
+    podfence_e2e::nft(&host.netns, &["-f", "/dev/stdin"], script);
+}
+
+/// A rule that opens a UDP port.
+pub fn udp(port: u16) -> Value {
+    json!({"ports": [{"protocol": "UDP", "port": port}]})
+}
+
+/// A number from the environment, for a longer run than the usual.
+pub fn setting(variable: &str, usual: u64) -> u64 {
+    std::env::var(variable).map_or(usual, |text| fixtures::parse(&text))
 }

@@ -43,8 +43,7 @@ pub fn follow(
                 "cannot read the runtime's records, so new pods wait for their status: {error}"
             );
         }
-        // The records that were read stay for as long as their links do.
-        _ = live.update(&[]);
+        _ = live.reread();
         live.publish();
         thread::sleep(RETRY);
     }
@@ -97,8 +96,10 @@ impl<L: Fn() -> io::Result<HashSet<String>>, R: Fn(Vec<Sandbox>, Vec<IpAddr>)> L
         }
     }
 
-    fn scan(&mut self, folder: &Path) -> io::Result<()> {
-        self.update(&Vec::from_iter(self.records.keys().cloned()))?;
+    fn reread(&mut self) -> io::Result<()> { self.update(&Vec::from_iter(self.records.keys().cloned())) }
+
+fn scan(&mut self, folder: &Path) -> io::Result<()> {
+        self.reread()?;
         let mut paths = fs::read_dir(folder)?.flatten().map(|entry| entry.path()).peekable();
         while paths.peek().is_some() {
             self.update(&Vec::from_iter(paths.by_ref().take(CHUNK)))?;

@@ -1,0 +1,161 @@
+//! Streams of datagrams that run while something else happens, and are counted at both ends.
+//!
+//! Nothing answers them, so conntrack never takes one for established and the table judges each.
+
+use std::{
+    net::{IpAddr, SocketAddr, UdpSocket},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    },
+    thread::{self, JoinHandle},
+    time::Duration,
+};
+
+use nix::{
+    sched::{CpuSet, sched_getaffinity, sched_setaffinity},
+    unistd::Pid,
+};
+use sandbox::Host;
+
+use crate::eventually;
+
+/// A sender, a receiver and a port, in both families. No two may share the last two.
+pub type Path<'a> = (&'a Host, &'a Host, u16);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    pub allowed: u64,
+    pub lost: u64,
+    pub denied: u64,
+    pub leaked: u64,
+}
+
+struct Lane {
+    sender: UdpSocket,
+    receiver: UdpSocket,
+    to: SocketAddr,
+    allowed: bool,
+    received: AtomicU64,
+}
+
+struct Shared {
+    lanes: Vec<Lane>,
+    rounds: AtomicU64,
+    stopping: AtomicBool,
+}
+
+pub struct Traffic {
+    shared: Arc<Shared>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Traffic {
+    /// Sends on every path in turn from one core, with a pause after each round.
+    pub fn start(allowed: &[Path<'_>], denied: &[Path<'_>], pause: Duration) -> Self {
+        let paths = allowed.iter().map(|path| (path, true)).chain(denied.iter().map(|path| (path, false)));
+        let lanes = paths.flat_map(|(&(from, to, port), allowed)| {
+            [0, 1].map(|family| Lane {
+                sender: bind(from, from.addresses[family], 0),
+                receiver: bind(to, to.addresses[family], port),
+                to: (to.addresses[family], port).into(),
+                allowed,
+                received: 0.into(),
+            })
+        });
+        let shared = Arc::new(Shared { lanes: lanes.collect(), rounds: 0.into(), stopping: false.into() });
+        let running = shared.clone();
+        let thread = thread::spawn(move || {
+            keep_to_one_core();
+            while !running.stopping.load(Relaxed) {
+                for lane in &running.lanes {
+                    // A drop in the sender's own namespace is an error, and shows as a loss.
+                    _ = lane.sender.send_to(&[0], lane.to);
+                    lane.drain();
+                }
+                running.rounds.fetch_add(1, Relaxed);
+                thread::sleep(pause);
+            }
+        });
+        Self { shared, thread: Some(thread) }
+    }
+
+    /// While it runs, `lost` includes what is in flight.
+    pub fn tally(&self) -> Tally {
+        let rounds = self.shared.rounds.load(Relaxed);
+        let mut tally = Tally::default();
+        for lane in &self.shared.lanes {
+            let received = lane.received.load(Relaxed);
+            if lane.allowed {
+                tally.allowed += rounds;
+                tally.lost += rounds.saturating_sub(received);
+            } else {
+                tally.denied += rounds;
+                tally.leaked += received;
+            }
+        }
+        tally
+    }
+
+    /// Waits until every path has been sent on a few times more.
+    pub fn let_run(&self) {
+        let goal = self.shared.rounds.load(Relaxed) + 20;
+        eventually(|| {
+            (self.shared.rounds.load(Relaxed) >= goal).then_some(()).ok_or("the sender has stalled")
+        });
+    }
+
+    pub fn stop(mut self) -> Tally {
+        self.let_run();
+        self.halt();
+        for _ in 0..50 {
+            thread::sleep(Duration::from_millis(10));
+            self.shared.lanes.iter().for_each(Lane::drain);
+            if self.tally().lost == 0 {
+                break;
+            }
+        }
+        self.tally()
+    }
+
+    /// Stops, and asserts that nothing was leaked or lost.
+    #[track_caller]
+    pub fn expect_clean(self, context: &str) -> Tally {
+        let tally = self.stop();
+        assert_eq!((tally.leaked, tally.lost), (0, 0), "{context}: {tally:?}");
+        tally
+    }
+
+    fn halt(&mut self) {
+        self.shared.stopping.store(true, Relaxed);
+        _ = self.thread.take().map(JoinHandle::join);
+    }
+}
+
+impl Drop for Traffic {
+    fn drop(&mut self) {
+        self.halt();
+    }
+}
+
+impl Lane {
+    fn drain(&self) {
+        while self.receiver.recv(&mut [0]).is_ok() {
+            self.received.fetch_add(1, Relaxed);
+        }
+    }
+}
+
+pub(crate) fn bind(host: &Host, address: IpAddr, port: u16) -> UdpSocket {
+    let socket = host.netns.enter(|| UdpSocket::bind((address, port))).unwrap();
+    socket.set_nonblocking(true).unwrap();
+    socket
+}
+
+fn keep_to_one_core() {
+    let this = Pid::from_raw(0);
+    let allowed = sched_getaffinity(this).unwrap();
+    let mut one = CpuSet::new();
+    one.set((0..CpuSet::count()).rfind(|core| allowed.is_set(*core).unwrap()).unwrap()).unwrap();
+    sched_setaffinity(this, &one).unwrap();
+}

@@ -1,0 +1,188 @@
+//! The API server fails, in each of the ways that it can.
+
+use std::fs;
+
+use fixtures::{NODES, Pod};
+use podfence_e2e::{Agent, Bed, ROUTED, Relay, Traffic, eventually};
+use sandbox::Host;
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+const KINDS: [&str; 4] = ["Namespace", "Node", "Pod", "NetworkPolicy"];
+
+fn await_failing(bed: &Bed, kind: &str, failing: bool) {
+    bed.agent(ROUTED).await_metric(&format!(r#"podfence_source_failing{{source="{kind}"}}"#), failing.into());
+}
+
+/// A server that admits no one, behind a relay. Only the routed node has an agent.
+fn relayed() -> (Bed, Relay, Host, Host) {
+    let mut bed = Bed::without_agents();
+    let relay = Relay::start(&bed.control);
+    bed.extra_flags = vec![relay.flag()];
+    let (server, client) = (bed.pod("a/server", ROUTED), bed.pod("a/client", ROUTED));
+    bed.start_agent(ROUTED);
+    bed.enforce(&[ingress("a/server", json!([]))], &[], &probes(&[(&client, &server, WEB)]));
+    bed.agent(ROUTED).await_ready();
+    (bed, relay, server, client)
+}
+
+#[test]
+fn through_a_refused_or_a_lost_connection_the_rules_stay_and_then_what_was_missed_is_applied() {
+    let mut bed = Bed::start();
+    let (node, server, client) = (bed.node(ROUTED), bed.pod("a/server", ROUTED), bed.pod("a/client", ROUTED));
+    let (web, policy) = (probes(&[(&client, &server, WEB)]), ingress("a/server", json!([])));
+    for fate in ["reject with tcp reset", "drop"] {
+        bed.enforce(std::slice::from_ref(&policy), &[], &web);
+        load(
+            &node,
+            &format!(
+                "table inet outage {{ chain out {{ type filter hook output priority 0; tcp dport 6443 {fate}; }}; }}"
+            ),
+        );
+        KINDS.iter().for_each(|kind| await_failing(&bed, kind, true));
+        bed.control.api.delete(&policy);
+        bed.expect(&[], &web);
+        bed.agent(ROUTED).await_ready();
+
+        load(&node, "delete table inet outage");
+        bed.sync();
+        bed.expect(&web, &[]);
+        KINDS.iter().for_each(|kind| await_failing(&bed, kind, false));
+    }
+}
+
+#[test]
+fn a_connection_that_goes_silent_for_good_shows_in_the_metrics_and_is_replaced() {
+    let (mut bed, relay, server, client) = relayed();
+    let web = probes(&[(&client, &server, WEB)]);
+    relay.go_silent();
+    bed.control.api.delete(&ingress("a/server", json!([])));
+    bed.agent(ROUTED).await_at_least(r#"podfence_api_silence_seconds{kind="NetworkPolicy"}"#, 3.0);
+    bed.expect(&[], &web);
+    bed.sync();
+    bed.expect(&web, &[]);
+    bed.agent(ROUTED).process.await_log("the API server has gone silent");
+}
+
+#[test]
+fn after_a_410_a_partial_list_is_never_applied_and_a_whole_one_brings_the_missed_deletions() {
+    let (mut bed, relay, server, client) = relayed();
+    // These fill three pages, and the two real pods come on the last.
+    for index in 0..220_u32 {
+        let address = std::net::Ipv4Addr::from_bits(0x0b00_0000 + index);
+        bed.control.api.apply(&Pod::new(&format!("a/a{index}"), 0, 0).addresses(&[address.into()]).0);
+    }
+    bed.apply(&[ingress("a/server", json!([{"from": [named("client")]}]))]);
+    let (web, pods) = (probes(&[(&client, &server, WEB)]), r#"podfence_model_objects{kind="Pod"}"#);
+    bed.agent(ROUTED).await_metric(pods, 222.0);
+    let page = bed.control.api.try_request("GET", "/api/v1/pods?limit=100", &Value::Null).unwrap().len();
+
+    relay.allow(0);
+    await_failing(&bed, "Pod", true);
+    bed.control.api.delete(&Pod::new("a/client", ROUTED, 3).0);
+    bed.control.restart("second");
+    relay.allow(page * 3 / 2);
+    bed.agent(ROUTED).process.await_log("(HTTP 410)");
+    await_failing(&bed, "Namespace", false);
+    let attempts = relay.accepted();
+    eventually(|| (relay.accepted() > attempts + 4).then_some(()).ok_or("the list is not tried again"));
+    assert_eq!(bed.agent(ROUTED).metric(pods), 222.0);
+    bed.expect(&web, &[]);
+
+    relay.restore();
+    bed.sync();
+    bed.agent(ROUTED).await_metric(pods, 221.0);
+    bed.expect(&[], &web);
+}
+
+#[test]
+fn changes_of_two_kinds_during_an_outage_are_applied_together() {
+    let (mut bed, relay, server, client) = relayed();
+    let admits = |name| ingress("a/server", json!([{"from": [named(name)]}]));
+    let labelled = |name| Pod::new("a/client", ROUTED, 3).labels(json!({"pod": name})).0;
+    // The control: the later policy does admit the earlier label.
+    bed.apply(&[admits("x"), labelled("x")]);
+    bed.expect(&probes(&[(&client, &server, ECHO)]), &[]);
+    bed.apply(&[admits("y")]);
+    let traffic = Traffic::start(&[], &[(&client, &server, 81)], STEADY);
+    for [label, admitted] in [["y", "x"], ["x", "y"], ["y", "x"], ["x", "y"]] {
+        relay.allow(0);
+        KINDS.iter().for_each(|kind| await_failing(&bed, kind, true));
+        [admits(admitted), labelled(label)].iter().for_each(|object| bed.control.api.apply(object));
+        relay.restore();
+        bed.sync();
+    }
+    traffic.expect_clean("either order of the two would open the path");
+}
+
+#[test]
+fn a_refused_token_is_outlived_and_a_rotated_one_is_taken_up() {
+    let mut bed = Bed::without_agents();
+    let _pod = bed.pod("a/pod", ROUTED);
+    let kubeconfig = bed.kubeconfig("early");
+    let args = [format!("--kubeconfig={}", kubeconfig.display()), format!("--node-name={}", NODES[ROUTED])];
+    bed.machines[ROUTED].agent = Some(Agent::start(&bed.node(ROUTED).netns, args));
+    bed.agent(ROUTED).await_unready("HTTP 401");
+    fs::write(&kubeconfig, bed.control.kubeconfig("podfence")).unwrap();
+    bed.agent(ROUTED).await_ready();
+
+    // The connection that is open was made with the old token, and the next is refused.
+    fs::write(&kubeconfig, bed.control.kubeconfig("revoked")).unwrap();
+    bed.control.restart("rotated");
+    eventually(|| {
+        bed.agent(ROUTED)
+            .process
+            .log()
+            .rsplit(" ready")
+            .next()
+            .unwrap()
+            .contains("HTTP 401")
+            .then_some(())
+            .ok_or("no 401")
+    });
+    fs::write(&kubeconfig, bed.control.kubeconfig("rotated")).unwrap();
+    bed.apply(&[deny_all("a")]);
+}
+
+#[test]
+fn a_429_is_outlived_and_retries_are_paced() {
+    let (mut bed, relay, ..) = relayed();
+    let flow_control = "/apis/flowcontrol.apiserver.k8s.io/v1";
+    let no_seats = json!({"nominalConcurrencyShares": 0, "borrowingLimitPercent": 0, "limitResponse": {"type": "Reject"}});
+    let everything = json!({"verbs": ["*"], "apiGroups": ["*"], "resources": ["*"], "clusterScope": true, "namespaces": ["*"]});
+    let rule =
+        json!({"subjects": [{"kind": "User", "user": {"name": "podfence"}}], "resourceRules": [everything]});
+    let jail = [
+        ("prioritylevelconfigurations", json!({"type": "Limited", "limited": no_seats})),
+        (
+            "flowschemas",
+            json!({"matchingPrecedence": 2, "priorityLevelConfiguration": {"name": "jail"}, "rules": [rule]}),
+        ),
+    ];
+    for (kind, spec) in &jail {
+        bed.control.api.request(
+            "POST",
+            &format!("{flow_control}/{kind}"),
+            &json!({"metadata": {"name": "jail"}, "spec": spec}),
+        );
+    }
+    let log = || bed.agent(ROUTED).process.log();
+    let seen = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+        eventually(|| {
+            relay.allow(usize::MAX);
+            std::thread::sleep(std::time::Duration::from_millis(2500));
+            log().contains("HTTP 429").then_some(()).ok_or("no 429")
+        });
+        // Each of the four watches waits for at least the second that the server asks for.
+        let (started, before) = (std::time::Instant::now(), relay.accepted());
+        eventually(|| (relay.accepted() >= before + 12).then_some(()).ok_or("it has stopped trying"));
+        assert!(started.elapsed().as_secs() >= 2);
+    }));
+    // The control plane is shared, so the jail goes whatever has happened.
+    jail.iter().for_each(|(kind, _)| {
+        _ = bed.control.api.request("DELETE", &format!("{flow_control}/{kind}/jail"), &Value::Null)
+    });
+    seen.unwrap();
+    bed.apply(&[deny_all("a")]);
+}

@@ -1,0 +1,261 @@
+//! One core sends while the table changes as fast as it can.
+//!
+//! `RACE_COMMITS` sets how many commits each kind of change gets.
+
+use std::time::Duration;
+
+use compiler::{Compiler, Settings, TABLE};
+use engine::Engine;
+use fixtures::{NODES, Pod, policy};
+use kernel::Nftables;
+use nft::{Action, Op, Rule};
+use podfence_e2e::{Api, Bed, ROUTED, Traffic};
+use policy::Cluster;
+use sandbox::{Host, Service::Udp};
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+const COMMITS: &str = "podfence_commits_total";
+
+/// A change that goes back and forth. In every state the client's port 81 on the server is
+/// denied, and one unchanged rule allows its friend port 80.
+struct Kind {
+    name: &'static str,
+    fixed: Vec<Value>,
+    states: [Value; 2],
+}
+
+fn labelled(name: &str, number: u8, side: &str) -> Value {
+    Pod::new(&format!("a/{name}"), ROUTED, number).labels(json!({"pod": name, "side": side})).0
+}
+
+fn side(name: &str) -> Value {
+    json!({"matchLabels": {"side": name}})
+}
+
+fn admits(name: &str, selector: Value, rules: Value) -> Value {
+    policy(&format!("a/{name}"), json!({"podSelector": selector, "ingress": rules}))
+}
+
+fn friends() -> Value {
+    json!({"from": [named("friend")], "ports": udp(80)["ports"]})
+}
+
+fn base(rules: &[Value]) -> Value {
+    ingress("a/server", [rules, &[friends()]].concat().into())
+}
+
+fn new_chain() -> Kind {
+    let fixed = vec![
+        base(&[]),
+        admits("left", side("left"), json!([udp(1)])),
+        admits("right", side("right"), json!([udp(2)])),
+    ];
+    Kind {
+        name: "a new chain and its map entry",
+        fixed,
+        states: ["left", "right"].map(|side| labelled("server", 2, side)),
+    }
+}
+
+/// On the left the client may send and the server does not admit it. On the right it is the reverse.
+fn crossing(name: &'static str, other_rules: u16) -> Kind {
+    let sends = |name: &str, rules: Vec<Value>| {
+        policy(
+            &format!("a/{name}"),
+            json!({"podSelector": side(name), "policyTypes": ["Egress"], "egress": rules}),
+        )
+    };
+    let others = Vec::from_iter((0..other_rules).map(|index| udp(1000 + 2 * index)));
+    let fixed = vec![
+        base(&[json!({"from": [{"podSelector": side("right")}]})]),
+        sends("left", [others, vec![udp(81)]].concat()),
+        sends("right", vec![]),
+        // These keep both chains in the table.
+        labelled("left", 20, "left"),
+        labelled("right", 21, "right"),
+    ];
+    Kind { name, fixed, states: ["left", "right"].map(|side| labelled("client", 3, side)) }
+}
+
+fn kinds() -> Vec<Kind> {
+    let keepers = ["left", "right"].into_iter().zip(20..).map(|(side, number)| {
+        Pod(labelled(side, number, side)).labels(json!({"pod": "server", "side": side})).0
+    });
+    let between = Kind {
+        name: "a map entry repointed between two chains",
+        fixed: new_chain().fixed.into_iter().chain(keepers).collect(),
+        ..new_chain()
+    };
+    let peer = |name: &str, port| json!({"from": [named(name)], "ports": udp(port)["ports"]});
+    let phase = |phase: &str| Pod::new("a/client", ROUTED, 3).with("status.phase", phase).0;
+    vec![
+        new_chain(),
+        between,
+        Kind {
+            name: "a chain rewritten in place",
+            fixed: vec![],
+            states: [82, 83].map(|port| base(&[udp(port)])),
+        },
+        Kind {
+            name: "rules and sets replaced together",
+            fixed: vec![],
+            states: [base(&[peer("client", 82)]), base(&[peer("friend", 81)])],
+        },
+        Kind {
+            name: "an address that leaves one set and joins another",
+            fixed: vec![base(
+                &["left", "right"]
+                    .map(|name| json!({"from": [{"podSelector": side(name)}], "ports": udp(82)["ports"]})),
+            )],
+            states: ["left", "right"].map(|side| labelled("client", 3, side)),
+        },
+        crossing("egress that closes while ingress opens", 0),
+        crossing("the same, with a chain of 1,000 rules", 1000),
+        Kind {
+            name: "a pod added and removed",
+            fixed: vec![base(&[udp(81)]), egress("a/client", json!([]))],
+            states: ["Running", "Succeeded"].map(phase),
+        },
+    ]
+}
+
+struct Stage {
+    bed: Bed,
+    server: Host,
+    client: Host,
+    friend: Host,
+    unclaimed: Host,
+}
+
+impl Stage {
+    fn new() -> Self {
+        let mut bed = Bed::without_agents();
+        let [server, client, friend] = ["a/server", "a/client", "a/friend"].map(|id| bed.pod(id, ROUTED));
+        let unclaimed = bed.sandbox(ROUTED);
+        bed.expect(
+            &probes(&[
+                (&friend, &server, Udp(80)),
+                (&client, &server, Udp(81)),
+                (&unclaimed, &friend, Udp(81)),
+            ]),
+            &[],
+        );
+        Self { bed, server, client, friend, unclaimed }
+    }
+
+    fn traffic(&self) -> Traffic {
+        let denied = [(&self.client, &self.server, 81), (&self.unclaimed, &self.friend, 81)];
+        Traffic::start(&[(&self.friend, &self.server, 80)], &denied, Duration::ZERO)
+    }
+
+    /// Takes the step, with a count, until the agent has made enough commits.
+    fn race(&mut self, name: &str, mut step: impl FnMut(&mut Bed, usize)) -> u64 {
+        let (traffic, before) = (self.traffic(), self.bed.agent(ROUTED).metric(COMMITS));
+        let (wanted, mut commits) = (setting("RACE_COMMITS", 2_250), 0);
+        for round in 0..wanted {
+            (0..20).for_each(|count| step(&mut self.bed, count));
+            commits = (self.bed.agent(ROUTED).metric(COMMITS) - before) as u64;
+            assert!(round < 50 || commits > round, "{name}: the steps cause no commits");
+            if commits >= wanted {
+                break;
+            }
+        }
+        self.bed.sync();
+        println!("{name}: {commits} commits, {:?}", traffic.expect_clean(name));
+        assert_eq!(self.bed.agent(ROUTED).metric("podfence_commit_failures_total"), 0.0);
+        commits
+    }
+}
+
+#[test]
+fn no_packet_leaks_and_none_is_lost_in_20_000_commits() {
+    let mut commits = 0;
+    for Kind { name, fixed, states } in kinds() {
+        let mut stage = Stage::new();
+        stage.bed.start_agent(ROUTED);
+        stage.bed.apply(&[&fixed[..], &states[..1]].concat());
+        commits += stage.race(name, |bed, count| match &states[(count + 1) % 2] {
+            pod if name == "a pod added and removed" => {
+                _ = bed.control.api.request(
+                    "PATCH",
+                    &format!("{}/status", Api::path(pod)),
+                    &json!({"status": pod["status"]}),
+                );
+            }
+            object => bed.control.api.apply(object),
+        });
+    }
+
+    // Without its layout's mark the table is deleted and made again, and its lease is renewed.
+    let mut stage = Stage::new();
+    stage.bed.start_agent(ROUTED);
+    stage.bed.apply(&[base(&[])]);
+    stage.bed.agent(ROUTED).await_ready();
+    let (mut nftables, mut repairs) = (open(&stage.bed), 0.0);
+    commits += stage.race("the table deleted and made again", |bed, _| {
+        nftables.commit(&[Op::DeleteChain("layout_1".into())]).unwrap();
+        repairs += 1.0;
+        bed.agent(ROUTED).await_metric("podfence_repairs_total", repairs);
+    });
+    assert!(commits >= 20_000, "{commits} commits");
+}
+
+fn open(bed: &Bed) -> Nftables {
+    bed.node(ROUTED).netns.enter(|| Ok(Nftables::open(TABLE))).unwrap().unwrap()
+}
+
+/// Makes each change of a kind as one commit, with the rules that `keep` leaves. Returns the
+/// leaks, as soon as there are any.
+fn leaks_in_single_commits(kind: &Kind, keep: fn(&Rule) -> bool, most: usize) -> u64 {
+    let mut stage = Stage::new();
+    let states = kind.states.clone().map(|state| {
+        stage.bed.apply(&[&kind.fixed[..], &[state]].concat());
+        stage.bed.control.api.model()
+    });
+    let settings = Settings { close_unclaimed: false, ..Settings::default() };
+    let (mut engine, mut compiler) = (Engine::new(NODES[ROUTED].into(), vec![]), Compiler::new(settings));
+    let mut change = |from: &Cluster, to: &Cluster| {
+        to.since(from).into_iter().for_each(|event| engine.apply(event));
+        compiler.apply(engine.changes());
+        let mut ops = Vec::from_iter(compiler.plan().into_iter().flat_map(|commit| commit.ops));
+        for op in &mut ops {
+            if let Op::Rewrite(_, rules) = op {
+                rules.retain(keep);
+                // The guard's second lookup goes with it.
+                if !keep(&Rule::new([], nft::Verdict::Drop).comment("guard")) {
+                    let mut seen = Vec::new();
+                    rules.retain(|rule| {
+                        !matches!(rule.action, Action::Map(..))
+                            || !seen.contains(rule) && (seen.push(rule.clone()), true).1
+                    });
+                }
+            }
+        }
+        ops
+    };
+    let mut nftables = open(&stage.bed);
+    nftables.commit(&[vec![Op::AddTable], change(&Cluster::default(), &states[0])].concat()).unwrap();
+    let changes = [change(&states[0], &states[1]), change(&states[1], &states[0])];
+    let traffic = Traffic::start(&[], &[(&stage.client, &stage.server, 81)], Duration::ZERO);
+    traffic.let_run();
+    assert_eq!(traffic.tally().leaked, 0, "the table leaks at rest");
+    let commits = changes.iter().cycle().take(most).take_while(|_| traffic.tally().leaked == 0);
+    let commits = commits.map(|ops| nftables.commit(ops).unwrap()).count();
+    let tally = traffic.stop();
+    println!("{}, in one commit: {commits} commits, {tally:?}", kind.name);
+    tally.leaked
+}
+
+#[test]
+fn without_the_order_of_commits_packets_are_seen_to_leak() {
+    assert!(leaks_in_single_commits(&crossing("without the order", 1000), |_| true, 200_000) > 0);
+}
+
+#[test]
+fn without_the_guard_packets_are_seen_to_leak_in_a_commit_that_is_safe_with_it() {
+    assert_eq!(leaks_in_single_commits(&new_chain(), |_| true, 10_000), 0);
+    let no_guard = |rule: &Rule| rule.comment.as_ref().is_none_or(|comment| comment.as_str() != "guard");
+    assert!(leaks_in_single_commits(&new_chain(), no_guard, 500_000) > 0);
+}
