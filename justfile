@@ -14,11 +14,23 @@ test *words:
 e2e-cluster:
     e2e/cluster/run.sh
 
+# Race packets against this many commits of each kind
+race commits="20000":
+    RACE_COMMITS={{ commits }} e2e/test.sh --test e2e race:: -- --nocapture
+
+# Mix churn, kills, outages and tampering under traffic
+chaos seed minutes:
+    e2e/chaos.sh {{ seed }} {{ minutes }}
+
+# Fuzz each parser for this long
+fuzz seconds="600" *targets:
+    fuzz/run.sh {{ seconds }} {{ targets }}
+
 # Check the format, the lints and the scripts
 lint:
     e2e/lint.sh
 
-# Measure memory and the time from event to commit
+# Measure memory, the time from event to commit, and recovery from faults
 bench:
     e2e/bench.sh
 

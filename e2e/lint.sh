@@ -12,6 +12,6 @@ fi
 
 cargo fmt --all --check
 # Clippy type-checks everything that it lints.
-cargo clippy --locked --workspace --all-targets -- --deny warnings
-shellcheck --external-sources .ci/run e2e/*.sh e2e/cluster/{,tests/}*.sh e2e/cluster/pod/* manifests/{,*/}*.sh
+cargo clippy --locked --workspace --all-targets --features podfence-fuzz/targets -- --deny warnings
+shellcheck --external-sources .ci/run fuzz/*.sh e2e/*.sh e2e/cluster/{,tests/}*.sh e2e/cluster/pod/* manifests/{,*/}*.sh
 manifests/check.sh

@@ -33,14 +33,15 @@ pub struct Api {
 }
 
 impl Api {
-    pub fn new(netns: &Netns, kubeconfig: &str) -> Self {
+    /// With `retries`, a busy server is asked again for minutes.
+    pub fn new(netns: &Netns, kubeconfig: &str, retries: bool) -> Self {
         let runtime = Builder::new_current_thread().enable_all().build().unwrap();
         let client = runtime.block_on(async {
             let kubeconfig = Kubeconfig::from_yaml(kubeconfig).unwrap();
-            Client::try_from(
-                Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await.unwrap(),
-            )
-            .unwrap()
+            let mut config =
+                Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await.unwrap();
+            config.default_retry = retries;
+            Client::try_from(config).unwrap()
         });
         Self { netns: netns.clone(), runtime, client, applied: BTreeMap::new() }
     }

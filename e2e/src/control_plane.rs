@@ -93,7 +93,7 @@ impl ControlPlane {
         };
         let mut server = start_api_server();
         let certificate = identity.cert.pem();
-        let api = Api::new(&netns, &kubeconfig(&certificate, "admin"));
+        let api = Api::new(&netns, &kubeconfig(&certificate, "admin"), true);
         eventually(|| {
             assert!(etcd.exit_status().is_none() && server.exit_status().is_none(), "a server has ended");
             api.try_request("GET", "/readyz", &Value::Null)
@@ -113,7 +113,7 @@ impl ControlPlane {
     /// It takes `token` for the user `podfence` too, and no longer that of the last restart.
     pub fn restart(&self, token: &str) {
         self.restarts.send(token.into()).unwrap();
-        let newcomer = Api::new(&self.netns, &self.kubeconfig(token));
+        let newcomer = Api::new(&self.netns, &self.kubeconfig(token), false);
         eventually(|| newcomer.try_request("GET", "/api/v1/nodes", &Value::Null));
         eventually(|| self.api.try_request("GET", "/readyz", &Value::Null));
     }

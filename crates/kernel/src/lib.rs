@@ -16,6 +16,7 @@ pub use bridge::Bridges;
 pub use conntrack::{Conntrack, Flow, Treatment};
 pub use error::Error;
 pub use lock::Lock;
+pub use nftables::offline;
 pub use nftables::{Edit, Found, Monitor, Nftables, OtherChain};
 pub use routes::{RouteWatch, Routes};
 pub use settings::{check_ipvs, has_bridge_netfilter, link_names};

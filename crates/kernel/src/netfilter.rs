@@ -68,14 +68,7 @@ impl Netfilter {
     /// Appends a request to `out`, and returns its sequence number.
     pub fn encode(&mut self, message: NetfilterMessage, flags: u16, out: &mut Vec<u8>) -> u32 {
         self.sequence = self.sequence.wrapping_add(1);
-        let mut header = NetlinkHeader::default();
-        header.flags = NLM_F_REQUEST | flags;
-        header.sequence_number = self.sequence;
-        let mut message = NetlinkMessage::new(header, message.into());
-        message.finalize();
-        let start = out.len();
-        out.resize(start + message.buffer_len(), 0);
-        message.serialize(&mut out[start..]);
+        serialize(message, flags, self.sequence, out);
         self.sequence
     }
 
@@ -129,6 +122,17 @@ impl Netfilter {
             _ => Ok(answer),
         }
     }
+}
+
+pub(crate) fn serialize(message: NetfilterMessage, flags: u16, sequence: u32, out: &mut Vec<u8>) {
+    let mut header = NetlinkHeader::default();
+    header.flags = NLM_F_REQUEST | flags;
+    header.sequence_number = sequence;
+    let mut message = NetlinkMessage::new(header, message.into());
+    message.finalize();
+    let start = out.len();
+    out.resize(start + message.buffer_len(), 0);
+    message.serialize(&mut out[start..]);
 }
 
 pub(crate) fn read_datagram(

@@ -12,6 +12,7 @@ mod expr;
 mod lift;
 mod lower;
 mod monitor;
+pub mod offline;
 mod read;
 mod survey;
 

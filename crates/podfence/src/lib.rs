@@ -12,7 +12,7 @@ mod runtime;
 mod socket;
 mod status;
 
-use std::{env, io, process::ExitCode};
+use std::{env, ffi::OsStr, io, process::ExitCode};
 
 use clap::{CommandFactory, Parser};
 
@@ -61,6 +61,17 @@ fn command() -> Command {
     } else {
         Command::parse_from(args)
     }
+}
+
+/// Does with a command line all that comes before any command's work. It is for the fuzzer.
+pub fn read_flags<'a>(args: impl Iterator<Item = &'a OsStr>) {
+    let outcome =
+        Command::try_parse_from([OsStr::new("podfence")].into_iter().chain(args)).and_then(|command| {
+            let Command::Agent(flags) = command else { return Ok(()) };
+            compiler::Compiler::new(flags.enforcement.settings());
+            flags.check().and(flags.node.get().map(drop))
+        });
+    _ = outcome.map_err(|error| error.to_string());
 }
 
 pub fn main() -> ExitCode {

@@ -1,6 +1,7 @@
-//! Memory, and the time from event to commit, against a real API server. `docs/performance.md`
+//! Memory, the time from event to commit, and recovery from faults, against a real API server. `docs/performance.md`
 //! has the method.
 
+mod faults;
 mod workload;
 
 use std::{
@@ -106,6 +107,7 @@ fn main() {
         "\nresident: {resident:.1} MiB, at the peak {peak:.1} MiB; at most {MOST_MEBIBYTES} MiB: {}",
         verdict(peak <= MOST_MEBIBYTES)
     );
+    faults::measure(&mut bed);
 }
 
 fn verdict(met: bool) -> &'static str {

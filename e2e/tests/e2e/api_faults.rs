@@ -1,9 +1,14 @@
 //! The API server fails, in each of the ways that it can.
 
-use std::fs;
+use std::{
+    fs,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    thread,
+    time::{Duration, Instant},
+};
 
 use fixtures::{NODES, Pod};
-use podfence_e2e::{Agent, Bed, ROUTED, Relay, Traffic, eventually};
+use podfence_e2e::{Agent, Api, Bed, ROUTED, Relay, Traffic, eventually};
 use sandbox::Host;
 use serde_json::{Value, json};
 
@@ -146,7 +151,7 @@ fn a_refused_token_is_outlived_and_a_rotated_one_is_taken_up() {
 }
 
 #[test]
-fn a_429_is_outlived_and_retries_are_paced() {
+fn a_429_is_outlived() {
     let (mut bed, relay, ..) = relayed();
     let flow_control = "/apis/flowcontrol.apiserver.k8s.io/v1";
     let no_seats = json!({"nominalConcurrencyShares": 0, "borrowingLimitPercent": 0, "limitResponse": {"type": "Reject"}});
@@ -167,22 +172,39 @@ fn a_429_is_outlived_and_retries_are_paced() {
             &json!({"metadata": {"name": "jail"}, "spec": spec}),
         );
     }
-    let log = || bed.agent(ROUTED).process.log();
-    let seen = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-        eventually(|| {
-            relay.allow(usize::MAX);
-            std::thread::sleep(std::time::Duration::from_millis(2500));
-            log().contains("HTTP 429").then_some(()).ok_or("no 429")
+    // Even so the level runs one request. These hold it, each waiting for a version far ahead.
+    let refused = || bed.agent(ROUTED).process.log().contains("(HTTP 429)");
+    let (netns, kubeconfig, done) =
+        (bed.control.netns.clone(), bed.control.kubeconfig("podfence"), AtomicBool::new(false));
+    let seen = thread::scope(|scope| {
+        scope.spawn(|| {
+            let api = Api::new(&netns, &kubeconfig, false);
+            while !done.load(Relaxed) {
+                _ = api.try_request("GET", "/api/v1/nodes?resourceVersion=999999999", &Value::Null);
+            }
         });
-        // Each of the four watches waits for at least the second that the server asks for.
-        let (started, before) = (std::time::Instant::now(), relay.accepted());
-        eventually(|| (relay.accepted() >= before + 12).then_some(()).ok_or("it has stopped trying"));
-        assert!(started.elapsed().as_secs() >= 2);
-    }));
-    // The control plane is shared, so the jail goes whatever has happened.
+        let seen = (0..20).any(|_| {
+            relay.allow(usize::MAX);
+            thread::sleep(Duration::from_secs(3));
+            refused()
+        });
+        done.store(true, Relaxed);
+        seen
+    });
+    // The control plane is shared, so the jail goes before anything can fail.
     jail.iter().for_each(|(kind, _)| {
         _ = bed.control.api.request("DELETE", &format!("{flow_control}/{kind}/jail"), &Value::Null)
     });
-    seen.unwrap();
+    assert!(seen);
     bed.apply(&[deny_all("a")]);
+}
+
+#[test]
+fn retries_back_off() {
+    let (_bed, relay, ..) = relayed();
+    let (started, before) = (Instant::now(), relay.accepted());
+    relay.allow(0);
+    eventually(|| (relay.accepted() >= before + 4 * 6).then_some(()).ok_or("it has stopped trying"));
+    // Some watch has waited five times, each at least half of 0.1, 0.2, 0.4, 0.8 and 1.6 s.
+    assert!(started.elapsed() > Duration::from_millis(1500));
 }

@@ -75,7 +75,7 @@ fn fault(bed: &Bed) -> String {
 #[test]
 fn a_table_of_many_megabytes_loads_and_changes_without_a_gap_where_the_send_buffer_cannot_be_forced() {
     let mut bed = Bed::without_agents();
-    let [pod, _, outside] = two_tenants(&mut bed);
+    let [pod, _other, outside] = two_tenants(&mut bed);
     start_failing(&mut bed, libc::SYS_setsockopt, (2, SeccompCmpOp::Eq, libc::SO_SNDBUFFORCE), libc::EPERM);
     bed.apply(&[ingress("a/pod", json!([udp(80)]))]);
     // More rules than the send buffer can hold, at 300 bytes or more each.

@@ -96,9 +96,11 @@ impl<L: Fn() -> io::Result<HashSet<String>>, R: Fn(Vec<Sandbox>, Vec<IpAddr>)> L
         }
     }
 
-    fn reread(&mut self) -> io::Result<()> { self.update(&Vec::from_iter(self.records.keys().cloned())) }
+    fn reread(&mut self) -> io::Result<()> {
+        self.update(&Vec::from_iter(self.records.keys().cloned()))
+    }
 
-fn scan(&mut self, folder: &Path) -> io::Result<()> {
+    fn scan(&mut self, folder: &Path) -> io::Result<()> {
         self.reread()?;
         let mut paths = fs::read_dir(folder)?.flatten().map(|entry| entry.path()).peekable();
         while paths.peek().is_some() {

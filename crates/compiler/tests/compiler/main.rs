@@ -1,7 +1,9 @@
 //! The engine and the compiler against the evaluator, with no kernel.
 
 mod equalities;
+mod limits;
 mod names;
 mod node;
+mod records;
 mod transitions;
 mod work;

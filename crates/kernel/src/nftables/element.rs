@@ -64,13 +64,13 @@ pub(super) fn recognise(mut dumped: Vec<SetAttribute>) -> SetKind {
         | SetAttribute::ListExpressions(_) => true,
         _ => false,
     });
+    kinds().find(|kind| declare(*kind) == dumped).unwrap_or(SetKind::Foreign)
+}
+
+pub(super) fn kinds() -> impl Iterator<Item = SetKind> {
     let of_family =
         [SetKind::Addresses, SetKind::Ranges, SetKind::Pairs, SetKind::Services, SetKind::Verdicts];
-    let mut kinds = of_family
-        .into_iter()
-        .flat_map(|kind| Family::ALL.map(kind))
-        .chain([SetKind::Interfaces, SetKind::Lease]);
-    kinds.find(|kind| declare(*kind) == dumped).unwrap_or(SetKind::Foreign)
+    of_family.into_iter().flat_map(|kind| Family::ALL.map(kind)).chain([SetKind::Interfaces, SetKind::Lease])
 }
 
 /// One element on the wire. A range is two: its start, and the address after its end.

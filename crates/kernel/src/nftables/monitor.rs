@@ -95,7 +95,7 @@ impl Monitor {
 }
 
 /// Follows the messages of commits, looking no further into one than its table's name.
-pub(crate) struct Commits {
+pub(super) struct Commits {
     table: String,
     /// Whether the commit being heard has changed the table.
     touched: bool,

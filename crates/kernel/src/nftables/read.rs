@@ -102,16 +102,12 @@ impl Dumps<'_> {
         Ok(objects)
     }
 
-    /// `None` if an element is foreign. The list is split here, because the crate's parser
-    /// takes quadratic time over it.
+    /// `None` if an element is foreign.
     fn set(&mut self, name: &str, kind: SetKind) -> Result<Option<Set>, Error> {
         let attributes = vec![SetElementList::Table(self.table.into()), SetElementList::Set(name.into())];
         let mut entries = Vec::new();
         self.each(NfTablesMessage::GetSetElement(SetElementMessage { attributes }), |bytes| {
-            for element in NlasIterator::new(attribute(bytes, ELEMENTS_ATTRIBUTE).unwrap_or_default()) {
-                entries.push(parse::<SetElementAttribute>(element?.value()).ok().and_then(Entry::decode));
-            }
-            Ok(())
+            elements(bytes).map(|more| entries.extend(more))
         })?;
         let Some(entries) = entries.into_iter().collect::<Option<Vec<_>>>() else { return Ok(None) };
         // A dump resumes by position, and the kernel resizes a hash set some time after a commit.
@@ -137,8 +133,15 @@ pub(super) fn belongs_to(attributes: &[u8], table: &str) -> bool {
     attribute(attributes, TABLE_ATTRIBUTE).and_then(|name| name.strip_suffix(&[0])) == Some(table.as_bytes())
 }
 
+/// The list is split here, because the crate's parser takes quadratic time over it.
+pub(super) fn elements(bytes: &[u8]) -> Result<Vec<Option<Entry>>, DecodeError> {
+    let list = NlasIterator::new(attribute(bytes, ELEMENTS_ATTRIBUTE).unwrap_or_default());
+    list.map(|element| Ok(parse::<SetElementAttribute>(element?.value()).ok().and_then(Entry::decode)))
+        .collect()
+}
+
 /// `None` for an anonymous chain, which goes with the rule that holds it.
-fn chain(attributes: Vec<ChainAttribute>) -> Option<(Name, Chain)> {
+pub(super) fn chain(attributes: Vec<ChainAttribute>) -> Option<(Name, Chain)> {
     let (mut name, mut priority, mut hooking) = (None, None, Vec::new());
     for attribute in attributes {
         match &attribute {
@@ -164,7 +167,7 @@ fn chain(attributes: Vec<ChainAttribute>) -> Option<(Name, Chain)> {
 }
 
 /// A rule, after the name of its chain.
-fn rule(attributes: Vec<RuleAttribute>) -> (String, Rule) {
+pub(super) fn rule(attributes: Vec<RuleAttribute>) -> (String, Rule) {
     let (mut chain, mut exprs, mut comment) = (String::new(), None, None);
     for attribute in attributes {
         match attribute {
@@ -191,7 +194,7 @@ fn expr(element: ListAttribute<ExpressionAttribute>) -> Option<Expr> {
 }
 
 /// `None` for an anonymous set, which goes with the rule that holds it.
-fn declaration(attributes: Vec<SetAttribute>) -> Option<(Name, SetKind)> {
+pub(super) fn declaration(attributes: Vec<SetAttribute>) -> Option<(Name, SetKind)> {
     let mut name = None;
     for attribute in &attributes {
         match attribute {

@@ -66,7 +66,7 @@ impl Nftables {
     }
 }
 
-fn other_chain(payload: &[u8]) -> Option<OtherChain> {
+pub(super) fn other_chain(payload: &[u8]) -> Option<OtherChain> {
     let (&[family, ..], bytes) = payload.split_first_chunk::<4>()?;
     let family = match family.into() {
         NetfilterProtoFamily::Inet => "inet",

@@ -19,7 +19,9 @@ pub fn check(run_dir: &Path, nftables: Option<&mut Nftables>) -> Check {
         {
             match status.warnings.join("; ") {
                 none if none.is_empty() => Check::ok(ID, "it is ready, and its table is in the kernel"),
-                warnings => Check::warn(ID, warnings, "see the troubleshooting page, under new pods"),
+                warnings => {
+                    Check::warn(ID, warnings, "see the symptoms of new pods on the troubleshooting page")
+                }
             }
         }
         Some(Ok(_)) => Check::fail(

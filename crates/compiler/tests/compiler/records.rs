@@ -1,0 +1,93 @@
+//! The runtime's records, laid over the API's pods.
+
+use std::time::{Duration, SystemTime};
+
+use fastrand::Rng;
+use fixtures::{
+    NODES, pod_addresses,
+    random::{NAMESPACES, NUMBERS, World, flows},
+};
+use policy::{Cluster, Direction, Id, Sandbox};
+
+use crate::node::{Node, packet};
+
+/// At most one live sandbox on each of the first node's addresses, for pods that may not exist.
+fn sandboxes(rng: &mut Rng) -> Vec<Sandbox> {
+    let sandbox = |number: u8| {
+        let pod = Id::new(NAMESPACES[rng.usize(..2)], format!("pod{}", rng.u8(..4)));
+        let recorded = SystemTime::UNIX_EPOCH + Duration::from_secs(number.into());
+        rng.bool().then(|| Sandbox {
+            pod,
+            uid: "".into(),
+            addresses: pod_addresses(0, number).into(),
+            recorded,
+        })
+    };
+    NUMBERS.filter_map(sandbox).collect()
+}
+
+#[test]
+fn any_history_of_records_and_events_ends_in_the_table_of_a_fresh_start() {
+    for seed in 0..60 {
+        let (mut world, mut rng) = (World::new(seed), Rng::with_seed(seed));
+        let mut node = Node::new(&world.model());
+        for _ in 0..8 {
+            let live = sandboxes(&mut rng);
+            node.engine.set_sandboxes(live.clone());
+            world.step();
+            node.go_to(&world.model());
+
+            let mut fresh = Node::new(&Cluster::default());
+            fresh.engine.set_sandboxes(live);
+            fresh.go_to(&world.model());
+            assert_eq!(node.table, fresh.table, "seed {seed}");
+        }
+        node.engine.set_sandboxes(vec![]);
+        node.apply(vec![]);
+        assert_eq!(node.table, Node::new(&world.model()).table, "seed {seed}");
+    }
+}
+
+#[test]
+fn a_recorded_address_gets_its_pods_verdict_and_an_orphan_is_closed_where_a_policy_could_select_it() {
+    let (flows, mut orphaned, mut claimed) = (flows(), 0, 0);
+    for seed in 0..150 {
+        let (shown, live) = (World::new(seed).model(), sandboxes(&mut Rng::with_seed(seed)));
+        let mut node = Node::new(&shown);
+        node.engine.set_sandboxes(live.clone());
+        node.apply(vec![]);
+
+        // The cluster as it will be once every status has caught up.
+        let is_shown =
+            |sandbox: &Sandbox| shown.pods.get(&sandbox.pod).is_some_and(|pod| *pod.node == *NODES[0]);
+        let mut later = shown.clone();
+        for (id, pod) in &mut later.pods {
+            let own = Vec::from_iter(live.iter().filter(|sandbox| sandbox.pod == *id && is_shown(sandbox)));
+            let is_taken =
+                |address: &&std::net::IpAddr| live.iter().any(|sandbox| sandbox.addresses.contains(address));
+            std::sync::Arc::make_mut(pod).addresses = match &own[..] {
+                [] => pod.addresses.iter().filter(|address| !is_taken(address)).copied().collect(),
+                own => own.iter().flat_map(|sandbox| sandbox.addresses.clone()).collect(),
+            };
+        }
+        for (flow, end) in flows.iter().flat_map(|flow| Direction::ALL.map(|end| (flow, end))) {
+            let Some(sandbox) = live.iter().find(|sandbox| sandbox.addresses.contains(&flow.subject(end)))
+            else {
+                continue;
+            };
+            let expected = if is_shown(sandbox) {
+                claimed += 1;
+                later.evaluate(flow)[end].passes()
+            } else {
+                orphaned += 1;
+                let might = |policy: &policy::Policy| {
+                    policy.id.namespace == sandbox.pod.namespace && policy.rules[end].is_some()
+                };
+                flow.source == flow.destination || !shown.policies.values().any(|policy| might(policy))
+            };
+            let trace = nft::trace(|| &node.table, &format!("forward_{end}"), &packet(flow));
+            assert_eq!(trace.accepted, expected, "seed {seed}: {end} of {flow:?}\n{trace}");
+        }
+    }
+    assert!(orphaned > 10_000 && claimed > 10_000, "{orphaned} orphaned, {claimed} claimed");
+}

@@ -1,0 +1,37 @@
+//! The wire format with no socket, for the fuzzer and for the tests of what it has found.
+
+use nft::Op;
+
+use super::{element, encode, inet, monitor::Commits, read, survey};
+use crate::{
+    Flow,
+    netfilter::{Answer, read_datagram, serialize},
+};
+
+const TABLE: &str = "podfence";
+
+/// Gives a datagram to every reader of the kernel's replies. None may panic.
+pub fn decode(datagram: &[u8]) {
+    _ = Commits::new(TABLE).read(datagram);
+    _ = read_datagram(datagram, &mut Answer::default(), &mut |_, payload| {
+        let attributes = payload.get(4..).unwrap_or_default();
+        _ = (Flow::parse(payload), survey::other_chain(payload));
+        _ = read::parse(attributes).map(read::chain);
+        _ = read::parse(attributes).map(read::rule);
+        _ = read::parse(attributes).map(read::declaration);
+        for kind in element::kinds() {
+            _ = read::elements(attributes)
+                .map(|entries| element::assemble(kind, entries.into_iter().flatten().collect()));
+        }
+    });
+}
+
+/// The messages of a step, which look much like those of a dump.
+pub fn encode(op: &Op) -> Vec<Vec<u8>> {
+    let bytes = |(message, flags)| {
+        let mut bytes = Vec::new();
+        serialize(inet(message), flags, 0, &mut bytes);
+        bytes
+    };
+    encode::units(TABLE, op).into_iter().flatten().map(bytes).collect()
+}
