@@ -5,7 +5,7 @@
 use std::{
     net::{IpAddr, SocketAddr, UdpSocket},
     sync::{
-        Arc,
+        Arc, Mutex,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
     thread::{self, JoinHandle},
@@ -43,6 +43,8 @@ struct Shared {
     lanes: Vec<Lane>,
     rounds: AtomicU64,
     stopping: AtomicBool,
+    /// The sender holds this for each round.
+    turn: Mutex<()>,
 }
 
 pub struct Traffic {
@@ -63,24 +65,31 @@ impl Traffic {
                 received: 0.into(),
             })
         });
-        let shared = Arc::new(Shared { lanes: lanes.collect(), rounds: 0.into(), stopping: false.into() });
+        let shared = Arc::new(Shared {
+            lanes: lanes.collect(),
+            rounds: 0.into(),
+            stopping: false.into(),
+            turn: Mutex::default(),
+        });
         let running = shared.clone();
         let thread = thread::spawn(move || {
             keep_to_one_core();
             while !running.stopping.load(Relaxed) {
+                let turn = running.turn.lock();
                 for lane in &running.lanes {
                     // A drop in the sender's own namespace is an error, and shows as a loss.
                     _ = lane.sender.send_to(&[0], lane.to);
                     lane.drain();
                 }
                 running.rounds.fetch_add(1, Relaxed);
+                drop(turn);
                 thread::sleep(pause);
             }
         });
         Self { shared, thread: Some(thread) }
     }
 
-    /// While it runs, `lost` includes what is in flight.
+    /// While it runs, `lost` is off by what is in flight.
     pub fn tally(&self) -> Tally {
         let rounds = self.shared.rounds.load(Relaxed);
         let mut tally = Tally::default();
@@ -103,6 +112,14 @@ impl Traffic {
         eventually(|| {
             (self.shared.rounds.load(Relaxed) >= goal).then_some(()).ok_or("the sender has stalled")
         });
+    }
+
+    /// An exact tally, for which the sender is held up.
+    pub fn settled(&self) -> Tally {
+        let _turn = self.shared.turn.lock();
+        thread::sleep(Duration::from_millis(20));
+        self.shared.lanes.iter().for_each(Lane::drain);
+        self.tally()
     }
 
     pub fn stop(mut self) -> Tally {

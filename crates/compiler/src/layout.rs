@@ -74,7 +74,7 @@ pub(crate) fn frame(settings: &Settings, draft: &mut Draft) {
     put(CONTROL, control().into());
     put(DENY, deny(settings.deny_action).into());
     if settings.revocation_mark.is_some() {
-        put(REVOKED, revoked().into());
+        put(REVOKED, revoked(settings).into());
     }
     for direction in Direction::ALL {
         put(&direction.to_string(), dispatch(direction, settings).into());
@@ -207,13 +207,17 @@ fn dispatch(direction: Direction, settings: &Settings) -> Vec<Rule> {
     rules
 }
 
-/// Other software may use the same bit, so it counts only on the connections of local pods.
-fn revoked() -> Vec<Rule> {
+/// Other software may use the same bit, so it counts only on the connections of local pods,
+/// claimed or not.
+fn revoked(settings: &Settings) -> Vec<Rule> {
     let local = |family, side| Rule::new([In(Key::Address(family, side), names::local(family))], Drop);
-    Family::ALL.into_iter().flat_map(|family| [Source, Destination].map(|side| local(family, side))).collect()
+    let claimed =
+        Family::ALL.into_iter().flat_map(|family| [Source, Destination].map(|side| local(family, side)));
+    let unclaimed = Direction::ALL.map(|direction| Rule::new([], jump(&unclaimed_name(direction))));
+    claimed.chain(unclaimed.into_iter().filter(|_| settings.close_unclaimed)).collect()
 }
 
-fn unclaimed_name(direction: Direction) -> String {
+pub(crate) fn unclaimed_name(direction: Direction) -> String {
     format!("{direction}_unclaimed")
 }
 

@@ -8,6 +8,9 @@ use policy::{Direction, Protocol};
 
 use crate::{layout, names};
 
+/// Rules that only carry a comment count against no limit, so their number is bounded here.
+const MOST_REMARKS: usize = 10;
+
 /// A group's sets: one for each family in which it can have members.
 pub(crate) struct GroupSets(Vec<(Family, Name)>);
 
@@ -44,9 +47,15 @@ pub(crate) fn chain(profile: &Profile, terms: &[Term], groups: &HashMap<GroupId,
         }
     }
     // A policy that only isolates gets a rule too, so that `nft list` shows its name.
-    for policy in profile.policies.iter().filter(|policy| !named.contains(policy)) {
-        rules.push(Rule::new([], Verdict::Continue).comment(&format!("{policy} allows nothing")));
-    }
+    let mut silent = profile.policies.iter().filter(|policy| !named.contains(policy));
+    let mut remarks =
+        Vec::from_iter(silent.by_ref().take(MOST_REMARKS).map(|policy| format!("{policy} allows nothing")));
+    remarks.extend(
+        Some(silent.count())
+            .filter(|more| *more > 0)
+            .map(|more| format!("{more} more policies allow nothing")),
+    );
+    rules.extend(remarks.iter().map(|remark| Rule::new([], Verdict::Continue).comment(remark)));
     rules.push(Rule::new([], Verdict::Goto(layout::DENY.into())));
     rules.into()
 }

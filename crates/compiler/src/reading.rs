@@ -2,7 +2,8 @@
 
 use std::{net::IpAddr, sync::LazyLock};
 
-use nft::{Element, Family, Name, Op, Table};
+use ipnet::IpNet;
+use nft::{Element, Family, Match, Name, Op, Table};
 use policy::Direction;
 
 use crate::{layout, names};
@@ -26,6 +27,19 @@ pub fn has_policy(table: &Table) -> bool {
 pub fn is_local(table: &Table, address: IpAddr) -> bool {
     let map = table.sets.get(Family::of(address).pick(&MAPS[0], &MAPS[1]));
     map.is_some_and(|map| map.elements.contains_key(&Element::Address(address)))
+}
+
+/// The ranges in which unclaimed addresses are closed.
+pub fn closed_ranges(table: &Table) -> impl Iterator<Item = IpNet> {
+    let rules = table
+        .chains
+        .get(&*layout::unclaimed_name(Direction::Egress))
+        .into_iter()
+        .flat_map(|chain| &chain.rules);
+    rules.filter_map(|rule| match rule.matches.first()? {
+        Match::Prefix(_, range) => Some(*range),
+        _ => None,
+    })
 }
 
 /// The index of one of the pod interfaces.

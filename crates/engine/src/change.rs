@@ -30,7 +30,7 @@ pub enum Change {
 pub type Endpoint = PerDirection<Option<Arc<Profile>>>;
 
 /// The policies that isolate a pod in one direction, sorted. Pods share equal profiles.
-/// An orphan that some policy might isolate has the profile of no policies, which allows nothing.
+/// A pod that is closed because too little is known of it has the profile of no policies, which allows nothing.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Profile {
     pub direction: Direction,

@@ -111,6 +111,7 @@ impl Engine {
                 old.iter().chain(&policy).for_each(|policy| self.unsettle(policy));
                 if had_any != (self.subjects.len() > 0) {
                     self.changes.push(Change::AnyPolicy(!had_any));
+                    self.unsettled.extend(self.pods.local().flat_map(|pod| &pod.addresses));
                 }
             }
         }
@@ -150,12 +151,13 @@ impl Engine {
         self.changes.extend(self.ranges.change());
         let selections = mem::take(&mut self.unsettled).into_iter().map(|address| {
             let holder = self.pods.holder(address).filter(|pod| self.pods.is_local(pod));
-            let select = |pod: &Pod| {
-                let namespace = self.pods.subject_namespace(&pod.id.namespace);
-                Selection {
-                    policies: self.subjects.selecting(&namespace, pod, &self.matcher),
-                    orphan: pod.is_orphan(),
+            let select = |pod: &Pod| match self.pods.namespace(&pod.id.namespace) {
+                None if self.subjects.len() == 0 => Selection::Exactly(Vec::new()),
+                None => Selection::Unknown,
+                Some(labels) if pod.is_orphan() => {
+                    Selection::Perhaps(self.subjects.selecting(labels, pod, &self.matcher))
                 }
+                Some(labels) => Selection::Exactly(self.subjects.selecting(labels, pod, &self.matcher)),
             };
             (address, holder.map(select))
         });
@@ -258,7 +260,11 @@ impl Engine {
     fn apply_namespace(&mut self, name: &Name, namespace: Option<Arc<Namespace>>) {
         let new = namespace.as_ref().map(|namespace| &namespace.labels);
         let regroups = self.groups.tell_apart(self.pods.namespace(name), new, &self.matcher);
-        // A subject selector reads only the name label, which never changes.
+        // A subject selector reads only the name label, so only the Namespace's coming or going matters to it.
+        if self.pods.namespace(name).is_some() != namespace.is_some() {
+            let local = self.pods.in_namespace(name).filter(|pod| self.pods.is_local(pod));
+            self.unsettled.extend(local.flat_map(|pod| &pod.addresses));
+        }
         let affected = regroups.then(|| self.pods.in_namespace(name)).into_iter().flatten();
         let addresses = affected.flat_map(|pod| pod.addresses.iter().copied()).collect();
         self.revise(&addresses, |pods| pods.put_namespace(name, namespace));

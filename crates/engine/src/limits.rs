@@ -76,18 +76,18 @@ pub(crate) struct Review<'a> {
 impl Review<'_> {
     /// The policies of a namespace that do not fit, each with the reason.
     pub fn of(&self, namespace: &Name) -> BTreeMap<Id, String> {
-        let labels = self.pods.subject_namespace(namespace);
+        let Some(labels) = self.pods.namespace(namespace) else { return BTreeMap::new() };
         let local = self.pods.local().filter(|pod| pod.id.namespace == *namespace && !pod.is_orphan());
         let local: Vec<_> = local.filter(|pod| !pod.addresses.is_empty()).collect();
         let most =
-            self.subjects.sizes_in(&labels).map(|size| size.most(local.len(), self.pods.address_count()));
+            self.subjects.sizes_in(labels).map(|size| size.most(local.len(), self.pods.address_count()));
         if exceeded(most.fold(Cost::default(), sum)).is_none() {
             return BTreeMap::new();
         }
 
         let mut profiles = HashSet::new();
         for pod in local {
-            let selecting: Vec<_> = self.subjects.as_written(&labels, pod, self.matcher).collect();
+            let selecting: Vec<_> = self.subjects.as_written(labels, pod, self.matcher).collect();
             for direction in Direction::ALL {
                 let isolating = selecting.iter().filter(|policy| policy.rules[direction].is_some());
                 profiles.insert((direction, Vec::from_iter(isolating.map(|policy| &policy.id))));

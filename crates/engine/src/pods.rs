@@ -1,7 +1,6 @@
 //! Every pod and namespace of the cluster, and which pod holds each address.
 
 use std::{
-    borrow::Cow,
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     hash::{Hash, Hasher},
     net::IpAddr,
@@ -148,19 +147,14 @@ impl Pods {
         self.namespace(&pod.id.namespace).filter(|_| !pod.is_orphan())
     }
 
-    /// The namespace labels that decide which policies select a pod. Its policies isolate it
-    /// even while its Namespace is unseen.
-    pub fn subject_namespace(&self, name: &Name) -> Cow<'_, Labels> {
-        self.namespace(name)
-            .map_or_else(|| Cow::Owned(Labels::of_namespace(name, BTreeMap::new())), Cow::Borrowed)
-    }
-
     pub fn local_subjects<'a>(
         &'a self,
         subject: &'a PodSelector,
         matcher: &'a Matcher,
     ) -> impl Iterator<Item = &'a Pod> {
-        self.local().filter(|pod| matcher.selects(subject, &self.subject_namespace(&pod.id.namespace), pod))
+        self.local().filter(|pod| {
+            self.namespace(&pod.id.namespace).is_some_and(|labels| matcher.selects(subject, labels, pod))
+        })
     }
 
     /// The pods that a peer selector matches, found through the narrower of the two indexes.

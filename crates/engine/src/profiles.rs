@@ -32,9 +32,12 @@ impl Active {
 }
 
 /// The policies that select the holder of a local address.
-pub(crate) struct Selection {
-    pub policies: Vec<Arc<Policy>>,
-    pub orphan: bool,
+pub(crate) enum Selection {
+    Exactly(Vec<Arc<Policy>>),
+    /// The pod's labels are not known. It is closed in each direction that one of these isolates.
+    Perhaps(Vec<Arc<Policy>>),
+    /// Its Namespace has not been seen, so neither may its policies have been. It is closed.
+    Unknown,
 }
 
 impl Profiles {
@@ -113,14 +116,16 @@ impl Profiles {
         selection: &Selection,
         wanted: &mut BTreeMap<Arc<Profile>, Vec<Arc<Policy>>>,
     ) -> Option<Arc<Profile>> {
-        let mut isolating: Vec<_> =
-            selection.policies.iter().filter(|policy| policy.rules[direction].is_some()).cloned().collect();
-        if isolating.is_empty() {
-            return None;
-        }
-        if selection.orphan {
-            isolating.clear();
-        }
+        let isolates = |policy: &&Arc<Policy>| policy.rules[direction].is_some();
+        let isolating = match selection {
+            Selection::Exactly(policies) | Selection::Perhaps(policies)
+                if !policies.iter().any(|policy| isolates(&policy)) =>
+            {
+                return None;
+            }
+            Selection::Exactly(policies) => policies.iter().filter(isolates).cloned().collect(),
+            Selection::Perhaps(_) | Selection::Unknown => Vec::new(),
+        };
         let policies = isolating.iter().map(|policy| policy.id.clone()).collect();
         let entry = self.active.entry(Arc::new(Profile { direction, policies }));
         let profile = entry.key().clone();

@@ -34,9 +34,10 @@ impl Ranges {
         &self.remote
     }
 
+    /// Pods go on running when their Node is deleted, so the last ranges stay until there are others.
     pub fn set_node(&mut self, node: Option<&Node>, pods: &Pods) {
         let ranges = node.map_or(&[][..], |node| &node.pod_ranges);
-        if self.given.is_empty() && self.current != ranges {
+        if self.given.is_empty() && !ranges.is_empty() && self.current != ranges {
             self.current = ranges.into();
             self.remote.clear();
             pods.all().flat_map(|pod| &pod.addresses).for_each(|address| self.revisit(*address, pods));

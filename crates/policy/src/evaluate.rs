@@ -4,8 +4,8 @@
 use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
 use crate::{
-    Direction, Event, Id, Labels, Name, Namespace, Node, Origin, Peer, PerDirection, Pod, Policy, Port,
-    Protocol, Rule,
+    Direction, Event, Id, Name, Namespace, Node, Origin, Peer, PerDirection, Pod, Policy, Port, Protocol,
+    Rule,
 };
 
 /// A snapshot of the model.
@@ -37,7 +37,8 @@ pub enum End {
     Exempt,
     /// The first rule that matches.
     Allowed(Origin),
-    /// These policies isolate the pod, and none of their rules matches.
+    /// These policies isolate the pod, and none of their rules matches. There are none if the pod
+    /// is closed because its Namespace is still unseen.
     Denied(Vec<Id>),
 }
 
@@ -106,15 +107,14 @@ impl Cluster {
         if flow.source == flow.destination || flow.sent_by.as_ref() == Some(&pod.node) {
             return End::Exempt;
         }
-        // A pod whose Namespace is still unseen is no peer, but its policies do isolate it.
-        let namespace = match self.namespaces.get(&pod.id.namespace) {
-            Some(namespace) => namespace.labels.clone(),
-            None => Labels::of_namespace(&pod.id.namespace, BTreeMap::new()),
+        let Some(namespace) = self.namespaces.get(&pod.id.namespace).map(|namespace| &namespace.labels)
+        else {
+            return if self.policies.is_empty() { End::Open } else { End::Denied(Vec::new()) };
         };
         let mut isolating = Vec::new();
         for policy in self.policies.values() {
             let Some(rules) = &policy.rules[direction] else { continue };
-            if !policy.subject.matches(&namespace, &pod.labels) {
+            if !policy.subject.matches(namespace, &pod.labels) {
                 continue;
             }
             if let Some(rule) = rules.iter().position(|rule| self.allows(rule, direction, flow)) {

@@ -20,6 +20,14 @@ fn await_failing(bed: &Bed, kind: &str, failing: bool) {
     bed.agent(ROUTED).await_metric(&format!(r#"podfence_source_failing{{source="{kind}"}}"#), failing.into());
 }
 
+fn admits(name: &str) -> Value {
+    ingress("a/server", json!([{"from": [named(name)]}]))
+}
+
+fn labelled(name: &str) -> Value {
+    Pod::new("a/client", ROUTED, 3).labels(json!({"pod": name})).0
+}
+
 /// A server that admits no one, behind a relay. Only the routed node has an agent.
 fn relayed() -> (Bed, Relay, Host, Host) {
     let mut bed = Bed::without_agents();
@@ -58,15 +66,18 @@ fn through_a_refused_or_a_lost_connection_the_rules_stay_and_then_what_was_misse
 }
 
 #[test]
-fn a_connection_that_goes_silent_for_good_shows_in_the_metrics_and_is_replaced() {
+fn a_connection_that_goes_silent_for_good_shows_in_the_metrics_and_all_watches_return_together() {
     let (mut bed, relay, server, client) = relayed();
-    let web = probes(&[(&client, &server, WEB)]);
+    // The policies' watch will be the first to time out, and its news alone would open the path.
+    bed.apply(&[admits("y")]);
+    thread::sleep(Duration::from_secs(2));
+    bed.apply(&[labelled("x")]);
+    let traffic = Traffic::start(&[], &[(&client, &server, 81)], STEADY);
     relay.go_silent();
-    bed.control.api.delete(&ingress("a/server", json!([])));
-    bed.agent(ROUTED).await_at_least(r#"podfence_api_silence_seconds{kind="NetworkPolicy"}"#, 3.0);
-    bed.expect(&[], &web);
+    [admits("x"), labelled("y")].iter().for_each(|object| bed.control.api.apply(object));
+    bed.agent(ROUTED).await_at_least(r#"podfence_api_silence_seconds{kind="NetworkPolicy"}"#, 5.0);
     bed.sync();
-    bed.expect(&web, &[]);
+    traffic.expect_clean("the return");
     bed.agent(ROUTED).process.await_log("the API server has gone silent");
 }
 
@@ -104,8 +115,7 @@ fn after_a_410_a_partial_list_is_never_applied_and_a_whole_one_brings_the_missed
 #[test]
 fn changes_of_two_kinds_during_an_outage_are_applied_together() {
     let (mut bed, relay, server, client) = relayed();
-    let admits = |name| ingress("a/server", json!([{"from": [named(name)]}]));
-    let labelled = |name| Pod::new("a/client", ROUTED, 3).labels(json!({"pod": name})).0;
+
     // The control: the later policy does admit the earlier label.
     bed.apply(&[admits("x"), labelled("x")]);
     bed.expect(&probes(&[(&client, &server, ECHO)]), &[]);
@@ -152,7 +162,7 @@ fn a_refused_token_is_outlived_and_a_rotated_one_is_taken_up() {
 
 #[test]
 fn a_429_is_outlived() {
-    let (mut bed, relay, ..) = relayed();
+    let (mut bed, relay, _server, _client) = relayed();
     let flow_control = "/apis/flowcontrol.apiserver.k8s.io/v1";
     let no_seats = json!({"nominalConcurrencyShares": 0, "borrowingLimitPercent": 0, "limitResponse": {"type": "Reject"}});
     let everything = json!({"verbs": ["*"], "apiGroups": ["*"], "resources": ["*"], "clusterScope": true, "namespaces": ["*"]});

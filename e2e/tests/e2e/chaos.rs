@@ -178,12 +178,12 @@ impl Chaos {
         if !agent.process.log().contains(" ready") {
             return "pauses";
         }
-        let (repairs, before) = (agent.metric("podfence_repairs_total"), settled(traffic));
+        let (repairs, before) = (agent.metric("podfence_repairs_total"), traffic.settled());
         load(&self.bed.node(node), EDITS[self.rng.usize(..EDITS.len())]);
         agent.await_at_least("podfence_repairs_total", repairs + 1.0);
-        let after = settled(traffic);
+        let after = traffic.settled();
         self.excused.leaked += after.leaked - before.leaked;
-        self.excused.lost += after.lost.saturating_sub(before.lost);
+        self.excused.lost += after.lost - before.lost;
         "edits"
     }
 
@@ -228,10 +228,4 @@ impl Chaos {
         let agent = self.bed.agent(self.survivor);
         [agent.metric("process_resident_memory_bytes") / f64::from(1 << 20), agent.metric("process_open_fds")]
     }
-}
-
-/// A tally with nothing in flight: the lowest loss of a few.
-fn settled(traffic: &Traffic) -> Tally {
-    let lost = (0..2).map(|_| (traffic.let_run(), traffic.tally().lost).1).min().unwrap();
-    Tally { lost, ..traffic.tally() }
 }

@@ -113,3 +113,35 @@ fn start_up_undoes_whatever_was_done_to_the_table_meanwhile() {
         assert_eq!(handle.starts_with("table inet podfence { # handle 1\n"), in_place, "{edit}");
     }
 }
+
+#[test]
+fn a_large_table_is_read_whole_while_another_keeps_changing() {
+    let netns = Netns::new().unwrap();
+    let ports = Vec::from_iter((0..5_000).map(|index| json!({"port": 1 + 2 * index})));
+    let objects = [
+        fixtures::namespace("a", json!({})),
+        Pod::new("a/pod", 0, 2).0,
+        policy("a/p", json!({"ingress": [{"ports": ports}]})),
+    ];
+    let table = compile(&model(&objects), NODES[0].into(), Settings::default());
+    nft(&netns, &["-f", "/dev/stdin"], &table.text(TABLE).to_string());
+    let (mut reader, mut neighbour) = (open(&netns), open(&netns));
+    std::thread::scope(|scope| {
+        let reading = scope.spawn(|| reader.read().unwrap().unwrap().table);
+        for number in (0..100_000).take_while(|_| !reading.is_finished()) {
+            let chain = format!("chain{}", number % 10).into();
+            neighbour
+                .commit_to(
+                    "other",
+                    &[
+                        Op::AddTable,
+                        Op::AddChain(nft::Name::clone(&chain), None),
+                        Op::Rewrite(chain, vec![nft::Rule::new([], nft::Verdict::Accept)]),
+                    ],
+                )
+                .unwrap();
+            std::thread::sleep(std::time::Duration::from_millis(5));
+        }
+        assert!(reading.join().unwrap() == table);
+    });
+}

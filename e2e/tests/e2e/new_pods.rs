@@ -293,3 +293,19 @@ fn close_shuts_the_ranges_at_boot_hands_over_without_a_gap_and_leaves_a_table_th
     let refused = empty.command(podfence()).args(["close", "--pod-cidrs", ""]).output().unwrap();
     assert_eq!((refused.status.code(), nft(&empty, &["list", "ruleset"], "")), (Some(2), String::new()));
 }
+
+#[test]
+fn neither_a_record_from_an_unseen_namespace_nor_the_nodes_deletion_opens_an_address() {
+    let mut bed = Bed::start();
+    let (recorded, unclaimed, outside) = (bed.sandbox(ROUTED), bed.sandbox(ROUTED), bed.outside.clone());
+    let [first, second] = [&recorded, &unclaimed].map(|sandbox| probes(&[(sandbox, &outside, ECHO)]));
+    let both = [&first[..], &second].concat();
+    bed.enforce(&[deny_all("a")], &[], &both);
+    bed.control.api.delete(&fixtures::node(ROUTED));
+    bed.record(ROUTED, &recorded, &pending("later/pod", ROUTED), "1");
+    bed.agent(ROUTED).await_unready("no Node");
+    bed.agent(ROUTED).await_metric("podfence_unknown_sandboxes", 1.0);
+    bed.expect(&[], &both);
+    bed.control.api.apply(&fixtures::namespace("later", json!({})));
+    bed.await_verdicts(&first, &second);
+}

@@ -236,3 +236,19 @@ fn a_late_claim_deletes_no_flow() {
     connections.iter_mut().for_each(Connection::expect_open);
     assert_eq!(bed.agent(ROUTED).metric("podfence_deleted_flows_total"), 0.0);
 }
+
+#[test]
+fn what_an_unclaimed_address_opened_during_a_flush_is_cut_by_the_repair() {
+    let mut bed = Bed::start();
+    let (node, sandbox, outside) = (bed.node(ROUTED), bed.sandbox(ROUTED), bed.outside.clone());
+    service(&node, &sandbox);
+    bed.apply(&[deny_all("a")]);
+    bed.agent(ROUTED).process.signal(nix::sys::signal::Signal::SIGSTOP);
+    load(&node, "delete table inet podfence");
+    let mut connections = tcp_and_udp(&sandbox, &outside, 80);
+    bed.agent(ROUTED).process.signal(nix::sys::signal::Signal::SIGCONT);
+    await_revoked(&bed, ROUTED, connections.len());
+    connections.iter_mut().for_each(|connection| connection.expect_cut(Speaker::Server));
+    bed.apply(&[Pod::new("b/free", ROUTED, 2).0]);
+    connections.iter_mut().for_each(Connection::await_open);
+}

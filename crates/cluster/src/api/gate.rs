@@ -16,6 +16,7 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
+use super::watch::Error;
 use crate::{Sink, Update};
 
 /// How long the others are waited for, from the last sign that one of them is catching up.
@@ -30,6 +31,7 @@ pub(super) struct Gate<'a> {
     state: Mutex<State>,
     deadline_moved: Notify,
     recovered: Notify,
+    lost: Notify,
 }
 
 #[derive(Default)]
@@ -47,7 +49,13 @@ struct Hold {
 
 impl<'a> Gate<'a> {
     pub fn new(sink: &'a dyn Sink) -> Self {
-        Self { sink, state: Mutex::default(), deadline_moved: Notify::new(), recovered: Notify::new() }
+        Self {
+            sink,
+            state: Mutex::default(),
+            deadline_moved: Notify::new(),
+            recovered: Notify::new(),
+            lost: Notify::new(),
+        }
     }
 
     pub fn update(&self, update: Update) {
@@ -61,14 +69,23 @@ impl<'a> Gate<'a> {
         }
     }
 
-    /// `relists` tells that the server is there, and that a list will follow.
-    pub fn failed(&self, kind: Kind, cause: String, relists: bool) {
-        self.sink.trouble(Some(kind), Some(cause));
+    pub fn failed(&self, kind: Kind, error: &Error) {
+        self.sink.trouble(Some(kind), Some(error.to_string()));
         let mut state = self.lock();
-        state.behind.insert(kind);
-        if relists {
+        if state.behind.insert(kind) && error.is_lost_connection() {
+            self.lost.notify_waiters();
+        }
+        // The server is there, and a list will follow.
+        if error.needs_list() {
             self.extend(&mut state, PATIENCE);
         }
+    }
+
+    /// Completes when another watch has lost its connection. This one's is then in doubt too, and it
+    /// might take much longer to notice.
+    pub async fn doubt(&self, kind: Kind) {
+        self.lost.notified().await;
+        self.lock().behind.insert(kind);
     }
 
     /// A page of a list has arrived.

@@ -45,12 +45,16 @@ pub enum Error {
 impl Error {
     /// Whether the watch cannot go on from its last version: that is too old (410) or too new
     /// (504, after etcd was restored), or an event has been lost.
-    fn needs_list(&self) -> bool {
+    pub(super) fn needs_list(&self) -> bool {
         match self {
             Self::Client(kube::Error::Api(status)) => matches!(status.code, 410 | 504),
             Self::Event(error) => !error.is_eof(),
             _ => false,
         }
+    }
+
+    pub(super) fn is_lost_connection(&self) -> bool {
+        matches!(self, Self::Stream(_) | Self::Silent(_))
     }
 }
 
@@ -94,7 +98,7 @@ impl<'a, O: Object> Watch<'a, O> {
                     delay = if resumed { FIRST_RETRY } else { delay };
                 }
 
-                self.gate.failed(O::KIND, error.to_string(), error.needs_list());
+                self.gate.failed(O::KIND, &error);
                 self.api.reconnect().await;
             }
 
@@ -114,6 +118,14 @@ impl<'a, O: Object> Watch<'a, O> {
             None => self.list().await?,
         };
         self.version = Some(version.clone());
+        let gate = self.gate;
+        tokio::select! {
+            outcome = self.watch(version) => outcome,
+            () = gate.doubt(O::KIND) => Ok(()),
+        }
+    }
+
+    async fn watch(&mut self, version: String) -> Result<(), Error> {
         let params = WatchParams { field_selector: self.field_selector.clone(), ..WatchParams::default() };
         let request = Request::new(O::PATH).watch(&params.timeout(WATCH_SECONDS), &version)?;
         let client = self.api.client();

@@ -74,6 +74,12 @@ fn a_policy_counts_once_for_each_chain_that_it_is_part_of_and_a_shared_set_count
 }
 
 #[test]
+fn policies_that_allow_nothing_add_few_rules_however_many_they_are() {
+    let node = Node::new(&cluster((0..500).map(|index| admits(&format!("a/policy{index}"), []))));
+    assert!(node.table.chains.values().all(|chain| chain.rules.len() < 20));
+}
+
+#[test]
 fn sets_that_outgrow_the_limit_are_found_by_a_review() {
     let wide = admits("a/wide", (0..1_000).map(everyone));
     let mut node = Node::new(&cluster(remote_pods(10).chain([wide.clone()])));

@@ -83,7 +83,9 @@ fn a_recorded_address_gets_its_pods_verdict_and_an_orphan_is_closed_where_a_poli
                 let might = |policy: &policy::Policy| {
                     policy.id.namespace == sandbox.pod.namespace && policy.rules[end].is_some()
                 };
-                flow.source == flow.destination || !shown.policies.values().any(|policy| might(policy))
+                let unseen = !shown.namespaces.contains_key(&sandbox.pod.namespace);
+                flow.source == flow.destination
+                    || !shown.policies.values().any(|policy| unseen || might(policy))
             };
             let trace = nft::trace(|| &node.table, &format!("forward_{end}"), &packet(flow));
             assert_eq!(trace.accepted, expected, "seed {seed}: {end} of {flow:?}\n{trace}");

@@ -11,7 +11,7 @@ use netlink_packet_netfilter::nftables::{
 use nft::{Action, Base, Chain, Comment, Hook, Name, Rule, Set, SetKind, Table};
 
 use super::{
-    Found,
+    Found, READ_ATTEMPTS,
     element::{Entry, assemble, recognise},
     encode::{COMMENT, hook_attributes, place},
     expr::Expr,
@@ -52,11 +52,13 @@ pub(super) fn table(socket: &mut Netfilter, name: &str) -> Result<Option<Found>,
     })?;
 
     let attributes = vec![SetAttribute::Table(name.into())];
-    for attributes in dumps.objects(NfTablesMessage::GetSet(SetMessage { attributes }))? {
-        if let Some((name, kind)) = declaration(attributes) {
-            let set = dumps.set(&name, kind)?.unwrap_or_else(|| Set::new(SetKind::Foreign, []));
-            table.sets.insert(name, set);
-        }
+    let mut sets = Vec::new();
+    dumps.each(NfTablesMessage::GetSet(SetMessage { attributes }), |bytes| {
+        parse(bytes).map(|set| sets.extend(declaration(set)))
+    })?;
+    for (name, kind) in sets {
+        let set = dumps.set(&name, kind)?.unwrap_or_else(|| Set::new(SetKind::Foreign, []));
+        table.sets.insert(name, set);
     }
     Ok(Some(Found { table, dormant }))
 }
@@ -80,26 +82,36 @@ struct Dumps<'a> {
 impl Dumps<'_> {
     /// Visits the attributes of each object of this table. Those of other tables are never
     /// parsed, so nothing in them can get in the way.
+    ///
+    /// Returns whether the dump crossed a commit. The dumps of rules, sets and elements count positions
+    /// within this table, so a commit to another does them no harm, and one to this table is heard
+    /// by the monitor. Starting again would let a busy neighbour keep a large table from being read.
     fn each(
         &mut self,
         request: NfTablesMessage,
         mut visit: impl FnMut(&[u8]) -> Result<(), DecodeError>,
-    ) -> Result<(), Error> {
+    ) -> Result<bool, Error> {
         let mut outcome = Ok(());
-        let answer = self.socket.request(inet(request), NLM_F_DUMP, |_, payload| {
+        let mut answer = self.socket.request(inet(request), NLM_F_DUMP, |_, payload| {
             let bytes = payload.get(NETFILTER_HEADER..).unwrap_or_default();
             if belongs_to(bytes, self.table) && outcome.is_ok() {
                 outcome = visit(bytes);
             }
         })?;
+        let interrupted = std::mem::take(&mut answer.interrupted);
         answer.check(|_| "list the table".into())?;
-        Ok(outcome?)
+        Ok(outcome.map(|()| interrupted)?)
     }
 
+    /// For the dumps of tables and chains, which are short and count positions across all tables.
     fn objects<A: Attribute>(&mut self, request: NfTablesMessage) -> Result<Vec<Vec<A>>, Error> {
-        let mut objects = Vec::new();
-        self.each(request, |bytes| parse(bytes).map(|object| objects.push(object)))?;
-        Ok(objects)
+        for _ in 0..READ_ATTEMPTS {
+            let mut objects = Vec::new();
+            if !self.each(request.clone(), |bytes| parse(bytes).map(|object| objects.push(object)))? {
+                return Ok(objects);
+            }
+        }
+        Err(Error::Unsteady)
     }
 
     /// `None` if an element is foreign.

@@ -3,6 +3,7 @@
 use std::{collections::HashMap, net::IpAddr, sync::Arc};
 
 use compiler::reading;
+use ipnet::IpNet;
 use kernel::{Flow, Routes};
 use nft::{AddressType, Hook, Packet, Table};
 
@@ -15,6 +16,7 @@ type Question = (IpAddr, IpAddr, u8, u16, bool);
 #[derive(Default)]
 pub struct Judge {
     table: Table,
+    closed: Vec<IpNet>,
     routes: Arc<Routes>,
     remembered: HashMap<Question, bool>,
 }
@@ -24,9 +26,10 @@ impl Judge {
         &self.table
     }
 
-    pub fn edit_table(&mut self) -> &mut Table {
+    pub fn edit_table(&mut self, edit: impl FnOnce(&mut Table)) {
         self.remembered.clear();
-        &mut self.table
+        edit(&mut self.table);
+        self.closed = reading::closed_ranges(&self.table).collect();
     }
 
     pub fn set_routes(&mut self, routes: Arc<Routes>) {
@@ -34,10 +37,15 @@ impl Judge {
         self.routes = routes;
     }
 
-    /// `None` for a flow that is not podfence's business: it has no local pod, or the node opened it.
+    /// `None` for a flow that is not podfence's business: it has no local pod, claimed or not, or the node opened it.
     pub fn allows(&mut self, flow: &Flow) -> Option<bool> {
-        let [from_pod, to_pod] =
-            [flow.source, flow.destination].map(|end| reading::is_local(&self.table, end));
+        let [from_pod, to_pod] = [flow.source, flow.destination].map(|end| {
+            let is_unclaimed = || {
+                self.closed.iter().any(|range| range.contains(&end))
+                    && self.routes.address_type(end).is_none()
+            };
+            reading::is_local(&self.table, end) || is_unclaimed()
+        });
         if !from_pod && !to_pod || self.routes.is_own(flow.source) {
             return None;
         }

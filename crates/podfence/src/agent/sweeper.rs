@@ -142,17 +142,14 @@ impl Sweeper {
     }
 
     fn take(&mut self, note: Note) {
-        let ops = |plan: &Arc<[Commit]>| Vec::from_iter(plan.iter().flat_map(|commit| commit.ops.clone()));
         match note {
             Note::Planned(plan) => {
-                let ops = ops(&plan);
-                let claims = Vec::from_iter(ops.iter().flat_map(reading::claims));
-                let table = self.judge.edit_table();
-                ops.into_iter().for_each(|op| _ = table.apply(op));
-                self.note_claims(claims);
+                let ops = || plan.iter().flat_map(|commit| &commit.ops);
+                self.judge.edit_table(|table| ops().for_each(|op| _ = table.apply(op.clone())));
+                self.note_claims(ops().flat_map(reading::claims));
             }
             Note::Rebuilt(table, plan) => {
-                *self.judge.edit_table() = table;
+                self.judge.edit_table(|old| *old = table);
                 self.note_claims(plan.iter().flat_map(|commit| &commit.ops).flat_map(reading::claims));
             }
             Note::Committed(effect) => {
