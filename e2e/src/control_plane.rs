@@ -3,8 +3,9 @@
 use std::{
     env, fs,
     net::{IpAddr, Ipv4Addr, SocketAddr},
-    sync::{Mutex, MutexGuard, OnceLock, PoisonError, mpsc},
+    sync::{Mutex, MutexGuard, OnceLock, TryLockError, mpsc},
     thread,
+    time::Duration,
 };
 
 use ipnet::IpNet;
@@ -32,20 +33,32 @@ impl ControlPlane {
 
     pub const SERVER: SocketAddr = SocketAddr::new(IpAddr::V4(ADDRESS), 6443);
 
-    /// The process's one control plane, emptied, for as long as the guard lives.
+    /// One of the process's two control planes, emptied, for as long as the guard lives. With two,
+    /// a test that mostly waits holds no other up.
     pub fn take() -> MutexGuard<'static, Self> {
-        static SHARED: OnceLock<Option<Mutex<ControlPlane>>> = OnceLock::new();
-        let shared = SHARED.get_or_init(|| {
+        static SHARED: [OnceLock<Option<Mutex<ControlPlane>>>; 2] = [const { OnceLock::new() }; 2];
+        let start = || {
             let (sender, started) = mpsc::channel();
             // The servers, and the memory that holds their files, end with this thread, which
             // ends with the process.
             thread::spawn(move || Self::serve(&sender));
             started.recv().ok()
-        });
-        let shared = shared.as_ref().expect("the control plane did not start");
-        let mut control_plane = shared.lock().unwrap_or_else(PoisonError::into_inner);
-        control_plane.api.empty();
-        control_plane
+        };
+        for shared in SHARED.iter().cycle() {
+            let mut control_plane =
+                match shared.get_or_init(start).as_ref().expect("the control plane did not start").try_lock()
+                {
+                    Ok(free) => free,
+                    Err(TryLockError::Poisoned(free)) => free.into_inner(),
+                    Err(TryLockError::WouldBlock) => {
+                        thread::sleep(Duration::from_millis(20));
+                        continue;
+                    }
+                };
+            control_plane.api.empty();
+            return control_plane;
+        }
+        unreachable!()
     }
 
     fn serve(started: &mpsc::Sender<Mutex<Self>>) {

@@ -12,7 +12,7 @@ use crate::{Group, GroupId, groups::Groups, index::Matcher, pods::Pods, subjects
 /// Kernel rules, kernel sets, peer selectors and set elements.
 type Cost = [usize; 4];
 
-const LIMITS: Cost = [50_000, 5_000, 10_000, 1_000_000];
+const LIMITS: Cost = [50_000, 5_000, 10_000, 500_000];
 const UNITS: [&str; 4] = ["rules", "sets", "peer selectors", "set elements"];
 const RULES: usize = 0;
 const ELEMENTS: usize = 3;

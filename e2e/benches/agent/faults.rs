@@ -89,7 +89,7 @@ fn revocation(bed: &mut Bed, server: &Host) {
         let passing = || {
             clients.iter().for_each(|client| _ = client.send_to(&[0], (address, 80)));
             let heard = std::iter::from_fn(|| listener.recv_from(&mut [0]).ok());
-            heard.map(|(_, client)| listener.send_to(&[0], client)).count()
+            heard.filter(|(_, client)| listener.send_to(&[0], client).is_ok()).count()
         };
         until(Instant::now(), || passing() == WATCHED);
         let (mut cuts, mut recoveries) = (Vec::new(), Vec::new());
@@ -149,7 +149,8 @@ fn api(bed: &mut Bed) {
     };
     let netns = bed.control.netns.clone();
     let drop_all = r#"table inet outage { chain in { type filter hook input priority 0; iifname != "lo" drop; }; chain out { type filter hook output priority 0; oifname != "lo" drop; }; }"#;
-    let outages: [(&str, &dyn Fn(), &dyn Fn()); 2] = [
+    type Step<'a> = &'a dyn Fn();
+    let outages: [(&str, Step<'_>, Step<'_>); 2] = [
         ("refused", &|| relay.allow(0), &|| relay.restore()),
         ("lost", &|| drop(nft(&netns, &[drop_all], "")), &|| {
             drop(nft(&netns, &["delete table inet outage"], ""))

@@ -87,11 +87,11 @@ fn sets_that_outgrow_the_limit_are_found_by_a_review() {
     node.apply(vec![]);
     assert_eq!(suspended(&node), [""; 0]);
 
-    let grown = cluster(remote_pods(1_000).chain([wide]));
+    let grown = cluster(remote_pods(500).chain([wide]));
     grown.since(&node.cluster).into_iter().for_each(|event| node.engine.apply(event));
     node.engine.review_limits();
     node.engine.changes();
-    assert!(node.engine.faults()[&Id::new("a", "wide")].contains("1000000 set elements"));
+    assert!(node.engine.faults()[&Id::new("a", "wide")].contains("500000 set elements"));
     assert_eq!(suspended(&Node::new(&grown)), ["a/wide"]);
 }
 

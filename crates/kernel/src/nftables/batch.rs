@@ -41,14 +41,12 @@ struct Unit<'a> {
 impl Batches<'_> {
     pub fn send(&mut self, ops: &[Op]) -> Result<(), Error> {
         let table = self.table;
-        self.send_units(
-            ops.iter().flat_map(|op| encode::units(table, op).into_iter().map(move |unit| (op, unit))),
-        )
+        self.send_units(ops.iter().flat_map(|op| encode::units(table, op).map(move |unit| (op, unit))))
     }
 
     fn send_units<'o>(
         &mut self,
-        messages: impl Iterator<Item = (&'o Op, encode::Unit)>,
+        messages: impl Iterator<Item = (&'o Op, encode::Unit<'o>)>,
     ) -> Result<(), Error> {
         let (mut bytes, mut units) = (Vec::new(), Vec::new());
         for (op, messages) in messages {
@@ -125,14 +123,16 @@ impl Batches<'_> {
         let table = self.table;
         let fill = |name: &Name| {
             let name = name.clone();
-            rules.iter().map(move |rule| (op, vec![encode::append_rule(table, &name, rule)]))
+            rules.iter().map(move |rule| (op, encode::unit([encode::append_rule(table, &name, rule)])))
         };
         self.send(&[Op::AddChain(copy.clone(), None)])?;
         self.send_units(fill(&copy))?;
         self.send(&[Op::Rewrite(chain.clone(), vec![Rule::new([], Verdict::Goto(copy.clone()))])])?;
         let detour = read::first_handle(self.socket, table, chain)?;
         self.send_units(fill(chain))?;
-        self.send_units([(op, vec![encode::delete_rules(table, chain, Some(detour))])].into_iter())?;
+        self.send_units(
+            [(op, encode::unit([encode::delete_rules(table, chain, Some(detour))]))].into_iter(),
+        )?;
         self.send(&[Op::DeleteChain(copy)])
     }
 }

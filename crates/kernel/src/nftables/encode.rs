@@ -20,15 +20,20 @@ const POLICY_ACCEPT: u32 = 1;
 pub(super) const COMMENT: u8 = 0;
 
 /// Messages, each with its flags, that must share a batch.
-pub(super) type Unit = Vec<(NfTablesMessage, u16)>;
+/// They are made as they are asked for, being many times larger than their bytes.
+pub(super) type Unit<'a> = Box<dyn Iterator<Item = (NfTablesMessage, u16)> + 'a>;
 
-pub(super) fn units(table: &str, op: &Op) -> Vec<Unit> {
+pub(super) fn unit<'a, const N: usize>(messages: [(NfTablesMessage, u16); N]) -> Unit<'a> {
+    Box::new(messages.into_iter())
+}
+
+pub(super) fn units<'a>(table: &'a str, op: &'a Op) -> Box<dyn Iterator<Item = Unit<'a>> + 'a> {
     let table_name = || TableAttribute::Name(table.into());
     let chain = |name: &str| vec![ChainAttribute::Table(table.into()), ChainAttribute::Name(name.into())];
     let set = |name: &str| vec![SetAttribute::Table(table.into()), SetAttribute::Name(name.into())];
-    let create = |message| vec![vec![(message, NLM_F_CREATE)]];
-    let delete = |message| vec![vec![(message, 0)]];
-    match op {
+    let create = |message| unit([(message, NLM_F_CREATE)]);
+    let delete = |message| unit([(message, 0)]);
+    let single = match op {
         Op::AddTable => {
             let attributes = vec![table_name(), TableAttribute::Flags(TableFlags::empty())];
             create(NfTablesMessage::NewTable(TableMessage { attributes }))
@@ -57,30 +62,38 @@ pub(super) fn units(table: &str, op: &Op) -> Vec<Unit> {
             delete(NfTablesMessage::DeleteChain(ChainMessage { attributes: chain(name) }))
         }
         Op::Rewrite(name, rules) => {
-            let added = rules.iter().map(|rule| append_rule(table, name, rule));
-            vec![[delete_rules(table, name, None)].into_iter().chain(added).collect()]
+            let added = rules.iter().map(move |rule| append_rule(table, name, rule));
+            Box::new([delete_rules(table, name, None)].into_iter().chain(added))
         }
         Op::AddElements(set, elements) => {
-            elements.chunks(ELEMENTS_PER_MESSAGE).map(|chunk| vec![add_elements(table, set, chunk)]).collect()
+            return Box::new(
+                elements
+                    .chunks(ELEMENTS_PER_MESSAGE)
+                    .map(move |chunk| unit([add_elements(table, set, chunk)])),
+            );
         }
-        Op::DeleteElements(set, elements) => elements
-            .chunks(ELEMENTS_PER_MESSAGE)
-            .map(|chunk| vec![delete_elements(table, set, chunk)])
-            .collect(),
+        Op::DeleteElements(set, elements) => {
+            return Box::new(
+                elements
+                    .chunks(ELEMENTS_PER_MESSAGE)
+                    .map(move |chunk| unit([delete_elements(table, set, chunk)])),
+            );
+        }
         // Adding an element again would not restart its time.
         Op::Renew(set) => {
             let attributes = vec![SetElementList::Table(table.into()), SetElementList::Set(set.to_string())];
             let flush = (NfTablesMessage::DeleteSetElement(SetElementMessage { attributes }), 0);
-            vec![vec![
+            unit([
                 flush,
                 add_elements(table, set, &Family::ALL.map(|family| (Element::Family(family), None))),
-            ]]
+            ])
         }
-        Op::Repoint(map, element, verdict) => vec![vec![
+        Op::Repoint(map, element, verdict) => unit([
             delete_elements(table, map, &[*element]),
             add_elements(table, map, &[(*element, Some(verdict.clone()))]),
-        ]],
-    }
+        ]),
+    };
+    Box::new(std::iter::once(single))
 }
 
 pub(super) fn append_rule(table: &str, chain: &str, rule: &Rule) -> (NfTablesMessage, u16) {

@@ -33,5 +33,5 @@ pub fn encode(op: &Op) -> Vec<Vec<u8>> {
         serialize(inet(message), flags, 0, &mut bytes);
         bytes
     };
-    encode::units(TABLE, op).into_iter().flatten().map(bytes).collect()
+    encode::units(TABLE, op).flatten().map(bytes).collect()
 }
