@@ -13,6 +13,8 @@ RUN set -eu; \
       rustup default "$RUST_VERSION"; \
     fi
 ARG TARGETARCH
+# `false` gives a larger and slower binary in a fraction of the time. It is for tests.
+ARG OPTIMIZE=true
 WORKDIR /src
 COPY . .
 # The `ring` crate holds C, so another architecture needs its own gcc, which also links.
@@ -23,6 +25,11 @@ RUN set -eu; \
       arm64) target=aarch64-unknown-linux-gnu gnu=aarch64-linux-gnu debian=arm64 ;; \
       arm) target=armv7-unknown-linux-gnueabihf gnu=arm-linux-gnueabihf debian=armhf ;; \
       *) echo "There is no build for the architecture '$TARGETARCH'." >&2; exit 1 ;; \
+    esac; \
+    case "$OPTIMIZE" in \
+      true) ;; \
+      false) export CARGO_PROFILE_RELEASE_OPT_LEVEL=0 CARGO_PROFILE_RELEASE_LTO=off CARGO_PROFILE_RELEASE_CODEGEN_UNITS=16 ;; \
+      *) echo "OPTIMIZE is true or false, not '$OPTIMIZE'." >&2; exit 1 ;; \
     esac; \
     compiler=cc; \
     if [ "$target" != "$(rustc --print host-tuple)" ]; then \
