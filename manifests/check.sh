@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
-# Checks the chart, the files generated from it, this folder's scripts and the workflows.
+# Checks the chart, the files generated from it, the boot unit, this folder's scripts and the workflows.
 # It needs no cluster.
 # shellcheck disable=SC2016 # The variables in single quotes are jq's.
 set -euo pipefail
 # shellcheck source=manifests/tools.sh
 source "$(dirname "$0")/tools.sh"
 
-need_packages jq:jq shellcheck:shellcheck
+need_packages jq:jq shellcheck:shellcheck systemd-analyze:systemd
 need_helm
 need_kubectl
 need_actionlint
@@ -59,6 +59,14 @@ refuses repository image.repository=localhost/podfence:1
 refuses apiServer apiServer=10.0.0.1:6443
 refuses trustedCIDRs 'trustedCIDRs={10.0.0.0}'
 refuses allowSourceCIDRs 'allowSourceCIDRs={!10.0.0.0/8}'
+refuses cniResultsDir cniResultsDir=results
+refuses cniResultsDir cniResultsDir=/
+refuses cniResultsDir cniResultsDir=/var/lib/cni/results/..
+refuses newPods newPods=shut
+refuses revokeConnections revokeConnections=no
+refuses revocationMark revocationMark=0
+refuses revocationMark revocationMark=0x3
+refuses revocationMark revocationMark=0x100000000
 refuses taintsWhenReady 'rbac.patchNodes=true,taintsWhenReady={key:Never}'
 refuses serviceNodePortRange serviceNodePortRange=high
 refuses port health.port=0
@@ -71,9 +79,20 @@ refuses metrics.port podMonitor.enabled=true,metrics.port=0
 refuses metrics.port health.port=20245
 
 objects=$(render --set doctor.enabled=true | as_json)
-holds "every pod is on the host's network, under seccomp, and mounts nothing of the host" '
+holds "every pod is on the host's network and under seccomp" '
   every(pods; .hostNetwork and (.hostPID or .hostIPC | not)
-    and .securityContext.seccompProfile.type == "RuntimeDefault" and all(.volumes[]?; .emptyDir))'
+    and .securityContext.seccompProfile.type == "RuntimeDefault")'
+holds "all that is mounted of the host is the folder of CNI results, which may not exist yet" '
+  [pods.volumes[]? | select(.emptyDir | not)]
+    == [{name: "cni-results", hostPath: {path: "/var/lib/cni/results", type: "DirectoryOrCreate"}}]'
+holds "the agent alone mounts it, read-only, where it looks for it" '
+  [containers | .name as $name | .volumeMounts[]? | select(.name == "cni-results") | $name, .readOnly, .mountPath]
+    == ["agent", true, settings.PODFENCE_CNI_RESULTS_DIR]'
+holds "the agent alone has an SELinux type, and is the user that owns the results" '
+  [containers | select(.securityContext.seLinuxOptions) | .name, (.securityContext | .seLinuxOptions, .runAsUser)]
+    == ["agent", {type: "spc_t"}, 0]'
+holds "new pods are closed and connections revoked" '
+  settings | [.PODFENCE_NEW_PODS, .PODFENCE_REVOKE_CONNECTIONS, .PODFENCE_REVOCATION_MARK] == ["closed", "true", "0x10000000"]'
 holds "every pod runs on any node, ahead of others" '
   every(pods; .tolerations == [{operator: "Exists"}] and .priorityClassName == "system-node-critical")'
 holds "every container is confined" '
@@ -96,7 +115,19 @@ holds "the hooks make their account first, and the Job last" '
 objects=$(render --set uninstallHooks=false | as_json)
 holds "the hooks can be left out" 'hooks == []'
 
+objects=$(render --set cniResultsDir= | as_json)
+holds "without the folder nothing of the host is mounted, and the agent looks for none" '
+  every(pods; all(.volumes[]?; .emptyDir)) and every(containers; .securityContext.seLinuxOptions | not)
+    and [agent.containers[0].volumeMounts[].name] == ["run"] and settings.PODFENCE_CNI_RESULTS_DIR == ""'
+
+objects=$(render --set cniResultsDir=null,newPods=null,revokeConnections=null,revocationMark=null | as_json)
+holds "values that a reused release lacks keep their defaults" '
+  any(agent.volumes[]; .hostPath.path == "/var/lib/cni/results")
+    and (settings | [.PODFENCE_CNI_RESULTS_DIR, .PODFENCE_NEW_PODS, .PODFENCE_REVOKE_CONNECTIONS, .PODFENCE_REVOCATION_MARK]
+      == ["/var/lib/cni/results", null, null, null])'
+
 objects=$(render --set mode=cleanup | as_json)
+holds "cleanup mode mounts nothing" 'every(pods; .volumes | not)'
 holds "cleanup mode runs the cleanup, without hooks" '
   hooks == [] and [containers.args] == [["cleanup", "--wait"], ["idle"]]'
 
@@ -105,6 +136,10 @@ global: {clusterCIDR: 10.42.0.0/16}
 apiServer: https://127.0.0.1:6443
 trustedCIDRs: [10.0.0.0/8, "!10.1.0.0/16"]
 taintsWhenReady: [podfence/starting-, "a=b:NoSchedule"]
+cniResultsDir: /data/cni/results
+newPods: open
+revokeConnections: false
+revocationMark: 0x20000000
 labelNode: true
 rbac: {patchNodes: true}
 podMonitor: {enabled: true}
@@ -114,6 +149,11 @@ VALUES
 holds "values reach the agent" '
   settings | [.PODFENCE_TRUSTED_CIDRS, .PODFENCE_TAINTS_WHEN_READY, .PODFENCE_LABEL_NODE, .PODFENCE_POD_CIDRS]
     == ["10.0.0.0/8,!10.1.0.0/16", "podfence/starting-,a=b:NoSchedule", "true", "10.42.0.0/16"]'
+holds "so do a false value and a mark that YAML reads as a number" '
+  settings | [.PODFENCE_NEW_PODS, .PODFENCE_REVOKE_CONNECTIONS, .PODFENCE_REVOCATION_MARK] == ["open", "false", "536870912"]'
+holds "another folder of results is mounted and read" '
+  [settings.PODFENCE_CNI_RESULTS_DIR, (agent | .volumes[1].hostPath.path, .containers[0].volumeMounts[1].mountPath)]
+    | every(.[]; . == "/data/cni/results")'
 holds "all that call the API server know its address" '
   [containers | select(any(.env[]?; .name == "PODFENCE_API_SERVER")).name] | sort == ["agent", "await"]'
 holds "the only right to write is to patch Nodes" '
@@ -143,6 +183,14 @@ holds "the k3s example has the namespace and this version of the chart" "
   named(\"Namespace\"; \"podfence\") == $(as_json <manifests/namespace.yaml)[0]
     and (named(\"HelmChart\"; \"podfence\").spec.chart | endswith(\"/podfence-$version.tgz\"))"
 jq --raw-output '.[].spec.valuesContent // empty' <<<"$objects" | render --values - >/dev/null
+
+# systemd-analyze wants the program to exist, and only warns of a line that it cannot read.
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+sed 's|^ExecStart=/usr/local/bin/podfence |ExecStart=/bin/true |' manifests/systemd/podfence-close.service \
+  >"$scratch/podfence-close.service"
+said=$(systemd-analyze verify "$scratch/podfence-close.service" 2>&1) || fail "the boot unit is unsound: $said"
+[[ $said != *podfence-close* ]] || fail "the boot unit is unsound: $said"
 
 shellcheck --external-sources manifests/*.sh manifests/*/*.sh
 actionlint .github/workflows/*.yaml

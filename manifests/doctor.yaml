@@ -105,6 +105,8 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: spec.nodeName
+            - name: PODFENCE_CNI_RESULTS_DIR
+              value: "/var/lib/cni/results"
             - name: PODFENCE_DENY_ACTION
               value: "drop"
             - name: PODFENCE_HEALTH_PORT
@@ -115,5 +117,11 @@ spec:
               value: "info"
             - name: PODFENCE_METRICS_PORT
               value: "20245"
+            - name: PODFENCE_NEW_PODS
+              value: "closed"
+            - name: PODFENCE_REVOCATION_MARK
+              value: "0x10000000"
+            - name: PODFENCE_REVOKE_CONNECTIONS
+              value: "true"
             - name: PODFENCE_SERVICE_NODE_PORT_RANGE
               value: "30000-32767"

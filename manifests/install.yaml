@@ -105,11 +105,15 @@ spec:
             capabilities:
               drop: [ALL]
               add: [NET_ADMIN]
+            seLinuxOptions:
+              type: spc_t
           env:
             - name: NODE_NAME
               valueFrom:
                 fieldRef:
                   fieldPath: spec.nodeName
+            - name: PODFENCE_CNI_RESULTS_DIR
+              value: "/var/lib/cni/results"
             - name: PODFENCE_DENY_ACTION
               value: "drop"
             - name: PODFENCE_HEALTH_PORT
@@ -120,6 +124,12 @@ spec:
               value: "info"
             - name: PODFENCE_METRICS_PORT
               value: "20245"
+            - name: PODFENCE_NEW_PODS
+              value: "closed"
+            - name: PODFENCE_REVOCATION_MARK
+              value: "0x10000000"
+            - name: PODFENCE_REVOKE_CONNECTIONS
+              value: "true"
             - name: PODFENCE_SERVICE_NODE_PORT_RANGE
               value: "30000-32767"
           ports:
@@ -145,8 +155,15 @@ spec:
           volumeMounts:
             - name: run
               mountPath: /run/podfence
+            - name: cni-results
+              mountPath: "/var/lib/cni/results"
+              readOnly: true
       volumes:
         - name: run
           emptyDir:
             medium: Memory
             sizeLimit: 1Mi
+        - name: cni-results
+          hostPath:
+            path: "/var/lib/cni/results"
+            type: DirectoryOrCreate

@@ -40,6 +40,7 @@ build() {
   for file in install.yaml uninstall.yaml doctor.yaml; do
     published "manifests/$file" "$FILES/$file"
   done
+  cp manifests/systemd/podfence-close.service "$FILES/"
   cp -r manifests/chart "$scratch/chart"
   published manifests/chart/values.yaml "$scratch/chart/values.yaml"
   helm package "$scratch/chart" --destination "$FILES"

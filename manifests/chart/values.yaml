@@ -24,6 +24,16 @@ trustedCIDRs: []
 # Sources that need not pass the reverse-path check.
 allowSourceCIDRs: []
 
+# The node's folder of CNI results, which tells a new pod's address before the API does. It is
+# mounted read-only. Empty mounts nothing, and a new pod then waits for its status.
+cniResultsDir: /var/lib/cni/results
+# closed or open: whether an address that no known pod holds is cut off.
+newPods: closed
+# Whether a change that denies an open connection cuts it.
+revokeConnections: true
+# The bit of the conntrack mark that does so. Nothing else on the node may use it.
+revocationMark: "0x10000000"
+
 # Applied to the Node after the first commit, in kubectl's syntax. Needs rbac.patchNodes.
 taintsWhenReady: []
 # Publishes podfence/ready and podfence/version on the Node. Needs rbac.patchNodes.

@@ -69,6 +69,11 @@ securityContext:
     add: [NET_ADMIN]
 {{- end }}
 
+{{/* `helm upgrade --reuse-values` from a release that lacks the value leaves it unset. */}}
+{{- define "podfence.cniResultsDir" -}}
+{{ ternary .Values.cniResultsDir "/var/lib/cni/results" (hasKey .Values "cniResultsDir") }}
+{{- end }}
+
 {{- define "podfence.unprivilegedContainer" -}}
 {{ include "podfence.container" . }}
 securityContext:
@@ -87,6 +92,9 @@ securityContext:
   valueFrom:
     fieldRef:
       fieldPath: spec.nodeName
+- name: PODFENCE_CNI_RESULTS_DIR
+  value: {{ include "podfence.cniResultsDir" . | quote }}
+{{- $mark := .Values.revocationMark }}
 {{- range $name, $value := dict
   "ALLOW_MULTICAST" .Values.allowMulticast
   "ALLOW_NODE_PORTS" .Values.allowNodePorts
@@ -100,6 +108,9 @@ securityContext:
   "LOG_FORMAT" .Values.log.format
   "LOG_LEVEL" .Values.log.level
   "METRICS_PORT" (toString .Values.metrics.port)
+  "NEW_PODS" .Values.newPods
+  "REVOCATION_MARK" (ternary (int64 $mark) $mark (kindIs "float64" $mark))
+  "REVOKE_CONNECTIONS" (ternary (toString .Values.revokeConnections) "" (hasKey .Values "revokeConnections"))
   "SERVICE_NODE_PORT_RANGE" .Values.serviceNodePortRange
   "TAINTS_WHEN_READY" (join "," .Values.taintsWhenReady)
   "TRUSTED_CIDRS" (join "," .Values.trustedCIDRs)

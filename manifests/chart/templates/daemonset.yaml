@@ -1,4 +1,5 @@
 {{- $cleanup := eq .Values.mode "cleanup" -}}
+{{- $results := include "podfence.cniResultsDir" . -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -29,6 +30,11 @@ spec:
         - name: agent
           args: [agent]
           {{- include "podfence.netAdminContainer" . | nindent 10 }}
+            {{- if $results }}
+            {{- /* SELinux keeps the ordinary container type from the runtime's files. */}}
+            seLinuxOptions:
+              type: spc_t
+            {{- end }}
           env:
             {{- include "podfence.env" . | nindent 12 }}
           ports:
@@ -56,9 +62,21 @@ spec:
           volumeMounts:
             - name: run
               mountPath: /run/podfence
+            {{- with $results }}
+            - name: cni-results
+              mountPath: {{ quote . }}
+              readOnly: true
+            {{- end }}
       volumes:
         - name: run
           emptyDir:
             medium: Memory
             sizeLimit: 1Mi
+        {{- with $results }}
+        - name: cni-results
+          hostPath:
+            path: {{ quote . }}
+            {{- /* The runtime makes it for a node's first pod, which may come after the agent. */}}
+            type: DirectoryOrCreate
+        {{- end }}
       {{- end }}
