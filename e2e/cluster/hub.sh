@@ -13,14 +13,21 @@ source e2e/cluster/control-plane.sh
 source e2e/cluster/network.sh
 source e2e/cluster/nodes.sh
 source e2e/cluster/shop.sh
+source e2e/cluster/talkers.sh
+source e2e/cluster/tests/absence.sh
 source e2e/cluster/tests/chart.sh
 source e2e/cluster/tests/metrics.sh
+source e2e/cluster/tests/new-pods.sh
+source e2e/cluster/tests/own-addresses.sh
 source e2e/cluster/tests/plain.sh
+source e2e/cluster/tests/revocation.sh
+source e2e/cluster/tests/sandboxes.sh
 source e2e/cluster/tests/services.sh
 source e2e/cluster/tests/update.sh
+source e2e/cluster/tests/workloads.sh
 
 export STATE=$OUT/state
-export HOME=$STATE TMPDIR=$STATE KUBECONFIG=$STATE/admin.conf
+export LC_ALL=C HOME=$STATE TMPDIR=$STATE KUBECONFIG=$STATE/admin.conf
 unset {http,https,all}_proxy {HTTP,HTTPS,ALL}_PROXY XDG_{CACHE,CONFIG,DATA}_HOME
 
 join_cgroup hub
@@ -54,5 +61,24 @@ check an_ip_block_sees_the_client_of_a_local_service
 check kubelet_probes_pass_under_deny_all
 require the_plain_uninstall_leaves_no_table
 require the_chart_enforces
+require pods_that_no_policy_selects_reach_every_receiver
+check a_hundred_denied_pods_leak_nothing
+check a_hundred_allowed_pods_lose_no_first_datagram
+check a_force_deleted_pod_leaks_nothing
+check a_new_sandbox_leaks_nothing_and_gets_what_is_allowed
+check an_allowed_job_connects_at_its_first_try
+check a_post_start_hook_connects_while_another_pod_is_stuck
+check a_static_pod_gets_its_own_policies
+check the_nodes_own_addresses_are_no_unknown_pods
+check a_connection_through_a_service_is_cut_and_goes_on
+check pods_leak_nothing_while_the_agent_is_killed_and_away
+check the_boot_unit_closes_pods_until_an_agent_takes_over
+check without_records_new_pods_stay_closed_and_lose_first_datagrams
+require the_chart_turns_closure_records_and_revocation_off
+check unprotected_new_pods_leak
+check unprotected_pods_leak_from_a_new_sandbox_and_a_force_delete
+check unprotected_pods_leak_while_the_agent_is_away
+check unprotected_unknown_addresses_are_open
+check unprotected_connections_outlive_a_denial
 check cleanup_mode_leaves_no_table
 check helm_uninstall_leaves_no_table

@@ -30,7 +30,8 @@ build_podfence() {
   done
   image_of /run/builder localhost/builder \
     --env PATH=/rust/bin:/usr/bin --env CARGO_HOME=/cargo --env CARGO_NET_OFFLINE=true
-  buildah bud --pull-never --isolation chroot --build-arg BUILDER=localhost/builder --tag "$IMAGE" \
+  buildah bud --pull-never --isolation chroot --tag "$IMAGE" \
+    --build-arg BUILDER=localhost/builder --build-arg "OPTIMIZE=$OPTIMIZE" \
     --volume /usr:/usr:ro --volume /etc/alternatives:/etc/alternatives:ro \
     --volume "$(rustc --print sysroot):/rust:ro" \
     --volume "${CARGO_HOME:-$HOME/.cargo}/registry:/cargo/registry" \
@@ -42,7 +43,7 @@ build_podfence() {
 build_busybox() {
   local applet
   mkdir -p /run/busybox/{bin,tmp,www}
-  cp "$BUSYBOX" e2e/cluster/pod/* /run/busybox/bin/
+  cp "$BUSYBOX" "$OUT/talk" e2e/cluster/pod/* /run/busybox/bin/
   for applet in $("$BUSYBOX" --list | grep -vx busybox); do
     ln -s busybox "/run/busybox/bin/$applet"
   done

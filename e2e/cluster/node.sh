@@ -19,7 +19,7 @@ for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/p
   echo "${setting#*=}" >"$file"
   mount --bind "$file" "/proc/sys/${setting%=*}"
 done
-mkdir -p /run/cni /var/log/pods "$OUT/logs/$name-pods"
+mkdir -p /run/cni "$STATE/$name-static" /var/log/pods "$OUT/logs/$name-pods"
 mount --bind "$OUT/logs/$name-pods" /var/log/pods
 mount --make-rshared /
 
@@ -30,5 +30,5 @@ for archive in "$OUT/busybox.tar" "$IMAGE_ARCHIVE"; do
   ctr --namespace k8s.io images import "$archive"
 done
 kubelet --config e2e/cluster/config/kubelet.yaml --kubeconfig "$STATE/$name.conf" \
-  --client-ca-file "$STATE/ca.crt" --node-ip "$addresses" &
+  --client-ca-file "$STATE/ca.crt" --node-ip "$addresses" --pod-manifest-path "$STATE/$name-static" &
 wait

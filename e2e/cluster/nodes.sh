@@ -60,3 +60,6 @@ start_nodes() {
   done
   kubectl wait --for condition=Ready --timeout 120s nodes --all
 }
+
+# Runs a command among a node's mounts: inside NODE COMMAND...
+inside() { nsenter --mount --target "$(pgrep --full "^kubelet .*/node-$1.conf")" "${@:2}"; }

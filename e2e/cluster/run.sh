@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Builds the image and tests it, with the shipped manifests, on a real cluster of two nodes.
-# IMAGE_ARCHIVE names a ready image to test instead. See docs/cluster-tests.md.
+# IMAGE_ARCHIVE names a ready image to test instead, and OPTIMIZE=true builds it as a release does.
+# See docs/cluster-tests.md.
 set -euo pipefail
 if ((EUID != 0)); then
   echo "The cluster tests need root, for kubelet and containerd: sudo -E env \"PATH=\$PATH\" $0" >&2
@@ -20,7 +21,8 @@ VERSION=$(podfence_version)
 IMAGE=localhost/podfence:$VERSION
 CGROUP_NAME=podfence-cluster-$$
 CGROUPS=$(parent_cgroups | sed "s|\$|/$CGROUP_NAME|")
-export OUT VERSION IMAGE IMAGE_ARCHIVE CGROUPS
+OPTIMIZE=${OPTIMIZE:-false}
+export OUT VERSION IMAGE IMAGE_ARCHIVE CGROUPS OPTIMIZE
 
 # Runs a script as PID 1 of new namespaces, so that all it starts ends with it: apart SECONDS SCRIPT...
 apart() {
@@ -53,7 +55,8 @@ finish() {
 }
 
 need_cluster_tools
-[[ $IMAGE_ARCHIVE ]] || { need_rust && cargo fetch --locked; }
+need_rust
+[[ $IMAGE_ARCHIVE ]] || cargo fetch --locked
 
 mkdir -p "$OUT"
 exec 9>"$OUT/lock"
@@ -71,7 +74,8 @@ if [[ ! $IMAGE_ARCHIVE ]]; then
   apart 3600 e2e/cluster/images.sh podfence
   IMAGE_ARCHIVE=$OUT/podfence.tar
 fi
-check the_image_is_one_static_file_under_20_mb
+check the_image_is_one_small_static_file
+rustc --edition 2024 --deny warnings -C target-feature=+crt-static -C strip=symbols -o "$OUT/talk" e2e/cluster/talk.rs
 apart 120 e2e/cluster/images.sh busybox >"$OUT/logs/busybox.log"
 make_cgroups
 apart 1200 e2e/cluster/hub.sh

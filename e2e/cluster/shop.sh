@@ -86,6 +86,14 @@ await_agents() { kubectl -n podfence rollout status daemonset/podfence --timeout
 
 agent_on() { kubectl -n podfence get pods -l app.kubernetes.io/component=agent --field-selector "spec.nodeName=node-$1" -o name; }
 
+# Prints a metric's value on each node.
+metric() {
+  local node
+  for node in "${NODES[@]}"; do
+    curl -fsS --max-time 5 "http://$(host_address 4 "$node"):20245/metrics" | sed -n "s/^$1 //p"
+  done | paste -sd ' '
+}
+
 podfence_objects() {
   kubectl get daemonsets,jobs,pods,serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings \
     --all-namespaces -o name -l app.kubernetes.io/name=podfence

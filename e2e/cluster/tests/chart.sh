@@ -6,10 +6,18 @@ release() {
   await_agents
 }
 
+reconfigure() { release upgrade --set "maxUnavailable=100%,$1"; }
+
 the_chart_enforces() {
   release install --create-namespace
   kubectl -n podfence get daemonset podfence -o yaml | grep "$API_NAME"
   assert_enforced
+}
+
+# The tests named `unprotected_` run after this. They are the controls of those before it.
+the_chart_turns_closure_records_and_revocation_off() {
+  reconfigure cniResultsDir=,newPods=open,revokeConnections=false
+  prints '0 0' metric podfence_closure_active
 }
 
 cleanup_mode_leaves_no_table() {

@@ -1,7 +1,9 @@
 # shellcheck shell=bash
 
-the_image_is_one_static_file_under_20_mb() {
-  local folder=$OUT/unpacked layer size
+# Leaves the binary in $OUT/unpacked.
+the_image_is_one_small_static_file() {
+  local folder=$OUT/unpacked layer size limit=40000000
+  [[ $OPTIMIZE == false ]] || limit=20000000
   rm -rf "$folder"
   mkdir "$folder"
   for layer in $(tar -xOf "$IMAGE_ARCHIVE" manifest.json | jq -r '.[0].Layers[]'); do
@@ -11,7 +13,6 @@ the_image_is_one_static_file_under_20_mb() {
   file -b "$folder/usr/local/bin/podfence" | grep -E 'static(ally|-pie) linked'
   prints "podfence $VERSION" chroot "$folder" /usr/local/bin/podfence --version
   size=$(stat -Lc %s "$IMAGE_ARCHIVE")
-  ((size < 20000000))
+  ((size < limit))
   note "$size bytes, or $(gzip <"$IMAGE_ARCHIVE" | wc -c) compressed"
-  rm -r "$folder"
 }
