@@ -49,6 +49,21 @@ without_records_new_pods_stay_closed_and_lose_first_datagrams() {
   (($(count received unrecorded "$ALLOWED") < 20))
 }
 
+# As on a node that has run no pod. The older pods lose their records, which the agents report.
+records_work_in_a_folder_that_kubelet_made() {
+  local node
+  for node in "${NODES[@]}"; do
+    inside "$node" mv /var/lib/cni/results /var/lib/cni/earlier-results
+  done
+  reconfigure cniResultsDir=/var/lib/cni/results
+  for node in "${NODES[@]}"; do
+    prints 755 inside "$node" stat -c %a /var/lib/cni/results
+  done
+  send_once fresh 2
+  within 10 allowed_datagrams_arrived fresh
+  within 30 prints '4 4' metric podfence_pods_without_record
+}
+
 unprotected_new_pods_leak() {
   send_denied leaky 10
   drain

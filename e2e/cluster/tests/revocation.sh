@@ -52,7 +52,6 @@ a_connection_through_a_service_is_cut_and_goes_on() {
   kubectl -n fenced label --overwrite pods -l batch=stream role=allowed
   within 60 prints 16 flowing
 
-  note "the agents count these revoked flows: $(metric podfence_revoked_flows_total)"
   dismiss stream
 }
 
