@@ -71,7 +71,7 @@ pub struct Enforcer {
     /// When each update arrived that is still to be committed.
     arrivals: Vec<Instant>,
     node_uid: watch::Sender<Option<Name>>,
-    /// Whether IPVS was fine at the last change of links.
+    /// Whether IPVS was fine at the last change of links or read-back.
     ipvs_checked: bool,
     anomalies: Anomalies,
     exposure: Exposure,
@@ -217,6 +217,7 @@ impl Enforcer {
         if let Some(writer) = self.writer.as_mut().filter(|_| self.read_back.is_due()) {
             writer.doubt(Doubt::Routine);
             self.engine.review_limits();
+            self.ipvs_checked = false;
         }
         self.compiler.apply(self.engine.changes());
         if let Some(interfaces) = self.interfaces.refresh(&self.engine) {
