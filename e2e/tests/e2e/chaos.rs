@@ -26,7 +26,7 @@ const EDITS: [&str; 6] = [
     "flush map inet podfence ingress_pods4; flush set inet podfence ingress_isolated4",
     "insert rule inet podfence deny accept",
     "add chain inet podfence forward_egress { policy drop; }",
-    "flush set inet podfence closure",
+    "flush set inet podfence closure; flush chain inet podfence egress_unclaimed",
 ];
 
 struct Chaos {
@@ -175,7 +175,7 @@ impl Chaos {
     /// Only an agent that has had its lists can repair, and it must do so during an outage too.
     fn tamper(&mut self, node: usize, traffic: &Traffic) -> &'static str {
         let agent = self.bed.agent(node);
-        if !agent.process.log().contains(" ready") {
+        if !agent.process.log().contains("INFO ready") {
             return "pauses";
         }
         let (repairs, before) = (agent.metric("podfence_repairs_total"), traffic.settled());
