@@ -41,7 +41,8 @@ fn real_packets_get_the_evaluators_verdict_in_200_random_states() {
     bed.enforce(&[], &probes, &[]);
 
     let mut denied = 0;
-    for seed in 0..SEEDS {
+    let seeds = std::env::var("E2E_SEEDS").map_or(SEEDS, |count| count.parse().unwrap());
+    for seed in 0..seeds {
         let mut world = World::new(seed);
         for state in 0..STATES_PER_SEED {
             bed.control.api.follow(&world);
@@ -53,7 +54,7 @@ fn real_packets_get_the_evaluators_verdict_in_200_random_states() {
             world.step();
         }
     }
-    let total = probes.len() * SEEDS as usize * STATES_PER_SEED;
+    let total = probes.len() * seeds as usize * STATES_PER_SEED;
     println!("{total} probes, {denied} of them denied");
     assert!(
         (total / 10..total * 9 / 10).contains(&denied),
