@@ -26,6 +26,10 @@ chaos seed minutes:
 fuzz seconds="600" *targets:
     fuzz/run.sh {{ seconds }} {{ targets }}
 
+# Run the packet tests on Linux 6.1 under qemu, with SCTP sockets and IPVS
+e2e-vm word="":
+    e2e/vm/run.sh {{ word }}
+
 # Check the format, the lints and the scripts
 lint:
     e2e/lint.sh
