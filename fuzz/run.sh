@@ -14,8 +14,9 @@ need_packages g++:g++
 have cargo-fuzz || cargo install --locked cargo-fuzz
 mkdir -p "$work"/corpus/{flags,manifests,netlink,records}
 cp -r fuzz/seeds/* "$work/corpus"
-cp crates/podfence/src/demo/*.yaml e2e/cluster/objects/*.yaml "$work/corpus/manifests"
-cargo run --locked --package podfence-fuzz --features targets --bin seeds "$work/corpus"
+cp e2e/cluster/objects/*.yaml "$work/corpus/manifests"
+cargo build --locked --workspace --features podfence-fuzz/targets --bin seeds
+"$work/../debug/seeds" "$work/corpus"
 
 # The parsers have no unsafe code, so no sanitizer is needed, and with it no nightly compiler.
 export CARGO_PROFILE_RELEASE_LTO=off CARGO_PROFILE_RELEASE_STRIP=false CARGO_PROFILE_RELEASE_OPT_LEVEL=1

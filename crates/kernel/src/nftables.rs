@@ -5,6 +5,7 @@
 //! Table ◄─ read ◄─ dumps            Element ◄─► element ◄─► attributes
 //! ```
 
+mod attributes;
 mod batch;
 mod element;
 mod encode;

@@ -96,6 +96,8 @@ fn start_up_undoes_whatever_was_done_to_the_table_meanwhile() {
         ("add chain inet podfence older { type filter hook input priority 0; jump deny; }", true),
         ("add map inet podfence other { type mark : verdict; elements = { 1 : jump deny }; }", true),
         ("add table inet podfence { flags dormant; }", true),
+        ("add set inet podfence counted { type mark; counter; elements = { 1 }; }", true),
+        ("insert rule inet podfence deny meter flood { ip saddr limit rate 1/second } accept", true),
         ("add chain inet podfence forward_egress { policy drop; }", false),
         ("add element inet podfence ingress_pods4 { * : accept }", false),
     ] {

@@ -8,7 +8,7 @@ use compiler::{Compiler, Settings, TABLE};
 use engine::Engine;
 use fixtures::{NODES, Pod, policy};
 use kernel::Nftables;
-use nft::{Action, Op, Rule};
+use nft::{Comment, Op};
 use podfence_e2e::{Api, Bed, ROUTED, Traffic};
 use policy::Cluster;
 use sandbox::{Host, Service::Udp};
@@ -206,9 +206,16 @@ fn open(bed: &Bed) -> Nftables {
     bed.node(ROUTED).netns.enter(|| Ok(Nftables::open(TABLE))).unwrap().unwrap()
 }
 
-/// Makes each change of a kind as one commit, with the rules that `keep` leaves. Returns the
-/// leaks, as soon as there are any.
-fn leaks_in_single_commits(kind: &Kind, keep: fn(&Rule) -> bool, most: usize) -> u64 {
+/// Takes out the guard's drop, and its second lookup.
+fn remove_guard(op: &mut Op) {
+    let Op::Rewrite(_, rules) = op else { return };
+    let guard = Some(Comment::new("guard"));
+    let is_guard = |at: usize| rules[at].comment == guard || rules[..at].contains(&rules[at]);
+    *rules = (0..rules.len()).filter(|at| !is_guard(*at)).map(|at| rules[at].clone()).collect();
+}
+
+/// Makes each change of a kind as one commit. Returns the leaks, as soon as there are any.
+fn leaks_in_single_commits(kind: &Kind, edit: fn(&mut Op), most: usize) -> u64 {
     let mut stage = Stage::new();
     let states = kind.states.clone().map(|state| {
         stage.bed.apply(&[&kind.fixed[..], &[state]].concat());
@@ -220,19 +227,7 @@ fn leaks_in_single_commits(kind: &Kind, keep: fn(&Rule) -> bool, most: usize) ->
         to.since(from).into_iter().for_each(|event| engine.apply(event));
         compiler.apply(engine.changes());
         let mut ops = Vec::from_iter(compiler.plan().into_iter().flat_map(|commit| commit.ops));
-        for op in &mut ops {
-            if let Op::Rewrite(_, rules) = op {
-                rules.retain(keep);
-                // The guard's second lookup goes with it.
-                if !keep(&Rule::new([], nft::Verdict::Drop).comment("guard")) {
-                    let mut seen = Vec::new();
-                    rules.retain(|rule| {
-                        !matches!(rule.action, Action::Map(..))
-                            || !seen.contains(rule) && (seen.push(rule.clone()), true).1
-                    });
-                }
-            }
-        }
+        ops.iter_mut().for_each(edit);
         ops
     };
     let mut nftables = open(&stage.bed);
@@ -250,12 +245,12 @@ fn leaks_in_single_commits(kind: &Kind, keep: fn(&Rule) -> bool, most: usize) ->
 
 #[test]
 fn without_the_order_of_commits_packets_are_seen_to_leak() {
-    assert!(leaks_in_single_commits(&crossing("without the order", 1000), |_| true, 200_000) > 0);
+    assert!(leaks_in_single_commits(&crossing("without the order", 1000), |_| {}, 200_000) > 0);
 }
 
 #[test]
 fn without_the_guard_packets_are_seen_to_leak_in_a_commit_that_is_safe_with_it() {
-    assert_eq!(leaks_in_single_commits(&new_chain(), |_| true, 10_000), 0);
-    let no_guard = |rule: &Rule| rule.comment.as_ref().is_none_or(|comment| comment.as_str() != "guard");
-    assert!(leaks_in_single_commits(&new_chain(), no_guard, 500_000) > 0);
+    assert_eq!(leaks_in_single_commits(&new_chain(), |_| {}, 10_000), 0);
+
+    assert!(leaks_in_single_commits(&new_chain(), remove_guard, 500_000) > 0);
 }

@@ -2,7 +2,7 @@
 
 use nft::Op;
 
-use super::{element, encode, inet, monitor::Commits, read, survey};
+use super::{attributes::parse, element, encode, inet, monitor::Commits, read, survey};
 use crate::{
     Flow,
     netfilter::{Answer, read_datagram, serialize},
@@ -16,9 +16,7 @@ pub fn decode(datagram: &[u8]) {
     _ = read_datagram(datagram, &mut Answer::default(), &mut |_, payload| {
         let attributes = payload.get(4..).unwrap_or_default();
         _ = (Flow::parse(payload), survey::other_chain(payload));
-        _ = read::parse(attributes).map(read::chain);
-        _ = read::parse(attributes).map(read::rule);
-        _ = read::parse(attributes).map(read::declaration);
+        _ = (parse(attributes).map(read::chain), read::rule(attributes), read::declaration(attributes));
         for kind in element::kinds() {
             _ = read::elements(attributes)
                 .map(|entries| element::assemble(kind, entries.into_iter().flatten().collect()));

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use netlink_packet_core::{DecodeError, NLM_F_DUMP, NlaBuffer, NlasIterator, Parseable};
+use netlink_packet_core::{DecodeError, NLM_F_DUMP, NlasIterator};
 use netlink_packet_netfilter::nftables::{
     self as wire, ChainAttribute, ChainFlags, ChainMessage, ExpressionAttribute, ListAttribute,
     NfTablesMessage, RuleAttribute, RuleMessage, SetAttribute, SetElementAttribute, SetElementList,
@@ -12,6 +12,7 @@ use nft::{Action, Base, Chain, Comment, Hook, Name, Rule, Set, SetKind, Table};
 
 use super::{
     Found, READ_ATTEMPTS,
+    attributes::{Attribute, parse},
     element::{Entry, assemble, recognise},
     encode::{COMMENT, hook_attributes, place},
     expr::Expr,
@@ -26,6 +27,9 @@ use crate::{
 const NETFILTER_HEADER: usize = 4;
 /// In every kind of object, the attribute that names its table.
 const TABLE_ATTRIBUTE: u16 = 1;
+/// A set's name, or that of a rule's chain.
+const NAME_ATTRIBUTE: u16 = 2;
+const SET_FLAGS_ATTRIBUTE: u16 = 3;
 const ELEMENTS_ATTRIBUTE: u16 = 3;
 const RULE_HANDLE_ATTRIBUTE: u16 = 3;
 
@@ -44,8 +48,8 @@ pub(super) fn table(socket: &mut Netfilter, name: &str) -> Result<Option<Found>,
 
     let attributes = vec![RuleAttribute::Table(name.into())];
     dumps.each(NfTablesMessage::GetRule(RuleMessage { attributes }), |bytes| {
-        let (owner, rule) = rule(parse(bytes)?);
-        if let Some(chain) = table.chains.get_mut(owner.as_str()) {
+        let (owner, rule) = rule(bytes);
+        if let Some(chain) = table.chains.get_mut(&*owner) {
             chain.rules.push(rule);
         }
         Ok(())
@@ -54,7 +58,8 @@ pub(super) fn table(socket: &mut Netfilter, name: &str) -> Result<Option<Found>,
     let attributes = vec![SetAttribute::Table(name.into())];
     let mut sets = Vec::new();
     dumps.each(NfTablesMessage::GetSet(SetMessage { attributes }), |bytes| {
-        parse(bytes).map(|set| sets.extend(declaration(set)))
+        sets.extend(declaration(bytes));
+        Ok(())
     })?;
     for (name, kind) in sets {
         let set = dumps.set(&name, kind)?.unwrap_or_else(|| Set::new(SetKind::Foreign, []));
@@ -132,14 +137,6 @@ impl Dumps<'_> {
     }
 }
 
-pub(super) trait Attribute: for<'a> Parseable<NlaBuffer<&'a [u8]>> {}
-
-impl<A: for<'a> Parseable<NlaBuffer<&'a [u8]>>> Attribute for A {}
-
-pub(super) fn parse<A: Attribute>(bytes: &[u8]) -> Result<Vec<A>, DecodeError> {
-    NlasIterator::new(bytes).map(|attribute| A::parse(&attribute?)).collect()
-}
-
 /// Whether an object's attributes name this table.
 pub(super) fn belongs_to(attributes: &[u8], table: &str) -> bool {
     attribute(attributes, TABLE_ATTRIBUTE).and_then(|name| name.strip_suffix(&[0])) == Some(table.as_bytes())
@@ -178,12 +175,17 @@ pub(super) fn chain(attributes: Vec<ChainAttribute>) -> Option<(Name, Chain)> {
     Some((name?, Chain { base, rules: Vec::new() }))
 }
 
-/// A rule, after the name of its chain.
-pub(super) fn rule(attributes: Vec<RuleAttribute>) -> (String, Rule) {
-    let (mut chain, mut exprs, mut comment) = (String::new(), None, None);
-    for attribute in attributes {
+fn name(bytes: &[u8]) -> Name {
+    String::from_utf8_lossy(attribute(bytes, NAME_ATTRIBUTE).unwrap_or_default())
+        .trim_end_matches('\0')
+        .into()
+}
+
+/// A rule, after the name of its chain. One that cannot be parsed is foreign, and so is replaced.
+pub(super) fn rule(bytes: &[u8]) -> (Name, Rule) {
+    let (mut exprs, mut comment) = (None, None);
+    for attribute in parse(bytes).unwrap_or_default() {
         match attribute {
-            RuleAttribute::Chain(name) => chain = name,
             RuleAttribute::Expressions(list) => {
                 exprs = list.into_iter().map(expr).collect::<Option<Vec<_>>>()
             }
@@ -196,7 +198,7 @@ pub(super) fn rule(attributes: Vec<RuleAttribute>) -> (String, Rule) {
         }
     }
     let (matches, action) = exprs.and_then(|exprs| lift(&exprs)).unwrap_or((Vec::new(), Action::Foreign));
-    (chain, Rule { matches, action, comment })
+    (name(bytes), Rule { matches, action, comment })
 }
 
 fn expr(element: ListAttribute<ExpressionAttribute>) -> Option<Expr> {
@@ -206,14 +208,8 @@ fn expr(element: ListAttribute<ExpressionAttribute>) -> Option<Expr> {
 }
 
 /// `None` for an anonymous set, which goes with the rule that holds it.
-pub(super) fn declaration(attributes: Vec<SetAttribute>) -> Option<(Name, SetKind)> {
-    let mut name = None;
-    for attribute in &attributes {
-        match attribute {
-            SetAttribute::Name(text) => name = Some(text.as_str().into()),
-            SetAttribute::Flags(flags) if flags.contains(SetFlags::Anonymous) => return None,
-            _ => {}
-        }
-    }
-    Some((name?, recognise(attributes)))
+pub(super) fn declaration(bytes: &[u8]) -> Option<(Name, SetKind)> {
+    let flags = SetFlags::from_bits_retain(number(bytes, SET_FLAGS_ATTRIBUTE).map_or(0, u32::from_be_bytes));
+    (!flags.contains(SetFlags::Anonymous))
+        .then(|| (name(bytes), parse(bytes).map_or(SetKind::Foreign, recognise)))
 }

@@ -7,7 +7,7 @@ use netlink_packet_netfilter::{
 };
 use nft::{Action, Family, Match, Op, Rule, Verdict};
 
-use super::{Batches, Ending, Nftables, read};
+use super::{Batches, Ending, Nftables, attributes::parse};
 use crate::{Error, legacy};
 
 const POLICY_DROP: u32 = 0;
@@ -76,7 +76,7 @@ pub(super) fn other_chain(payload: &[u8]) -> Option<OtherChain> {
     };
     let forward = wire::Hook::Number(HookNumber::Inet(InetHookNumber::Forward));
     let (mut table, mut name, mut on_forward, mut drops) = (None, None, false, false);
-    for attribute in read::parse(bytes).ok()? {
+    for attribute in parse(bytes).ok()? {
         match attribute {
             ChainAttribute::Table(text) => table = Some(format!("{family} {text}")),
             ChainAttribute::Name(text) => name = Some(text),
