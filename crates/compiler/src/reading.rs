@@ -23,10 +23,14 @@ pub fn has_policy(table: &Table) -> bool {
     table.chains.get(layout::REVERSE_PATH).is_some_and(|chain| !chain.rules.is_empty())
 }
 
-/// Whether a local pod holds the address.
-pub fn is_local(table: &Table, address: IpAddr) -> bool {
-    let map = table.sets.get(Family::of(address).pick(&MAPS[0], &MAPS[1]));
-    map.is_some_and(|map| map.elements.contains_key(&Element::Address(address)))
+/// Tells whether a local pod holds an address.
+pub fn is_local(table: &Table) -> impl Fn(IpAddr) -> bool {
+    let [v4, v6] = MAPS.each_ref().map(|map| table.sets.get(map));
+    move |address| {
+        Family::of(address)
+            .pick(v4, v6)
+            .is_some_and(|map| map.elements.contains_key(&Element::Address(address)))
+    }
 }
 
 /// The ranges in which unclaimed addresses are closed.

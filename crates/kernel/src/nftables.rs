@@ -17,12 +17,14 @@ pub mod offline;
 mod read;
 mod survey;
 
+use std::collections::BTreeSet;
+
 use netlink_packet_core::NLM_F_ACK;
 use netlink_packet_netfilter::{
     NetfilterHeader, NetfilterMessage, NetfilterProtoFamily,
     nftables::{GenMessage, NfTablesMessage, TableAttribute, TableMessage},
 };
-use nft::{Op, Table};
+use nft::{Name, Op, Table};
 use nix::errno::Errno;
 
 use self::batch::{Batches, Ending};
@@ -87,12 +89,18 @@ impl Nftables {
 
     /// Reads the whole table, or `None` if there is none.
     pub fn read(&mut self) -> Result<Option<Found>, Error> {
-        self.read_from(&self.table.clone())
+        self.read_from(&self.table.clone(), &Table::default())
     }
 
-    pub fn read_from(&mut self, table: &str) -> Result<Option<Found>, Error> {
+    /// The table, given that it equals `known` outside the contents of these chains and sets.
+    pub fn read_parts(&mut self, known: &Table, parts: &BTreeSet<Name>) -> Result<Found, Error> {
+        Ok(Found { table: read::parts(&mut self.socket, &self.table, known, parts)?, dormant: false })
+    }
+
+    /// `likely` makes the read faster where it is right, and changes no result.
+    pub fn read_from(&mut self, table: &str, likely: &Table) -> Result<Option<Found>, Error> {
         for _ in 0..READ_ATTEMPTS {
-            match read::table(&mut self.socket, table) {
+            match read::table(&mut self.socket, table, likely) {
                 Err(Error::Unsteady) => {}
                 // Something that one dump listed was gone by the next.
                 Err(error) if error.is_missing_object() => {}

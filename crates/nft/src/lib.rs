@@ -19,4 +19,4 @@ pub use draft::Draft;
 pub use op::Op;
 pub use rule::{Action, AddressType, Comment, Family, Key, Match, Rule, Side, Transport, Verdict, protocol};
 pub use table::{Base, Chain, Element, Hook, LEASE, Name, Set, SetKind, Table};
-pub use trace::{Packet, Trace, trace};
+pub use trace::{Packet, Trace, Tracer, trace};

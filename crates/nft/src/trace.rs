@@ -1,9 +1,10 @@
 //! Walks a packet through a table as the kernel would.
 
-use std::{fmt, net::IpAddr};
+use std::{collections::BTreeMap, fmt, net::IpAddr};
 
 use crate::{
-    Action, AddressType, Base, Element, Family, Hook, Key, Match, Name, Rule, SetKind, Table, Verdict,
+    Action, AddressType, Base, Chain, Element, Family, Hook, Key, Match, Name, Rule, Set, SetKind, Table,
+    Verdict,
 };
 
 /// The kernel's limit on nested jumps.
@@ -86,47 +87,117 @@ impl fmt::Display for Trace<'_> {
 impl Table {
     /// Walks every base chain on a hook, in order of priority.
     pub fn trace(&self, hook: Hook, packet: &Packet) -> Trace<'_> {
-        let mut bases: Vec<_> = (self.chains.iter())
-            .filter_map(|(name, chain)| match chain.base {
-                Some(Base::Filter(on, priority)) if on == hook => Some((priority, name)),
-                _ => None,
-            })
-            .collect();
-        bases.sort_unstable();
-        let mut whole = Trace { accepted: true, matched: Vec::new() };
-        for (_, name) in bases {
-            let part = trace(|| self, name, packet);
-            whole.matched.extend(part.matched);
-            whole.accepted = part.accepted;
-            if !whole.accepted {
-                break;
-            }
-        }
-        whole
+        let mut matched = Vec::new();
+        let accepted = Tracer::new(self).walk(hook, packet, Some(&mut matched));
+        Trace { accepted, matched }
     }
 }
 
 /// Walks one base chain. `view` is asked for the table at every entry to a chain and at every
 /// lookup, because a commit can land between any two of them.
 pub fn trace<'t>(view: impl FnMut() -> &'t Table, chain: &str, packet: &Packet) -> Trace<'t> {
-    let mut walk = Walk { view, packet, matched: Vec::new() };
-    let accepted = walk.chain(chain, 0).unwrap_or(true);
-    Trace { accepted, matched: walk.matched }
+    let mut matched = Vec::new();
+    let accepted = Walk { source: &mut Changing(view), packet, matched: Some(&mut matched) }.chain(chain, 0);
+    Trace { accepted: accepted.unwrap_or(true), matched }
 }
 
-struct Walk<'t, 'p, V> {
-    view: V,
-    packet: &'p Packet,
-    matched: Vec<(&'t Name, &'t Rule)>,
+/// Walks many packets through one table, and looks each name up only once.
+pub struct Tracer<'t> {
+    /// In order of priority.
+    bases: Vec<(i32, &'t Name, Hook)>,
+    source: Steady<'t>,
 }
 
-impl<'t, V: FnMut() -> &'t Table> Walk<'t, '_, V> {
+impl<'t> Tracer<'t> {
+    pub fn new(table: &'t Table) -> Self {
+        let base = |(name, chain): (&'t Name, &Chain)| match chain.base? {
+            Base::Filter(hook, priority) => Some((priority, name, hook)),
+            Base::Foreign => None,
+        };
+        let mut bases = Vec::from_iter(table.chains.iter().filter_map(base));
+        bases.sort_by_key(|(priority, ..)| *priority);
+        Self { bases, source: Steady { table, chains: [None; SLOTS], sets: [None; SLOTS] } }
+    }
+
+    pub fn accepts(&mut self, hook: Hook, packet: &Packet) -> bool {
+        self.walk(hook, packet, None)
+    }
+
+    fn walk(&mut self, hook: Hook, packet: &Packet, matched: Option<&mut Matched<'t>>) -> bool {
+        let mut walk = Walk { source: &mut self.source, packet, matched };
+        self.bases
+            .iter()
+            .filter(|(.., on)| *on == hook)
+            .all(|(_, name, _)| walk.chain(name, 0).unwrap_or(true))
+    }
+}
+
+type Matched<'t> = Vec<(&'t Name, &'t Rule)>;
+
+/// Where a walk finds its chains and sets.
+trait Source<'t> {
+    fn chain(&mut self, name: &str) -> Option<(&'t Name, &'t Chain)>;
+    fn set(&mut self, name: &str) -> Option<(&'t Name, &'t Set)>;
+}
+
+struct Changing<V>(V);
+
+impl<'t, V: FnMut() -> &'t Table> Source<'t> for Changing<V> {
+    fn chain(&mut self, name: &str) -> Option<(&'t Name, &'t Chain)> {
+        self.0().chains.get_key_value(name)
+    }
+
+    fn set(&mut self, name: &str) -> Option<(&'t Name, &'t Set)> {
+        self.0().sets.get_key_value(name)
+    }
+}
+
+const SLOTS: usize = 127;
+
+/// Recent lookups, filed by where in memory the asking name lies.
+type Recent<'t, T> = [Option<(&'t Name, &'t T)>; SLOTS];
+
+struct Steady<'t> {
+    table: &'t Table,
+    chains: Recent<'t, Chain>,
+    sets: Recent<'t, Set>,
+}
+
+impl<'t> Source<'t> for Steady<'t> {
+    fn chain(&mut self, name: &str) -> Option<(&'t Name, &'t Chain)> {
+        recall(&mut self.chains, &self.table.chains, name)
+    }
+
+    fn set(&mut self, name: &str) -> Option<(&'t Name, &'t Set)> {
+        recall(&mut self.sets, &self.table.sets, name)
+    }
+}
+
+fn recall<'t, T>(
+    recent: &mut Recent<'t, T>,
+    all: &'t BTreeMap<Name, T>,
+    name: &str,
+) -> Option<(&'t Name, &'t T)> {
+    let slot = &mut recent[name.as_ptr().addr() % SLOTS];
+    if slot.is_none_or(|(known, _)| **known != *name) {
+        *slot = all.get_key_value(name);
+    }
+    *slot
+}
+
+struct Walk<'t, 'w, S> {
+    source: &'w mut S,
+    packet: &'w Packet,
+    matched: Option<&'w mut Matched<'t>>,
+}
+
+impl<'t, S: Source<'t>> Walk<'t, '_, S> {
     /// Whether the chain accepts the packet, or `None` if it returns.
     fn chain(&mut self, name: &str, depth: usize) -> Option<bool> {
         if depth > MAX_DEPTH {
             return Some(false);
         }
-        let (name, chain) = (self.view)().chains.get_key_value(name)?;
+        let (name, chain) = self.source.chain(name)?;
         for rule in &chain.rules {
             if !rule.matches.iter().all(|condition| self.holds(condition)) {
                 continue;
@@ -140,7 +211,7 @@ impl<'t, V: FnMut() -> &'t Table> Walk<'t, '_, V> {
                 },
                 Action::Foreign => continue,
             };
-            self.matched.push((name, rule));
+            self.matched.iter_mut().for_each(|matched| matched.push((name, rule)));
             let outcome = match verdict {
                 Verdict::Accept => Some(true),
                 Verdict::Drop => Some(false),
@@ -186,7 +257,7 @@ impl<'t, V: FnMut() -> &'t Table> Walk<'t, '_, V> {
 
     fn lookup(&mut self, key: Key, set: &str) -> Option<&'t Option<Verdict>> {
         let element = self.packet.element(key)?;
-        let set = (self.view)().sets.get(set)?;
+        let (_, set) = self.source.set(set)?;
         let (SetKind::Ranges(_), Element::Address(address)) = (set.kind, element) else {
             return set.elements.get(&element);
         };

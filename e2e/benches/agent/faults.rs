@@ -15,7 +15,10 @@ use podfence_e2e::{Agent, Bed, ROUTED, Relay, nft};
 use sandbox::Host;
 use serde_json::{Value, json};
 
-use crate::{percentile, verdict};
+use crate::{
+    percentile, verdict,
+    workload::{NAMESPACES, policies},
+};
 
 const FLOWS: u16 = 50_000;
 const SERVICE: &str = "10.96.0.10";
@@ -31,6 +34,13 @@ pub fn measure(bed: &mut Bed) {
     repair(bed, &server);
     api(bed);
     neighbour(bed);
+
+    // A node with a quarter of the policies.
+    let policies = (NAMESPACES / 4..NAMESPACES).flat_map(policies);
+    policies.for_each(|policy| bed.control.api.delete(&policy));
+    bed.start_agent(ROUTED);
+    bed.agent(ROUTED).await_ready();
+    repair(bed, &server);
 }
 
 fn row(name: &str, mut samples: Vec<f64>, most: f64) {
@@ -120,16 +130,22 @@ fn repair(bed: &Bed, server: &Host) {
     let (mut nftables, agent) = (open(bed), bed.agent(ROUTED));
     let element = Op::DeleteElements("ingress_pods4".into(), vec![Element::Address(server.addresses[0])]);
     let rule = Op::Rewrite("ingress".into(), Vec::new());
-    for (name, edit) in
-        [("table flushed", Op::DeleteTable), ("element deleted", element), ("chain emptied", rule)]
-    {
+    let hook = Op::DeleteChain("forward_ingress".into());
+    let size = |kind: &str| agent.metric(&format!(r#"podfence_table_objects{{kind="{kind}"}}"#));
+    println!("with {} chains, {} rules and {} sets:", size("chain"), size("rule"), size("set"));
+    for (name, edit) in [
+        ("table flushed", Op::DeleteTable),
+        ("element deleted", element),
+        ("chain emptied", rule),
+        ("chain deleted", hook),
+    ] {
         let sample = |_| {
             thread::sleep(Duration::from_millis(200));
             let (repairs, started) = (agent.metric("podfence_repairs_total"), Instant::now());
             nftables.commit(std::slice::from_ref(&edit)).unwrap();
             until(started, || agent.metric("podfence_repairs_total") > repairs)
         };
-        row(&format!("{name}, until repaired"), (0..SAMPLES).map(sample).collect(), 100.0);
+        row(&format!("  {name}, until repaired"), (0..SAMPLES).map(sample).collect(), 100.0);
     }
 }
 

@@ -1,9 +1,10 @@
 //! Hears of other programs' changes to the table.
 
-use std::{io, thread, time::Duration};
+use std::{collections::BTreeSet, io, thread, time::Duration};
 
 use netlink_packet_netfilter::NetfilterProtoFamily;
 use netlink_sys::{Socket, protocols::NETLINK_NETFILTER};
+use nft::Name;
 use nix::{
     errno::Errno,
     libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W, MSG_DONTWAIT, NFNLGRP_NFTABLES},
@@ -11,7 +12,10 @@ use nix::{
 };
 use socket2::{SockFilter, SockRef};
 
-use super::{Nftables, read::belongs_to};
+use super::{
+    Nftables,
+    read::{belongs_to, name},
+};
 use crate::{
     Error,
     netfilter::{self, RECEIVE_BUFFER, attribute},
@@ -19,6 +23,8 @@ use crate::{
 
 /// The last message of every commit.
 const NEW_GENERATION: u16 = 10 << 8 | 15;
+/// The messages about a new or a deleted rule or element.
+const CONTENTS: [u16; 4] = [10 << 8 | 6, 10 << 8 | 8, 10 << 8 | 12, 10 << 8 | 14];
 const PROCESS_ID: u16 = 2;
 const PROCESS_NAME: u16 = 3;
 /// Where a netlink header holds the port of the socket that caused it.
@@ -36,7 +42,12 @@ pub struct Monitor {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Edit {
     /// The process id is that of the node's first PID namespace.
-    By { program: String, process: u32 },
+    By {
+        program: String,
+        process: u32,
+        /// The chains and sets whose rules and elements it changed, unless it changed more than that.
+        parts: Option<BTreeSet<Name>>,
+    },
     /// More has changed in the ruleset than could be heard.
     Unheard,
 }
@@ -75,7 +86,7 @@ impl Monitor {
                 Err(error) if error.raw_os_error() == Some(Errno::ENOBUFS as i32) => {
                     // The kernel goes on dropping, and says no more, until the queue is empty.
                     while self.receive(MSG_DONTWAIT).is_ok() {}
-                    self.commits.touched = false;
+                    self.commits.touched = None;
                     return Edit::Unheard;
                 }
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
@@ -94,16 +105,16 @@ impl Monitor {
     }
 }
 
-/// Follows the messages of commits, looking no further into one than its table's name.
+/// Follows the messages of commits, looking no further into another table's than its name.
 pub(super) struct Commits {
     table: String,
-    /// Whether the commit being heard has changed the table.
-    touched: bool,
+    /// What the commit being heard has changed in the table, if anything, as in [`Edit::By`].
+    touched: Option<Option<BTreeSet<Name>>>,
 }
 
 impl Commits {
     pub fn new(table: &str) -> Self {
-        Self { table: table.into(), touched: false }
+        Self { table: table.into(), touched: None }
     }
 
     pub fn read(&mut self, datagram: &[u8]) -> Result<Option<Edit>, Error> {
@@ -114,13 +125,22 @@ impl Commits {
                 continue;
             };
             if message.message_type() != NEW_GENERATION {
-                self.touched |= NetfilterProtoFamily::from(family) == NetfilterProtoFamily::Inet
-                    && belongs_to(attributes, &self.table);
-            } else if std::mem::take(&mut self.touched) {
-                let name = attribute(attributes, PROCESS_NAME).unwrap_or_default();
+                if NetfilterProtoFamily::from(family) == NetfilterProtoFamily::Inet
+                    && belongs_to(attributes, &self.table)
+                {
+                    match self.touched.get_or_insert(Some(BTreeSet::new())) {
+                        Some(parts) if CONTENTS.contains(&message.message_type()) => {
+                            _ = parts.insert(name(attributes))
+                        }
+                        parts => *parts = None,
+                    }
+                }
+            } else if let Some(parts) = self.touched.take() {
+                let program = attribute(attributes, PROCESS_NAME).unwrap_or_default();
                 edit = Some(Edit::By {
-                    program: String::from_utf8_lossy(name).trim_end_matches('\0').into(),
+                    program: String::from_utf8_lossy(program).trim_end_matches('\0').into(),
                     process: netfilter::number(attributes, PROCESS_ID).map_or(0, u32::from_be_bytes),
+                    parts,
                 });
             }
         }

@@ -16,7 +16,7 @@ pub fn decode(datagram: &[u8]) {
     _ = read_datagram(datagram, &mut Answer::default(), &mut |_, payload| {
         let attributes = payload.get(4..).unwrap_or_default();
         _ = (Flow::parse(payload), survey::other_chain(payload));
-        _ = (parse(attributes).map(read::chain), read::rule(attributes), read::declaration(attributes));
+        _ = (parse(attributes).map(read::chain), read::rule(attributes, None), read::declaration(attributes));
         for kind in element::kinds() {
             _ = read::elements(attributes)
                 .map(|entries| element::assemble(kind, entries.into_iter().flatten().collect()));

@@ -1,6 +1,6 @@
 //! Reads a table back from the kernel's dumps.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use netlink_packet_core::{DecodeError, NLM_F_DUMP, NlasIterator};
 use netlink_packet_netfilter::nftables::{
@@ -18,6 +18,7 @@ use super::{
     expr::Expr,
     inet,
     lift::lift,
+    lower::Program,
 };
 use crate::{
     Error,
@@ -33,7 +34,8 @@ const SET_FLAGS_ATTRIBUTE: u16 = 3;
 const ELEMENTS_ATTRIBUTE: u16 = 3;
 const RULE_HANDLE_ATTRIBUTE: u16 = 3;
 
-pub(super) fn table(socket: &mut Netfilter, name: &str) -> Result<Option<Found>, Error> {
+/// A rule that is as `likely` has it needs no lifting, which takes most of the time.
+pub(super) fn table(socket: &mut Netfilter, name: &str, likely: &Table) -> Result<Option<Found>, Error> {
     let mut dumps = Dumps { socket, table: name };
     let tables: Vec<Vec<TableAttribute>> =
         dumps.objects(NfTablesMessage::GetTable(TableMessage { attributes: vec![] }))?;
@@ -48,9 +50,10 @@ pub(super) fn table(socket: &mut Netfilter, name: &str) -> Result<Option<Found>,
 
     let attributes = vec![RuleAttribute::Table(name.into())];
     dumps.each(NfTablesMessage::GetRule(RuleMessage { attributes }), |bytes| {
-        let (owner, rule) = rule(bytes);
-        if let Some(chain) = table.chains.get_mut(&*owner) {
-            chain.rules.push(rule);
+        let owner = self::name(bytes);
+        if let Some(chain) = table.chains.get_mut(&owner) {
+            let likely = likely.chains.get(&owner).and_then(|likely| likely.rules.get(chain.rules.len()));
+            chain.rules.push(rule(bytes, likely));
         }
         Ok(())
     })?;
@@ -66,6 +69,32 @@ pub(super) fn table(socket: &mut Netfilter, name: &str) -> Result<Option<Found>,
         table.sets.insert(name, set);
     }
     Ok(Some(Found { table, dormant }))
+}
+
+/// Reads the contents of these chains and sets, and takes the rest from `known`.
+pub(super) fn parts(
+    socket: &mut Netfilter,
+    name: &str,
+    known: &Table,
+    parts: &BTreeSet<Name>,
+) -> Result<Table, Error> {
+    let (mut dumps, mut table) = (Dumps { socket, table: name }, known.clone());
+    for part in parts {
+        if let Some(chain) = table.chains.get_mut(part) {
+            let likely = std::mem::take(&mut chain.rules);
+            dumps.each(
+                NfTablesMessage::GetRule(RuleMessage { attributes: place(name, part).collect() }),
+                |bytes| {
+                    chain.rules.push(rule(bytes, likely.get(chain.rules.len())));
+                    Ok(())
+                },
+            )?;
+        }
+        if let Some(set) = table.sets.get_mut(part) {
+            *set = dumps.set(part, set.kind)?.unwrap_or_else(|| Set::new(SetKind::Foreign, []));
+        }
+    }
+    Ok(table)
 }
 
 /// The handle of a chain's first rule.
@@ -175,14 +204,14 @@ pub(super) fn chain(attributes: Vec<ChainAttribute>) -> Option<(Name, Chain)> {
     Some((name?, Chain { base, rules: Vec::new() }))
 }
 
-fn name(bytes: &[u8]) -> Name {
+pub(super) fn name(bytes: &[u8]) -> Name {
     String::from_utf8_lossy(attribute(bytes, NAME_ATTRIBUTE).unwrap_or_default())
         .trim_end_matches('\0')
         .into()
 }
 
-/// A rule, after the name of its chain. One that cannot be parsed is foreign, and so is replaced.
-pub(super) fn rule(bytes: &[u8]) -> (Name, Rule) {
+/// A rule that cannot be parsed is foreign, and so is replaced.
+pub(super) fn rule(bytes: &[u8], likely: Option<&Rule>) -> Rule {
     let (mut exprs, mut comment) = (None, None);
     for attribute in parse(bytes).unwrap_or_default() {
         match attribute {
@@ -197,8 +226,15 @@ pub(super) fn rule(bytes: &[u8]) -> (Name, Rule) {
             _ => {}
         }
     }
-    let (matches, action) = exprs.and_then(|exprs| lift(&exprs)).unwrap_or((Vec::new(), Action::Foreign));
-    (name(bytes), Rule { matches, action, comment })
+    let (matches, action) = exprs
+        .and_then(|exprs| match likely {
+            Some(rule) if Program::of(&rule.matches, &rule.action).exprs == exprs => {
+                Some((rule.matches.clone(), rule.action.clone()))
+            }
+            _ => lift(&exprs),
+        })
+        .unwrap_or((Vec::new(), Action::Foreign));
+    Rule { matches, action, comment }
 }
 
 fn expr(element: ListAttribute<ExpressionAttribute>) -> Option<Expr> {

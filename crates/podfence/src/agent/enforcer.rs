@@ -135,7 +135,7 @@ impl Enforcer {
                     Input::Cluster(update) => self.apply(update),
                     Input::Records(sandboxes, released) => self.set_records(sandboxes, released),
                     Input::Routes(routes) => self.set_routes(routes.into()),
-                    Input::Edited(edit) => self.note_edit(&edit),
+                    Input::Edited(edit) => self.note_edit(edit),
                     Input::Status(asker) => askers.push(asker),
                     Input::Stop => return,
                 }
@@ -168,16 +168,16 @@ impl Enforcer {
         self.ipvs_checked = false;
     }
 
-    fn note_edit(&mut self, edit: &Edit) {
+    fn note_edit(&mut self, edit: Edit) {
         let Some(writer) = &mut self.writer else { return };
-        if let Edit::By { program, process } = edit {
+        if let Edit::By { program, process, parts } = edit {
             tracing::warn!(program, process, "another program has changed the table");
-            writer.doubt(Doubt::Edited);
+            writer.doubt(Doubt::Edited, parts);
         } else {
             tracing::debug!(
                 "reading the table back, because more changed in the ruleset than could be heard"
             );
-            writer.doubt(Doubt::Routine);
+            writer.doubt(Doubt::Routine, None);
         }
         // A read-back does not show whether the closure's time was cut.
         self.renewal.hasten();
@@ -215,7 +215,7 @@ impl Enforcer {
             self.engine.retry_refused();
         }
         if let Some(writer) = self.writer.as_mut().filter(|_| self.read_back.is_due()) {
-            writer.doubt(Doubt::Routine);
+            writer.doubt(Doubt::Routine, None);
             self.engine.review_limits();
             self.ipvs_checked = false;
         }

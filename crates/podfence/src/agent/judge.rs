@@ -1,24 +1,17 @@
-//! Judges a tracked connection as the table would judge its first packet now.
+//! Judges tracked connections as the table would judge their first packets now.
 
 use std::{collections::HashMap, net::IpAddr, sync::Arc};
 
 use compiler::reading;
 use ipnet::IpNet;
 use kernel::{Flow, Routes};
-use nft::{AddressType, Hook, Packet, Table};
-
-/// Bounds the memory of the verdicts that are kept.
-const MOST_REMEMBERED: usize = 4096;
-
-/// All that a verdict rests on. Flows that differ only in their source port share it.
-type Question = (IpAddr, IpAddr, u8, u16, bool);
+use nft::{AddressType, Hook, Packet, Table, Tracer};
 
 #[derive(Default)]
 pub struct Judge {
     table: Table,
     closed: Vec<IpNet>,
     routes: Arc<Routes>,
-    remembered: HashMap<Question, bool>,
 }
 
 impl Judge {
@@ -27,49 +20,51 @@ impl Judge {
     }
 
     pub fn edit_table(&mut self, edit: impl FnOnce(&mut Table)) {
-        self.remembered.clear();
         edit(&mut self.table);
         self.closed = reading::closed_ranges(&self.table).collect();
     }
 
     pub fn set_routes(&mut self, routes: Arc<Routes>) {
-        self.remembered.clear();
         self.routes = routes;
     }
 
-    /// `None` for a flow that is not podfence's business: it has no local pod, claimed or not, or the node opened it.
-    pub fn allows(&mut self, flow: &Flow) -> Option<bool> {
-        let [from_pod, to_pod] = [flow.source, flow.destination].map(|end| {
-            let is_unclaimed = || {
-                self.closed.iter().any(|range| range.contains(&end))
+    /// Whether each flow is allowed. It is `None` for one that is not podfence's business: that has
+    /// no local pod, claimed or not, or the node opened it.
+    pub fn allows(&self, flows: &[Flow]) -> Vec<Option<bool>> {
+        let (is_claimed, interface) = (reading::is_local(&self.table), reading::a_pod_interface(&self.table));
+        let is_pod = |end: IpAddr| {
+            is_claimed(end)
+                || self.closed.iter().any(|range| range.contains(&end))
                     && self.routes.address_type(end).is_none()
+        };
+        let mut tracer = Tracer::new(&self.table);
+        // Flows that differ only in their source port share a verdict.
+        let mut verdicts = HashMap::with_capacity(flows.len());
+        let judge = |flow: &Flow| {
+            let &Flow { source, destination, protocol, port, translated, .. } = flow;
+            let [from_pod, to_pod] = [source, destination].map(is_pod);
+            if !from_pod && !to_pod || self.routes.is_own(source) {
+                return None;
+            }
+            let trace = || {
+                let link_local = matches!(source, IpAddr::V6(v6) if v6.is_unicast_link_local());
+                let packet = Packet {
+                    translated,
+                    input: interface.filter(|_| from_pod || link_local),
+                    output: interface.filter(|_| to_pod),
+                    destination_type: self.routes.address_type(destination),
+                    ..Packet::new(source, destination, protocol, port)
+                };
+                let to_node = packet.destination_type == Some(AddressType::Local);
+                tracer.accepts(if to_node { Hook::Input } else { Hook::Forward }, &packet)
             };
-            reading::is_local(&self.table, end) || is_unclaimed()
-        });
-        if !from_pod && !to_pod || self.routes.is_own(flow.source) {
-            return None;
-        }
-        if flow.expected {
-            return Some(true);
-        }
-        if self.remembered.len() >= MOST_REMEMBERED {
-            self.remembered.clear();
-        }
-        let question = (flow.source, flow.destination, flow.protocol, flow.port, flow.translated);
-        Some(*self.remembered.entry(question).or_insert_with(|| {
-            let link_local = matches!(flow.source, IpAddr::V6(v6) if v6.is_unicast_link_local());
-            let interface =
-                |leads_to_pods: bool| reading::a_pod_interface(&self.table).filter(|_| leads_to_pods);
-            let packet = Packet {
-                translated: flow.translated,
-                input: interface(from_pod || link_local),
-                output: interface(to_pod),
-                destination_type: self.routes.address_type(flow.destination),
-                ..Packet::new(flow.source, flow.destination, flow.protocol, flow.port)
-            };
-            let hook =
-                if packet.destination_type == Some(AddressType::Local) { Hook::Input } else { Hook::Forward };
-            self.table.trace(hook, &packet).accepted
-        }))
+            Some(
+                flow.expected
+                    || *verdicts
+                        .entry((source, destination, protocol, port, translated))
+                        .or_insert_with(trace),
+            )
+        };
+        flows.iter().map(judge).collect()
     }
 }

@@ -114,17 +114,18 @@ impl Sweeper {
         self.marked = false;
         conntrack.sweep(|flows| {
             self.catch_up();
-            flows.iter().map(|flow| self.treatment(flow)).collect()
+            let verdicts =
+                if self.mark.is_some() { self.judge.allows(flows) } else { vec![None; flows.len()] };
+            flows.iter().zip(verdicts).map(|(flow, allowed)| self.treatment(flow, allowed)).collect()
         })
     }
 
-    fn treatment(&mut self, flow: &Flow) -> Option<Treatment> {
+    fn treatment(&mut self, flow: &Flow, allowed: Option<bool>) -> Option<Treatment> {
         if self.deleting.contains(&flow.source) || self.deleting.contains(&flow.destination) {
             self.metrics.deleted_flows.inc();
             return Some(Treatment::Delete);
         }
-        let bit = self.mark?;
-        let allowed = self.judge.allows(flow)?;
+        let (bit, allowed) = self.mark.zip(allowed)?;
         self.marked |= !allowed;
         let (counter, treatment) = match (allowed, flow.mark & bit != 0) {
             (false, false) => (&self.metrics.revoked_flows, Treatment::Mark(bit)),

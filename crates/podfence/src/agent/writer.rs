@@ -2,6 +2,7 @@
 //! table back when it is found to differ.
 
 use std::{
+    collections::BTreeSet,
     sync::{Arc, mpsc::Sender},
     thread,
     time::Instant,
@@ -13,7 +14,7 @@ use compiler::{
     reading,
 };
 use kernel::{Error, Found, Lock, Monitor, Nftables};
-use nft::Op;
+use nft::{Name, Op};
 
 use super::{Metrics, sweeper::Note};
 
@@ -25,6 +26,8 @@ pub struct Writer {
     /// Whether the last plan was committed, so that the next can build on it.
     in_step: bool,
     doubt: Option<Doubt>,
+    /// The chains and sets whose contents are in doubt, unless more is.
+    doubted: Option<BTreeSet<Name>>,
     last_denial: Instant,
 }
 
@@ -51,12 +54,23 @@ impl Writer {
         // The agent before this one may just have denied something.
         let last_denial = Instant::now();
         Ok((
-            Self { nftables, _lock: lock, metrics, sweeper, in_step: false, doubt: None, last_denial },
+            Self {
+                nftables,
+                _lock: lock,
+                metrics,
+                sweeper,
+                in_step: false,
+                doubt: None,
+                doubted: None,
+                last_denial,
+            },
             monitor,
         ))
     }
 
-    pub fn doubt(&mut self, doubt: Doubt) {
+    pub fn doubt(&mut self, doubt: Doubt, parts: Option<BTreeSet<Name>>) {
+        let earlier = if self.doubt.is_some() { self.doubted.take() } else { Some(BTreeSet::new()) };
+        self.doubted = earlier.zip(parts).map(|(earlier, parts)| &earlier | &parts);
         self.doubt = self.doubt.max(Some(doubt));
     }
 
@@ -117,7 +131,11 @@ impl Writer {
 
     /// Starts from what the kernel holds.
     fn adopt(&mut self, compiler: &mut Compiler) -> Result<bool, Error> {
-        let found = self.nftables.read()?;
+        let parts = self.doubted.take().filter(|_| self.in_step);
+        let found = match parts.and_then(|parts| self.nftables.read_parts(compiler.table(), &parts).ok()) {
+            None => self.nftables.read_from(TABLE, compiler.table())?,
+            found => found,
+        };
         self.metrics.read_backs.inc();
         let differs = found.as_ref().is_none_or(|found| found.dormant || found.table != *compiler.table());
         let is_repair = differs && (self.doubt == Some(Doubt::Edited) || self.in_step);
@@ -140,7 +158,7 @@ impl Writer {
             tracing::warn!(
                 "rebuilding the table behind a stand-in, because its layout is not this version's"
             );
-            let mut left = self.nftables.read_from(STAND_IN_TABLE)?;
+            let mut left = self.nftables.read_from(STAND_IN_TABLE, compiler.table())?;
             if let Some(unfit) = left.take_if(|left| !reading::is_adoptable(&left.table, compiler.table())) {
                 self.commit(STAND_IN_TABLE, &dismantle(&unfit.table))?;
             }
@@ -155,7 +173,7 @@ impl Writer {
         self.tell(Note::Rebuilt(compiler.table().clone(), plan.clone()));
         self.commit(TABLE, &plan)?;
         // It may also be left by an agent that was killed halfway.
-        match self.nftables.read_from(STAND_IN_TABLE)? {
+        match self.nftables.read_from(STAND_IN_TABLE, compiler.table())? {
             Some(stand_in) => self.commit(STAND_IN_TABLE, &dismantle(&stand_in.table)),
             None => Ok(()),
         }
