@@ -3,14 +3,14 @@
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
     fmt, io,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, UdpSocket},
     os::fd::{AsFd, AsRawFd, RawFd},
     thread,
     time::{Duration, Instant},
 };
 
 use nix::errno::Errno;
-use socket2::{Domain, Protocol, Socket, Type};
+use socket2::{Domain, Protocol, SockRef, Socket, Type};
 
 use crate::{Host, Netns, wire};
 
@@ -271,8 +271,9 @@ fn listen(wave: &[Probe<'_>]) -> io::Result<Vec<Server>> {
                 let (socket, port) = open(service, ipv4, service.port())?;
                 let any: IpAddr =
                     if ipv4 { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
-                // Several destinations can share the wildcard address.
-                socket.set_reuse_port(port != 0)?;
+                // Several destinations can share the wildcard address. Among UDP sockets the newest
+                // must get everything, since a child between fork and exec keeps the old ones open.
+                socket.set_reuse_port(matches!(service, Service::Tcp(_)))?;
                 // Answers must come from the address that was asked, if the host has it.
                 let bind = |address| socket.bind(&SocketAddr::new(address, port).into());
                 bind(destination).or_else(|_| bind(any))?;
@@ -285,6 +286,13 @@ fn listen(wave: &[Probe<'_>]) -> io::Result<Vec<Server>> {
         })?;
     }
     Ok(servers)
+}
+
+/// A listener stops at once, even if a child still holds it.
+impl Drop for Server {
+    fn drop(&mut self) {
+        _ = SockRef::from(&self.socket).shutdown(Shutdown::Read);
+    }
 }
 
 impl Server {
