@@ -194,6 +194,7 @@ fn api(bed: &mut Bed) {
     let started = Instant::now();
     relay.go_silent();
     row("current after the connections went silent", vec![edit(bed)(bed, started)], 30_000.0);
+    bed.extra_flags.clear();
 }
 
 fn neighbour(bed: &mut Bed) {
