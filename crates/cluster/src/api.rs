@@ -3,6 +3,7 @@
 mod client;
 mod gate;
 mod ledger;
+mod node_peers;
 mod requests;
 mod watch;
 
@@ -17,11 +18,13 @@ use kube::{
     config::{InClusterError, KubeconfigError},
 };
 
-use self::{client::Source, gate::Gate, watch::Watch};
+use policy::Kind;
+
+use self::{client::Credentials, gate::Gate, node_peers::NodePeers, watch::Watch};
 pub use self::{requests::Right, watch::Error as RequestError};
 use crate::{
-    Sink,
-    objects::{Namespace, NetworkPolicy, Node, Pod},
+    Sink, Source,
+    objects::{ClusterNetworkPolicy, Namespace, NetworkPolicy, Node, Pod},
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -34,18 +37,18 @@ pub enum Error {
     Client(#[source] kube::Error),
 }
 
-/// Credentials for an API server.
+/// A client of an API server.
 #[derive(Clone)]
 pub struct Api {
-    source: Source,
+    credentials: Credentials,
     client: Arc<Mutex<Client>>,
 }
 
 impl Api {
     /// Uses the kubeconfig if there is one, and otherwise the pod's service account.
     pub async fn connect(kubeconfig: Option<&Path>, server: Option<http::Uri>) -> Result<Self, Error> {
-        let source = Source { kubeconfig: kubeconfig.map(Into::into), server };
-        Ok(Self { client: Arc::new(source.client().await?.into()), source })
+        let credentials = Credentials { kubeconfig: kubeconfig.map(Into::into), server };
+        Ok(Self { client: Arc::new(credentials.client().await?.into()), credentials })
     }
 
     fn client(&self) -> Client {
@@ -55,20 +58,30 @@ impl Api {
     /// Reads the credentials again, which may have been rotated, and forgets the idle connections,
     /// which may be dead. Files that cannot be read now leave the old credentials in use.
     async fn reconnect(&self) {
-        match self.source.client().await {
+        match self.credentials.client().await {
             Ok(client) => *self.client.lock().unwrap_or_else(PoisonError::into_inner) = client,
             Err(error) => tracing::debug!("keeping the old credentials: {error}"),
         }
     }
 
-    /// Watches Pods, Namespaces, NetworkPolicies and one Node for as long as it is polled.
+    /// Watches Pods, Namespaces, policies and the Nodes that matter, for as long as it is polled.
     pub async fn follow(self, node: &str, sink: Arc<dyn Sink>) {
-        let (gate, own_node) = (Gate::new(&*sink), Some(format!("metadata.name={node}")));
+        let gate = Gate::new(&*sink);
+        let node_peers = NodePeers::new(&gate);
+        let (direct, after_nodes) = (|update| gate.update(update), |update| node_peers.policies(update));
+        let mut namespaces = Watch::<Namespace>::new(&self, &gate, &direct);
+        let mut own_node = Watch::<Node>::new(&self, &gate, &direct)
+            .only(Source::Watch(Kind::Node), format!("metadata.name={node}"));
+        let mut pods = Watch::<Pod>::new(&self, &gate, &direct);
+        let mut policies = Watch::<NetworkPolicy>::new(&self, &gate, &direct);
+        let mut cluster_policies = Watch::<ClusterNetworkPolicy>::new(&self, &gate, &after_nodes);
         tokio::join!(
-            Watch::<Namespace>::new(&self, None, &gate).run(),
-            Watch::<Node>::new(&self, own_node, &gate).run(),
-            Watch::<Pod>::new(&self, None, &gate).run(),
-            Watch::<NetworkPolicy>::new(&self, None, &gate).run(),
+            namespaces.run(),
+            own_node.run(),
+            pods.run(),
+            policies.run(),
+            cluster_policies.run(),
+            node_peers.run(&self, node),
             gate.run(),
         );
     }

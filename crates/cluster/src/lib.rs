@@ -19,6 +19,25 @@ use std::time::Instant;
 use policy::{Event, Kind};
 pub use taints::TaintEdits;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Source {
+    Files,
+    /// Of Nodes, this is the agent's own.
+    Watch(Kind),
+    /// Watched only while a rule selects nodes.
+    OtherNodes,
+}
+
+impl Source {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Files => "files",
+            Self::Watch(kind) => kind.as_str(),
+            Self::OtherNodes => "other nodes",
+        }
+    }
+}
+
 /// Where a source sends what it learns.
 pub trait Sink: Send + Sync + 'static {
     /// Events to be applied together.
@@ -27,11 +46,11 @@ pub trait Sink: Send + Sync + 'static {
     /// Counts objects that were seen, and how many of them changed nothing in the model.
     fn count(&self, kind: Kind, seen: usize, filtered: usize);
 
-    /// The API server has answered about a kind, whether or not with news.
-    fn heard(&self, kind: Kind);
+    /// The API server has answered, whether or not with news.
+    fn heard(&self, source: Source);
 
-    /// The source cannot be read (`Some`), or can again. `kind` is `None` for files.
-    fn trouble(&self, kind: Option<Kind>, cause: Option<String>);
+    /// The source cannot be read (`Some`), or can again.
+    fn trouble(&self, source: Source, cause: Option<String>);
 }
 
 #[derive(Debug)]
@@ -41,4 +60,17 @@ pub struct Update {
     pub completes: Vec<Kind>,
     /// When the news arrived, before any decoding.
     pub received: Instant,
+}
+
+impl Update {
+    /// Adds a later update to those that are held back.
+    pub(crate) fn join(self, held: &mut Option<Self>) {
+        match held {
+            None => *held = Some(self),
+            Some(held) => {
+                held.events.extend(self.events);
+                held.completes.extend(self.completes);
+            }
+        }
+    }
 }

@@ -2,13 +2,16 @@
 //!
 //! Go reads `null` as a field's absence, so every field here is an `Option`.
 
+mod cluster_policy;
 mod network_policy;
 mod node;
 mod pod;
+mod port;
 mod selector;
 
 use std::{collections::BTreeMap, sync::Arc};
 
+pub(crate) use cluster_policy::ClusterNetworkPolicy;
 pub(crate) use network_policy::NetworkPolicy;
 pub(crate) use node::Node;
 pub(crate) use pod::Pod;
@@ -28,6 +31,8 @@ pub(crate) trait Object: DeserializeOwned + Send + 'static {
     /// The URL path that lists the kind in all namespaces.
     const PATH: &str;
     const NAMESPACED: bool;
+    /// Whether the API server knows the kind only while a CRD is installed.
+    const CUSTOM: bool = false;
 
     fn metadata(&self) -> &Metadata;
 
@@ -35,6 +40,11 @@ pub(crate) trait Object: DeserializeOwned + Send + 'static {
     fn convert(self, id: &Id) -> Result<Option<Self::Model>, Rejected<Self::Model>>;
 
     fn event(id: Id, model: Option<Arc<Self::Model>>) -> Event;
+
+    /// What is valid in the object, and still not enforced as written.
+    fn shortfall(_: &Self::Model) -> Option<&str> {
+        None
+    }
 
     fn id(&self) -> Id {
         let Metadata { name, namespace, .. } = self.metadata();

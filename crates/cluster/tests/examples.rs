@@ -32,7 +32,8 @@ fn a_verdict_names_the_rule_that_allows_or_the_policies_that_deny() {
         json!({"ingress": [{"ports": [{"port": 1}]}, {"ports": [{"port": 80, "endPort": 82}]}]}),
     );
     let id = Id::new("a", "p");
-    let allowed = End::Allowed(Origin { policy: id.clone(), direction: Direction::Ingress, rule: 1 });
+    let allowed =
+        End::Allowed(Origin { policy: id.clone(), direction: Direction::Ingress, rule: 1, name: None });
     for port in 80..=82 {
         let verdict = cluster.evaluate(&flow(Protocol::Tcp, port));
         assert_eq!((verdict.egress, verdict.ingress), (End::Open, allowed.clone()));

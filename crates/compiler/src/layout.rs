@@ -21,6 +21,8 @@ use policy::{AddressSet, Block, Direction, PerDirection};
 use crate::{DenyAction, Settings, names};
 
 pub(crate) const DENY: &str = "deny";
+/// Where a Deny rule leads. Unlike [`DENY`], it spares no pod that reaches itself.
+pub(crate) const CLUSTER_DENY: &str = "cluster_deny";
 const CONTROL: &str = "control";
 const LINK_LOCAL: &str = "link_local";
 const MULTICAST: &str = "multicast";
@@ -72,7 +74,8 @@ pub(crate) fn frame(settings: &Settings, draft: &mut Draft) {
     let mut put = |name: &str, chain: Chain| draft.put_chain(name.into(), Some(chain));
     put(names::LAYOUT, Chain::default());
     put(CONTROL, control().into());
-    put(DENY, deny(settings.deny_action).into());
+    put(DENY, [to_itself(), denial(settings.deny_action)].concat().into());
+    put(CLUSTER_DENY, denial(settings.deny_action).into());
     if settings.revocation_mark.is_some() {
         put(REVOKED, revoked(settings).into());
     }
@@ -142,12 +145,8 @@ fn base_chains(settings: &Settings) -> [(&'static str, Chain); 6] {
         ]
         .concat()
     };
-    // Output sees the node's own packets, and those that IPVS delivers for other senders. IPVS
-    // sets no DNAT status, so a pod that reaches itself is let through here.
-    let own = || {
-        let exempt = [Match::AddressType(Source, AddressType::Local), to_itself(V4), to_itself(V6)];
-        exempt.map(|condition| Rule::new([condition], Accept)).to_vec()
-    };
+    // Output sees the node's own packets, and those that IPVS delivers for other senders.
+    let own = || vec![Rule::new([Match::AddressType(Source, AddressType::Local)], Accept)];
     let node_ports = settings.open_node_ports.iter().flat_map(|ports| {
         let open = move |transport, family| {
             let to_node = In(Key::Address(family, Destination), names::node_addresses(family));
@@ -229,17 +228,25 @@ fn pod_lookup(direction: Direction, family: Family) -> Rule {
     Rule::new([], Action::Map(Key::Address(family, subject_side(direction)), names::pods(direction, family)))
 }
 
-/// Where a pod's chain ends. A pod that reaches itself through a Service cannot be blocked, but
-/// without DNAT such a packet is forged.
-fn deny(action: DenyAction) -> Vec<Rule> {
-    let hairpin = Family::ALL.map(|family| Rule::new([Match::Translated, to_itself(family)], Accept));
-    let denial = match action {
+/// No NetworkPolicy can block a pod that reaches itself through a Service. Such a packet has been
+/// through DNAT, or comes out of IPVS, and any other is forged.
+fn to_itself() -> Vec<Rule> {
+    let spared = |sign: &Match, family| {
+        Rule::new([sign.clone(), In(Key::Pair(family), names::hairpin(family))], Accept)
+    };
+    [Match::Translated, Match::NoInput]
+        .iter()
+        .flat_map(|sign| Family::ALL.map(|family| spared(sign, family)))
+        .collect()
+}
+
+fn denial(action: DenyAction) -> Vec<Rule> {
+    match action {
         DenyAction::Drop => vec![Rule::new([], Drop)],
         DenyAction::Reject => {
             vec![Rule::new([Protocol(protocol::TCP)], Action::Reset), Rule::new([], Action::Reject)]
         }
-    };
-    [&hairpin[..], &denial].concat()
+    }
 }
 
 fn reverse_path() -> Vec<Rule> {
@@ -269,10 +276,6 @@ fn link_local(spare_multicast: bool) -> Vec<Rule> {
     let spared = spare_multicast.then(|| Rule::new([Prefix(Destination, MULTICAST_6)], Return));
     let dropped = [Source, Destination].map(|side| Rule::new([Prefix(side, LINK_LOCAL_6)], Drop));
     spared.into_iter().chain(dropped).collect()
-}
-
-fn to_itself(family: Family) -> Match {
-    In(Key::Pair(family), names::hairpin(family))
 }
 
 fn pod_interface(side: Side) -> Match {

@@ -5,27 +5,31 @@
 //!                    kernel's table, at start-up ──────┘
 //! ```
 
+mod detour;
+mod effect;
 mod layout;
 mod names;
 mod order;
 mod profile;
 pub mod reading;
 mod settings;
+mod tiers;
 
 use std::{
     collections::{BTreeSet, HashMap},
     net::IpAddr,
 };
 
+pub use effect::Effect;
 use engine::{Change, Endpoint, Engine, Group, GroupId, Member};
 use ipnet::IpNet;
 pub use names::{CLOSURE, STAND_IN_TABLE, TABLE, is_from_policies};
-use nft::{Diff, Draft, Element, Family, Name, Op, SetKind, Table, Verdict};
-pub use order::{Commit, Effect, SETTLING_TIME, dismantle};
+use nft::{Chain, Diff, Draft, Element, Family, Name, Op, SetKind, Table, Verdict};
+pub use order::{Commit, SETTLING_TIME, dismantle};
 use policy::{Cluster, Direction, Id, PerDirection};
 pub use settings::{DenyAction, Settings};
 
-use crate::{layout::Conditions, profile::GroupSets};
+use crate::{layout::Conditions, profile::GroupSets, tiers::TierChains};
 
 /// The table that a node would hold, apart from its pod interfaces.
 pub fn compile(cluster: &Cluster, node: policy::Name, settings: Settings) -> Table {
@@ -47,6 +51,7 @@ pub struct Compiler {
     settings: Settings,
     draft: Draft,
     groups: HashMap<GroupId, GroupSets>,
+    tiers: TierChains,
     any_policy: bool,
     /// The ranges in which unclaimed addresses can be closed.
     closable: Vec<IpNet>,
@@ -66,6 +71,7 @@ impl Compiler {
             settings,
             draft,
             groups: HashMap::new(),
+            tiers: TierChains::default(),
             any_policy: false,
             closable: Vec::new(),
             conditions: Conditions::default(),
@@ -93,16 +99,20 @@ impl Compiler {
                 }
                 Change::Joined(id, member) => self.put_member(id, member, true),
                 Change::Left(id, member) => self.put_member(id, member, false),
+                Change::Profile(profile, terms) if profile.cluster_policy().is_some() => {
+                    self.tiers.put_policy(&profile, terms.as_deref(), &self.groups, &mut self.draft);
+                }
                 Change::Profile(profile, terms) => {
                     let chain = terms.map(|terms| profile::chain(&profile, &terms, &self.groups));
                     self.draft.put_chain(names::profile(&profile), chain);
                 }
-                Change::Endpoint(address, endpoint) => self.put_endpoint(address, endpoint.as_ref()),
+                Change::Endpoint(address, endpoint) => self.put_endpoint(address, endpoint),
                 Change::AnyPolicy(any) => self.any_policy = any,
                 Change::Closable(ranges) => self.closable = ranges,
                 Change::NodeAddresses(addresses) => self.set_node_addresses(addresses),
             }
         }
+        self.tiers.finish(&mut self.draft);
         if closed != self.closed_ranges() {
             let ranges = self.closed_ranges().to_vec();
             layout::closure(&self.settings, &ranges, &mut self.draft);
@@ -118,6 +128,11 @@ impl Compiler {
         }
     }
 
+    /// Records in the table whether it lacks the cluster-wide policies.
+    pub fn set_partial(&mut self, partial: bool) {
+        self.draft.put_chain(names::PARTIAL.into(), partial.then(Chain::default));
+    }
+
     pub fn settings(&self) -> &Settings {
         &self.settings
     }
@@ -130,10 +145,11 @@ impl Compiler {
     /// The policies that a chain or a set was made for. Of a chain's, only the one with the most
     /// rules is named.
     pub fn blame(&self, object: &str, engine: &Engine) -> BTreeSet<Id> {
+        let object = names::original(object);
         let holds = |id: &GroupId| {
             self.groups.get(id).is_some_and(|sets| sets.iter().any(|(_, name)| **name == *object))
         };
-        let mut blamed = BTreeSet::new();
+        let mut blamed = BTreeSet::from_iter(self.tiers.blame(object).cloned());
         for (profile, shares) in engine.profiles() {
             if *names::profile(profile) == *object {
                 let largest = shares.iter().filter(|share| share.terms > 0).max_by_key(|share| share.terms);
@@ -195,7 +211,7 @@ impl Compiler {
         let sets = GroupSets::of(group);
         for (family, set) in sets.iter() {
             let kind = match group {
-                Group::Pods(_) => SetKind::Addresses(family),
+                Group::Pods(..) | Group::Nodes(..) => SetKind::Addresses(family),
                 Group::Ports(..) => SetKind::Services(family),
                 Group::Blocks(_) => SetKind::Ranges(family),
             };
@@ -220,15 +236,15 @@ impl Compiler {
         self.draft.put_element(set, element, present);
     }
 
-    fn put_endpoint(&mut self, address: IpAddr, endpoint: Option<&Endpoint>) {
+    fn put_endpoint(&mut self, address: IpAddr, endpoint: Option<Endpoint>) {
+        let endpoint = self.tiers.put_endpoint(address, endpoint, &mut self.draft);
         let (family, key) = (Family::of(address), Element::Address(address));
         self.draft.put_element(&names::hairpin(family), Element::Pair(address, address), endpoint.is_some());
         self.draft.put_element(&names::local(family), key, endpoint.is_some());
         for direction in Direction::ALL {
-            let verdict = endpoint.map(|endpoint| match &endpoint[direction] {
-                Some(profile) => Verdict::Jump(names::profile(profile)),
-                None => Verdict::Accept,
-            });
+            let verdict = endpoint
+                .as_ref()
+                .map(|chains| chains[direction].clone().map_or(Verdict::Accept, Verdict::Jump));
             let isolated = matches!(verdict, Some(Verdict::Jump(_)));
             self.draft.put_entry(&names::pods(direction, family), key, verdict);
             self.draft.put_element(&names::isolated(direction, family), key, isolated);

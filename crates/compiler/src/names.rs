@@ -4,9 +4,11 @@
 //! depends only on what it stands for, and must always stand for the same kind of set or the
 //! same hook: a layout that changes either takes new names.
 
+use std::sync::Arc;
+
 use engine::{Group, Profile, Scope};
-use nft::{Family, Name};
-use policy::{Direction, Operator, PodSelector, Selector};
+use nft::{Family, Name, Verdict};
+use policy::{Action, Direction, Id, Operator, PodSelector, Selector};
 use sha2::{Digest as _, Sha256};
 
 /// In the `inet` family.
@@ -18,6 +20,8 @@ pub const CLOSURE: &str = "closure";
 
 /// An empty chain that records which layout wrote the table.
 pub(crate) const LAYOUT: &str = "layout_1";
+/// An empty chain that marks a table which was written without the cluster-wide policies.
+pub(crate) const PARTIAL: &str = "cluster_policies_unread";
 pub(crate) const POD_INTERFACES: &str = "pod_interfaces";
 
 /// The verdict map of every local address.
@@ -56,11 +60,31 @@ pub fn is_from_policies(name: &str) -> bool {
     name.contains('/')
 }
 
+/// Whether a chain is there for ClusterNetworkPolicy, so that the order of its rules matters.
+pub(crate) fn is_tiered(chain: &str) -> bool {
+    chain.split_once('/').is_some_and(|(kind, _)| kind.ends_with("_egress") || kind.ends_with("_ingress"))
+}
+
+pub(crate) fn leads_to_tiers(verdict: &Verdict) -> bool {
+    verdict.target().is_some_and(|chain| is_tiered(chain))
+}
+
+/// The name under which a chain or set stands beside its earlier version for a moment.
+pub(crate) fn copy(name: &str, number: usize) -> Name {
+    format!("{name}/copy_{number}").into()
+}
+
+pub(crate) fn original(name: &str) -> &str {
+    name.rsplit_once('/').filter(|(_, last)| last.starts_with("copy_")).map_or(name, |(original, _)| original)
+}
+
 /// What an element of a set does to a packet that matches it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Role {
     Allows,
     Denies,
+    /// Sends it on to the next tier, which may do either.
+    Passes,
     /// Drops an address that the map failed to decide.
     Guards,
     /// Matters only while the address is in the map.
@@ -68,8 +92,10 @@ pub(crate) enum Role {
 }
 
 pub(crate) fn role(set: &str) -> Role {
-    if set == POD_INTERFACES || set == CLOSURE {
+    if set == POD_INTERFACES || set == CLOSURE || set.starts_with("deny_") {
         Role::Denies
+    } else if set.starts_with("pass_") {
+        Role::Passes
     } else if set.starts_with("egress_isolated") || set.starts_with("ingress_isolated") {
         Role::Guards
     } else if set.starts_with("hairpin") || set.starts_with("local_pods") {
@@ -80,37 +106,61 @@ pub(crate) fn role(set: &str) -> Role {
 }
 
 /// Such as `ingress/shop/web-and-2-more/…`: the first policy for people, and a digest of all.
-pub(crate) fn profile(profile: &Profile) -> Name {
+pub(crate) fn profile(Profile { direction, policies }: &Profile) -> Name {
+    if policies.is_empty() {
+        return format!("{direction}/unknown-pod").into();
+    }
+    format!("{direction}{}", of_policies(policies.iter())).into()
+}
+
+/// Such as `rules0_ingress/tenants/…`: one run of a ClusterNetworkPolicy's rules.
+pub(crate) fn run(profile: &Profile, number: usize) -> Name {
+    format!("rules{number}_{}{}", profile.direction, of_policies(profile.policies.iter())).into()
+}
+
+/// Such as `admin_ingress/tenants-and-2-more/…`: the policies of one tier, in order.
+pub(crate) fn tier(tier: &str, direction: Direction, profiles: &[Arc<Profile>]) -> Name {
+    format!("{tier}_{direction}{}", of_policies(profiles.iter().flat_map(|profile| &profile.policies))).into()
+}
+
+/// The chain that leads a pod through the chains of its tiers.
+pub(crate) fn head<'a>(direction: Direction, chains: impl Iterator<Item = &'a Name>) -> Name {
     let mut digest = Digest::default();
-    for policy in &profile.policies {
+    chains.for_each(|chain| _ = digest.text(chain));
+    format!("tiers_{direction}/{}", digest.finish()).into()
+}
+
+fn of_policies<'a>(mut policies: impl Iterator<Item = &'a Id> + Clone) -> String {
+    let mut digest = Digest::default();
+    for policy in policies.clone() {
         digest.text(&policy.namespace).text(&policy.name);
     }
-    let mut name = profile.direction.to_string();
-    if let [first, others @ ..] = &profile.policies[..] {
-        for part in [&first.namespace, &first.name] {
-            name.push('/');
-            let plain = |c: char| if c.is_ascii_alphanumeric() || matches!(c, '-' | '.') { c } else { '_' };
-            name.extend(part.chars().take(63).map(plain));
-        }
-        if !others.is_empty() {
-            name += &format!("-and-{}-more", others.len());
-        }
+    let mut name = String::new();
+    let parts = policies.next().into_iter().flat_map(|first| [&first.namespace, &first.name]);
+    for part in parts.filter(|part| !part.is_empty()) {
+        name.push('/');
+        let plain = |c: char| if c.is_ascii_alphanumeric() || matches!(c, '-' | '.') { c } else { '_' };
+        name.extend(part.chars().take(63).map(plain));
     }
-    if profile.policies.is_empty() {
-        return format!("{name}/unknown-pod").into();
+    if let others @ 1.. = policies.count() {
+        name += &format!("-and-{others}-more");
     }
-    format!("{name}/{}", digest.finish()).into()
+    format!("{name}/{}", digest.finish())
 }
 
 /// A function from a family to the name of the group's set in it.
 pub(crate) fn group(group: &Group) -> impl Fn(Family) -> Name {
     let mut digest = Digest::default();
     let kind = match group {
-        Group::Pods(selectors) => {
+        Group::Pods(_, selectors) => {
             digest.selectors(selectors);
             "peers"
         }
-        Group::Ports(scope, ports) => {
+        Group::Nodes(_, selectors) => {
+            selectors.iter().for_each(|selector| _ = digest.selector(selector));
+            "nodes"
+        }
+        Group::Ports(_, scope, ports) => {
             match scope {
                 Scope::Local => digest.text("local"),
                 Scope::Everywhere => digest.text("everywhere"),
@@ -128,8 +178,13 @@ pub(crate) fn group(group: &Group) -> impl Fn(Family) -> Name {
             "blocks"
         }
     };
+    let role = match group.action() {
+        Some(Action::Deny) => "deny_",
+        Some(Action::Pass) => "pass_",
+        Some(Action::Accept) | None => "",
+    };
     let digest = digest.finish();
-    move |family| format!("{kind}{}/{digest}", digit(family)).into()
+    move |family| format!("{role}{kind}{}/{digest}", digit(family)).into()
 }
 
 fn digit(family: Family) -> char {

@@ -9,9 +9,13 @@ use std::{
     time::Duration,
 };
 
-use nft::{Action, Chain, Diff, Element, ElementChange, Match, Name, Op, Rule, Table, Verdict};
+use nft::{Chain, Diff, Element, ElementChange, Name, Op, Rule, Table, Verdict};
 
-use crate::names::{self, Role};
+use crate::{
+    Effect, detour,
+    effect::meanings,
+    names::{self, Role},
+};
 
 /// Longer than a packet's walk through the table. No commit that allows may follow one that
 /// denies sooner than this.
@@ -23,63 +27,6 @@ pub struct Commit {
     pub ops: Vec<Op>,
 }
 
-/// What a change can do to verdicts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Effect {
-    None,
-    Denies,
-    Mixed,
-    Allows,
-}
-
-impl Effect {
-    pub fn denies(self) -> bool {
-        matches!(self, Self::Denies | Self::Mixed)
-    }
-
-    pub fn allows(self) -> bool {
-        matches!(self, Self::Allows | Self::Mixed)
-    }
-
-    pub fn of(denies: bool, allows: bool) -> Self {
-        match (denies, allows) {
-            (false, false) => Self::None,
-            (true, false) => Self::Denies,
-            (true, true) => Self::Mixed,
-            (false, true) => Self::Allows,
-        }
-    }
-
-    /// The effect of replacing one list of rules with another.
-    fn of_rewrite(old: &[Rule], new: &[Rule]) -> Self {
-        let (before, after) = (meanings(old), meanings(new));
-        let added = after.difference(&before).map(|(_, action)| Self::of_adding(action));
-        let removed = before.difference(&after).map(|(_, action)| Self::of_adding(action).reversed());
-        added
-            .chain(removed)
-            .fold(Self::None, |a, b| Self::of(a.denies() || b.denies(), a.allows() || b.allows()))
-    }
-
-    fn of_adding(action: &Action) -> Self {
-        match action {
-            Action::Verdict(Verdict::Continue) => Self::None,
-            Action::Verdict(Verdict::Accept | Verdict::Return) => Self::Allows,
-            Action::Verdict(Verdict::Drop) | Action::Reset | Action::Reject => Self::Denies,
-            Action::Verdict(Verdict::Jump(_) | Verdict::Goto(_)) | Action::Map(..) | Action::Foreign => {
-                Self::Mixed
-            }
-        }
-    }
-
-    fn reversed(self) -> Self {
-        Self::of(self.allows(), self.denies())
-    }
-}
-
-fn meanings(rules: &[Rule]) -> HashSet<(&[Match], &Action)> {
-    rules.iter().map(Rule::meaning).collect()
-}
-
 /// The commits of a plan, in order. Empty ones are left out.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Step {
@@ -87,8 +34,14 @@ enum Step {
     /// the commit that points to it.
     Prepare,
     Deny,
-    /// Each change that both denies and allows, in one piece.
+    /// Pods with several chains leave the map, before any of those changes.
+    Release,
+    /// Each change that both denies and allows, in one piece. Addresses join the sets that pass.
     Swap,
+    /// Addresses leave those sets. One that moves between two is passed throughout.
+    Unpass,
+    /// Pods with several chains enter the map, once all of those are as they should be.
+    Claim,
     Allow,
     /// Removes what nothing points to any more.
     Finish,
@@ -99,7 +52,7 @@ impl Step {
         match self {
             Self::Prepare | Self::Finish => Effect::None,
             Self::Deny => Effect::Denies,
-            Self::Swap => Effect::Mixed,
+            Self::Release | Self::Swap | Self::Unpass | Self::Claim => Effect::Mixed,
             Self::Allow => Effect::Allows,
         }
     }
@@ -114,12 +67,32 @@ impl Step {
 }
 
 pub(crate) fn plan(diff: &Diff, table: &Table) -> Vec<Commit> {
+    let Some(between) = detour::table_between(diff, table) else { return in_steps(diff, table) };
+    let mut there = in_steps(&Diff::between(&diff.undo(table.clone()), &between), &between);
+    let mut back = in_steps(&Diff::between(&between, table), table);
+    // No packet that set out for an old chain is still on its way when that name is used again.
+    there.last_mut().into_iter().chain(back.first_mut()).for_each(|commit| commit.effect = Effect::Mixed);
+    there.into_iter().chain(back).collect()
+}
+
+fn in_steps(diff: &Diff, table: &Table) -> Vec<Commit> {
     let mut plan = Plan { diff, table, steps: BTreeMap::new() };
     plan.additions();
     plan.rewrites();
     plan.elements();
     plan.removals();
-    plan.steps.into_iter().map(|(step, ops)| Commit { effect: step.effect(), ops }).collect()
+    // A packet that still walks the old chains would skip the rules that this takes from under it.
+    let undermines = |op: &Op| match op {
+        Op::DeleteChain(chain) => names::is_tiered(chain),
+        Op::DeleteSet(set) => matches!(names::role(set), Role::Denies | Role::Passes),
+        _ => false,
+    };
+    let commit = |(step, ops): (Step, Vec<Op>)| {
+        let effect =
+            if step == Step::Finish && ops.iter().any(undermines) { Effect::Allows } else { step.effect() };
+        Commit { effect, ops }
+    };
+    plan.steps.into_iter().map(commit).collect()
 }
 
 /// Deletes a table. Its hooks go first, since a packet that met half-deleted sets would be dropped.
@@ -186,6 +159,11 @@ impl<'a> Plan<'a> {
             .collect();
         for (name, old, new) in self.chains() {
             let (Some(old), Some(new)) = (old, new) else { continue };
+            if names::is_tiered(name) {
+                let effect = Effect::of_ordered_rewrite(&old.rules, &new.rules);
+                self.push(Step::of(effect), Op::Rewrite(name.clone(), new.rules.clone()));
+                continue;
+            }
             let mut effect = Effect::of_rewrite(&old.rules, &new.rules);
             // A pod that moves in or out could meet the version that was never its own, so
             // this chain passes through what the two versions share.
@@ -208,15 +186,17 @@ impl<'a> Plan<'a> {
             let (joining, leaving) = match names::role(name) {
                 Role::Allows => (Step::Allow, Step::Deny),
                 Role::Denies => (Step::Deny, Step::Allow),
+                Role::Passes => (Step::Swap, Step::Unpass),
                 // A pod enters the guard after the map, and leaves it before.
                 Role::Guards => (Step::Finish, Step::Prepare),
                 Role::Accompanies => (Step::Prepare, Step::Finish),
             };
             // An address outside a map is closed while the lease holds and open otherwise, so an entry
             // that leads to a chain may do either.
-            let step = |verdict: &Option<Verdict>, in_set, of_accept| match verdict {
+            let step = |verdict: &Option<Verdict>, in_set, of_accept, of_tiers| match verdict {
                 None => in_set,
                 Some(Verdict::Accept) => of_accept,
+                Some(verdict) if names::leads_to_tiers(verdict) => of_tiers,
                 Some(_) => Step::Swap,
             };
             let mut added: BTreeMap<Step, Vec<(Element, Option<Verdict>)>> = BTreeMap::new();
@@ -225,12 +205,15 @@ impl<'a> Plan<'a> {
                 match change {
                     ElementChange::Added(verdict) => {
                         added
-                            .entry(step(verdict, joining, Step::Allow))
+                            .entry(step(verdict, joining, Step::Allow, Step::Claim))
                             .or_default()
                             .push((element, verdict.clone()));
                     }
                     ElementChange::Removed(verdict) => {
-                        removed.entry(step(verdict, leaving, Step::Deny)).or_default().push(element);
+                        removed
+                            .entry(step(verdict, leaving, Step::Deny, Step::Release))
+                            .or_default()
+                            .push(element);
                     }
                     ElementChange::Repointed { from, to } => {
                         self.push(
@@ -262,6 +245,7 @@ impl<'a> Plan<'a> {
         match (from, to) {
             (Verdict::Accept, _) => Effect::Denies,
             (_, Verdict::Accept) => Effect::Allows,
+            _ if names::leads_to_tiers(from) || names::leads_to_tiers(to) => Effect::Mixed,
             _ => match (steady_rules(from), steady_rules(to)) {
                 (Some(old), Some(new)) => Effect::of_rewrite(old, new),
                 _ => Effect::Mixed,

@@ -1,10 +1,10 @@
-//! The chain that pods with one profile share.
+//! Terms as rules, and the chain that pods with the same NetworkPolicies share.
 
 use std::collections::{HashMap, HashSet};
 
 use engine::{Group, GroupId, PortMatch, Profile, Term};
 use nft::{Chain, Family, Key, Match, Name, Rule, Side, Transport, Verdict};
-use policy::{Direction, Protocol};
+use policy::{Action, Direction, Protocol};
 
 use crate::{layout, names};
 
@@ -19,7 +19,7 @@ impl GroupSets {
         let name = names::group(group);
         let needed = |family: &Family| match group {
             Group::Blocks(blocks) => blocks.ranges().iter().any(|(first, _)| Family::of(*first) == *family),
-            Group::Pods(_) | Group::Ports(..) => true,
+            Group::Pods(..) | Group::Nodes(..) | Group::Ports(..) => true,
         };
         Self(Family::ALL.into_iter().filter(needed).map(|family| (family, name(family))).collect())
     }
@@ -39,10 +39,8 @@ pub(crate) fn chain(profile: &Profile, terms: &[Term], groups: &HashMap<GroupId,
     let mut rules = Vec::new();
     let mut named = HashSet::new();
     for term in terms {
-        let comment = term.origin.to_string();
-        let families = if term.is_per_family() { &Family::ALL[..] } else { &[Family::V4] };
-        for matches in families.iter().filter_map(|&family| matches(term, family, groups)) {
-            rules.push(Rule::new(matches, Verdict::Accept).comment(&comment));
+        for rule in rules_of(term, groups) {
+            rules.push(rule);
             named.insert(&term.origin.policy);
         }
     }
@@ -58,6 +56,18 @@ pub(crate) fn chain(profile: &Profile, terms: &[Term], groups: &HashMap<GroupId,
     rules.extend(remarks.iter().map(|remark| Rule::new([], Verdict::Continue).comment(remark)));
     rules.push(Rule::new([], Verdict::Goto(layout::DENY.into())));
     rules.into()
+}
+
+pub(crate) fn rules_of(term: &Term, groups: &HashMap<GroupId, GroupSets>) -> impl Iterator<Item = Rule> {
+    let comment = term.origin.to_string();
+    let verdict = match term.action {
+        Action::Accept => Verdict::Accept,
+        Action::Deny => Verdict::Goto(layout::CLUSTER_DENY.into()),
+        Action::Pass => Verdict::Return,
+    };
+    let families = if term.is_per_family() { &Family::ALL[..] } else { &[Family::V4] };
+    let each = families.iter().filter_map(|&family| matches(term, family, groups));
+    each.map(move |matches| Rule::new(matches, verdict.clone()).comment(&comment))
 }
 
 /// The port comes first, because it is far cheaper to miss than a set. `None` means that the

@@ -23,6 +23,11 @@ pub fn has_policy(table: &Table) -> bool {
     table.chains.get(layout::REVERSE_PATH).is_some_and(|chain| !chain.rules.is_empty())
 }
 
+/// Whether it was written without the cluster-wide policies, which could not be read.
+pub fn is_partial(table: &Table) -> bool {
+    table.chains.contains_key(names::PARTIAL)
+}
+
 /// Tells whether a local pod holds an address.
 pub fn is_local(table: &Table) -> impl Fn(IpAddr) -> bool {
     let [v4, v6] = MAPS.each_ref().map(|map| table.sets.get(map));

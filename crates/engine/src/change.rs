@@ -3,7 +3,9 @@
 use std::{net::IpAddr, sync::Arc};
 
 use ipnet::IpNet;
-use policy::{AddressSet, Direction, Id, NamedPort, PerDirection, PodSelector, Policy, Protocol};
+use policy::{
+    Action, AddressSet, Direction, Id, NamedPort, PerDirection, PodSelector, Policy, Protocol, Selector,
+};
 
 use crate::Term;
 
@@ -14,7 +16,7 @@ pub enum Change {
     GroupRemoved(GroupId),
     Joined(GroupId, Member),
     Left(GroupId, Member),
-    /// What a profile allows, or `None` when no pod has it any more.
+    /// The terms of a profile in order, or `None` when no pod has it any more.
     Profile(Arc<Profile>, Option<Vec<Term>>),
     /// The state of a local address, or `None` when no local pod holds it any more.
     Endpoint(IpAddr, Option<Endpoint>),
@@ -26,15 +28,39 @@ pub enum Change {
     Closable(Vec<IpNet>),
 }
 
-/// A local address's profile in each direction in which it is isolated.
-pub type Endpoint = PerDirection<Option<Arc<Profile>>>;
+/// What judges a local address, in each direction in which something can deny.
+pub type Endpoint = PerDirection<Option<Arc<Tiers>>>;
 
-/// The policies that isolate a pod in one direction, sorted. Pods share equal profiles.
+/// The profiles that judge a pod in one direction, in order. Pods share equal tiers.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Tiers {
+    pub admin: Vec<Arc<Profile>>,
+    pub isolating: Option<Arc<Profile>>,
+    /// Empty if the pod is isolated, since NetworkPolicy always decides.
+    pub baseline: Vec<Arc<Profile>>,
+}
+
+impl Tiers {
+    pub fn profiles(&self) -> impl Iterator<Item = &Arc<Profile>> {
+        self.admin.iter().chain(&self.isolating).chain(&self.baseline)
+    }
+}
+
+/// Policies whose rules are kept together: all the NetworkPolicies that isolate a pod in one
+/// direction, sorted, or a single ClusterNetworkPolicy.
+///
 /// A pod that is closed because too little is known of it has the profile of no policies, which allows nothing.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Profile {
     pub direction: Direction,
     pub policies: Vec<Id>,
+}
+
+impl Profile {
+    /// Its policy, if that is a ClusterNetworkPolicy.
+    pub fn cluster_policy(&self) -> Option<&Id> {
+        self.policies.first().filter(|id| id.is_cluster_scoped())
+    }
 }
 
 /// One policy's part of a profile.
@@ -50,18 +76,31 @@ pub struct Share {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct GroupId(pub(crate) u64);
 
-/// A set that rules match against. Rules share equal groups.
+/// A set that rules match against. Rules share equal groups, but only with rules of the same
+/// action: when a member may join depends on whether that allows or denies.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Group {
     /// The addresses of the pods that any of the selectors matches.
     ///
     /// One group serves all the selectors of a rule. With a group each, a pod relabelled from
     /// one to another would leave before it joined, and the rule would drop it meanwhile.
-    Pods(Vec<PodSelector>),
+    Pods(Action, Vec<PodSelector>),
+    /// The addresses of the nodes that any of the selectors matches.
+    Nodes(Action, Vec<Selector>),
     /// What the names resolve to on the pods in a scope.
-    Ports(Scope, Vec<NamedPort>),
+    Ports(Action, Scope, Vec<NamedPort>),
     /// Fixed ranges. It has no `Joined` or `Left`.
     Blocks(AddressSet),
+}
+
+impl Group {
+    /// `None` if its members never change.
+    pub fn action(&self) -> Option<Action> {
+        match self {
+            Self::Pods(action, _) | Self::Nodes(action, _) | Self::Ports(action, ..) => Some(*action),
+            Self::Blocks(_) => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

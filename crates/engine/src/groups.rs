@@ -9,13 +9,22 @@ use std::{
     sync::Arc,
 };
 
-use policy::{Labels, Pod, PodSelector};
+use policy::{Action, Labels, Pod, PodSelector};
 
 use crate::{
     Change, Group, GroupId, Member, Scope,
     index::{Matcher, SelectorIndex},
+    nodes::Nodes,
     pods::Pods,
 };
+
+/// What the members of groups are drawn from.
+#[derive(Default)]
+pub(crate) struct Peers {
+    pub pods: Pods,
+    pub nodes: Nodes,
+    pub matcher: Matcher,
+}
 
 #[derive(Default)]
 pub(crate) struct Groups {
@@ -25,25 +34,22 @@ pub(crate) struct Groups {
     selectors: SelectorIndex<(GroupId, usize)>,
     /// The groups of ports that no selector narrows.
     unselective: BTreeSet<GroupId>,
+    of_nodes: BTreeSet<GroupId>,
+    /// The selectors and the elements of all the groups together.
+    totals: (usize, usize),
     next_id: u64,
 }
 
 struct Active {
     group: Arc<Group>,
     users: usize,
-    /// How many members it has.
+    /// How many members or ranges it has.
     size: usize,
 }
 
 impl Groups {
     /// Takes a reference to a group. The first one announces the group and its members.
-    pub fn acquire(
-        &mut self,
-        group: Group,
-        pods: &Pods,
-        matcher: &Matcher,
-        out: &mut Vec<Change>,
-    ) -> GroupId {
+    pub fn acquire(&mut self, group: Group, peers: &Peers, out: &mut Vec<Change>) -> GroupId {
         if let Some(&id) = self.ids.get(&group) {
             self.active.entry(id).and_modify(|active| active.users += 1);
             return id;
@@ -51,11 +57,14 @@ impl Groups {
         let (id, group) = (GroupId(self.next_id), Arc::new(group));
         self.next_id += 1;
         out.push(Change::GroupAdded(id, group.clone()));
-        let members = group.census(usize::MAX, pods, matcher);
-        let size = members.len();
+        let members = group.census(usize::MAX, peers);
+        let size = if let Group::Blocks(blocks) = &*group { blocks.ranges().len() } else { members.len() };
+        self.totals = (self.totals.0 + group.selectors().len(), self.totals.1 + size);
         out.extend(members.into_iter().map(|member| Change::Joined(id, member)));
-        if let Group::Ports(Scope::Local | Scope::Everywhere, _) = &*group {
-            self.unselective.insert(id);
+        match &*group {
+            Group::Ports(_, Scope::Local | Scope::Everywhere, _) => _ = self.unselective.insert(id),
+            Group::Nodes(..) => _ = self.of_nodes.insert(id),
+            _ => {}
         }
         for (position, selector) in group.selectors().iter().enumerate() {
             self.selectors.insert(selector, &(id, position));
@@ -75,7 +84,9 @@ impl Groups {
             self.selectors.remove(selector, &(id, position));
         }
         self.ids.remove(&active.group);
+        self.totals = (self.totals.0 - active.group.selectors().len(), self.totals.1 - active.size);
         self.unselective.remove(&id);
+        self.of_nodes.remove(&id);
         self.active.remove(&id);
         out.push(Change::GroupRemoved(id));
     }
@@ -83,14 +94,20 @@ impl Groups {
     /// Counts a member that has joined (1) or left (-1).
     pub fn resize(&mut self, id: GroupId, by: isize) {
         self.active.entry(id).and_modify(|active| active.size = active.size.saturating_add_signed(by));
+        self.totals.1 = self.totals.1.saturating_add_signed(by);
+    }
+
+    /// How many groups are active, and how many selectors and elements they have.
+    pub fn totals(&self) -> [usize; 3] {
+        [self.active.len(), self.totals.0, self.totals.1]
     }
 
     /// How many elements a group has or would have. The count stops soon after `most`.
-    pub fn size(&self, group: &Group, most: usize, pods: &Pods, matcher: &Matcher) -> usize {
+    pub fn size(&self, group: &Group, most: usize, peers: &Peers) -> usize {
         match (group, self.ids.get(group)) {
             (Group::Blocks(blocks), _) => blocks.ranges().len(),
             (_, Some(id)) => self.active[id].size,
-            (_, None) => group.census(most, pods, matcher).len(),
+            (_, None) => group.census(most, peers).len(),
         }
     }
 
@@ -99,16 +116,17 @@ impl Groups {
         &self,
         address: IpAddr,
         pod: &Pod,
-        pods: &Pods,
-        matcher: &Matcher,
+        Peers { pods, matcher, .. }: &Peers,
     ) -> Vec<(GroupId, Member)> {
         let in_scope = |id: &&GroupId| {
-            pods.is_local(pod) || !matches!(*self.active[id].group, Group::Ports(Scope::Local, _))
+            pods.is_local(pod) || !matches!(*self.active[id].group, Group::Ports(_, Scope::Local, _))
         };
         let mut groups: BTreeSet<GroupId> = self.unselective.iter().filter(in_scope).copied().collect();
-        if let Some(namespace) = pods.peer_namespace(pod) {
-            for key in self.selectors.candidates(namespace, &pod.labels) {
-                if !groups.contains(&key.0) && matcher.matches(self.selector(key), namespace, &pod.labels) {
+        if let Some(namespace) = pods.namespace(&pod.id.namespace) {
+            for key in self.selectors.candidates_for(namespace, pod) {
+                let eligible = !pod.is_orphan() || self.active[&key.0].group.takes_orphans();
+                if eligible && !groups.contains(&key.0) && matcher.selects(self.selector(key), namespace, pod)
+                {
                     groups.insert(key.0);
                 }
             }
@@ -116,6 +134,22 @@ impl Groups {
         let members =
             |id| self.active[&id].group.members(address, pod).into_iter().map(move |member| (id, member));
         groups.into_iter().flat_map(members).collect()
+    }
+
+    /// What some addresses of nodes add to the active groups.
+    pub fn node_memberships(
+        &self,
+        addresses: &BTreeSet<IpAddr>,
+        peers: &Peers,
+    ) -> BTreeSet<(GroupId, Member)> {
+        let members = |id: &GroupId| {
+            let id = *id;
+            self.active[&id]
+                .group
+                .nodes_among(addresses.iter().copied(), peers)
+                .map(move |member| (id, member))
+        };
+        self.of_nodes.iter().flat_map(members).collect()
     }
 
     /// Whether any active selector matches one state of a namespace and not the other.
@@ -135,11 +169,16 @@ impl Groups {
 
 impl Group {
     /// The members, or the first few more than `most`.
-    fn census(&self, most: usize, pods: &Pods, matcher: &Matcher) -> BTreeSet<Member> {
+    fn census(&self, most: usize, peers: &Peers) -> BTreeSet<Member> {
+        let Peers { pods, nodes, matcher } = peers;
         let in_scope: Box<dyn Iterator<Item = &Pod>> = match self {
-            Self::Ports(Scope::Local, _) => Box::new(pods.local()),
-            Self::Ports(Scope::Everywhere, _) => Box::new(pods.all()),
-            _ => Box::new(self.selectors().iter().flat_map(|selector| pods.peers(selector, matcher))),
+            Self::Nodes(..) => return self.nodes_among(nodes.addresses(), peers).collect(),
+            Self::Ports(_, Scope::Local, _) => Box::new(pods.local()),
+            Self::Ports(_, Scope::Everywhere, _) => Box::new(pods.all()),
+            _ => Box::new(self.selectors().iter().flat_map(|selector| {
+                let orphans = self.takes_orphans().then(|| pods.orphans(selector, matcher));
+                pods.peers(selector, matcher).chain(orphans.into_iter().flatten())
+            })),
         };
         let mut members = BTreeSet::new();
         for pod in in_scope {
@@ -151,22 +190,38 @@ impl Group {
         members
     }
 
+    /// An orphan's labels are not known, so it is denied by every rule that might name it.
+    fn takes_orphans(&self) -> bool {
+        matches!(self, Self::Pods(Action::Deny, _))
+    }
+
+    fn nodes_among<'a>(
+        &'a self,
+        addresses: impl Iterator<Item = IpAddr> + 'a,
+        peers: &'a Peers,
+    ) -> impl Iterator<Item = Member> + 'a {
+        let selectors = if let Self::Nodes(_, selectors) = self { &selectors[..] } else { &[] };
+        addresses
+            .filter(move |address| peers.nodes.are_selected(*address, selectors, &peers.matcher))
+            .map(|address| Member { address, port: None })
+    }
+
     pub(crate) fn selectors(&self) -> &[PodSelector] {
         match self {
-            Self::Pods(selectors) | Self::Ports(Scope::Selected(selectors), _) => selectors,
-            Self::Ports(..) | Self::Blocks(_) => &[],
+            Self::Pods(_, selectors) | Self::Ports(_, Scope::Selected(selectors), _) => selectors,
+            Self::Ports(..) | Self::Nodes(..) | Self::Blocks(_) => &[],
         }
     }
 
     /// What one address of a pod in scope adds to the group.
     fn members(&self, address: IpAddr, pod: &Pod) -> Vec<Member> {
         match self {
-            Self::Pods(_) => vec![Member { address, port: None }],
-            Self::Ports(_, names) => {
+            Self::Pods(..) => vec![Member { address, port: None }],
+            Self::Ports(.., names) => {
                 let named = pod.ports.iter().filter(|(name, _)| names.binary_search(name).is_ok());
                 named.map(|(name, number)| Member { address, port: Some((name.protocol, *number)) }).collect()
             }
-            Self::Blocks(_) => Vec::new(),
+            Self::Nodes(..) | Self::Blocks(_) => Vec::new(),
         }
     }
 }

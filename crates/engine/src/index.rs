@@ -22,7 +22,7 @@ impl Matcher {
         selector.matches(namespace, pod)
     }
 
-    /// Whether a policy's subject takes a pod in, or might if the pod is an orphan.
+    /// Whether a selector takes a pod in, or might if the pod is an orphan.
     pub fn selects(&self, subject: &PodSelector, namespace: &Labels, pod: &Pod) -> bool {
         if pod.is_orphan() {
             self.matches_namespace(subject, namespace)
@@ -32,8 +32,12 @@ impl Matcher {
     }
 
     pub fn matches_namespace(&self, selector: &PodSelector, namespace: &Labels) -> bool {
+        self.matches_labels(&selector.namespaces, namespace)
+    }
+
+    pub fn matches_labels(&self, selector: &Selector, labels: &Labels) -> bool {
         self.0.set(self.0.get() + 1);
-        selector.namespaces.matches(namespace)
+        selector.matches(labels)
     }
 
     pub fn evaluations(&self) -> u64 {
@@ -124,11 +128,16 @@ impl<T: Ord + Clone> SelectorIndex<T> {
         }
     }
 
-    pub fn candidates(&self, namespace: &Labels, pod: &Labels) -> BTreeSet<&T> {
+    fn candidates(&self, namespace: &Labels, pod: &Labels) -> BTreeSet<&T> {
         self.by_namespace(namespace)
             .flat_map(|by_pod| Anchor::offered_by(pod).filter_map(|anchor| by_pod.get(&anchor)))
             .flatten()
             .collect()
+    }
+
+    /// The candidates for a pod whose labels may be unknown.
+    pub fn candidates_for(&self, namespace: &Labels, pod: &Pod) -> BTreeSet<&T> {
+        if pod.is_orphan() { self.candidates_in(namespace) } else { self.candidates(namespace, &pod.labels) }
     }
 
     /// The candidates for any pod of a namespace.

@@ -16,6 +16,7 @@ mod change;
 mod groups;
 mod index;
 mod limits;
+mod nodes;
 mod pods;
 mod profiles;
 mod ranges;
@@ -30,14 +31,13 @@ use std::{
     sync::Arc,
 };
 
-pub use change::{Change, Endpoint, Group, GroupId, Member, Profile, Scope, Share};
+pub use change::{Change, Endpoint, Group, GroupId, Member, Profile, Scope, Share, Tiers};
 use ipnet::IpNet;
-use policy::{Event, Id, Name, Namespace, Node, Pod, Policy, Sandbox};
+use policy::{Direction, Event, Id, Name, Namespace, Node, Pod, Policy, Sandbox};
 pub use term::{PortMatch, Term};
 
 use crate::{
-    groups::Groups,
-    index::Matcher,
+    groups::{Groups, Peers},
     limits::Review,
     pods::Pods,
     profiles::{Profiles, Selection},
@@ -47,14 +47,12 @@ use crate::{
 };
 
 pub struct Engine {
-    node: Option<Arc<Node>>,
-    pods: Pods,
+    peers: Peers,
     sandboxes: Sandboxes,
     ranges: Ranges,
     groups: Groups,
     subjects: Subjects,
     profiles: Profiles,
-    matcher: Matcher,
     /// Addresses whose endpoint may have changed since the last [`Engine::changes`].
     unsettled: BTreeSet<IpAddr>,
     /// Namespaces whose policies may have passed a limit since then, or come back under it.
@@ -69,6 +67,7 @@ pub struct Stats {
     pub pods: usize,
     pub local_pods: usize,
     pub policies: usize,
+    pub cluster_policies: usize,
     pub faulty_policies: usize,
     pub contested_addresses: usize,
     pub selector_evaluations: u64,
@@ -78,14 +77,13 @@ impl Engine {
     /// Unless empty, `pod_ranges` replace the Node's.
     pub fn new(node: Name, pod_ranges: Vec<IpNet>) -> Self {
         Self {
-            node: None,
-            pods: Pods::new(node),
+            peers: Peers { pods: Pods::new(node), ..Peers::default() },
             sandboxes: Sandboxes::default(),
             ranges: Ranges::new(pod_ranges),
             groups: Groups::default(),
             subjects: Subjects::default(),
             profiles: Profiles::default(),
-            matcher: Matcher::default(),
+
             unsettled: BTreeSet::new(),
             unreviewed: BTreeSet::new(),
             changes: Vec::new(),
@@ -97,36 +95,21 @@ impl Engine {
             Event::Pod(id, pod) if self.sandboxes.has(&id) => self.apply_recorded(&id, pod),
             Event::Pod(id, pod) => self.apply_pod(&id, pod),
             Event::Namespace(name, namespace) => self.apply_namespace(&name, namespace),
-            Event::Node(name, node) if name == *self.pods.node() => {
-                self.changes.push(Change::NodeAddresses(
-                    node.iter().flat_map(|node| node.addresses.clone()).collect(),
-                ));
-                self.ranges.set_node(node.as_deref(), &self.pods);
-                self.node = node;
-            }
-            Event::Node(..) => {}
-            Event::Policy(id, policy) => {
-                let had_any = self.subjects.len() > 0;
-                let old = self.subjects.put(id, policy.clone());
-                old.iter().chain(&policy).for_each(|policy| self.unsettle(policy));
-                if had_any != (self.subjects.len() > 0) {
-                    self.changes.push(Change::AnyPolicy(!had_any));
-                    self.unsettled.extend(self.pods.local().flat_map(|pod| &pod.addresses));
-                }
-            }
+            Event::Node(name, node) => self.apply_node(&name, node),
+            Event::Policy(id, policy) => self.apply_policy(id, policy),
         }
     }
 
     /// Takes all the live records of this node's container runtime.
     pub fn set_sandboxes(&mut self, sandboxes: Vec<Sandbox>) {
         for id in self.sandboxes.replace(sandboxes) {
-            let shown = self.sandboxes.shown(&id).or(self.pods.get(&id)).cloned();
+            let shown = self.sandboxes.shown(&id).or(self.peers.pods.get(&id)).cloned();
             self.apply_recorded(&id, shown);
         }
     }
 
-    /// Makes a policy that the kernel will not take allow nothing, until it changes or
-    /// [`Engine::retry_refused`] is called. Returns false if it allowed nothing already.
+    /// Makes a policy that the kernel will not take fail closed, until it changes or
+    /// [`Engine::retry_refused`] is called. Returns false if it did so already.
     pub fn refuse(&mut self, policy: &Id, reason: String) -> bool {
         self.subjects.suspend(policy, Cause::Kernel, reason).map(|policy| self.unsettle(&policy)).is_some()
     }
@@ -138,8 +121,9 @@ impl Engine {
     /// Has every namespace held against the limits again. Events do that only for those whose
     /// policies or local pods change, and not when sets grow or shrink.
     pub fn review_limits(&mut self) {
-        let ids = self.pods.local().map(|pod| &pod.id).chain(self.subjects.suspended().map(|(id, _)| id));
-        self.unreviewed.extend(ids.map(|id| id.namespace.clone()));
+        let ids =
+            self.peers.pods.local().map(|pod| &pod.id).chain(self.subjects.suspended().map(|(id, _)| id));
+        self.unreviewed.extend(ids.map(|id| id.namespace.clone()).chain([Name::default()]));
     }
 
     /// What the events since the last call have changed, to be applied in order.
@@ -150,25 +134,25 @@ impl Engine {
         self.enforce_limits();
         self.changes.extend(self.ranges.change());
         let selections = mem::take(&mut self.unsettled).into_iter().map(|address| {
-            let holder = self.pods.holder(address).filter(|pod| self.pods.is_local(pod));
-            let select = |pod: &Pod| match self.pods.namespace(&pod.id.namespace) {
+            let holder = self.peers.pods.holder(address).filter(|pod| self.peers.pods.is_local(pod));
+            let select = |pod: &Pod| match self.peers.pods.namespace(&pod.id.namespace) {
                 None if self.subjects.len() == 0 => Selection::Exactly(Vec::new()),
                 None => Selection::Unknown,
                 Some(labels) if pod.is_orphan() => {
-                    Selection::Perhaps(self.subjects.selecting(labels, pod, &self.matcher))
+                    Selection::Perhaps(self.subjects.selecting(labels, pod, &self.peers.matcher))
                 }
-                Some(labels) => Selection::Exactly(self.subjects.selecting(labels, pod, &self.matcher)),
+                Some(labels) => Selection::Exactly(self.subjects.selecting(labels, pod, &self.peers.matcher)),
             };
             (address, holder.map(select))
         });
         let mut changes = mem::take(&mut self.changes);
-        self.profiles.settle(selections, &mut self.groups, &self.pods, &self.matcher, &mut changes);
+        self.profiles.settle(selections, &self.subjects, &mut self.groups, &self.peers, &mut changes);
         changes
     }
 
     /// This node's own object, if the cluster has one.
     pub fn node(&self) -> Option<&Node> {
-        self.node.as_deref()
+        self.peers.nodes.get(self.peers.pods.node()).map(|node| &**node)
     }
 
     pub fn pod_ranges(&self) -> &[IpNet] {
@@ -177,7 +161,7 @@ impl Engine {
 
     /// The remote pods that hold an address in those ranges.
     pub fn remote_pods_in_ranges(&self) -> impl Iterator<Item = &Pod> {
-        self.ranges.remote().iter().filter_map(|address| self.pods.holder(*address))
+        self.ranges.remote().iter().filter_map(|address| self.peers.pods.holder(*address))
     }
 
     /// Each profile in use, with what each of its policies adds to it.
@@ -195,10 +179,10 @@ impl Engine {
         self.profiles
             .endpoints()
             .iter()
-            .filter_map(|(&address, endpoint)| Some((address, self.pods.holder(address)?, endpoint)))
+            .filter_map(|(&address, endpoint)| Some((address, self.peers.pods.holder(address)?, endpoint)))
     }
 
-    /// The policies that allow nothing against their will, each with the reason.
+    /// The policies that fail closed, wholly or in some rule, each with the reason.
     pub fn faults(&self) -> BTreeMap<&Id, &str> {
         self.subjects.faults().collect()
     }
@@ -210,32 +194,38 @@ impl Engine {
 
     /// Each address that several pods show, with those pods, the holder first.
     pub fn conflicts(&self) -> BTreeMap<IpAddr, Vec<Id>> {
-        self.pods.conflicts()
+        self.peers.pods.conflicts()
     }
 
     pub fn stats(&self) -> Stats {
         Stats {
-            namespaces: self.pods.namespace_count(),
-            pods: self.pods.len(),
-            local_pods: self.pods.local().filter(|pod| !pod.addresses.is_empty()).count(),
-            policies: self.subjects.len(),
+            namespaces: self.peers.pods.namespace_count(),
+            pods: self.peers.pods.len(),
+            local_pods: self.peers.pods.local().filter(|pod| !pod.addresses.is_empty()).count(),
+            policies: self.subjects.len() - self.subjects.cluster_scoped().len(),
+            cluster_policies: self.subjects.cluster_scoped().len(),
             faulty_policies: self.subjects.faults().count(),
-            contested_addresses: self.pods.contested_count(),
-            selector_evaluations: self.matcher.evaluations(),
+            contested_addresses: self.peers.pods.contested_count(),
+            selector_evaluations: self.peers.matcher.evaluations(),
         }
     }
 
     fn unsettle(&mut self, policy: &Policy) {
-        let selected = self.pods.local_subjects(&policy.subject, &self.matcher);
+        self.profiles.refresh(&policy.id);
+        self.unreviewed.insert(policy.id.namespace.clone());
+        let selected = self.peers.pods.local_subjects(&policy.subject, &self.peers.matcher);
         self.unsettled.extend(selected.flat_map(|pod| pod.addresses.iter()));
     }
 
     fn enforce_limits(&mut self) {
-        let holders = self.unsettled.iter().filter_map(|address| self.pods.holder(*address));
+        let holders = self.unsettled.iter().filter_map(|address| self.peers.pods.holder(*address));
         self.unreviewed.extend(holders.map(|pod| pod.id.namespace.clone()));
+        if !self.unsettled.is_empty() && self.subjects.cluster_scoped().len() > 0 {
+            self.unreviewed.insert(Name::default());
+        }
         for namespace in mem::take(&mut self.unreviewed) {
-            let Self { subjects, pods, groups, matcher, .. } = &*self;
-            let unfit = Review { subjects, pods, groups, matcher }.of(&namespace);
+            let Self { subjects, profiles, groups, peers, .. } = &*self;
+            let unfit = Review { subjects, profiles, groups, peers }.of(&namespace);
             let mut changed =
                 self.subjects.resume(Cause::Limit, |id| id.namespace == namespace && !unfit.contains_key(id));
             changed.extend(
@@ -245,27 +235,58 @@ impl Engine {
         }
     }
 
+    fn apply_policy(&mut self, id: Id, policy: Option<Arc<Policy>>) {
+        let (had_any, was_suspended) = (self.subjects.len() > 0, self.subjects.is_suspended(&id));
+        let old = self.subjects.put(id, policy.clone());
+        match (&old, &policy) {
+            (Some(old), Some(new)) if !was_suspended && differ_in_rules_only(old, new) => {
+                self.profiles.refresh(&new.id);
+                self.unreviewed.insert(new.id.namespace.clone());
+            }
+            _ => old.iter().chain(&policy).for_each(|policy| self.unsettle(policy)),
+        }
+        if had_any != (self.subjects.len() > 0) {
+            self.changes.push(Change::AnyPolicy(!had_any));
+            self.unsettled.extend(self.peers.pods.local().flat_map(|pod| &pod.addresses));
+        }
+    }
+
+    fn apply_node(&mut self, name: &Name, node: Option<Arc<Node>>) {
+        if name == self.peers.pods.node() {
+            self.changes
+                .push(Change::NodeAddresses(node.iter().flat_map(|node| node.addresses.clone()).collect()));
+            self.ranges.set_node(node.as_deref(), &self.peers.pods);
+        }
+        let versions = self.peers.nodes.get(name).into_iter().chain(&node);
+        let addresses = versions.flat_map(|node| node.status_addresses.iter().copied()).collect();
+        let before = self.groups.node_memberships(&addresses, &self.peers);
+        self.peers.nodes.put(name, node);
+        self.announce(&before, &self.groups.node_memberships(&addresses, &self.peers));
+    }
+
     fn apply_recorded(&mut self, id: &Id, shown: Option<Arc<Pod>>) {
-        for (id, pod) in self.sandboxes.overlay(id, shown, self.pods.node()) {
+        for (id, pod) in self.sandboxes.overlay(id, shown, self.peers.pods.node()) {
             self.apply_pod(&id, pod);
         }
     }
 
     fn apply_pod(&mut self, id: &Id, pod: Option<Arc<Pod>>) {
-        let versions = self.pods.get(id).into_iter().chain(&pod);
+        let versions = self.peers.pods.get(id).into_iter().chain(&pod);
         let addresses = versions.flat_map(|pod| pod.addresses.iter().copied()).collect();
         self.revise(&addresses, |pods| pods.put(id, pod));
     }
 
     fn apply_namespace(&mut self, name: &Name, namespace: Option<Arc<Namespace>>) {
         let new = namespace.as_ref().map(|namespace| &namespace.labels);
-        let regroups = self.groups.tell_apart(self.pods.namespace(name), new, &self.matcher);
-        // A subject selector reads only the name label, so only the Namespace's coming or going matters to it.
-        if self.pods.namespace(name).is_some() != namespace.is_some() {
-            let local = self.pods.in_namespace(name).filter(|pod| self.pods.is_local(pod));
+        let regroups = self.groups.tell_apart(self.peers.pods.namespace(name), new, &self.peers.matcher);
+        // A NetworkPolicy's subject reads only the name label.
+        if self.subjects.cluster_scoped().len() > 0
+            || self.peers.pods.namespace(name).is_some() != namespace.is_some()
+        {
+            let local = self.peers.pods.in_namespace(name).filter(|pod| self.peers.pods.is_local(pod));
             self.unsettled.extend(local.flat_map(|pod| &pod.addresses));
         }
-        let affected = regroups.then(|| self.pods.in_namespace(name)).into_iter().flatten();
+        let affected = regroups.then(|| self.peers.pods.in_namespace(name)).into_iter().flatten();
         let addresses = affected.flat_map(|pod| pod.addresses.iter().copied()).collect();
         self.revise(&addresses, |pods| pods.put_namespace(name, namespace));
     }
@@ -273,29 +294,40 @@ impl Engine {
     /// Makes an edit that can affect only `addresses`, and reports what it did to them.
     fn revise(&mut self, addresses: &BTreeSet<IpAddr>, edit: impl FnOnce(&mut Pods)) {
         let before = self.visit(addresses);
-        edit(&mut self.pods);
+        edit(&mut self.peers.pods);
         let after = self.visit(addresses);
-        for &(group, member) in before.difference(&after) {
+        self.announce(&before, &after);
+        addresses.iter().for_each(|address| self.ranges.revisit(*address, &self.peers.pods));
+    }
+
+    fn announce(&mut self, before: &BTreeSet<(GroupId, Member)>, after: &BTreeSet<(GroupId, Member)>) {
+        for &(group, member) in before.difference(after) {
             self.groups.resize(group, -1);
             self.changes.push(Change::Left(group, member));
         }
-        for &(group, member) in after.difference(&before) {
+        for &(group, member) in after.difference(before) {
             self.groups.resize(group, 1);
             self.changes.push(Change::Joined(group, member));
         }
-        addresses.iter().for_each(|address| self.ranges.revisit(*address, &self.pods));
     }
 
     /// Returns the memberships of the addresses, and unsettles the local ones.
     fn visit(&mut self, addresses: &BTreeSet<IpAddr>) -> BTreeSet<(GroupId, Member)> {
         let mut memberships = BTreeSet::new();
         for &address in addresses {
-            let Some(pod) = self.pods.holder(address) else { continue };
-            if self.pods.is_local(pod) {
+            let Some(pod) = self.peers.pods.holder(address) else { continue };
+            if self.peers.pods.is_local(pod) {
                 self.unsettled.insert(address);
             }
-            memberships.extend(self.groups.memberships(address, pod, &self.pods, &self.matcher));
+            memberships.extend(self.groups.memberships(address, pod, &self.peers));
         }
         memberships
     }
+}
+
+/// Whether two versions of a policy give every pod the same profiles.
+fn differ_in_rules_only(old: &Policy, new: &Policy) -> bool {
+    let shape =
+        |policy: &Policy| Direction::ALL.map(|each| (policy.rules[each].is_some(), policy.can_deny(each)));
+    old.tier == new.tier && old.subject == new.subject && shape(old) == shape(new)
 }

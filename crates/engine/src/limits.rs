@@ -1,18 +1,25 @@
-//! What the policies of one namespace may cost on one node.
+//! What the policies of one namespace, or the cluster-wide ones, may cost on one node.
 //!
 //! Each namespace has a budget of its own, so no tenant can use up another's. Within it the
-//! smallest policies are admitted first, and one that does not fit allows nothing.
+//! smallest policies are admitted first, and one that does not fit fails closed.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use policy::{Direction, Id, Name, Origin, Peer, Policy, Port};
+use policy::{Direction, Id, Name, Peer, Pod, Policy, Port};
 
-use crate::{Group, GroupId, groups::Groups, index::Matcher, pods::Pods, subjects::Subjects, term::terms};
+use crate::{
+    Group, GroupId,
+    groups::{Groups, Peers},
+    profiles::Profiles,
+    subjects::Subjects,
+    term::terms,
+};
 
 /// Kernel rules, kernel sets, peer selectors and set elements.
 type Cost = [usize; 4];
 
-const LIMITS: Cost = [50_000, 5_000, 10_000, 500_000];
+const NAMESPACE_LIMITS: Cost = [50_000, 5_000, 10_000, 500_000];
+const CLUSTER_LIMITS: Cost = [100_000, 20_000, 100_000, 1_000_000];
 const UNITS: [&str; 4] = ["rules", "sets", "peer selectors", "set elements"];
 const RULES: usize = 0;
 const ELEMENTS: usize = 3;
@@ -37,17 +44,19 @@ impl Size {
         for rule in Direction::ALL.iter().filter_map(|&direction| policy.rules[direction].as_ref()).flatten()
         {
             let selectors = rule.peers.iter().filter(|peer| matches!(peer, Peer::Pods(_))).count();
-            let kinds = (usize::from(selectors > 0) + usize::from(selectors < rule.peers.len())).max(1);
+            let nodes = usize::from(rule.peers.iter().any(|peer| matches!(peer, Peer::Nodes(_))));
+            let kinds =
+                (usize::from(selectors > 0) + nodes + usize::from(selectors < rule.peers.len())).max(1);
             let names = rule.ports.iter().filter(|port| matches!(port, Port::Named(_))).count();
             let ranges = rule.peers.iter().map(|peer| match peer {
                 Peer::Block(block) => 1 + block.except.len(),
-                Peer::Pods(_) => 0,
+                _ => 0,
             });
             size.rules += FAMILIES * kinds * rule.ports.len().max(1);
             size.sets += FAMILIES * kinds * (1 + usize::from(names > 0));
             size.selectors += selectors * (1 + usize::from(names > 0));
             size.ranges += ranges.sum::<usize>();
-            size.elements += usize::from(selectors > 0) + kinds * names;
+            size.elements += usize::from(selectors > 0) + nodes + kinds * names;
         }
         size
     }
@@ -62,43 +71,81 @@ fn sum(a: Cost, b: Cost) -> Cost {
     std::array::from_fn(|unit| a[unit].saturating_add(b[unit]))
 }
 
-fn exceeded(cost: Cost) -> Option<usize> {
-    (0..cost.len()).find(|&unit| cost[unit] > LIMITS[unit])
+fn exceeded(cost: Cost, limits: Cost) -> Option<usize> {
+    (0..cost.len()).find(|&unit| cost[unit] > limits[unit])
 }
+
+/// In how many chains each policy stands, in each direction.
+type Chains<'a> = HashMap<&'a Id, BTreeMap<Direction, usize>>;
 
 pub(crate) struct Review<'a> {
     pub subjects: &'a Subjects,
-    pub pods: &'a Pods,
+    pub profiles: &'a Profiles,
     pub groups: &'a Groups,
-    pub matcher: &'a Matcher,
+    pub peers: &'a Peers,
 }
 
 impl Review<'_> {
-    /// The policies of a namespace that do not fit, each with the reason.
+    /// The policies of a namespace that do not fit, each with the reason. The cluster-wide ones
+    /// have the empty namespace.
     pub fn of(&self, namespace: &Name) -> BTreeMap<Id, String> {
-        let Some(labels) = self.pods.namespace(namespace) else { return BTreeMap::new() };
-        let local = self.pods.local().filter(|pod| pod.id.namespace == *namespace && !pod.is_orphan());
-        let local: Vec<_> = local.filter(|pod| !pod.addresses.is_empty()).collect();
-        let most =
-            self.subjects.sizes_in(labels).map(|size| size.most(local.len(), self.pods.address_count()));
-        if exceeded(most.fold(Cost::default(), sum)).is_none() {
+        let pods = &self.peers.pods;
+        let addresses = pods.address_count() + self.peers.nodes.addresses().len();
+        let local = pods.local().filter(|pod| !pod.is_orphan() && !pod.addresses.is_empty());
+        if namespace.is_empty() {
+            if exceeded(self.most_of_cluster(addresses), CLUSTER_LIMITS).is_none() {
+                return BTreeMap::new();
+            }
+            return self.admit(self.chains(namespace, local), CLUSTER_LIMITS, "the cluster-wide policies");
+        }
+        let Some(labels) = pods.namespace(namespace) else { return BTreeMap::new() };
+        let local = Vec::from_iter(local.filter(|pod| pod.id.namespace == *namespace));
+        let most = self.subjects.sizes_in(labels).map(|size| size.most(local.len(), addresses));
+        if exceeded(most.fold(Cost::default(), sum), NAMESPACE_LIMITS).is_none() {
             return BTreeMap::new();
         }
+        self.admit(self.chains(namespace, local.into_iter()), NAMESPACE_LIMITS, "its namespace")
+    }
 
+    /// No more than every group in use now, and the most that each other policy can add.
+    fn most_of_cluster(&self, addresses: usize) -> Cost {
+        let [groups, selectors, elements] = self.groups.totals();
+        let each = self.subjects.cluster_scoped().map(|(policy, size)| {
+            if !self.subjects.is_suspended(&policy.id) && self.profiles.is_current(policy) {
+                [size.rules, 0, 0, 0]
+            } else {
+                size.most(1, addresses)
+            }
+        });
+        each.fold([0, FAMILIES * groups, selectors, elements], sum)
+    }
+
+    fn chains<'a>(&'a self, namespace: &Name, local: impl Iterator<Item = &'a Pod>) -> Chains<'a> {
         let mut profiles = HashSet::new();
         for pod in local {
-            let selecting: Vec<_> = self.subjects.as_written(labels, pod, self.matcher).collect();
+            let Some(labels) = self.peers.pods.namespace(&pod.id.namespace) else { continue };
+            let selecting = self.subjects.as_written(labels, pod, &self.peers.matcher);
+            let selecting = Vec::from_iter(selecting.filter(|policy| policy.id.namespace == *namespace));
             for direction in Direction::ALL {
-                let isolating = selecting.iter().filter(|policy| policy.rules[direction].is_some());
-                profiles.insert((direction, Vec::from_iter(isolating.map(|policy| &policy.id))));
+                let judging = selecting.iter().filter(|policy| policy.rules[direction].is_some());
+                let ids = judging.map(|policy| &policy.id);
+                if namespace.is_empty() {
+                    profiles.extend(ids.map(|id| (direction, vec![id])));
+                } else {
+                    profiles.insert((direction, ids.collect()));
+                }
             }
         }
-        let mut chains: HashMap<&Id, BTreeMap<Direction, usize>> = HashMap::new();
+        let mut chains = Chains::new();
         for (direction, policies) in profiles {
             policies
                 .into_iter()
                 .for_each(|id| *chains.entry(id).or_default().entry(direction).or_default() += 1);
         }
+        chains
+    }
+
+    fn admit(&self, chains: Chains<'_>, limits: Cost, payer: &str) -> BTreeMap<Id, String> {
         let mut active: Vec<_> =
             chains.into_iter().filter_map(|(id, chains)| Some((self.subjects.get(id)?, chains))).collect();
         active.sort_by_key(|((policy, size), _)| (size.rules + size.selectors + size.ranges, &policy.id));
@@ -112,15 +159,14 @@ impl Review<'_> {
             groups.retain(|group| !paid.contains(group));
             total = groups.iter().map(|group| [0, FAMILIES, group.selectors().len(), 0]).fold(total, sum);
             for group in &groups {
-                if exceeded(total).is_none() {
+                if exceeded(total, limits).is_none() {
                     total[ELEMENTS] +=
-                        self.groups.size(group, LIMITS[ELEMENTS] - total[ELEMENTS], self.pods, self.matcher);
+                        self.groups.size(group, limits[ELEMENTS] - total[ELEMENTS], self.peers);
                 }
             }
-            if let Some(unit) = exceeded(total) {
-                let (limit, unit) = (LIMITS[unit], UNITS[unit]);
-                let reason =
-                    format!("with it, its namespace would need more than {limit} {unit} on this node");
+            if let Some(unit) = exceeded(total, limits) {
+                let (limit, unit) = (limits[unit], UNITS[unit]);
+                let reason = format!("with it, {payer} would need more than {limit} {unit} on this node");
                 unfit.insert(policy.id.clone(), reason);
             } else {
                 spent = total;
@@ -133,11 +179,9 @@ impl Review<'_> {
 
 /// Counts a policy's rules in one chain, and collects the groups that they use.
 fn kernel_rules(policy: &Policy, direction: Direction, groups: &mut HashSet<Group>) -> usize {
-    let origin = Origin { policy: policy.id.clone(), direction, rule: 0 };
-    let mut note = |group| {
+    let note = |group| {
         groups.insert(group);
         GroupId(0)
     };
-    let terms = policy.rules[direction].iter().flatten().flat_map(|rule| terms(rule, &origin, &mut note));
-    terms.map(|term| if term.is_per_family() { FAMILIES } else { 1 }).sum()
+    terms(policy, direction, note).iter().map(|term| if term.is_per_family() { FAMILIES } else { 1 }).sum()
 }

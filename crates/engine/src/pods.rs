@@ -143,7 +143,7 @@ impl Pods {
     }
 
     /// The labels of a pod's namespace, if the pod can be a peer.
-    pub fn peer_namespace(&self, pod: &Pod) -> Option<&Labels> {
+    fn peer_namespace(&self, pod: &Pod) -> Option<&Labels> {
         self.namespace(&pod.id.namespace).filter(|_| !pod.is_orphan())
     }
 
@@ -152,9 +152,20 @@ impl Pods {
         subject: &'a PodSelector,
         matcher: &'a Matcher,
     ) -> impl Iterator<Item = &'a Pod> {
-        self.local().filter(|pod| {
-            self.namespace(&pod.id.namespace).is_some_and(|labels| matcher.selects(subject, labels, pod))
-        })
+        self.local().filter(|pod| self.is_selected(pod, subject, matcher))
+    }
+
+    /// The orphans that a selector might match.
+    pub fn orphans<'a>(
+        &'a self,
+        selector: &'a PodSelector,
+        matcher: &'a Matcher,
+    ) -> impl Iterator<Item = &'a Pod> {
+        self.local().filter(|pod| pod.is_orphan() && self.is_selected(pod, selector, matcher))
+    }
+
+    fn is_selected(&self, pod: &Pod, selector: &PodSelector, matcher: &Matcher) -> bool {
+        self.namespace(&pod.id.namespace).is_some_and(|labels| matcher.selects(selector, labels, pod))
     }
 
     /// The pods that a peer selector matches, found through the narrower of the two indexes.

@@ -1,61 +1,108 @@
-//! The local endpoints, and the profiles that they share.
+//! The local endpoints, and the tiers and profiles that they share.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     net::IpAddr,
     sync::Arc,
 };
 
-use policy::{Direction, Origin, PerDirection, Policy};
+use policy::{Direction, Id, PerDirection, Policy, Tier};
 
 use crate::{
-    Change, Endpoint, GroupId, Profile, Share, groups::Groups, index::Matcher, pods::Pods, term::terms,
+    Change, Endpoint, GroupId, Profile, Share, Tiers,
+    groups::{Groups, Peers},
+    index::prune,
+    subjects::Subjects,
+    term::terms,
 };
 
 #[derive(Default)]
 pub(crate) struct Profiles {
     endpoints: BTreeMap<IpAddr, Endpoint>,
+    /// With the number of endpoints that have each.
+    tiers: HashMap<Arc<Tiers>, usize>,
     active: HashMap<Arc<Profile>, Active>,
+    /// The active profiles of each policy.
+    by_policy: HashMap<Id, BTreeSet<Arc<Profile>>>,
+    /// The profiles whose terms are still to be announced.
+    stale: BTreeSet<Arc<Profile>>,
 }
 
 #[derive(Default)]
 struct Active {
+    /// How many tiers have it.
     users: usize,
-    /// What the announced terms came from. `None` until they are announced.
-    shares: Option<Vec<Share>>,
+    /// What the announced terms came from.
+    shares: Vec<Share>,
 }
 
-impl Active {
-    fn take_groups(&mut self) -> impl Iterator<Item = GroupId> + use<> {
-        self.shares.take().into_iter().flatten().flat_map(|share| share.groups)
-    }
-}
-
-/// The policies that select the holder of a local address.
-pub(crate) enum Selection {
-    Exactly(Vec<Arc<Policy>>),
-    /// The pod's labels are not known. It is closed in each direction that one of these isolates.
-    Perhaps(Vec<Arc<Policy>>),
+/// The policies that select the holder of a local address, in the order in which they judge.
+pub(crate) enum Selection<'a> {
+    Exactly(Vec<&'a Arc<Policy>>),
+    /// The pod's labels are not known. It is closed in each direction in which one of these can deny.
+    Perhaps(Vec<&'a Arc<Policy>>),
     /// Its Namespace has not been seen, so neither may its policies have been. It is closed.
     Unknown,
 }
 
+impl Selection<'_> {
+    /// `None` if nothing can deny.
+    fn tiers(&self, direction: Direction) -> Option<Tiers> {
+        let can_deny = |policies: &[&Arc<Policy>]| policies.iter().any(|policy| policy.can_deny(direction));
+        let profile = |policies: &[&Arc<Policy>]| {
+            Arc::new(Profile {
+                direction,
+                policies: policies.iter().map(|policy| policy.id.clone()).collect(),
+            })
+        };
+        let mut policies = match self {
+            Self::Exactly(policies) | Self::Perhaps(policies) if !can_deny(policies) => return None,
+            Self::Exactly(policies) => policies.clone(),
+            Self::Perhaps(_) | Self::Unknown => {
+                return Some(Tiers { isolating: Some(profile(&[])), ..Tiers::default() });
+            }
+        };
+        policies.retain(|policy| policy.rules[direction].is_some());
+        let (admin, rest) =
+            policies.split_at(policies.partition_point(|policy| policy.tier < Tier::Namespace));
+        let (isolating, baseline) =
+            rest.split_at(rest.partition_point(|policy| policy.tier == Tier::Namespace));
+        let baseline = if isolating.is_empty() && can_deny(baseline) { baseline } else { &[] };
+        Some(Tiers {
+            admin: admin.chunks(1).map(profile).collect(),
+            isolating: (!isolating.is_empty()).then(|| profile(isolating)),
+            baseline: baseline.chunks(1).map(profile).collect(),
+        })
+    }
+}
+
 impl Profiles {
+    /// Notes that the rules of a policy have changed.
+    pub fn refresh(&mut self, policy: &Id) {
+        self.stale.extend(self.by_policy.get(policy).into_iter().flatten().cloned());
+    }
+
+    /// Whether all that this version of a policy needs is in place.
+    pub fn is_current(&self, policy: &Policy) -> bool {
+        let directions = Direction::ALL.into_iter().filter(|direction| policy.rules[*direction].is_some());
+        let profiles = self.by_policy.get(&policy.id).into_iter().flatten();
+        profiles.filter(|profile| !self.stale.contains(*profile)).count() == directions.count()
+    }
+
     /// Takes addresses with the policies that now select them (`None` if no local pod holds
     /// the address), and reports the endpoints, profiles and groups that changed.
-    pub fn settle(
+    pub fn settle<'a>(
         &mut self,
-        selections: impl Iterator<Item = (IpAddr, Option<Selection>)>,
+        selections: impl Iterator<Item = (IpAddr, Option<Selection<'a>>)>,
+        subjects: &Subjects,
         groups: &mut Groups,
-        pods: &Pods,
-        matcher: &Matcher,
+        peers: &Peers,
         out: &mut Vec<Change>,
     ) {
-        let mut wanted = BTreeMap::new();
         let mut abandoned = Vec::new();
         for (address, selection) in selections {
             let new = selection.map(|selection| {
-                PerDirection::from_fn(|direction| self.take(direction, &selection, &mut wanted))
+                PerDirection::from_fn(|direction| selection.tiers(direction).map(|tiers| self.take(tiers)))
             });
             let old = match &new {
                 Some(endpoint) => self.endpoints.insert(address, endpoint.clone()),
@@ -69,73 +116,76 @@ impl Profiles {
 
         // Groups are released last, so that one which passes between profiles keeps its members.
         let mut released = Vec::new();
-        for (profile, policies) in wanted {
+        abandoned.iter().for_each(|tiers| self.release(tiers, &mut released, out));
+        for profile in std::mem::take(&mut self.stale) {
             let Some(active) = self.active.get_mut(&profile) else { continue };
-            let is_current = |shares: &Vec<Share>| {
-                shares.iter().map(|share| Arc::as_ptr(&share.policy)).eq(policies.iter().map(Arc::as_ptr))
-            };
-            if active.shares.as_ref().is_some_and(is_current) {
-                continue;
+            released.extend(active.shares.drain(..).flat_map(|share| share.groups));
+            let mut all = Vec::new();
+            for policy in profile.policies.iter().filter_map(|id| subjects.enforced(id)) {
+                let mut held = Vec::new();
+                let own = terms(policy, profile.direction, |group| {
+                    *held.push_mut(groups.acquire(group, peers, out))
+                });
+                active.shares.push(Share { policy: policy.clone(), terms: own.len(), groups: held });
+                all.extend(own);
             }
-            released.extend(active.take_groups());
-            let mut allowed = Vec::new();
-            let direction = profile.direction;
-            let share = |policy: Arc<Policy>| {
-                let (earlier, mut held) = (allowed.len(), Vec::new());
-                for (index, rule) in policy.rules[direction].iter().flatten().enumerate() {
-                    let origin = Origin { policy: policy.id.clone(), direction, rule: index };
-                    allowed.extend(terms(rule, &origin, |group| {
-                        let id = groups.acquire(group, pods, matcher, out);
-                        held.push(id);
-                        id
-                    }));
-                }
-                Share { policy, terms: allowed.len() - earlier, groups: held }
-            };
-            active.shares = Some(policies.into_iter().map(share).collect());
-            out.push(Change::Profile(profile, Some(allowed)));
-        }
-        for profile in abandoned {
-            let Some(active) = self.active.get_mut(&profile) else { continue };
-            active.users -= 1;
-            if active.users == 0 {
-                released.extend(active.take_groups());
-                self.active.remove(&profile);
-                out.push(Change::Profile(profile, None));
-            }
+            out.push(Change::Profile(profile, Some(all)));
         }
         for id in released {
             groups.release(id, out);
         }
     }
 
-    /// Takes a reference to the profile that some policies make in one direction, if any.
-    fn take(
-        &mut self,
-        direction: Direction,
-        selection: &Selection,
-        wanted: &mut BTreeMap<Arc<Profile>, Vec<Arc<Policy>>>,
-    ) -> Option<Arc<Profile>> {
-        let isolates = |policy: &&Arc<Policy>| policy.rules[direction].is_some();
-        let isolating = match selection {
-            Selection::Exactly(policies) | Selection::Perhaps(policies)
-                if !policies.iter().any(|policy| isolates(&policy)) =>
-            {
-                return None;
+    fn take(&mut self, mut tiers: Tiers) -> Arc<Tiers> {
+        if !self.tiers.contains_key(&tiers) {
+            let Tiers { admin, isolating, baseline } = &mut tiers;
+            admin.iter_mut().chain(isolating).chain(baseline).for_each(|profile| self.take_profile(profile));
+        }
+        let entry = self.tiers.entry(Arc::new(tiers));
+        let shared = entry.key().clone();
+        *entry.or_default() += 1;
+        shared
+    }
+
+    /// Leaves the shared copy in its place.
+    fn take_profile(&mut self, profile: &mut Arc<Profile>) {
+        let entry = self.active.entry(profile.clone());
+        *profile = entry.key().clone();
+        let active = entry.or_default();
+        active.users += 1;
+        if active.users == 1 {
+            self.stale.insert(profile.clone());
+            for id in &profile.policies {
+                self.by_policy.entry(id.clone()).or_default().insert(profile.clone());
             }
-            Selection::Exactly(policies) => policies.iter().filter(isolates).cloned().collect(),
-            Selection::Perhaps(_) | Selection::Unknown => Vec::new(),
-        };
-        let policies = isolating.iter().map(|policy| policy.id.clone()).collect();
-        let entry = self.active.entry(Arc::new(Profile { direction, policies }));
-        let profile = entry.key().clone();
-        entry.or_default().users += 1;
-        wanted.insert(profile.clone(), isolating);
-        Some(profile)
+        }
+    }
+
+    fn release(&mut self, tiers: &Tiers, released: &mut Vec<GroupId>, out: &mut Vec<Change>) {
+        let Some(users) = self.tiers.get_mut(tiers) else { return };
+        *users -= 1;
+        if *users > 0 {
+            return;
+        }
+        self.tiers.remove(tiers);
+        for profile in tiers.profiles() {
+            let Some(active) = self.active.get_mut(profile) else { continue };
+            active.users -= 1;
+            if active.users == 0 {
+                released.extend(active.shares.drain(..).flat_map(|share| share.groups));
+                self.active.remove(profile);
+                for id in &profile.policies {
+                    prune(&mut self.by_policy, id, |profiles| {
+                        profiles.remove(profile) && profiles.is_empty()
+                    });
+                }
+                out.push(Change::Profile(profile.clone(), None));
+            }
+        }
     }
 
     pub fn shares(&self) -> impl Iterator<Item = (&Profile, &[Share])> {
-        self.active.iter().map(|(profile, active)| (&**profile, active.shares.as_deref().unwrap_or_default()))
+        self.active.iter().map(|(profile, active)| (&**profile, &active.shares[..]))
     }
 
     pub fn endpoints(&self) -> &BTreeMap<IpAddr, Endpoint> {

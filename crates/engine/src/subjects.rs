@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use policy::{Id, Labels, PerDirection, Pod, Policy};
+use policy::{Id, Labels, Pod, Policy};
 
 use crate::{
     index::{Matcher, SelectorIndex},
@@ -16,8 +16,9 @@ use crate::{
 pub(crate) struct Subjects {
     policies: HashMap<Id, (Arc<Policy>, Size)>,
     index: SelectorIndex<Id>,
+    cluster_scoped: BTreeSet<Id>,
     not_understood: BTreeSet<Id>,
-    /// What is enforced in place of a policy that cannot be: the same isolation, with no rules.
+    /// What is enforced in place of a policy that cannot be: see [`Policy::closed`].
     stand_ins: BTreeMap<Id, (Cause, Arc<Policy>)>,
 }
 
@@ -34,11 +35,13 @@ impl Subjects {
         let old = self.policies.remove(&id).map(|(old, _)| old);
         if let Some(old) = &old {
             self.index.remove(&old.subject, &id);
+            self.cluster_scoped.remove(&id);
             self.not_understood.remove(&id);
             self.stand_ins.remove(&id);
         }
         if let Some(new) = policy {
             self.index.insert(&new.subject, &id);
+            self.cluster_scoped.extend(id.is_cluster_scoped().then(|| id.clone()));
             self.not_understood.extend(new.fault.is_some().then(|| id.clone()));
             let size = Size::of(&new);
             self.policies.insert(id, (new, size));
@@ -50,15 +53,10 @@ impl Subjects {
         self.policies.get(id).map(|(policy, size)| (policy, *size))
     }
 
-    /// Makes a policy allow nothing. Returns it, unless it was so already.
+    /// Makes a policy fail closed. Returns it, unless it was so already.
     pub fn suspend(&mut self, id: &Id, cause: Cause, reason: String) -> Option<Arc<Policy>> {
-        let (policy, _) = self.policies.get(id).filter(|_| !self.stand_ins.contains_key(id))?;
-        let stand_in = Arc::new(Policy {
-            id: id.clone(),
-            subject: policy.subject.clone(),
-            rules: PerDirection::from_fn(|direction| policy.rules[direction].as_ref().map(|_| Vec::new())),
-            fault: Some(reason),
-        });
+        let (policy, _) = self.policies.get(id).filter(|_| !self.is_suspended(id))?;
+        let stand_in = Arc::new(policy.closed(reason));
         self.stand_ins.insert(id.clone(), (cause, stand_in.clone()));
         Some(stand_in)
     }
@@ -67,6 +65,10 @@ impl Subjects {
     pub fn resume(&mut self, cause: Cause, over: impl Fn(&Id) -> bool) -> Vec<Arc<Policy>> {
         let ended = self.stand_ins.extract_if(.., |id, (known, _)| *known == cause && over(id));
         ended.map(|(_, (_, policy))| policy).collect()
+    }
+
+    pub fn is_suspended(&self, id: &Id) -> bool {
+        self.stand_ins.contains_key(id)
     }
 
     pub fn suspended(&self) -> impl Iterator<Item = (&Id, &str)> {
@@ -81,25 +83,34 @@ impl Subjects {
         pod: &Pod,
         matcher: &Matcher,
     ) -> impl Iterator<Item = &'a Arc<Policy>> {
-        let candidates = if pod.is_orphan() {
-            self.index.candidates_in(namespace)
-        } else {
-            self.index.candidates(namespace, &pod.labels)
-        };
+        let candidates = self.index.candidates_for(namespace, pod);
         let policies = candidates.into_iter().map(|id| &self.policies[id].0);
         policies.filter(move |policy| matcher.selects(&policy.subject, namespace, pod))
     }
 
-    /// The same, with stand-ins for those that are suspended.
-    pub fn selecting(&self, namespace: &Labels, pod: &Pod, matcher: &Matcher) -> Vec<Arc<Policy>> {
-        let enforced = |policy: &Arc<Policy>| {
-            self.stand_ins.get(&policy.id).map_or(policy, |(_, stand_in)| stand_in).clone()
-        };
-        self.as_written(namespace, pod, matcher).map(enforced).collect()
+    /// The same in the order in which they judge, with stand-ins for those that are suspended.
+    pub fn selecting(&self, namespace: &Labels, pod: &Pod, matcher: &Matcher) -> Vec<&Arc<Policy>> {
+        let mut policies =
+            Vec::from_iter(self.as_written(namespace, pod, matcher).map(|policy| self.or_stand_in(policy)));
+        policies.sort_by_key(|policy| policy.tier);
+        policies
+    }
+
+    pub fn enforced(&self, id: &Id) -> Option<&Arc<Policy>> {
+        self.policies.get(id).map(|(policy, _)| self.or_stand_in(policy))
+    }
+
+    fn or_stand_in<'a>(&'a self, policy: &'a Arc<Policy>) -> &'a Arc<Policy> {
+        self.stand_ins.get(&policy.id).map_or(policy, |(_, stand_in)| stand_in)
     }
 
     pub fn sizes_in(&self, namespace: &Labels) -> impl Iterator<Item = Size> {
-        self.index.candidates_in(namespace).into_iter().map(|id| self.policies[id].1)
+        let ids = self.index.candidates_in(namespace).into_iter().filter(|id| !id.is_cluster_scoped());
+        ids.map(|id| self.policies[id].1)
+    }
+
+    pub fn cluster_scoped(&self) -> impl ExactSizeIterator<Item = &(Arc<Policy>, Size)> {
+        self.cluster_scoped.iter().map(|id| &self.policies[id])
     }
 
     pub fn len(&self) -> usize {

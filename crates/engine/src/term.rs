@@ -2,14 +2,15 @@
 
 use std::{collections::BTreeSet, ops::RangeInclusive};
 
-use policy::{AddressSet, Direction, Origin, Peer, Port, Protocol, Rule};
+use policy::{Action, AddressSet, Direction, Origin, Peer, Policy, Port, Protocol, Rule, Tier};
 
 use crate::{Group, GroupId, Scope};
 
-/// Allows traffic that matches both its port and its peers.
+/// Acts on traffic that matches both its port and its peers.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Term {
     pub origin: Origin,
+    pub action: Action,
     pub port: PortMatch,
     /// `None` matches every address.
     pub peers: Option<GroupId>,
@@ -30,14 +31,38 @@ impl Term {
     }
 }
 
-/// The terms whose union is the rule. `acquire` is called once for each group that they use.
-pub(crate) fn terms(rule: &Rule, origin: &Origin, mut acquire: impl FnMut(Group) -> GroupId) -> Vec<Term> {
-    let mut selectors = BTreeSet::new();
+/// A policy's terms in order. `acquire` is called once for each group that each rule uses.
+pub(crate) fn terms(
+    policy: &Policy,
+    direction: Direction,
+    mut acquire: impl FnMut(Group) -> GroupId,
+) -> Vec<Term> {
+    let of_rule = |(origin, rule): (Origin, &Rule)| {
+        let action = match (policy.tier, rule.action) {
+            // After the last tier all is allowed.
+            (Tier::Baseline(_), Action::Pass) => Action::Accept,
+            (_, action) => action,
+        };
+        union(rule, action, &origin, &mut acquire)
+    };
+    policy.rules(direction).flat_map(of_rule).collect()
+}
+
+/// The terms whose union is the rule.
+fn union(
+    rule: &Rule,
+    action: Action,
+    origin: &Origin,
+    mut acquire: impl FnMut(Group) -> GroupId,
+) -> Vec<Term> {
+    let (mut selectors, mut nodes) = (BTreeSet::new(), BTreeSet::new());
     let mut blocks = Vec::new();
     for peer in &rule.peers {
         match peer {
             Peer::Pods(selector) => _ = selectors.insert(selector.clone()),
+            Peer::Nodes(selector) => _ = nodes.insert(selector.clone()),
             Peer::Block(block) => blocks.push(block),
+            Peer::Nobody => {}
         }
     }
     let mut peers: Vec<Option<Group>> = Vec::new();
@@ -45,7 +70,10 @@ pub(crate) fn terms(rule: &Rule, origin: &Origin, mut acquire: impl FnMut(Group)
         peers.push(None);
     }
     if !selectors.is_empty() {
-        peers.push(Some(Group::Pods(selectors.into_iter().collect())));
+        peers.push(Some(Group::Pods(action, selectors.into_iter().collect())));
+    }
+    if !nodes.is_empty() {
+        peers.push(Some(Group::Nodes(action, nodes.into_iter().collect())));
     }
     if !blocks.is_empty() {
         peers.push(Some(Group::Blocks(AddressSet::union(blocks))));
@@ -63,14 +91,14 @@ pub(crate) fn terms(rule: &Rule, origin: &Origin, mut acquire: impl FnMut(Group)
     let numbered = if rule.ports.is_empty() { vec![PortMatch::Any] } else { merge(numbers) };
 
     let mut terms = Vec::new();
-    let mut push = |port, peers| terms.push(Term { origin: origin.clone(), port, peers });
+    let mut push = |port, peers| terms.push(Term { origin: origin.clone(), action, port, peers });
     for peer in peers {
         // A name resolves on the destination. In egress that is the peer, so a group of
         // ports can stand for selected peers too.
         let scope = match (origin.direction, &peer) {
             _ if names.is_empty() => None,
             (Direction::Ingress, _) => Some(Scope::Local),
-            (Direction::Egress, Some(Group::Pods(selectors))) => Some(Scope::Selected(selectors.clone())),
+            (Direction::Egress, Some(Group::Pods(_, selectors))) => Some(Scope::Selected(selectors.clone())),
             (Direction::Egress, _) => Some(Scope::Everywhere),
         };
         let implied = matches!(scope, Some(Scope::Selected(_)));
@@ -79,7 +107,7 @@ pub(crate) fn terms(rule: &Rule, origin: &Origin, mut acquire: impl FnMut(Group)
             push(port.clone(), peer);
         }
         if let Some(scope) = scope {
-            let ports = acquire(Group::Ports(scope, names.clone()));
+            let ports = acquire(Group::Ports(action, scope, names.clone()));
             push(PortMatch::Named(ports), peer.filter(|_| !implied));
         }
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Chain, Element, Name, Table, Verdict};
+use crate::{Chain, Element, Name, Set, SetKind, Table, Verdict};
 
 /// Names what differs, and holds its earlier state. The later table has the rest.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -59,6 +59,27 @@ impl Diff {
             }
         }
         diff
+    }
+
+    /// The earlier state, given the later. A set that has been removed comes back empty.
+    pub fn undo(&self, mut table: Table) -> Table {
+        table.sets.retain(|name, _| !self.added_sets.contains(name));
+        table
+            .sets
+            .extend(self.removed_sets.iter().map(|name| (name.clone(), Set::new(SetKind::Foreign, []))));
+        table.chains.retain(|name, _| !self.chains.contains_key(name));
+        table.chains.extend(self.chains.iter().filter_map(|(name, old)| Some((name.clone(), old.clone()?))));
+        for (name, changes) in &self.elements {
+            let Some(set) = table.sets.get_mut(name) else { continue };
+            for (&element, change) in changes {
+                match change {
+                    ElementChange::Added(_) => set.elements.remove(&element),
+                    ElementChange::Removed(verdict) => set.elements.insert(element, verdict.clone()),
+                    ElementChange::Repointed { from, .. } => set.elements.insert(element, Some(from.clone())),
+                };
+            }
+        }
+        table
     }
 
     pub fn is_empty(&self) -> bool {

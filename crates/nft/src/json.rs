@@ -104,6 +104,7 @@ fn condition(condition: &Match) -> Value {
             (json!({"fib": {"result": "type", "flags": [side.keyword()]}}), json!(kind.keyword()))
         }
         Match::NoReversePath => (json!({"fib": {"result": "oif", "flags": ["saddr", "iif"]}}), json!(false)),
+        Match::NoInput => (meta("iif"), json!(0)),
         Match::BroadcastFrame => (meta("pkttype"), json!("broadcast")),
         Match::In(by, set) => (key(*by), json!(format!("@{set}"))),
     };

@@ -122,6 +122,8 @@ pub enum Match {
     NotAddressType(Side, AddressType),
     /// `fib saddr . iif oif missing`
     NoReversePath,
+    /// `iif 0`: in the output hook, where a packet has no input interface.
+    NoInput,
     /// `meta pkttype broadcast`
     BroadcastFrame,
     /// `ip saddr @name`
@@ -181,6 +183,32 @@ impl Rule {
     #[must_use]
     pub fn comment(self, text: &str) -> Self {
         Self { comment: Some(Comment::new(text)), ..self }
+    }
+
+    /// The sets and chains that it names.
+    pub fn references(&self) -> impl Iterator<Item = &Name> {
+        let sets = self.matches.iter().filter_map(|condition| match condition {
+            Match::In(_, set) => Some(set),
+            _ => None,
+        });
+        sets.chain(match &self.action {
+            Action::Verdict(verdict) => verdict.target(),
+            Action::Map(_, map) => Some(map),
+            _ => None,
+        })
+    }
+
+    pub fn rename(&mut self, rename: impl Fn(&mut Name)) {
+        for condition in &mut self.matches {
+            if let Match::In(_, set) = condition {
+                rename(set);
+            }
+        }
+        if let Action::Verdict(Verdict::Jump(name) | Verdict::Goto(name)) | Action::Map(_, name) =
+            &mut self.action
+        {
+            rename(name);
+        }
     }
 
     /// What the rule does, without its comment.

@@ -96,6 +96,7 @@ impl Display for Match {
                 write!(f, "fib {} type != {}", side.keyword(), kind.keyword())
             }
             Self::NoReversePath => f.write_str("fib saddr . iif oif missing"),
+            Self::NoInput => f.write_str("iif 0"),
             Self::BroadcastFrame => f.write_str("meta pkttype broadcast"),
             Self::In(key, set) => write!(f, "{key} @{set}"),
         }

@@ -250,6 +250,7 @@ impl<'t, S: Source<'t>> Walk<'t, '_, S> {
             }
             Match::NotAddressType(side, kind) => !self.holds(&Match::AddressType(*side, *kind)),
             Match::NoReversePath => !packet.reverse_path,
+            Match::NoInput => packet.input.is_none(),
             Match::BroadcastFrame => packet.broadcast_frame,
             Match::In(key, set) => self.lookup(*key, set).is_some(),
         }

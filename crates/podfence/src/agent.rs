@@ -10,6 +10,7 @@ mod enforcer;
 mod exposure;
 mod feed;
 mod http;
+mod inputs;
 mod interfaces;
 mod judge;
 mod kube_router_metrics;

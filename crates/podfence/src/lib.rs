@@ -18,7 +18,7 @@ use clap::{CommandFactory, Parser};
 
 use crate::flags::{AgentFlags, KubeRouter};
 
-/// Enforces Kubernetes NetworkPolicy with nftables.
+/// Enforces Kubernetes NetworkPolicy and ClusterNetworkPolicy with nftables.
 #[derive(Parser)]
 #[command(name = "podfence", version, max_term_width = 100)]
 #[command(

@@ -6,10 +6,11 @@ use std::{
     io::{self, Write},
     net::IpAddr,
     path::Path,
+    sync::Arc,
 };
 
 use compiler::Compiler;
-use engine::Engine;
+use engine::{Engine, Profile};
 use policy::{Direction, Id};
 use serde::{Deserialize, Serialize};
 
@@ -53,10 +54,17 @@ struct Pod {
 }
 
 #[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Isolation {
+    /// By NetworkPolicy.
     isolated: bool,
     /// Each as `namespace/name`.
     policies: Vec<String>,
+    /// In the order in which they judge.
+    #[serde(default)]
+    admin_policies: Vec<String>,
+    #[serde(default)]
+    baseline_policies: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -79,13 +87,17 @@ impl Status {
     ) -> Self {
         let mut pods = BTreeMap::new();
         for (address, pod, endpoint) in engine.endpoints() {
-            let isolation = |direction: Direction| Isolation {
-                isolated: endpoint[direction].is_some(),
-                policies: endpoint[direction]
-                    .iter()
-                    .flat_map(|profile| &profile.policies)
-                    .map(Id::to_string)
-                    .collect(),
+            let names = |profiles: &[Arc<Profile>]| {
+                profiles.iter().flat_map(|profile| &profile.policies).map(Id::to_string).collect()
+            };
+            let isolation = |direction: Direction| {
+                let tiers = endpoint[direction].clone().unwrap_or_default();
+                Isolation {
+                    isolated: tiers.isolating.is_some(),
+                    policies: names(tiers.isolating.as_slice()),
+                    admin_policies: names(&tiers.admin),
+                    baseline_policies: names(&tiers.baseline),
+                }
             };
             let entry = pods.entry(&pod.id).or_insert_with(|| Pod {
                 namespace: pod.id.namespace.to_string(),
@@ -114,13 +126,27 @@ impl Status {
     }
 }
 
+impl Isolation {
+    /// The tiers from left to right, such as `admin:tenants > shop/db`.
+    fn summary(&self) -> String {
+        let tier = |name: &str, policies: &[String]| {
+            (!policies.is_empty()).then(|| format!("{name}{}", policies.join(",")))
+        };
+        let last = match self.isolated {
+            true => tier("", &self.policies).unwrap_or("closed".into()),
+            false => tier("baseline:", &self.baseline_policies).unwrap_or("open".into()),
+        };
+        tier("admin:", &self.admin_policies).map_or(last.clone(), |admin| format!("{admin} > {last}"))
+    }
+}
+
 impl fmt::Display for Status {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let state = if self.ready { "enforcing" } else { "NOT READY, so the table may differ from this" };
         writeln!(f, "podfence {} on {}: {state}", self.version, self.node)?;
         self.awaiting.iter().try_for_each(|line| writeln!(f, "  {}", printable(line)))?;
         for FaultyPolicy { policy, fault } in &self.faulty_policies {
-            writeln!(f, "  {policy} allows nothing: {}", printable(fault))?;
+            writeln!(f, "  {}", fault_line(policy, &printable(fault)))?;
         }
         self.warnings.iter().try_for_each(|line| writeln!(f, "  {}", printable(line)))?;
         if !self.closed_ranges.is_empty() {
@@ -129,18 +155,13 @@ impl fmt::Display for Status {
         if self.pods.is_empty() {
             return writeln!(f, "\nNo pod of this node has an address on the pod network.");
         }
-        let policies = |end: &Isolation| match end.policies.join(",") {
-            _ if !end.isolated => "open".into(),
-            none if none.is_empty() => "closed".into(),
-            names => names,
-        };
         let rows = self.pods.iter().map(|pod| {
             let addresses: Vec<_> = pod.addresses.iter().map(IpAddr::to_string).collect();
             [
                 Id::new(&*pod.namespace, &*pod.name).to_string(),
                 addresses.join(","),
-                policies(&pod.ingress),
-                policies(&pod.egress),
+                pod.ingress.summary(),
+                pod.egress.summary(),
             ]
         });
         let rows: Vec<_> =
@@ -152,6 +173,11 @@ impl fmt::Display for Status {
             writeln!(f, "{pod:a$}  {addresses:b$}  {ingress:c$}  {egress}")
         })
     }
+}
+
+/// Only a NetworkPolicy's name has a namespace.
+pub fn fault_line(policy: &str, fault: &str) -> String {
+    format!("{policy} {}: {fault}", if policy.contains('/') { "allows nothing" } else { "fails closed" })
 }
 
 /// Text from the cluster or another program, with nothing in it that a terminal would obey.

@@ -4,8 +4,8 @@
 use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
 use crate::{
-    Direction, Event, Id, Name, Namespace, Node, Origin, Peer, PerDirection, Pod, Policy, Port, Protocol,
-    Rule,
+    Action, Direction, Event, Id, Name, Namespace, Node, Origin, Peer, PerDirection, Pod, Policy, Port,
+    Protocol, Rule, Tier,
 };
 
 /// A snapshot of the model.
@@ -31,20 +31,23 @@ pub struct Flow {
 /// What one end of a flow says, and why.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum End {
-    /// The address is no pod's, or no policy isolates the pod.
+    /// The address is no pod's, or no tier decides.
     Open,
-    /// The pod is talking to itself, or its own node to it. No policy can block that.
+    /// The pod's own node is talking to it, which no policy can block. Or the pod is talking to
+    /// itself, which no NetworkPolicy can.
     Exempt,
     /// The first rule that matches.
     Allowed(Origin),
     /// These policies isolate the pod, and none of their rules matches. There are none if the pod
     /// is closed because its Namespace is still unseen.
     Denied(Vec<Id>),
+    /// The first rule that matches is a Deny.
+    Refused(Origin),
 }
 
 impl End {
     pub fn passes(&self) -> bool {
-        !matches!(self, Self::Denied(_))
+        !matches!(self, Self::Denied(_) | Self::Refused(_))
     }
 }
 
@@ -104,29 +107,43 @@ impl Cluster {
 
     fn end(&self, flow: &Flow, direction: Direction) -> End {
         let Some(pod) = self.holder(flow.subject(direction)) else { return End::Open };
-        if flow.source == flow.destination || flow.sent_by.as_ref() == Some(&pod.node) {
+        if flow.sent_by.as_ref() == Some(&pod.node) {
             return End::Exempt;
         }
+        let isolated_by =
+            |policies| if flow.source == flow.destination { End::Exempt } else { End::Denied(policies) };
         let Some(namespace) = self.namespaces.get(&pod.id.namespace).map(|namespace| &namespace.labels)
         else {
-            return if self.policies.is_empty() { End::Open } else { End::Denied(Vec::new()) };
+            return if self.policies.is_empty() { End::Open } else { isolated_by(Vec::new()) };
         };
-        let mut isolating = Vec::new();
-        for policy in self.policies.values() {
-            let Some(rules) = &policy.rules[direction] else { continue };
-            if !policy.subject.matches(namespace, &pod.labels) {
-                continue;
+        let applies = |policy: &&Arc<Policy>| {
+            policy.rules[direction].is_some() && policy.subject.matches(namespace, &pod.labels)
+        };
+        let mut policies = Vec::from_iter(self.policies.values().filter(applies));
+        policies.sort_by_key(|policy| policy.rank());
+        let admin = policies.partition_point(|policy| policy.tier < Tier::Namespace);
+        let baseline = policies.partition_point(|policy| policy.tier <= Tier::Namespace);
+        let (admin, isolating, baseline) =
+            (&policies[..admin], &policies[admin..baseline], &policies[baseline..]);
+
+        let decide = |tier: &[&Arc<Policy>]| {
+            let mut rules = tier.iter().flat_map(|policy| policy.rules(direction));
+            let (origin, rule) = rules.find(|(_, rule)| self.matches(rule, direction, flow))?;
+            match rule.action {
+                Action::Accept => Some(End::Allowed(origin)),
+                Action::Deny => Some(End::Refused(origin)),
+                Action::Pass => None,
             }
-            if let Some(rule) = rules.iter().position(|rule| self.allows(rule, direction, flow)) {
-                return End::Allowed(Origin { policy: policy.id.clone(), direction, rule });
-            }
-            isolating.push(policy.id.clone());
-        }
-        if isolating.is_empty() { End::Open } else { End::Denied(isolating) }
+        };
+        decide(admin).unwrap_or_else(|| match isolating {
+            [] => decide(baseline).unwrap_or(End::Open),
+            _ => decide(isolating)
+                .unwrap_or_else(|| isolated_by(isolating.iter().map(|policy| policy.id.clone()).collect())),
+        })
     }
 
     /// Whether a rule's peers and ports match a flow.
-    pub fn allows(&self, rule: &Rule, direction: Direction, flow: &Flow) -> bool {
+    pub fn matches(&self, rule: &Rule, direction: Direction, flow: &Flow) -> bool {
         let address = flow.peer(direction);
         (rule.peers.is_empty() || rule.peers.iter().any(|peer| self.is_peer(peer, address)))
             && (rule.ports.is_empty() || rule.ports.iter().any(|port| self.is_port(port, flow)))
@@ -135,6 +152,11 @@ impl Cluster {
     fn is_peer(&self, peer: &Peer, address: IpAddr) -> bool {
         match peer {
             Peer::Block(block) => block.contains(address),
+            Peer::Nobody => false,
+            Peer::Nodes(selector) => self
+                .nodes
+                .values()
+                .any(|node| node.status_addresses.contains(&address) && selector.matches(&node.labels)),
             Peer::Pods(selector) => self.holder(address).is_some_and(|pod| {
                 let namespace = self.namespaces.get(&pod.id.namespace);
                 namespace.is_some_and(|namespace| selector.matches(&namespace.labels, &pod.labels))

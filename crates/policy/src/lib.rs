@@ -16,5 +16,5 @@ pub use evaluate::{Cluster, End, Flow, Verdict};
 pub use model::{Event, Id, Kind, Name, Namespace, Node, Phase, Pod, Sandbox, Seniority};
 pub use node_ip::{NodeIpError, parse_node_ips};
 pub use port::{NamedPort, Port, Protocol};
-pub use rule::{Direction, Origin, Peer, PerDirection, Policy, Rule};
+pub use rule::{Action, Direction, Origin, Peer, PerDirection, Policy, Rule, Tier};
 pub use selector::{Labels, NAMESPACE_NAME_LABEL, Operator, PodSelector, Requirement, Selector};

@@ -20,12 +20,16 @@ impl Id {
     pub fn new(namespace: impl Into<Name>, name: impl Into<Name>) -> Self {
         Self { namespace: namespace.into(), name: name.into() }
     }
+
+    pub fn is_cluster_scoped(&self) -> bool {
+        self.namespace.is_empty()
+    }
 }
 
 /// Escapes control characters, since names in files are arbitrary text.
 impl fmt::Display for Id {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if !self.namespace.is_empty() {
+        if !self.is_cluster_scoped() {
             write!(f, "{}/", self.namespace.escape_debug())?;
         }
         write!(f, "{}", self.name.escape_debug())
@@ -75,7 +79,7 @@ pub struct Seniority {
 
 impl Pod {
     /// Whether this is a live sandbox whose pod the API does not show: not yet, or force-deleted.
-    /// It is no peer, and is closed wherever a policy could select it.
+    /// It is closed wherever a policy could select it, and is a peer only of the Deny rules that could.
     pub fn is_orphan(&self) -> bool {
         self.phase == Phase::Orphaned
     }
@@ -110,9 +114,12 @@ pub struct Namespace {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Node {
     pub uid: Name,
+    pub labels: Labels,
     pub pod_ranges: Vec<IpNet>,
     /// Those that kubelet was given, or else those of the status.
     pub addresses: BTreeSet<IpAddr>,
+    /// Those of the status, which are what a `nodes` peer matches.
+    pub status_addresses: BTreeSet<IpAddr>,
     /// What was not understood, and so was left out.
     pub fault: Option<String>,
 }
@@ -123,10 +130,12 @@ pub enum Kind {
     Node,
     Pod,
     NetworkPolicy,
+    ClusterNetworkPolicy,
 }
 
 impl Kind {
-    pub const ALL: [Self; 4] = [Self::Namespace, Self::Node, Self::Pod, Self::NetworkPolicy];
+    pub const ALL: [Self; 5] =
+        [Self::Namespace, Self::Node, Self::Pod, Self::NetworkPolicy, Self::ClusterNetworkPolicy];
 
     pub fn as_str(self) -> &'static str {
         match self {
@@ -134,6 +143,7 @@ impl Kind {
             Self::Node => "Node",
             Self::Pod => "Pod",
             Self::NetworkPolicy => "NetworkPolicy",
+            Self::ClusterNetworkPolicy => "ClusterNetworkPolicy",
         }
     }
 }
@@ -159,6 +169,7 @@ impl Event {
             Self::Namespace(..) => Kind::Namespace,
             Self::Node(..) => Kind::Node,
             Self::Pod(..) => Kind::Pod,
+            Self::Policy(id, _) if id.is_cluster_scoped() => Kind::ClusterNetworkPolicy,
             Self::Policy(..) => Kind::NetworkPolicy,
         }
     }

@@ -5,7 +5,7 @@ use std::{
     ops::{Index, IndexMut},
 };
 
-use crate::{Block, Id, PodSelector, Port};
+use crate::{Block, Id, Name, PodSelector, Port, Selector};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Direction {
@@ -59,29 +59,106 @@ impl<T> IndexMut<Direction> for PerDirection<T> {
     }
 }
 
+/// Where a policy stands. Tiers compare in the order in which they judge, and the two of
+/// ClusterNetworkPolicy hold a priority.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Tier {
+    Admin(u16),
+    Namespace,
+    Baseline(u16),
+}
+
+/// A NetworkPolicy or a ClusterNetworkPolicy.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Policy {
     pub id: Id,
+    pub tier: Tier,
     pub subject: PodSelector,
-    /// `None` leaves a direction alone. An empty list isolates it and allows nothing.
+    /// `None` leaves a direction alone. A NetworkPolicy's empty list isolates it and allows nothing.
     pub rules: PerDirection<Option<Vec<Rule>>>,
-    /// Why the policy was not understood. Such a policy has no rules.
+    /// Why the policy, or some rule of it, fails closed.
     pub fault: Option<String>,
 }
 
-/// Allows traffic that matches one of its peers and one of its ports.
+impl Policy {
+    /// Policies judge in this order. The name settles equal priorities.
+    pub fn rank(&self) -> (Tier, &Id) {
+        (self.tier, &self.id)
+    }
+
+    pub fn rules(&self, direction: Direction) -> impl Iterator<Item = (Origin, &Rule)> {
+        self.rules[direction].iter().flatten().enumerate().map(move |(index, rule)| {
+            (Origin { policy: self.id.clone(), direction, rule: index, name: rule.name.clone() }, rule)
+        })
+    }
+
+    /// Whether it can be the reason for a denial.
+    pub fn can_deny(&self, direction: Direction) -> bool {
+        self.rules[direction].as_ref().is_some_and(|rules| {
+            self.tier == Tier::Namespace || rules.iter().any(|rule| rule.action == Action::Deny)
+        })
+    }
+
+    pub fn selects_nodes(&self) -> bool {
+        let mut peers = self.rules.egress.iter().flatten().flat_map(|rule| &rule.peers);
+        peers.any(|peer| matches!(peer, Peer::Nodes(_)))
+    }
+
+    /// What is enforced in place of a policy that cannot be: every rule fails closed.
+    #[must_use]
+    pub fn closed(&self, fault: String) -> Self {
+        let close = |rules: &Vec<Rule>| {
+            let end = rules.iter().position(|rule| rule.action != Action::Accept).map_or(0, |at| at + 1);
+            rules[..end].iter().map(|rule| Rule::closed(rule.action, rule.name.clone())).collect()
+        };
+        Self {
+            id: self.id.clone(),
+            tier: self.tier,
+            subject: self.subject.clone(),
+            rules: PerDirection::from_fn(|direction| self.rules[direction].as_ref().map(close)),
+            fault: Some(fault),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Action {
+    Accept,
+    Deny,
+    /// Skips the rest of the tier.
+    Pass,
+}
+
+/// Acts on traffic that matches one of its peers and one of its ports.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rule {
+    pub name: Option<Name>,
+    /// A NetworkPolicy only accepts.
+    pub action: Action,
     /// Empty means every address.
     pub peers: Vec<Peer>,
     /// Empty means every protocol and port.
     pub ports: Vec<Port>,
 }
 
+impl Rule {
+    /// What ClusterNetworkPolicy makes of a rule that is not understood. One that accepts matches
+    /// nothing, and any other denies everything.
+    pub fn closed(action: Action, name: Option<Name>) -> Self {
+        let (action, peers) = match action {
+            Action::Accept => (action, vec![Peer::Nobody]),
+            Action::Deny | Action::Pass => (Action::Deny, Vec::new()),
+        };
+        Self { name, action, peers, ports: Vec::new() }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Peer {
     Pods(PodSelector),
+    Nodes(Selector),
     Block(Block),
+    Nobody,
 }
 
 /// Where a rule was written.
@@ -90,10 +167,12 @@ pub struct Origin {
     pub policy: Id,
     pub direction: Direction,
     pub rule: usize,
+    pub name: Option<Name>,
 }
 
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} spec.{}[{}]", self.policy, self.direction, self.rule)
+        write!(f, "{} spec.{}[{}]", self.policy, self.direction, self.rule)?;
+        self.name.iter().try_for_each(|name| write!(f, " ({})", name.escape_debug()))
     }
 }

@@ -27,12 +27,12 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(4);
 
 /// Where the credentials are.
 #[derive(Clone)]
-pub(super) struct Source {
+pub(super) struct Credentials {
     pub kubeconfig: Option<PathBuf>,
     pub server: Option<http::Uri>,
 }
 
-impl Source {
+impl Credentials {
     pub async fn client(&self) -> Result<Client, Error> {
         let mut config = match &self.kubeconfig {
             Some(path) => {

@@ -10,14 +10,13 @@ use std::{
     time::Duration,
 };
 
-use policy::Kind;
 use tokio::{
     sync::Notify,
     time::{Instant, timeout_at},
 };
 
 use super::watch::Error;
-use crate::{Sink, Update};
+use crate::{Sink, Source, Update};
 
 /// How long the others are waited for, from the last sign that one of them is catching up.
 const PATIENCE: Duration = Duration::from_millis(2500);
@@ -36,7 +35,7 @@ pub(super) struct Gate<'a> {
 
 #[derive(Default)]
 struct State {
-    behind: BTreeSet<Kind>,
+    behind: BTreeSet<Source>,
     hold: Option<Hold>,
 }
 
@@ -61,18 +60,13 @@ impl<'a> Gate<'a> {
     pub fn update(&self, update: Update) {
         match &mut self.lock().hold {
             None => self.sink.update(update),
-            Some(Hold { update: held @ None, .. }) => *held = Some(update),
-            Some(Hold { update: Some(held), .. }) => {
-                held.events.extend(update.events);
-                held.completes.extend(update.completes);
-            }
+            Some(hold) => update.join(&mut hold.update),
         }
     }
 
-    pub fn failed(&self, kind: Kind, error: &Error) {
-        self.sink.trouble(Some(kind), Some(error.to_string()));
+    pub fn failed(&self, source: Source, error: &Error) {
         let mut state = self.lock();
-        if state.behind.insert(kind) && error.is_lost_connection() {
+        if state.behind.insert(source) && error.is_lost_connection() {
             self.lost.notify_waiters();
         }
         // The server is there, and a list will follow.
@@ -83,31 +77,37 @@ impl<'a> Gate<'a> {
 
     /// Completes when another watch has lost its connection. This one's is then in doubt too, and it
     /// might take much longer to notice.
-    pub async fn doubt(&self, kind: Kind) {
+    pub async fn doubt(&self, source: Source) {
         self.lost.notified().await;
-        self.lock().behind.insert(kind);
+        self.lock().behind.insert(source);
     }
 
     /// A page of a list has arrived.
-    pub fn listing(&self, kind: Kind) {
-        self.sink.heard(kind);
+    pub fn listing(&self, source: Source) {
+        self.sink.heard(source);
         let mut state = self.lock();
-        if state.behind.contains(&kind) {
+        if state.behind.contains(&source) {
             self.begin(&mut state);
             self.extend(&mut state, PATIENCE);
         }
     }
 
     /// The server has accepted a watch.
-    pub fn watching(&self, kind: Kind) {
-        self.sink.trouble(Some(kind), None);
+    pub fn watching(&self, source: Source) {
+        self.sink.trouble(source, None);
         let mut state = self.lock();
-        if state.behind.contains(&kind) {
+        if state.behind.contains(&source) {
             self.begin(&mut state);
-            state.behind.remove(&kind);
+            state.behind.remove(&source);
             let wait = if state.behind.is_empty() { REPLAY } else { PATIENCE };
             self.extend(&mut state, wait);
         }
+    }
+
+    /// A watch is no longer needed.
+    pub fn forget(&self, source: Source) {
+        self.sink.trouble(source, None);
+        self.lock().behind.remove(&source);
     }
 
     /// Completes when a watch is back, which is a reason for the others to try at once.

@@ -14,11 +14,20 @@ impl<O: Object> Ledger<O> {
         Self(HashMap::new())
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// The object in the model. That is the very one that is held, if nothing relevant differs.
     pub fn convert(&self, object: O) -> (Id, Option<Arc<O::Model>>) {
         let id = object.id();
-        let model = object.convert(&id).unwrap_or_else(|rejected| {
-            tracing::error!(kind = %O::KIND, object = %id, fault = %rejected.fault, "not understood, so it allows nothing");
+        let converted = object.convert(&id).inspect(|model| {
+            if let Some(fault) = model.as_ref().and_then(O::shortfall) {
+                tracing::warn!(kind = %O::KIND, object = %id, fault, "not enforced as written");
+            }
+        });
+        let model = converted.unwrap_or_else(|rejected| {
+            tracing::error!(kind = %O::KIND, object = %id, fault = %rejected.fault, "not understood, so it fails closed");
             rejected.stand_in.map(|model| *model)
         });
         let model = model.map(|model| match self.0.get(&id) {

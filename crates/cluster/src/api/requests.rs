@@ -1,4 +1,4 @@
-//! Single requests: patching the Node, asking about rights, and following a rollout.
+//! Single requests: discovery, patching the Node, asking about rights, and following a rollout.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use tokio::time::timeout;
 use super::{Api, watch::Error as RequestError};
 use crate::{
     TaintEdits,
-    objects::{Node, Object},
+    objects::{ClusterNetworkPolicy, Node, Object},
 };
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -31,21 +31,61 @@ pub struct Right {
 impl Right {
     pub const PATCH_NODES: Self = Self { verb: "patch", resource: "nodes", group: "" };
 
-    /// What the watches need.
-    pub fn to_watch() -> impl Iterator<Item = Self> {
-        Kind::ALL.into_iter().flat_map(|kind| {
-            let (group, resource) = match kind {
-                Kind::Namespace => ("", "namespaces"),
-                Kind::Node => ("", "nodes"),
-                Kind::Pod => ("", "pods"),
-                Kind::NetworkPolicy => ("networking.k8s.io", "networkpolicies"),
-            };
-            ["list", "watch"].map(|verb| Self { verb, resource, group })
-        })
+    fn to_watch(kind: Kind) -> [Self; 2] {
+        let (group, resource) = match kind {
+            Kind::Namespace => ("", "namespaces"),
+            Kind::Node => ("", "nodes"),
+            Kind::Pod => ("", "pods"),
+            Kind::NetworkPolicy => ("networking.k8s.io", "networkpolicies"),
+            Kind::ClusterNetworkPolicy => ("policy.networking.k8s.io", "clusternetworkpolicies"),
+        };
+        ["list", "watch"].map(|verb| Self { verb, resource, group })
     }
 }
 
 impl Api {
+    /// What the watches need in this cluster.
+    pub async fn rights_to_watch(&self) -> Result<impl Iterator<Item = Right>, RequestError> {
+        let has_crd = self.serves::<ClusterNetworkPolicy>().await?;
+        Ok(Kind::ALL
+            .into_iter()
+            .filter(move |kind| has_crd || *kind != Kind::ClusterNetworkPolicy)
+            .flat_map(Right::to_watch))
+    }
+
+    /// Whether discovery shows a custom kind. It is an error if that shows only other versions of it.
+    pub(super) async fn serves<O: Object>(&self) -> Result<bool, RequestError> {
+        let discover = async |path: &str| {
+            let request = http::Request::get(format!("/apis/{path}")).body(Vec::new());
+            match self.send(request.map_err(request::Error::BuildRequest)).await {
+                Err(error) if error.code() == Some(404) => Ok(Value::Null),
+                answer => answer,
+            }
+        };
+        let group = discover(O::API_VERSION.split('/').next().unwrap_or_default()).await?;
+        let mut other = None;
+        for version in group["versions"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(|each| each["groupVersion"].as_str())
+        {
+            let resources = discover(version).await?;
+            if resources["resources"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .any(|each| each["kind"] == O::KIND.as_str())
+            {
+                if version == O::API_VERSION {
+                    return Ok(true);
+                }
+                other = Some(version);
+            }
+        }
+        other.map_or(Ok(false), |version| Err(RequestError::Version(version.escape_debug().to_string())))
+    }
+
     pub async fn may(&self, right: Right) -> Result<bool, RequestError> {
         let attributes = json!({"verb": right.verb, "resource": right.resource, "group": right.group});
         let review = json!({"spec": {"resourceAttributes": attributes}}).to_string();
@@ -102,7 +142,7 @@ impl Api {
         Ok(self.send(Request::new(Node::PATH).list(&params)).await?["items"].get(0).cloned())
     }
 
-    async fn send(
+    pub(super) async fn send(
         &self,
         request: Result<http::Request<Vec<u8>>, request::Error>,
     ) -> Result<Value, RequestError> {

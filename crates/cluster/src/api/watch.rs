@@ -18,7 +18,7 @@ use serde::Deserialize;
 use tokio::time::{error::Elapsed, timeout};
 
 use super::{Api, describe, gate::Gate, ledger::Ledger};
-use crate::{Update, objects::Object};
+use crate::{Source, Update, objects::Object};
 
 /// A page is held whole while it is decoded, so this bounds the memory that a list takes.
 const PAGE_SIZE: u32 = 100;
@@ -27,6 +27,8 @@ const WATCH_SECONDS: u32 = 20;
 const SILENCE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 5);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(2);
+/// While a CRD is installed or removed, the server says 404, 410 or 429 for a moment.
+const QUIET_TRIES: usize = 4;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -40,16 +42,24 @@ pub enum Error {
     Event(#[from] serde_json::Error),
     #[error("the API server has gone silent")]
     Silent(#[from] Elapsed),
+    #[error("the API server has the kind only as {0}, which this version of podfence cannot read")]
+    Version(String),
 }
 
 impl Error {
     /// Whether the watch cannot go on from its last version: that is too old (410) or too new
-    /// (504, after etcd was restored), or an event has been lost.
+    /// (504, after etcd was restored), the kind has gone (404), or an event has been lost.
     pub(super) fn needs_list(&self) -> bool {
         match self {
-            Self::Client(kube::Error::Api(status)) => matches!(status.code, 410 | 504),
             Self::Event(error) => !error.is_eof(),
-            _ => false,
+            _ => matches!(self.code(), Some(404 | 410 | 504)),
+        }
+    }
+
+    pub(super) fn code(&self) -> Option<u16> {
+        match self {
+            Self::Client(kube::Error::Api(status)) => Some(status.code),
+            _ => None,
         }
     }
 
@@ -73,19 +83,45 @@ struct PageMetadata {
 
 pub(super) struct Watch<'a, O: Object> {
     api: &'a Api,
+    source: Source,
     field_selector: Option<String>,
     gate: &'a Gate<'a>,
+    outlet: &'a dyn Fn(Update),
     ledger: Ledger<O>,
     /// Where to watch from, once a list is complete.
     version: Option<String>,
+    /// Whether the kind is known to have no CRD.
+    absent: bool,
+    quiet_tries: usize,
 }
 
 impl<'a, O: Object> Watch<'a, O> {
-    pub fn new(api: &'a Api, field_selector: Option<String>, gate: &'a Gate<'a>) -> Self {
-        Self { api, field_selector, gate, ledger: Ledger::new(), version: None }
+    pub fn new(api: &'a Api, gate: &'a Gate<'a>, outlet: &'a dyn Fn(Update)) -> Self {
+        Self {
+            api,
+            source: Source::Watch(O::KIND),
+            field_selector: None,
+            gate,
+            outlet,
+            ledger: Ledger::new(),
+            version: None,
+            absent: false,
+            quiet_tries: 0,
+        }
     }
 
-    pub async fn run(mut self) {
+    pub fn only(self, source: Source, field_selector: String) -> Self {
+        Self { source, field_selector: Some(field_selector), ..self }
+    }
+
+    /// Takes back all that it has reported.
+    pub fn end(mut self) {
+        self.gate.forget(self.source);
+        let events = self.ledger.replace(HashMap::new());
+        self.gate.update(Update { events, completes: Vec::new(), received: Instant::now() });
+    }
+
+    pub async fn run(&mut self) {
         let mut delay = FIRST_RETRY;
         loop {
             let started = Instant::now();
@@ -98,8 +134,14 @@ impl<'a, O: Object> Watch<'a, O> {
                     delay = if resumed { FIRST_RETRY } else { delay };
                 }
 
-                self.gate.failed(O::KIND, &error);
-                self.api.reconnect().await;
+                self.gate.failed(self.source, &error);
+                let expected = O::CUSTOM && matches!(error.code(), Some(404 | 410 | 429));
+                if expected && self.quiet_tries < QUIET_TRIES {
+                    self.quiet_tries += 1;
+                } else {
+                    self.gate.sink.trouble(self.source, Some(error.to_string()));
+                    self.api.reconnect().await;
+                }
             }
 
             // Whatever ends early is paced, with or without an error.
@@ -115,14 +157,48 @@ impl<'a, O: Object> Watch<'a, O> {
     async fn list_and_watch(&mut self) -> Result<(), Error> {
         let version = match self.version.clone() {
             Some(version) => version,
+            None if O::CUSTOM && self.is_absent().await? => return Ok(()),
             None => self.list().await?,
         };
         self.version = Some(version.clone());
-        let gate = self.gate;
+        let (gate, source) = (self.gate, self.source);
         tokio::select! {
             outcome = self.watch(version) => outcome,
-            () = gate.doubt(O::KIND) => Ok(()),
+            () = gate.doubt(source) => Ok(()),
         }
+    }
+
+    /// Whether the kind has no CRD. Discovery lags while the API server starts, so its word alone
+    /// never takes a policy away.
+    async fn is_absent(&mut self) -> Result<bool, Error> {
+        let mut absent = !self.api.serves::<O>().await?;
+        if absent && !self.absent {
+            match self.api.send(Request::new(O::PATH).list(&ListParams::default().limit(1))).await {
+                Ok(_) => absent = false,
+                Err(error) if error.code() == Some(404) => {}
+                // Rights are checked first, also for a kind that does not exist.
+                Err(error) if error.code() == Some(403) && self.ledger.is_empty() => {}
+                Err(error) => return Err(error),
+            }
+        }
+        if absent && !self.absent {
+            tracing::info!("the cluster has no {} CRD", O::KIND);
+            let events = self.ledger.replace(HashMap::new());
+            (self.outlet)(Update { events, completes: vec![O::KIND], received: Instant::now() });
+        } else if self.absent && !absent {
+            tracing::info!("the {} CRD has been installed", O::KIND);
+        }
+        if absent {
+            self.accepted();
+        }
+        self.absent = absent;
+        Ok(absent)
+    }
+
+    fn accepted(&mut self) {
+        self.quiet_tries = 0;
+        self.gate.watching(self.source);
+        self.gate.sink.heard(self.source);
     }
 
     async fn watch(&mut self, version: String) -> Result<(), Error> {
@@ -130,10 +206,9 @@ impl<'a, O: Object> Watch<'a, O> {
         let request = Request::new(O::PATH).watch(&params.timeout(WATCH_SECONDS), &version)?;
         let client = self.api.client();
         let mut lines = pin!(timeout(SILENCE, client.request_stream(request)).await??.lines());
-        self.gate.watching(O::KIND);
-        self.gate.sink.heard(O::KIND);
+        self.accepted();
         while let Some(line) = timeout(SILENCE, lines.try_next()).await?? {
-            self.gate.sink.heard(O::KIND);
+            self.gate.sink.heard(self.source);
             self.event(&line)?;
         }
         Ok(())
@@ -149,7 +224,7 @@ impl<'a, O: Object> Watch<'a, O> {
         loop {
             let request = Request::new(O::PATH).list(&params)?;
             let page: Page<O> = timeout(SILENCE, self.api.client().request(request)).await??;
-            self.gate.listing(O::KIND);
+            self.gate.listing(self.source);
             for object in page.items.into_iter().flatten() {
                 seen += 1;
                 if let (id, Some(model)) = self.ledger.convert(object) {
@@ -160,7 +235,7 @@ impl<'a, O: Object> Watch<'a, O> {
             if params.continue_token.is_none() {
                 let events = self.ledger.replace(list);
                 self.gate.sink.count(O::KIND, events.len().max(seen), seen.saturating_sub(events.len()));
-                self.gate.update(Update { events, completes: vec![O::KIND], received: Instant::now() });
+                (self.outlet)(Update { events, completes: vec![O::KIND], received: Instant::now() });
                 return Ok(page.metadata.resource_version);
             }
         }
@@ -182,7 +257,7 @@ impl<'a, O: Object> Watch<'a, O> {
         let event = self.ledger.put(id, model);
         let filtered = event.is_none();
         if let Some(event) = event {
-            self.gate.update(Update { events: vec![event], completes: Vec::new(), received });
+            (self.outlet)(Update { events: vec![event], completes: Vec::new(), received });
         }
         self.gate.sink.count(O::KIND, 1, filtered.into());
         Ok(())

@@ -17,7 +17,7 @@ use notify::{
 use policy::{Cluster, Kind};
 
 use super::{Manifests, is_hidden, is_manifest, load, walk};
-use crate::{Sink, Update};
+use crate::{Sink, Source, Update};
 
 /// Long enough for an editor that saves by renaming the old file away and writing a new one.
 const QUIET: Duration = Duration::from_millis(50);
@@ -45,7 +45,7 @@ pub fn follow(paths: &[PathBuf], sink: &dyn Sink) -> notify::Error {
             continue;
         }
         spoiled_since = None;
-        sink.trouble(None, loaded.as_ref().err().map(ToString::to_string));
+        sink.trouble(Source::Files, loaded.as_ref().err().map(ToString::to_string));
         if let Ok(manifests) = &loaded {
             report(manifests, &mut state, received, sink);
         }

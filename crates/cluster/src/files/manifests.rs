@@ -19,13 +19,13 @@ use super::{
 };
 use crate::{
     fault::{Fault, Step, decode},
-    objects::{Namespace, NetworkPolicy, Node, Object, Pod},
+    objects::{ClusterNetworkPolicy, Namespace, NetworkPolicy, Node, Object, Pod},
 };
 
 #[derive(Debug, Default)]
 pub struct Manifests {
     objects: BTreeMap<(Kind, Id), (Event, Place)>,
-    /// The policies of other APIs, which are not enforced.
+    /// The policies that are not enforced, or not as written.
     pub warnings: Vec<Error>,
 }
 
@@ -118,14 +118,24 @@ impl Manifests {
             return refuse("kind", format!("{kind:?} must be ASCII letters and digits"));
         }
         let known = Kind::ALL.into_iter().find(|known| known.as_str().eq_ignore_ascii_case(kind));
-        let built_in =
-            !version.contains('.') || version.to_ascii_lowercase().starts_with("networking.k8s.io");
+        let built_in = !version.contains('.')
+            || version.to_ascii_lowercase().trim_start_matches("policy.").starts_with("networking.k8s.io");
         match known.filter(|_| built_in) {
             Some(known) if known.as_str() != kind => refuse("kind", format!("{kind:?} is spelt {known}")),
             Some(Kind::Namespace) => self.add_object::<Namespace>(object, version, site),
             Some(Kind::Node) => self.add_object::<Node>(object, version, site),
             Some(Kind::Pod) => self.add_object::<Pod>(object, version, site),
             Some(Kind::NetworkPolicy) => self.add_object::<NetworkPolicy>(object, version, site),
+            Some(Kind::ClusterNetworkPolicy) => {
+                self.add_object::<ClusterNetworkPolicy>(object, version, site)
+            }
+            // Only a cluster-wide policy has these fields, so its kind or version is misspelt.
+            None if ["tier", "subject"].iter().all(|field| object["spec"].get(field).is_some())
+                && (known.is_some() || version == ClusterNetworkPolicy::API_VERSION) =>
+            {
+                let wanted = ClusterNetworkPolicy::API_VERSION;
+                refuse("kind", format!("{kind:?} of {version:?} is not ClusterNetworkPolicy of {wanted}"))
+            }
             // Only a policy has this field, so its kind or version is misspelt.
             None if object["spec"].get("podSelector").is_some()
                 && (known.is_some() || version == NetworkPolicy::API_VERSION) =>
@@ -146,7 +156,11 @@ impl Manifests {
     }
 
     fn add_object<O: Object>(&mut self, object: &Value, version: &str, site: &Site<'_>) -> Result<(), Error> {
-        let (id, event) = convert::<O>(object, version).map_err(|fault| site.error(&fault))?;
+        let (id, model) = convert::<O>(object, version).map_err(|fault| site.error(&fault))?;
+        if let Some(shortfall) = model.as_ref().and_then(O::shortfall) {
+            self.warnings.push(site.error(&Fault::new(format!("{} {id}: {shortfall}", O::KIND))));
+        }
+        let event = O::event(id.clone(), model.map(Arc::new));
         match self.objects.entry((O::KIND, id)) {
             Entry::Vacant(entry) => {
                 _ = entry.insert((event, Place { file: site.file.into(), line: site.lines.find(&site.path) }))
@@ -161,7 +175,7 @@ impl Manifests {
     }
 }
 
-fn convert<O: Object>(value: &Value, version: &str) -> Result<(Id, Event), Fault> {
+fn convert<O: Object>(value: &Value, version: &str) -> Result<(Id, Option<O::Model>), Fault> {
     if version != O::API_VERSION {
         return Err(Fault::at(
             "apiVersion",
@@ -175,5 +189,5 @@ fn convert<O: Object>(value: &Value, version: &str) -> Result<(Id, Event), Fault
         return Err(Fault::at("name", "missing").under("metadata"));
     }
     let model = object.convert(&id).map_err(|rejected| rejected.fault)?;
-    Ok((id.clone(), O::event(id, model.map(Arc::new))))
+    Ok((id, model))
 }

@@ -4,13 +4,17 @@
 use std::sync::Arc;
 
 use policy::{
-    Block, Event, Id, Kind, NamedPort, Peer, PerDirection, PodSelector, Policy, Port, Rule, Selector,
-    parse_cidr,
+    Action, Block, Event, Id, Kind, NamedPort, Peer, PerDirection, PodSelector, Policy, Port, Rule, Selector,
+    Tier, parse_cidr,
 };
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Metadata, Object, Protocol, Rejected, selector::LabelSelector};
+use super::{
+    Metadata, Object, Protocol, Rejected,
+    port::{is_port_name, port_number},
+    selector::LabelSelector,
+};
 use crate::fault::{Fault, decode, each};
 
 #[derive(Deserialize)]
@@ -105,6 +109,7 @@ fn closed(id: &Id, spec: &Value, fault: &Fault) -> Policy {
     let isolates = |kind| types.as_ref().is_none_or(|types| types.contains(&kind)).then(Vec::new);
     Policy {
         id: id.clone(),
+        tier: Tier::Namespace,
         subject: in_namespace(id, pods.unwrap_or_default()),
         rules: PerDirection { egress: isolates(PolicyType::Egress), ingress: isolates(PolicyType::Ingress) },
         fault: Some(fault.to_string()),
@@ -127,7 +132,7 @@ impl Spec {
         };
         let rules =
             PerDirection { egress: has_egress.then_some(egress), ingress: has_ingress.then_some(ingress) };
-        Ok(Policy { id: id.clone(), subject, rules, fault: None })
+        Ok(Policy { id: id.clone(), tier: Tier::Namespace, subject, rules, fault: None })
     }
 }
 
@@ -138,6 +143,8 @@ fn rule(
     ports: Option<Vec<RulePort>>,
 ) -> Result<Rule, Fault> {
     Ok(Rule {
+        name: None,
+        action: Action::Accept,
         peers: each(field, peers, |peer| peer.convert(id))?,
         ports: each("ports", ports, RulePort::convert)?,
     })
@@ -201,16 +208,6 @@ impl RulePort {
             }
         }
     }
-}
-
-fn port_number(field: &str, value: &Value) -> Result<u16, Fault> {
-    let number = value.as_u64().and_then(|number| u16::try_from(number).ok()).filter(|number| *number > 0);
-    number.ok_or_else(|| Fault::at(field, format!("{value} is not a port number from 1 to 65535")))
-}
-
-fn is_port_name(text: &str) -> bool {
-    text.bytes().any(|byte| byte.is_ascii_lowercase())
-        && text.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-')
 }
 
 #[cfg(test)]

@@ -62,14 +62,17 @@ impl Object for Node {
             parse_node_ips(text.split(','))
                 .map_err(|error| format!("its provided-node-ip annotation is ignored: in {text:?}, {error}"))
         });
+        let listed = self.status.into_iter().flat_map(|status| status.addresses).flatten();
+        let ips = listed.filter(|entry| matches!(&*entry.r#type, "InternalIP" | "ExternalIP"));
+        let status_addresses =
+            BTreeSet::from_iter(ips.filter_map(|entry| parse_address(&entry.address).ok()));
         let mut addresses: BTreeSet<_> = provided.iter().flatten().flatten().copied().collect();
         if addresses.is_empty() {
-            let listed = self.status.into_iter().flat_map(|status| status.addresses).flatten();
-            let ips = listed.filter(|entry| matches!(&*entry.r#type, "InternalIP" | "ExternalIP"));
-            addresses.extend(ips.filter_map(|entry| parse_address(&entry.address).ok()));
+            addresses.clone_from(&status_addresses);
         }
+        let labels = self.metadata.labels.unwrap_or_default().into();
         let (uid, fault) = (self.metadata.uid.unwrap_or_default(), provided.and_then(Result::err));
-        Ok(Some(policy::Node { uid, pod_ranges, addresses, fault }))
+        Ok(Some(policy::Node { uid, labels, pod_ranges, addresses, status_addresses, fault }))
     }
 
     fn event(id: Id, model: Option<Arc<Self::Model>>) -> Event {

@@ -5,5 +5,6 @@ mod limits;
 mod names;
 mod node;
 mod records;
+mod tiers;
 mod transitions;
 mod work;

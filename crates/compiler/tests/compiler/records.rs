@@ -75,13 +75,22 @@ fn a_recorded_address_gets_its_pods_verdict_and_an_orphan_is_closed_where_a_poli
             else {
                 continue;
             };
+            let is_orphan =
+                |address| live.iter().any(|other| other.addresses.contains(address) && !is_shown(other));
             let expected = if is_shown(sandbox) {
+                // As a peer an orphan meets every Deny that might name it, which the evaluator does not know of.
+                if (is_orphan(&flow.source) || is_orphan(&flow.destination))
+                    && shown.policies.keys().any(Id::is_cluster_scoped)
+                {
+                    continue;
+                }
                 claimed += 1;
                 later.evaluate(flow)[end].passes()
             } else {
                 orphaned += 1;
                 let might = |policy: &policy::Policy| {
-                    policy.id.namespace == sandbox.pod.namespace && policy.rules[end].is_some()
+                    policy.can_deny(end)
+                        && policy.subject.namespaces.matches(&shown.namespaces[&sandbox.pod.namespace].labels)
                 };
                 let unseen = !shown.namespaces.contains_key(&sandbox.pod.namespace);
                 flow.source == flow.destination

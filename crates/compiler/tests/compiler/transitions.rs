@@ -8,7 +8,7 @@ use fixtures::{
 };
 use nft::{Op, Table, trace};
 use podfence_compiler::{Commit, Effect};
-use policy::{Cluster, Direction, End, Flow};
+use policy::{Action, Cluster, Direction, End, Flow, Id, Rule, Tier};
 use serde_json::{Value, json};
 
 use crate::node::{Node, packet, perform};
@@ -19,7 +19,14 @@ fn promised(before: &Cluster, after: &Cluster, flow: &Flow, end: Direction) -> O
     let verdicts = [before, after].map(|cluster| {
         let local = cluster.holder(flow.subject(end)).is_some_and(|pod| *pod.node == *NODES[0]);
         match local {
-            true => cluster.evaluate(flow)[end].clone(),
+            true => match cluster.evaluate(flow)[end].clone() {
+                End::Allowed(origin)
+                    if flow.source == flow.destination && !origin.policy.is_cluster_scoped() =>
+                {
+                    End::Exempt
+                }
+                verdict => verdict,
+            },
             false if fixtures::is_closed(cluster, 0, flow.subject(end)) => End::Denied(Vec::new()),
             false => End::Open,
         }
@@ -33,22 +40,54 @@ fn promised(before: &Cluster, after: &Cluster, flow: &Flow, end: Direction) -> O
         return None;
     }
     match &verdicts {
-        [End::Denied(_), End::Denied(_)] => Some(false),
+        [old, new] if !old.passes() && !new.passes() => Some(false),
+        _ if cluster_rules(before, flow, end) != cluster_rules(after, flow, end) => None,
+        [End::Allowed(old), End::Allowed(new)]
+            if old.policy.is_cluster_scoped() && old.policy == new.policy =>
+        {
+            Some(true)
+        }
+        [End::Exempt, End::Open] if claimed[1] => Some(true),
         [End::Open, End::Open] | [End::Open | End::Exempt, End::Exempt] => Some(true),
         [End::Allowed(old), End::Allowed(new)] if old.policy == new.policy => {
             let rules = |cluster: &Cluster| cluster.policies[&old.policy].rules[end].clone().unwrap();
             let kept = rules(before).into_iter().filter(|rule| rules(after).contains(rule));
             kept.into_iter()
-                .any(|rule| before.allows(&rule, end, flow) && after.allows(&rule, end, flow))
+                .any(|rule| before.matches(&rule, end, flow) && after.matches(&rule, end, flow))
                 .then_some(true)
         }
         _ => None,
     }
 }
 
+/// The first rule that matches in each cluster-wide tier that the flow comes to.
+fn cluster_rules(cluster: &Cluster, flow: &Flow, end: Direction) -> Vec<(Id, Rule)> {
+    let Some(pod) = cluster.holder(flow.subject(end)) else { return vec![] };
+    let Some(namespace) = cluster.namespaces.get(&pod.id.namespace) else { return vec![] };
+    let mut policies = Vec::from_iter(cluster.policies.values());
+    policies.retain(|policy| {
+        policy.rules[end].is_some() && policy.subject.matches(&namespace.labels, &pod.labels)
+    });
+    policies.sort_by_key(|policy| policy.rank());
+    let mut met = Vec::new();
+    let tiers = policies.chunk_by(|a, b| a.tier.cmp(&Tier::Namespace) == b.tier.cmp(&Tier::Namespace));
+    for tier in tiers.take_while(|tier| tier[0].tier != Tier::Namespace) {
+        let mut rules = tier.iter().flat_map(|policy| policy.rules(end));
+        met.extend(
+            rules
+                .find(|(_, rule)| cluster.matches(rule, end, flow))
+                .map(|(origin, rule)| (origin.policy, rule.clone())),
+        );
+        if met.last().is_some_and(|(_, rule)| rule.action != Action::Pass) {
+            break;
+        }
+    }
+    met
+}
+
 /// Walks each flow through every pair of states that one packet can see, with the commits
 /// landing before each of its lookups in turn. Returns the first broken promise.
-fn broken_promise(
+pub fn broken_promise(
     before: &Cluster,
     after: &Cluster,
     flows: &[Flow],
@@ -108,7 +147,7 @@ fn random_breaks(arrange: fn(Vec<Commit>) -> Vec<Commit>) -> impl Iterator<Item 
     flows.retain(|flow| {
         local.iter().any(|range| range.contains(&flow.source) || range.contains(&flow.destination))
     });
-    (0..300).filter_map(move |seed| {
+    (0..std::env::var("TRANSITION_SEEDS").map_or(300, |count| fixtures::parse(&count))).filter_map(move |seed| {
         let mut world = World::new(seed);
         let before = world.model();
         (0..=seed % 4).for_each(|_| world.step());
@@ -124,7 +163,7 @@ fn every_state_between_two_commits_keeps_the_promise() {
     }
 }
 
-fn all_at_once(commits: Vec<Commit>) -> Vec<Commit> {
+pub fn all_at_once(commits: Vec<Commit>) -> Vec<Commit> {
     vec![Commit { effect: Effect::Mixed, ops: commits.into_iter().flat_map(|commit| commit.ops).collect() }]
 }
 

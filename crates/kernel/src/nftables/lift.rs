@@ -87,6 +87,7 @@ fn guesses(ahead: &[Expr]) -> Vec<Match> {
                     (Some(Expr::Meta(..)), &[number], _) => {
                         guesses.extend([Match::Protocol(number), Match::BroadcastFrame])
                     }
+                    (Some(Expr::Meta(..)), ..) => guesses.push(Match::NoInput),
                     (Some(Expr::Mask(mask)), ..) => {
                         guesses.extend(prefixes(start, mask.iter().map(|byte| byte.count_ones()).sum()))
                     }

@@ -90,6 +90,7 @@ impl Program {
             Match::NoReversePath => {
                 self.equals(Expr::Fib { result: FIB_OIF, flags: FIB_SOURCE | FIB_IIF | FIB_PRESENT }, [0; 4]);
             }
+            Match::NoInput => self.equals(meta(MetaKey::Iif, 0), [0; 4]),
             Match::BroadcastFrame => self.equals(meta(MetaKey::PacketType, 0), [PACKET_BROADCAST]),
             Match::In(key, set) => {
                 self.key(*key);

@@ -1,7 +1,7 @@
 //! The agent's loop: drain what is waiting, then commit. It alone owns the engine.
 
 use std::{
-    collections::BTreeSet,
+    collections::BTreeMap,
     net::IpAddr,
     sync::{
         Arc,
@@ -11,11 +11,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use cluster::Update;
+use cluster::{Source, Update};
 use compiler::Compiler;
 use engine::Engine;
 use kernel::{Edit, Routes};
-use policy::{Kind, Name, Sandbox};
+use policy::{Name, Sandbox};
 use tokio::sync::{oneshot, watch};
 
 use super::{
@@ -23,6 +23,7 @@ use super::{
     anomalies::Anomalies,
     chores::{Every, Reprieve},
     exposure::Exposure,
+    inputs::Inputs,
     readiness::Condition,
     sweeper::Note,
     writer::{Doubt, Writer},
@@ -39,6 +40,8 @@ const RENEWAL: Duration = Duration::from_secs(10);
 
 pub enum Input {
     Cluster(Update),
+    /// The sources that cannot be read, each with the cause.
+    Troubles(BTreeMap<Source, String>),
     /// Every live sandbox, and the addresses of those that have gone.
     Records(Vec<Sandbox>, Vec<IpAddr>),
     Routes(Routes),
@@ -63,10 +66,7 @@ pub struct Enforcer {
     compiler: Compiler,
     interfaces: Interfaces,
     writer: Option<Writer>,
-    /// Nothing is written before every list, the routes and the records are in.
-    unlisted: BTreeSet<Kind>,
-    has_routes: bool,
-    has_records: bool,
+    inputs: Inputs,
     has_written: bool,
     /// When each update arrived that is still to be committed.
     arrivals: Vec<Instant>,
@@ -92,9 +92,7 @@ impl Enforcer {
             compiler: Compiler::new(settings),
             interfaces: Interfaces::new()?,
             writer: None,
-            unlisted: Kind::ALL.into(),
-            has_routes: false,
-            has_records: !reads_records,
+            inputs: Inputs::new(reads_records),
             has_written: false,
             arrivals: Vec::new(),
             node_uid: watch::Sender::new(None),
@@ -119,8 +117,12 @@ impl Enforcer {
             let settled = self.enforce();
             self.report();
             for asker in askers.drain(..) {
-                let (warnings, awaited) =
-                    (self.exposure.warnings(&self.engine, &self.compiler), self.links.readiness.awaited());
+                let warnings = self
+                    .inputs
+                    .warnings()
+                    .chain(self.exposure.warnings(&self.engine, &self.compiler))
+                    .collect();
+                let awaited = self.links.readiness.awaited();
                 _ = asker.send(Status::new(&self.node, &self.engine, &self.compiler, &awaited, warnings));
             }
             let wait = if settled { self.look.remaining() } else { retry };
@@ -133,6 +135,7 @@ impl Enforcer {
             for input in [first].into_iter().chain(queue.try_iter().take(MOST_DRAINED)) {
                 match input {
                     Input::Cluster(update) => self.apply(update),
+                    Input::Troubles(troubles) => self.inputs.troubles = troubles,
                     Input::Records(sandboxes, released) => self.set_records(sandboxes, released),
                     Input::Routes(routes) => self.set_routes(routes.into()),
                     Input::Edited(edit) => self.note_edit(edit),
@@ -148,8 +151,11 @@ impl Enforcer {
             self.arrivals.push(update.received);
         }
         update.events.into_iter().for_each(|event| self.engine.apply(event));
+        if self.has_written && self.inputs.is_partial() && !update.completes.is_empty() {
+            self.links.readiness.expect(Condition::Table);
+        }
         for kind in update.completes {
-            self.unlisted.remove(&kind);
+            self.inputs.unlisted.remove(&kind);
             self.links.readiness.met(if self.from_api { Condition::List(kind) } else { Condition::Files });
         }
     }
@@ -158,17 +164,18 @@ impl Enforcer {
         let held = sandboxes.iter().flat_map(|sandbox| sandbox.addresses.clone()).collect();
         _ = self.links.sweeper.send(Note::Recorded { held, released });
         self.engine.set_sandboxes(sandboxes);
-        self.has_records = true;
+        self.inputs.has_records = true;
     }
 
     fn set_routes(&mut self, routes: Arc<Routes>) {
         _ = self.links.sweeper.send(Note::Routes(routes.clone()));
         self.interfaces.set_routes(routes);
-        self.has_routes = true;
+        self.inputs.has_routes = true;
         self.ipvs_checked = false;
     }
 
     fn note_edit(&mut self, edit: Edit) {
+        self.inputs.table_edited();
         let Some(writer) = &mut self.writer else { return };
         if let Edit::By { program, process, parts } = edit {
             tracing::warn!(program, process, "another program has changed the table");
@@ -189,8 +196,7 @@ impl Enforcer {
             let opened = self.open_writer();
             self.links.readiness.report(Condition::Kernel, opened);
         }
-        let has_inputs = self.unlisted.is_empty() && self.has_routes && self.has_records;
-        let settled = !has_inputs || self.bring_into_step();
+        let settled = !self.inputs.suffice(self.writer.as_mut()) || self.bring_into_step();
         let Some(writer) = &mut self.writer else { return false };
         if self.compiler.settings().close_unclaimed && self.renewal.is_due() {
             writer.renew();
@@ -219,6 +225,7 @@ impl Enforcer {
             self.engine.review_limits();
             self.ipvs_checked = false;
         }
+        self.compiler.set_partial(self.inputs.is_partial());
         self.compiler.apply(self.engine.changes());
         if let Some(interfaces) = self.interfaces.refresh(&self.engine) {
             self.compiler.set_pod_interfaces(interfaces);

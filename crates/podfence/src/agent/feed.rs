@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, Mutex, PoisonError, mpsc::Sender},
 };
 
-use cluster::{Sink, Update};
+use cluster::{Sink, Source, Update};
 use policy::Kind;
 
 use super::{Input, Metrics, Readiness, readiness::Condition};
@@ -15,7 +15,7 @@ pub struct Feed {
     readiness: Arc<Readiness>,
     metrics: Arc<Metrics>,
     /// The trouble last logged for each source, so that a retry does not repeat it.
-    troubles: Mutex<BTreeMap<Option<Kind>, String>>,
+    troubles: Mutex<BTreeMap<Source, String>>,
 }
 
 impl Feed {
@@ -34,27 +34,32 @@ impl Sink for Feed {
         self.metrics.count_events(kind, seen, filtered);
     }
 
-    fn heard(&self, kind: Kind) {
-        self.metrics.heard(kind);
+    fn heard(&self, source: Source) {
+        if let Source::Watch(kind) = source {
+            self.metrics.heard(kind);
+        }
     }
 
-    fn trouble(&self, kind: Option<Kind>, cause: Option<String>) {
-        let source = kind.map_or("files", Kind::as_str);
-        let mut troubles = self.troubles.lock().unwrap_or_else(PoisonError::into_inner);
-        match &cause {
-            Some(cause) if troubles.insert(kind, cause.clone()).as_ref() != Some(cause) => {
-                tracing::error!(source, "cannot read, so the last good state stays: {cause}");
-                let blocked = kind.map_or(vec![Condition::Files], |kind| {
-                    vec![Condition::List(kind), Condition::Watch(kind)]
-                });
-                blocked.into_iter().for_each(|condition| self.readiness.explain(condition, cause));
-            }
-            None if troubles.remove(&kind).is_some() => tracing::info!(source, "readable again"),
-            _ => {}
-        }
-        if let (Some(kind), None) = (kind, &cause) {
+    fn trouble(&self, source: Source, cause: Option<String>) {
+        let name = source.as_str();
+        self.metrics.source_failing.with_label_values(&[name]).set(cause.is_some().into());
+        if let (Source::Watch(kind), None) = (source, &cause) {
             self.readiness.met(Condition::Watch(kind));
         }
-        self.metrics.source_failing.with_label_values(&[source]).set(cause.is_some().into());
+        let mut troubles = self.troubles.lock().unwrap_or_else(PoisonError::into_inner);
+        match &cause {
+            Some(cause) if troubles.insert(source, cause.clone()).as_ref() != Some(cause) => {
+                tracing::error!(source = name, "cannot read, so the last good state stays: {cause}");
+                let blocked = match source {
+                    Source::Files => vec![Condition::Files],
+                    Source::Watch(kind) => vec![Condition::List(kind), Condition::Watch(kind)],
+                    Source::OtherNodes => vec![Condition::List(Kind::ClusterNetworkPolicy)],
+                };
+                blocked.into_iter().for_each(|condition| self.readiness.explain(condition, cause));
+            }
+            None if troubles.remove(&source).is_some() => tracing::info!(source = name, "readable again"),
+            _ => return,
+        }
+        _ = self.inputs.send(Input::Troubles(troubles.clone()));
     }
 }

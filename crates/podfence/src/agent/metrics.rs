@@ -134,7 +134,7 @@ impl Metrics {
             local_pods: gauge("local_pods", "Pods of this node on the pod network.")?,
             faulty_policies: gauge(
                 "faulty_policies",
-                "Policies that allow nothing: not understood, past a limit, or refused by the kernel.",
+                "Policies that fail closed: not understood, not supported, past a limit, or refused by the kernel.",
             )?,
             address_conflicts: gauge("address_conflicts", "Addresses that several pods show.")?,
             table_objects: gauges("table_objects", "kind", "Chains, rules, sets and elements in the table.")?,
@@ -162,6 +162,7 @@ impl Metrics {
             (Kind::Namespace, stats.namespaces),
             (Kind::Pod, stats.pods),
             (Kind::NetworkPolicy, stats.policies),
+            (Kind::ClusterNetworkPolicy, stats.cluster_policies),
         ] {
             self.model_objects.with_label_values(&[kind.as_str()]).set(count as i64);
         }

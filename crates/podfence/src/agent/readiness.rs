@@ -91,6 +91,11 @@ impl Readiness {
         false
     }
 
+    /// Awaits a condition once more, while another still keeps the agent from being ready.
+    pub fn expect(&self, condition: Condition) {
+        self.lock().entry(condition).or_default();
+    }
+
     /// Gives a cause to a condition, if that is still awaited.
     pub fn explain(&self, condition: Condition, cause: &str) {
         self.lock().entry(condition).and_modify(|known| *known = Some(cause.into()));

@@ -78,6 +78,11 @@ impl Writer {
         self.doubt.is_some()
     }
 
+    /// Whether the kernel has a table, other than one that lacks the cluster-wide policies.
+    pub fn has_whole_table(&mut self) -> Result<bool, Error> {
+        Ok(self.nftables.read()?.is_some_and(|found| !reading::is_partial(&found.table)))
+    }
+
     /// Gives the closure its full time again, in whichever table has one.
     pub fn renew(&mut self) {
         for table in [TABLE, STAND_IN_TABLE] {

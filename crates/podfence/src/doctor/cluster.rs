@@ -28,7 +28,7 @@ pub async fn check(flags: &AgentFlags, name: &Name) -> ([Check; 2], Option<Node>
 async fn ask(flags: &AgentFlags, name: &str) -> anyhow::Result<([Check; 2], Option<Node>)> {
     const REMEDY: &str = "bind the agent's account to the ClusterRole of the shipped manifests";
     let api = flags.credentials.connect().await?;
-    let lacking = lacking(&api, Right::to_watch()).await?;
+    let lacking = lacking(&api, api.rights_to_watch().await.map_err(anyhow::Error::msg)?).await?;
     if !lacking.is_empty() {
         return Ok((
             [

@@ -1,0 +1,72 @@
+//! Watches the other Nodes for as long as a rule selects nodes.
+//!
+//! Such a rule is held back until they have been listed, since with an empty set a Deny would
+//! deny nothing.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::HashSet,
+};
+
+use policy::{Event, Id};
+use tokio::sync::watch;
+
+use super::{Api, gate::Gate, watch::Watch};
+use crate::{Source, Update, objects::Node};
+
+pub(super) struct NodePeers<'a> {
+    gate: &'a Gate<'a>,
+    /// The policies that select nodes.
+    selecting: watch::Sender<HashSet<Id>>,
+    listed: Cell<bool>,
+    held: RefCell<Option<Update>>,
+}
+
+impl<'a> NodePeers<'a> {
+    pub fn new(gate: &'a Gate<'a>) -> Self {
+        Self { gate, selecting: watch::Sender::default(), listed: false.into(), held: None.into() }
+    }
+
+    /// Takes the news of the cluster-wide policies.
+    pub fn policies(&self, update: Update) {
+        self.selecting.send_modify(|selecting| {
+            for event in &update.events {
+                match event {
+                    Event::Policy(id, Some(policy)) if policy.selects_nodes() => selecting.insert(id.clone()),
+                    Event::Policy(id, _) => selecting.remove(id),
+                    _ => false,
+                };
+            }
+        });
+        self.pass(update);
+    }
+
+    /// It never ends.
+    pub async fn run(&self, api: &Api, own_node: &str) {
+        let mut selecting = self.selecting.subscribe();
+        let outlet = |mut update: Update| {
+            // Whether Nodes are complete is for the watch of the agent's own to say.
+            self.listed.set(self.listed.get() || !update.completes.is_empty());
+            update.completes.clear();
+            self.pass(update);
+        };
+        while selecting.wait_for(|policies| !policies.is_empty()).await.is_ok() {
+            let others = format!("metadata.name!={own_node}");
+            let mut nodes = Watch::<Node>::new(api, self.gate, &outlet).only(Source::OtherNodes, others);
+            tokio::select! {
+                () = nodes.run() => {}
+                _ = selecting.wait_for(HashSet::is_empty) => {}
+            }
+            self.listed.set(false);
+            nodes.end();
+        }
+    }
+
+    fn pass(&self, update: Update) {
+        let mut held = self.held.borrow_mut();
+        update.join(&mut held);
+        if let Some(update) = held.take_if(|_| self.listed.get() || self.selecting.borrow().is_empty()) {
+            self.gate.update(update);
+        }
+    }
+}

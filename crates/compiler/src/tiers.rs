@@ -1,0 +1,187 @@
+//! The chains of ClusterNetworkPolicy.
+//!
+//! ```text
+//! map ─► head ─┬─► the Admin tier ─► runs of rules
+//!              └─► the NetworkPolicies' chain, or the Baseline tier ─► runs of rules
+//! ```
+//!
+//! A policy's rules stand in the table once, however many pods it selects. Pass is the exception:
+//! it returns from the tier's chain, so it must stand in that chain, and it divides the policy's
+//! other rules into runs.
+
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    net::IpAddr,
+    sync::Arc,
+};
+
+use engine::{Endpoint, GroupId, Profile, Term, Tiers};
+use nft::{Draft, Name, Rule, Verdict};
+use policy::{Action, Direction, Id, PerDirection};
+
+use crate::{
+    names,
+    profile::{GroupSets, rules_of},
+};
+
+#[derive(Default)]
+pub(crate) struct TierChains {
+    endpoints: HashMap<IpAddr, Endpoint>,
+    heads: HashMap<Arc<Tiers>, Head>,
+    lists: HashMap<Name, List>,
+    /// What each policy adds to a tier's chain: its Pass rules, and a jump to each run.
+    outlines: HashMap<Arc<Profile>, Vec<Rule>>,
+}
+
+struct Head {
+    users: usize,
+    /// What the map jumps to. With no cluster-wide policy that is the NetworkPolicies' chain.
+    name: Name,
+    lists: Vec<Name>,
+}
+
+/// A tier's chain.
+struct List {
+    users: usize,
+    profiles: Vec<Arc<Profile>>,
+    stale: bool,
+}
+
+impl TierChains {
+    /// Returns the chain that judges the address in each direction, if any does.
+    pub fn put_endpoint(
+        &mut self,
+        address: IpAddr,
+        endpoint: Option<Endpoint>,
+        draft: &mut Draft,
+    ) -> Option<PerDirection<Option<Name>>> {
+        let chains = endpoint.as_ref().map(|endpoint| {
+            PerDirection::from_fn(|direction| {
+                endpoint[direction].as_ref().map(|tiers| self.take(direction, tiers, draft))
+            })
+        });
+        let old = match endpoint {
+            Some(endpoint) => self.endpoints.insert(address, endpoint),
+            None => self.endpoints.remove(&address),
+        };
+        old.into_iter()
+            .flat_map(|old| [old.egress, old.ingress])
+            .flatten()
+            .for_each(|tiers| self.release(tiers, draft));
+        chains
+    }
+
+    pub fn put_policy(
+        &mut self,
+        profile: &Arc<Profile>,
+        terms: Option<&[Term]>,
+        groups: &HashMap<GroupId, GroupSets>,
+        draft: &mut Draft,
+    ) {
+        let old = self.outlines.remove(profile);
+        for run in old.iter().flatten().filter_map(run_of) {
+            draft.put_chain(run.clone(), None);
+        }
+        let Some(terms) = terms else { return };
+        let (mut outline, mut runs) = (Vec::new(), 0);
+        let passes = |term: &Term| term.action == Action::Pass;
+        for alike in terms.chunk_by(|a, b| passes(a) == passes(b)) {
+            let rules = alike.iter().flat_map(|term| rules_of(term, groups));
+            if passes(&alike[0]) {
+                outline.extend(rules);
+            } else {
+                let name = names::run(profile, runs);
+                draft.put_chain(name.clone(), Some(Vec::from_iter(rules).into()));
+                outline.push(Rule::new([], Verdict::Jump(name)));
+                runs += 1;
+            }
+        }
+        if old.as_ref() != Some(&outline) {
+            self.lists
+                .values_mut()
+                .for_each(|list| list.stale = list.stale || list.profiles.contains(profile));
+        }
+        self.outlines.insert(profile.clone(), outline);
+    }
+
+    /// Writes the tiers' chains, once all their policies have been put.
+    pub fn finish(&mut self, draft: &mut Draft) {
+        for (name, list) in self.lists.iter_mut().filter(|(_, list)| list.stale) {
+            let rules = list.profiles.iter().filter_map(|profile| self.outlines.get(profile)).flatten();
+            draft.put_chain(name.clone(), Some(Vec::from_iter(rules.cloned()).into()));
+            list.stale = false;
+        }
+    }
+
+    /// The policy of a run, or the one with the most rules in a tier's chain.
+    pub fn blame(&self, chain: &str) -> Option<&Id> {
+        let profile = match self.lists.get(chain) {
+            Some(list) => {
+                list.profiles.iter().max_by_key(|profile| self.outlines.get(*profile).map(Vec::len))?
+            }
+            None => {
+                self.outlines
+                    .iter()
+                    .find(|(_, outline)| outline.iter().filter_map(run_of).any(|run| **run == *chain))?
+                    .0
+            }
+        };
+        profile.cluster_policy()
+    }
+
+    fn take(&mut self, direction: Direction, tiers: &Arc<Tiers>, draft: &mut Draft) -> Name {
+        let head = self.heads.entry(tiers.clone()).or_insert_with(|| {
+            let isolating = tiers.isolating.as_deref().map(names::profile);
+            let mut lists = Vec::new();
+            for (tier, profiles) in [("admin", &tiers.admin), ("baseline", &tiers.baseline)] {
+                if !profiles.is_empty() {
+                    let name = lists.push_mut(names::tier(tier, direction, profiles)).clone();
+                    let new = || List { users: 0, profiles: profiles.clone(), stale: true };
+                    self.lists.entry(name).or_insert_with(new).users += 1;
+                }
+            }
+            if let Some(name) = isolating.clone().filter(|_| lists.is_empty()) {
+                return Head { users: 0, name, lists };
+            }
+            let name = names::head(direction, lists.iter().chain(&isolating));
+            let verdicts = lists
+                .iter()
+                .cloned()
+                .map(Verdict::Jump)
+                .chain([isolating.map_or(Verdict::Accept, Verdict::Goto)]);
+            draft.put_chain(
+                name.clone(),
+                Some(Vec::from_iter(verdicts.map(|verdict| Rule::new([], verdict))).into()),
+            );
+            Head { users: 0, name, lists }
+        });
+        head.users += 1;
+        head.name.clone()
+    }
+
+    fn release(&mut self, tiers: Arc<Tiers>, draft: &mut Draft) {
+        let Entry::Occupied(mut head) = self.heads.entry(tiers) else { return };
+        head.get_mut().users -= 1;
+        if head.get().users > 0 {
+            return;
+        }
+        let Head { name, lists, .. } = head.remove();
+        if !lists.is_empty() {
+            draft.put_chain(name, None);
+        }
+        for name in lists {
+            let Entry::Occupied(mut list) = self.lists.entry(name) else { continue };
+            list.get_mut().users -= 1;
+            if list.get().users == 0 {
+                draft.put_chain(list.remove_entry().0, None);
+            }
+        }
+    }
+}
+
+fn run_of(rule: &Rule) -> Option<&Name> {
+    match &rule.action {
+        nft::Action::Verdict(verdict) => verdict.target(),
+        _ => None,
+    }
+}
