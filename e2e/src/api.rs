@@ -2,10 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use fixtures::{
-    Manifest,
-    random::{NAMESPACES, World},
-};
+use fixtures::{Manifest, random::World};
 use kube::{
     Client, Config,
     config::{KubeConfigOptions, Kubeconfig},
@@ -16,7 +13,8 @@ use serde_json::{Value, json};
 use tokio::runtime::{Builder, Runtime};
 
 /// Each kind with its API and its plural, those that depend on others first.
-const KINDS: [(&str, &str, &str); 6] = [
+const KINDS: [(&str, &str, &str); 7] = [
+    ("ClusterNetworkPolicy", "/apis/policy.networking.k8s.io/v1alpha2", "clusternetworkpolicies"),
     ("NetworkPolicy", "/apis/networking.k8s.io/v1", "networkpolicies"),
     ("Pod", "/api/v1", "pods"),
     ("EndpointSlice", "/apis/discovery.k8s.io/v1", "endpointslices"),
@@ -29,7 +27,8 @@ pub struct Api {
     netns: Netns,
     runtime: Runtime,
     client: Client,
-    applied: BTreeMap<[String; 3], Value>,
+    pub(crate) applied: BTreeMap<[String; 3], Value>,
+    pub(crate) crd: Option<Value>,
 }
 
 impl Api {
@@ -43,7 +42,7 @@ impl Api {
             config.default_retry = retries;
             Client::try_from(config).unwrap()
         });
-        Self { netns: netns.clone(), runtime, client, applied: BTreeMap::new() }
+        Self { netns: netns.clone(), runtime, client, applied: BTreeMap::new(), crd: None }
     }
 
     /// A PATCH is a JSON patch if its body is a list, and otherwise a merge patch.
@@ -129,12 +128,10 @@ impl Api {
         self.applied.remove(&object.key());
     }
 
-    /// Makes the random namespaces equal to a world's. The server deletes no namespace that has
+    /// Makes the random objects equal to a world's. The server deletes no namespace that has
     /// pods, so those stay.
     pub fn follow(&mut self, world: &World) {
-        let is_gone = |object: &&Value| {
-            NAMESPACES.contains(&&*object.key()[1]) && !world.objects.contains_key(&object.key())
-        };
+        let is_gone = |object: &&Value| World::may_hold(object) && !world.objects.contains_key(&object.key());
         let gone: Vec<_> = self.applied().filter(is_gone).cloned().collect();
         gone.iter().for_each(|object| self.delete(object));
         world.objects.values().for_each(|object| self.apply(object));
@@ -159,6 +156,7 @@ impl Api {
             .iter()
             .filter(|(kind, ..)| policy::Kind::ALL.iter().any(|watched| watched.as_str() == *kind));
         let lists: Vec<_> = watched
+            .filter(|(kind, ..)| self.crd.is_some() || *kind != "ClusterNetworkPolicy")
             .map(|(_, api, plural)| self.request("GET", &format!("{api}/{plural}"), &Value::Null))
             .collect();
         fixtures::model(&lists)

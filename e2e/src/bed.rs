@@ -46,6 +46,8 @@ pub struct Bed {
     pub outside: Host,
     /// What agents are started with, as flags.
     pub settings: Settings,
+    /// Whom they are to the API server.
+    pub user: &'static str,
     /// The flags of the settings that [`Bed::agent_args`] does not spell by itself.
     pub extra_flags: Vec<String>,
     pub prober: Prober,
@@ -105,6 +107,7 @@ impl Bed {
             machines,
             outside,
             settings,
+            user: "podfence",
             extra_flags,
             prober,
             folder: tempfile::tempdir().unwrap(),
@@ -128,7 +131,7 @@ impl Bed {
         let Settings { deny_action, allow_ping, allow_multicast, open_node_ports, allowed_sources, .. } =
             &self.settings;
         let mut args = vec![
-            format!("--kubeconfig={}", self.kubeconfig("podfence").display()),
+            format!("--kubeconfig={}", self.kubeconfig(self.user).display()),
             format!("--node-name={}", NODES[node]),
             format!("--cni-results-dir={}", self.records(node).display()),
         ];

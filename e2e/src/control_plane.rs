@@ -12,11 +12,21 @@ use ipnet::IpNet;
 use sandbox::Netns;
 use serde_json::{Value, json};
 
-use crate::{Api, Process, eventually, tool};
+use crate::{Api, Process, crd, eventually, tool};
 
 const ADDRESS: Ipv4Addr = Ipv4Addr::new(192, 168, 99, 1);
 /// Each token is its user's name. `lister` may list but not watch, and `nobody` has no right.
-const TOKENS: &str = "admin,admin,1,system:masters\npodfence,podfence,2\nnobody,nobody,3\nlister,lister,4\n";
+/// `changing` has those that a test gives it.
+const TOKENS: &str = "admin,admin,1,system:masters\npodfence,podfence,2\nnobody,nobody,3\nlister,lister,4\nchanging,changing,5\n";
+
+const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";
+const RESOURCES: [(&str, &str); 5] = [
+    ("", "pods"),
+    ("", "namespaces"),
+    ("", "nodes"),
+    ("networking.k8s.io", "networkpolicies"),
+    ("policy.networking.k8s.io", "clusternetworkpolicies"),
+];
 
 pub struct ControlPlane {
     pub api: Api,
@@ -56,6 +66,7 @@ impl ControlPlane {
                     }
                 };
             control_plane.api.empty();
+            control_plane.api.set_crd(Some(crd::usual()));
             return control_plane;
         }
         unreachable!()
@@ -113,6 +124,7 @@ impl ControlPlane {
         });
         grant(&api, "podfence", &["list", "watch"]);
         grant(&api, "lister", &["list"]);
+        grant(&api, "changing", &["list", "watch"]);
         let (restarts, asked) = mpsc::sync_channel(0);
         started.send(Self { api, netns: netns.clone(), certificate, links: 0, restarts }.into()).unwrap();
         for token in asked {
@@ -129,6 +141,21 @@ impl ControlPlane {
         let newcomer = Api::new(&self.netns, &self.kubeconfig(token), false);
         eventually(|| newcomer.try_request("GET", "/api/v1/nodes", &Value::Null));
         eventually(|| self.api.try_request("GET", "/readyz", &Value::Null));
+    }
+
+    /// Sets whether the user `changing` may read a resource. It may read all the others.
+    pub fn permit(&self, resource: &str, permitted: bool) {
+        let rules = rules(&["list", "watch"], if permitted { "" } else { resource });
+        self.api.request("PATCH", &format!("{RBAC}/clusterroles/changing"), &json!({"rules": rules}));
+        let user = Api::new(&self.netns, &self.kubeconfig("changing"), true);
+        let (group, _) = RESOURCES.iter().find(|(_, known)| *known == resource).unwrap();
+        let review =
+            json!({"spec": {"resourceAttributes": {"verb": "list", "group": group, "resource": resource}}});
+        eventually(|| {
+            let answer =
+                user.request("POST", "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", &review);
+            (answer["status"]["allowed"] == permitted).then_some(()).ok_or("the old rights still hold")
+        });
     }
 
     /// A kubeconfig for a user.
@@ -163,19 +190,23 @@ fn kubeconfig(certificate: &str, user: &str) -> String {
     .to_string()
 }
 
+fn rules(verbs: &[&str], except: &str) -> Value {
+    let resources = RESOURCES.iter().filter(|(_, resource)| *resource != except);
+    resources
+        .map(|(group, resource)| json!({"apiGroups": [group], "resources": [resource], "verbs": verbs}))
+        .collect()
+}
+
 fn grant(api: &Api, user: &str, verbs: &[&str]) {
-    let read = |group: &str, resources: &[&str]| json!({"apiGroups": [group], "resources": resources, "verbs": verbs});
-    let rules = [read("", &["pods", "namespaces", "nodes"]), read("networking.k8s.io", &["networkpolicies"])];
-    let rbac = "/apis/rbac.authorization.k8s.io/v1";
     api.request(
         "POST",
-        &format!("{rbac}/clusterroles"),
-        &json!({"metadata": {"name": user}, "rules": rules}),
+        &format!("{RBAC}/clusterroles"),
+        &json!({"metadata": {"name": user}, "rules": rules(verbs, "")}),
     );
     let binding = json!({
         "metadata": {"name": user},
         "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": user},
         "subjects": [{"apiGroup": "rbac.authorization.k8s.io", "kind": "User", "name": user}],
     });
-    api.request("POST", &format!("{rbac}/clusterrolebindings"), &binding);
+    api.request("POST", &format!("{RBAC}/clusterrolebindings"), &binding);
 }

@@ -17,6 +17,7 @@ mod api;
 mod bed;
 mod connection;
 mod control_plane;
+pub mod crd;
 mod process;
 mod relay;
 mod runtime;

@@ -1,6 +1,7 @@
 //! Memory, the time from event to commit, and recovery from faults, against a real API server. `docs/performance.md`
 //! has the method.
 
+mod cluster_wide;
 mod faults;
 mod workload;
 
@@ -9,7 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use podfence_e2e::{Agent, Api, Bed, ROUTED};
+use podfence_e2e::{Agent, Api, Bed, ROUTED, nft};
 use serde_json::{Value, json};
 
 use crate::workload::{
@@ -36,24 +37,9 @@ fn main() {
     eprintln!();
     let pod_size = bed.control.api.request("GET", &Api::path(&pod(0, 1).0), &Value::Null).to_string().len();
 
-    let started = Instant::now();
-    bed.machines[ROUTED].agent = Some(Agent::start(&bed.node(ROUTED).netns, bed.agent_args(ROUTED)));
-    let (agent, api) = (bed.agent(ROUTED), &bed.control.api);
-    agent.await_ready();
-    let start_up = started.elapsed();
-    let size =
-        |metric: &str, kind: &str| agent.metric(&format!(r#"podfence_{metric}_objects{{kind="{kind}"}}"#));
-    println!(
-        "{} pods of {pod_size} bytes, {} policies, {} local pods",
-        size("model", "Pod"),
-        size("model", "NetworkPolicy"),
-        agent.metric("podfence_local_pods")
-    );
-    println!(
-        "{}",
-        ["chain", "rule", "set", "element"].map(|kind| format!("{} {kind}s", size("table", kind))).join(", ")
-    );
-    println!("start to ready: {start_up:.2?}\n");
+    println!("each pod takes {pod_size} bytes");
+    start(&mut bed);
+    let api = &bed.control.api;
 
     // Pod 5 runs app1, which the local pod of its namespace admits.
     let patch = |object: &Value, part: &str, body: Value| {
@@ -81,13 +67,45 @@ fn main() {
         let moved = pod(namespace, 5).addresses(&remote_addresses(namespace, if again { 5 } else { 205 })).0;
         patch(&moved, "/status", json!({"status": moved["status"]}));
     };
-    println!("event to last commit, ms     median    p90    p99   commits   at most {MOST_MILLISECONDS} ms");
     let changes: [(&str, Change<'_>); 4] = [
         ("peer started or finished", &finish),
         ("peer relabelled", &relabel),
         ("policy edited", &edit),
         ("peer's address moved", &readdress),
     ];
+    events(&bed, &changes);
+    memory(bed.agent(ROUTED));
+    cluster_wide::measure(&mut bed);
+    faults::measure(&mut bed);
+}
+
+/// Starts an agent on a node with no table.
+fn start(bed: &mut Bed) {
+    bed.machines[ROUTED].agent = None;
+    nft(&bed.node(ROUTED).netns, &["flush ruleset"], "");
+    let started = Instant::now();
+    bed.start_agent(ROUTED);
+    let agent = bed.agent(ROUTED);
+    agent.await_ready();
+    let start_up = started.elapsed();
+    let size =
+        |metric: &str, kind: &str| agent.metric(&format!(r#"podfence_{metric}_objects{{kind="{kind}"}}"#));
+    println!(
+        "{} pods, {} policies, {} local pods",
+        size("model", "Pod"),
+        size("model", "NetworkPolicy"),
+        agent.metric("podfence_local_pods")
+    );
+    println!(
+        "{}",
+        ["chain", "rule", "set", "element"].map(|kind| format!("{} {kind}s", size("table", kind))).join(", ")
+    );
+    println!("start to ready: {start_up:.2?}\n");
+}
+
+fn events(bed: &Bed, changes: &[(&str, Change<'_>)]) {
+    let agent = bed.agent(ROUTED);
+    println!("event to last commit, ms     median    p90    p99   commits   at most {MOST_MILLISECONDS} ms");
     for (name, change) in changes {
         let commits = agent.metric("podfence_commits_total");
         let mut samples: Vec<_> = (0..SAMPLES)
@@ -101,13 +119,14 @@ fn main() {
         );
     }
     bed.sync();
+}
 
+fn memory(agent: &Agent) {
     let (resident, peak) = (mebibytes(agent, "VmRSS:"), mebibytes(agent, "VmHWM:"));
     println!(
         "\nresident: {resident:.1} MiB, at the peak {peak:.1} MiB; at most {MOST_MEBIBYTES} MiB: {}",
         verdict(peak <= MOST_MEBIBYTES)
     );
-    faults::measure(&mut bed);
 }
 
 fn verdict(met: bool) -> &'static str {

@@ -60,7 +60,12 @@ fn chaos_leaks_nothing_outside_tampering_and_ends_in_step() {
     let (mut allowed, mut denied) = (Vec::new(), Vec::new());
     for (node, other) in [(BRIDGED, ROUTED), (ROUTED, BRIDGED)] {
         let (server, port) = (&servers[node], 84 + node as u16);
-        allowed.extend([(&clients[node], server, 70), (&clients[other], server, 71)]);
+        allowed.extend([
+            (&clients[node], server, 70),
+            (&clients[other], server, 71),
+            (&clients[other], server, 69),
+        ]);
+        denied.push((&clients[other], server, 73));
         denied.extend([(&clients[node], server, 81), (&clients[other], server, 82), (&outside, server, 72)]);
         denied.extend([
             (server, &outside, port),
@@ -71,8 +76,11 @@ fn chaos_leaks_nothing_outside_tampering_and_ends_in_step() {
     let [open, closed] = [&allowed, &denied]
         .map(|paths| probes(&Vec::from_iter(paths.iter().map(|&(from, to, port)| (from, to, Udp(port))))));
     bed.restart_with(Settings::default());
-    let ports = json!([{"protocol": "UDP", "port": 70, "endPort": 72}]);
+    let ports = json!([{"protocol": "UDP", "port": 70, "endPort": 73}]);
+    let admin = [("Accept", 69), ("Pass", 71), ("Deny", 71), ("Deny", 73)]
+        .map(|(action, port)| acts(action, "from", pods("client"), port));
     let steady = [
+        tiered("Admin", "steady", "server", &admin),
         deny_all("a"),
         egress("a/client", json!([{}])),
         ingress("a/server", json!([{"from": [named("client")], "ports": ports}])),
@@ -137,7 +145,8 @@ impl Chaos {
             26..27 => (self.relay.go_silent(), "silences").1,
             27..45 => self.tamper(node, traffic),
             45..200 => self.blink(node),
-            200..500 => self.widen(),
+            200..400 => self.widen(),
+            400..550 => self.tier(),
             _ => self.churn(),
         };
         *self.counts.entry(name).or_default() += 1;
@@ -215,6 +224,35 @@ impl Chaos {
             self.bed.control.api.delete(&extra);
         }
         "policy edits"
+    }
+
+    /// Does the same with cluster-wide policies, before and after the steady one.
+    fn tier(&mut self) -> &'static str {
+        let peers = [
+            json!({"namespaces": {}}),
+            json!({"pods": {"podSelector": {"matchLabels": {"app": "a"}}}}),
+            pods("client"),
+        ];
+        let rng = &mut self.rng;
+        let mut rule = || {
+            let (action, field) = (rng.choice(["Accept", "Deny", "Pass"]), rng.choice(["from", "to"]));
+            acts(action.unwrap(), field.unwrap(), rng.choice(&peers).unwrap().clone(), rng.u16(90..94))
+        };
+        let rules = [rule(), rule(), rule(), rule()];
+        let (tier, name, pod) = rng
+            .choice([
+                ("Admin", "early", "server"),
+                ("Admin", "then", "server"),
+                ("Admin", "any", "client"),
+                ("Baseline", "last", "client"),
+            ])
+            .unwrap();
+        let extra = tiered(tier, name, pod, &rules);
+        self.bed.control.api.apply(&extra);
+        if self.rng.u8(..4) == 0 {
+            self.bed.control.api.delete(&extra);
+        }
+        "cluster policy edits"
     }
 
     fn churn(&mut self) -> &'static str {

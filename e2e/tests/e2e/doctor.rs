@@ -149,7 +149,7 @@ fn the_api_server_its_rights_the_ranges_and_the_ports_are_checked() {
             "--node-name=routed",
             "rbac",
             "fail",
-            "watch namespaces, watch nodes, watch pods, watch networkpolicies",
+            "watch namespaces, watch nodes, watch pods, watch networkpolicies, watch clusternetworkpolicies",
         ),
         ("podfence", "--node-name=routed --label-node", "rbac", "warn", "patch nodes"),
         (

@@ -3,7 +3,9 @@
 mod agent;
 mod api_faults;
 mod chaos;
+mod cluster_policies;
 mod commands;
+mod crd;
 mod doctor;
 mod files;
 mod kube_router;

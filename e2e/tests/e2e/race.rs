@@ -121,6 +121,65 @@ fn kinds() -> Vec<Kind> {
     ]
 }
 
+/// The same under ClusterNetworkPolicy, where the client is denied by another tier in each state.
+fn tiered_kinds() -> Vec<Kind> {
+    let on_81 = |action, name: &str| acts(action, "from", json!({"pods": {"podSelector": side(name)}}), 81);
+    let from_client = |action, port| acts(action, "from", pods("client"), port);
+    let admin = |rules: &[Value]| tiered("Admin", "admin", "server", rules);
+    let client = || ["left", "right"].map(|side| labelled("client", 3, side));
+    let mut moving = admin(&[from_client("Deny", 81)]);
+    moving["spec"]["subject"] = json!({"namespaces": side("left")});
+    let mut passing =
+        admin(&[acts("Pass", "from", json!({"namespaces": side("left")}), 81), from_client("Deny", 81)]);
+    passing["spec"]["priority"] = 9.into();
+    vec![
+        Kind {
+            name: "an address that joins a Deny set and an allow set",
+            fixed: vec![
+                admin(&[on_81("Deny", "right")]),
+                base(&[json!({"from": [{"podSelector": side("right")}]})]),
+            ],
+            states: client(),
+        },
+        Kind {
+            name: "an address that moves between two Pass sets",
+            fixed: vec![
+                admin(&[
+                    on_81("Pass", "left"),
+                    on_81("Pass", "right"),
+                    from_client("Accept", 81),
+                    from_client("Deny", 82),
+                ]),
+                base(&[]),
+            ],
+            states: client(),
+        },
+        Kind {
+            name: "a Pass that becomes a Deny",
+            fixed: vec![base(&[])],
+            states: ["Pass", "Deny"].map(|action| {
+                admin(&[from_client("Deny", 82), from_client(action, 81), from_client("Accept", 81)])
+            }),
+        },
+        Kind {
+            name: "two runs of rules edited at once",
+            fixed: vec![base(&[])],
+            states: [81, 82].map(|port| {
+                admin(&[from_client("Deny", port), from_client("Pass", 83), from_client("Accept", port)])
+            }),
+        },
+        Kind {
+            name: "a namespace that gains a policy as it joins a Pass set",
+            fixed: vec![
+                base(&[udp(81)]),
+                passing,
+                Pod(moving).with("metadata.name", "moving").with("spec.priority", 1).0,
+            ],
+            states: ["left", "right"].map(|side| fixtures::namespace("a", json!({"side": side}))),
+        },
+    ]
+}
+
 struct Stage {
     bed: Bed,
     server: Host,
@@ -153,7 +212,7 @@ impl Stage {
     /// Takes the step, with a count, until the agent has made enough commits.
     fn race(&mut self, name: &str, mut step: impl FnMut(&mut Bed, usize)) -> u64 {
         let (traffic, before) = (self.traffic(), self.bed.agent(ROUTED).metric(COMMITS));
-        let (wanted, mut commits) = (setting("RACE_COMMITS", 2_250), 0);
+        let (wanted, mut commits) = (setting("RACE_COMMITS", 1_450), 0);
         for round in 0..wanted {
             (0..20).for_each(|count| step(&mut self.bed, count));
             commits = (self.bed.agent(ROUTED).metric(COMMITS) - before) as u64;
@@ -172,7 +231,7 @@ impl Stage {
 #[test]
 fn no_packet_leaks_and_none_is_lost_in_20_000_commits() {
     let mut commits = 0;
-    for Kind { name, fixed, states } in kinds() {
+    for Kind { name, fixed, states } in kinds().into_iter().chain(tiered_kinds()) {
         let mut stage = Stage::new();
         stage.bed.start_agent(ROUTED);
         stage.bed.apply(&[&fixed[..], &states[..1]].concat());
@@ -216,9 +275,18 @@ fn remove_guard(op: &mut Op) {
 
 /// Makes each change of a kind as one commit. Returns the leaks, as soon as there are any.
 fn leaks_in_single_commits(kind: &Kind, edit: fn(&mut Op), most: usize) -> u64 {
+    leaks_between(
+        kind.name,
+        kind.states.clone().map(|state| [&kind.fixed[..], &[state]].concat()),
+        edit,
+        most,
+    )
+}
+
+fn leaks_between(name: &str, states: [Vec<Value>; 2], edit: fn(&mut Op), most: usize) -> u64 {
     let mut stage = Stage::new();
-    let states = kind.states.clone().map(|state| {
-        stage.bed.apply(&[&kind.fixed[..], &[state]].concat());
+    let states = states.map(|objects| {
+        stage.bed.apply(&objects);
         stage.bed.control.api.model()
     });
     let settings = Settings { close_unclaimed: false, ..Settings::default() };
@@ -239,13 +307,29 @@ fn leaks_in_single_commits(kind: &Kind, edit: fn(&mut Op), most: usize) -> u64 {
     let commits = changes.iter().cycle().take(most).take_while(|_| traffic.tally().leaked == 0);
     let commits = commits.map(|ops| nftables.commit(ops).unwrap()).count();
     let tally = traffic.stop();
-    println!("{}, in one commit: {commits} commits, {tally:?}", kind.name);
+    println!("{name}, in one commit: {commits} commits, {tally:?}");
     tally.leaked
 }
 
 #[test]
 fn without_the_order_of_commits_packets_are_seen_to_leak() {
     assert!(leaks_in_single_commits(&crossing("without the order", 1000), |_| {}, 200_000) > 0);
+}
+
+#[test]
+fn without_the_detour_packets_are_seen_to_leak_between_two_tiers() {
+    // A packet that has been passed by the old rules meets the new NetworkPolicy.
+    let filler = (0..20).map(|index| acts("Deny", "from", pods("client"), 1000 + index));
+    let admin = |action| {
+        tiered(
+            "Admin",
+            "admin",
+            "server",
+            &Vec::from_iter(filler.clone().chain([acts(action, "from", pods("client"), 81)])),
+        )
+    };
+    let states = [vec![admin("Pass"), base(&[])], vec![admin("Deny"), base(&[udp(81)])]];
+    assert!(leaks_between("without the detour", states, |_| {}, 200_000) > 0);
 }
 
 #[test]

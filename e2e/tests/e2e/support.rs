@@ -1,6 +1,6 @@
 use std::{net::IpAddr, time::Duration};
 
-use fixtures::policy;
+use fixtures::{cluster_policy, policy};
 use sandbox::{Host, Probe, Service};
 use serde_json::{Value, json};
 
@@ -88,6 +88,27 @@ pub fn load(host: &Host, script: &str) {
 /// A rule that opens a UDP port.
 pub fn udp(port: u16) -> Value {
     json!({"ports": [{"protocol": "UDP", "port": port}]})
+}
+
+/// A ClusterNetworkPolicy of priority 5 for the pods of this name. Each rule goes to the direction
+/// that its peers imply.
+pub fn tiered(tier: &str, name: &str, pod: &str, rules: &[Value]) -> Value {
+    let with = |peers: &str| Vec::from_iter(rules.iter().filter(|rule| rule.get(peers).is_some()));
+    cluster_policy(
+        name,
+        json!({"tier": tier, "priority": 5, "subject": pods(pod), "ingress": with("from"), "egress": with("to")}),
+    )
+}
+
+/// The subject or peer that is the pods of this name in any namespace.
+pub fn pods(name: &str) -> Value {
+    json!({"pods": named(name)})
+}
+
+/// A rule of such a policy for one port, over TCP and UDP. `field` is `from` or `to`.
+pub fn acts(action: &str, field: &str, peer: Value, port: u16) -> Value {
+    let protocols = ["tcp", "udp"].map(|protocol| json!({protocol: {"destinationPort": {"number": port}}}));
+    json!({"action": action, field: [peer], "protocols": protocols})
 }
 
 /// A number from the environment, for a longer run than the usual.

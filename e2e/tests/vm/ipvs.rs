@@ -172,6 +172,11 @@ fn under_deny_all_only_a_pod_itself_and_its_node_reach_it_through_a_cluster_ip()
     });
     bed.enforce(&[deny_all("a")], &probes(&allowed), &probes(&denied));
     hairpins.iter().flatten().for_each(Connection::expect_data);
+
+    let no_web = tiered("Admin", "no-web", "server", &[acts("Deny", "from", pods("server"), 80)]);
+    bed.apply(&[no_web]);
+    let to_itself = [BRIDGED, ROUTED].map(|node| (&site.servers[node], &site.services[node], WEB));
+    bed.expect(&[], &probes(&to_itself));
 }
 
 #[test]

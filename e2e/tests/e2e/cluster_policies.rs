@@ -1,0 +1,220 @@
+//! ClusterNetworkPolicy, in what the scenarios and the random tests do not reach.
+
+use std::fs;
+
+use compiler::{DenyAction, Settings};
+use fixtures::{NODES, Pod, namespace};
+use podfence_e2e::{Agent, BRIDGED, Bed, Connection, ROUTED, Speaker, Traffic, crd, eventually};
+use sandbox::{
+    Outcome,
+    Service::{Tcp, Udp},
+};
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+fn everyone() -> Value {
+    json!({"namespaces": {}})
+}
+
+#[test]
+fn a_pod_that_reaches_itself_through_a_service_meets_the_cluster_wide_tiers_only() {
+    for node in [BRIDGED, ROUTED] {
+        let mut bed = Bed::start();
+        let (pod, host) = (bed.pod("a/pod", node), bed.node(node));
+        let front = service(&host, &pod);
+        let to = |ports: &[u16]| probes(&Vec::from_iter(ports.iter().map(|port| (&pod, &front, Tcp(*port)))));
+        let admin = tiered(
+            "Admin",
+            "admin",
+            "pod",
+            &[acts("Deny", "from", everyone(), 81), acts("Deny", "to", everyone(), 82)],
+        );
+        let baseline = tiered("Baseline", "baseline", "pod", &[acts("Deny", "from", everyone(), 83)]);
+        bed.enforce(&[admin, baseline], &to(&[80]), &to(&[81, 82, 83]));
+        bed.apply(&[deny_all("a")]);
+        bed.expect(&to(&[80, 83]), &to(&[81, 82]));
+        bed.expect(&probes(&[(&host, &pod, Tcp(81))]), &[]);
+    }
+}
+
+#[test]
+fn a_deny_rule_rejects_if_denials_do() {
+    let mut bed = Bed::without_agents();
+    bed.restart_with(Settings { deny_action: DenyAction::Reject, ..Settings::default() });
+    let (server, client) = (bed.pod("a/server", ROUTED), bed.pod("a/client", ROUTED));
+    let web = probes(&[(&client, &server, WEB)]);
+    bed.enforce(&[], &web, &[]);
+    bed.apply(&[tiered("Admin", "no", "server", &[acts("Deny", "from", everyone(), 80)])]);
+    bed.expect_each(&web, |_| Outcome::Refused, "");
+}
+
+#[test]
+fn a_deny_cuts_open_connections_and_a_pass_lets_them_go_on() {
+    let mut bed = Bed::start();
+    let (server, client) = (bed.pod("a/server", BRIDGED), bed.pod("a/client", ROUTED));
+    bed.sync();
+    let [mut cut, mut kept] = [80, 81].map(|port| Connection::both(&client, &server, Tcp(port)));
+    let deny = acts("Deny", "from", pods("client"), 80);
+    bed.apply(&[tiered("Admin", "p", "server", std::slice::from_ref(&deny))]);
+    bed.agent(BRIDGED).await_at_least("podfence_revoked_flows_total", 2.0);
+    bed.agent(BRIDGED).await_at_least("podfence_sweep_seconds_count", 1.0);
+    std::thread::sleep(std::time::Duration::from_millis(50));
+    cut.iter_mut().for_each(|connection| connection.expect_cut(Speaker::Server));
+    kept.iter_mut().for_each(Connection::expect_open);
+    bed.apply(&[tiered("Admin", "p", "server", &[acts("Pass", "from", everyone(), 80), deny])]);
+    cut.iter_mut().for_each(Connection::await_open);
+}
+
+#[test]
+fn a_new_pod_is_closed_and_then_judged_from_its_record_with_only_a_cluster_wide_policy() {
+    let mut bed = Bed::start();
+    let (sandbox, outside) = (bed.sandbox(ROUTED), bed.outside.clone());
+    let [allowed, denied] = [80, 81].map(|port| probes(&[(&sandbox, &outside, Udp(port))]));
+    let policy =
+        tiered("Admin", "p", "new", &[acts("Deny", "to", json!({"networks": ["0.0.0.0/0", "::/0"]}), 81)]);
+    bed.enforce(&[policy], &[], &[&allowed[..], &denied].concat());
+
+    let traffic = Traffic::start(&[], &[(&sandbox, &outside, 81)], STEADY);
+    let pod = Pod::new("a/new", ROUTED, 2).addresses(&[]).0;
+    bed.apply(std::slice::from_ref(&pod));
+    bed.record(ROUTED, &sandbox, &pod, &bed.uid(&pod));
+    bed.await_verdicts(&allowed, &[]);
+    // A force delete leaves the sandbox, which the policy might select.
+    bed.control.api.delete(&pod);
+    bed.await_verdicts(&[], &allowed);
+    traffic.expect_clean("a new pod");
+}
+
+fn node_watches(bed: &Bed) -> f64 {
+    let metrics = bed.control.api.try_request("GET", "/metrics", &Value::Null).unwrap();
+    let watches = metrics.lines().filter(|line| {
+        ["apiserver_longrunning_requests{", r#"resource="nodes""#, r#"scope="cluster""#]
+            .iter()
+            .all(|part| line.contains(part))
+    });
+    watches.map(|line| fixtures::parse::<f64>(line.rsplit(' ').next().unwrap())).sum()
+}
+
+#[test]
+fn nodes_are_watched_only_while_a_rule_selects_them_and_a_deny_never_meets_them_unlisted() {
+    let mut bed = Bed::start();
+    let (pod, own, other) = (bed.pod("a/pod", ROUTED), bed.node(ROUTED), bed.node(BRIDGED));
+    let [to_own, to_other] = [&own, &other].map(|node| probes(&[(&pod, node, WEB)]));
+    let denying = |peer: Value| tiered("Admin", "p", "pod", &[acts("Deny", "to", peer, 80)]);
+    let by_address = denying(json!({"networks": ["192.168.50.11/32", "fd00:50::b/128"]}));
+    let by_label = denying(json!({"nodes": {"matchLabels": {"kubernetes.io/hostname": NODES[BRIDGED]}}}));
+    let idle = node_watches(&bed);
+    let await_watches = |bed: &Bed, more: f64| {
+        eventually(|| (node_watches(bed) == idle + more).then_some(()).ok_or("other watches"))
+    };
+    bed.enforce(std::slice::from_ref(&by_address), &to_own, &to_other);
+    assert_eq!(bed.agent(ROUTED).metric(r#"podfence_events_total{kind="Node"}"#), 1.0);
+
+    let traffic = Traffic::start(&[(&pod, &own, 80)], &[(&pod, &other, 80)], STEADY);
+    for _ in 0..10 {
+        bed.apply(std::slice::from_ref(&by_label));
+        await_watches(&bed, 2.0);
+        bed.apply(std::slice::from_ref(&by_address));
+        await_watches(&bed, 0.0);
+    }
+    bed.apply(&[by_label]);
+    bed.restart_with(Settings::default());
+    traffic.expect_clean("from addresses to labels");
+
+    let relabelled =
+        |node, name: &str| Pod(fixtures::node(node)).labels(json!({"kubernetes.io/hostname": name})).0;
+    bed.apply(&[relabelled(BRIDGED, "renamed"), relabelled(ROUTED, NODES[BRIDGED])]);
+    bed.expect(&to_other, &to_own);
+}
+
+fn status(agent: &Agent) -> Value {
+    serde_json::from_str(&agent.run(&["status", "-o", "json"]).unwrap()).unwrap()
+}
+
+#[test]
+fn what_is_not_understood_fails_closed_and_is_reported() {
+    let mut bed = Bed::start();
+    bed.control.api.set_crd(Some(crd::minimal()));
+    let (pod, peer) = (bed.pod("a/pod", ROUTED), bed.pod("a/peer", ROUTED));
+    let to = |ports: &[u16]| probes(&Vec::from_iter(ports.iter().map(|port| (&pod, &peer, Udp(*port)))));
+    let (first, last) = (acts("Accept", "to", everyone(), 80), acts("Deny", "to", everyone(), 81));
+    let unclear = [
+        (json!({"domainNames": ["example.com"]}), "domainNames: not supported"),
+        (json!({}), "needs exactly one of"),
+        (json!({"services": {}}), "unknown field `services`"),
+    ];
+    bed.enforce(&[], &to(&[80, 81, 82]), &[]);
+    for (peer, fault) in unclear {
+        for (action, allowed, denied) in
+            [("Pass", &[80][..], &[81, 82][..]), ("Accept", &[80, 82], &[81]), ("Deny", &[80], &[81, 82])]
+        {
+            let mut rule = acts(action, "to", everyone(), 81);
+            rule["to"] = json!([everyone(), peer]);
+            let policy = tiered("Admin", "unclear", "pod", &[first.clone(), rule, last.clone()]);
+            bed.control.api.apply(&policy);
+            bed.await_verdicts(&to(allowed), &to(denied));
+            let agent = bed.agent(ROUTED);
+            agent.process.await_log(fault);
+            assert_eq!(agent.metric("podfence_faulty_policies"), 1.0);
+            let report = agent.run(&["status"]).unwrap();
+            assert!(
+                report.contains("unclear fails closed: spec.egress[1].to[1]") && report.contains(fault),
+                "{report}"
+            );
+            bed.delete(&policy);
+        }
+    }
+
+    // Outside the rules, all of them fail closed for the pods that it selects.
+    let mut policy = tiered("Admin", "unclear", "pod", &[first, last]);
+    policy["spec"]["tier"] = "Platform".into();
+    bed.control.api.apply(&policy);
+    bed.await_verdicts(&probes(&[(&peer, &pod, WEB)]), &to(&[80, 81, 82]));
+    bed.delete(&policy);
+    bed.agent(ROUTED).await_metric("podfence_faulty_policies", 0.0);
+}
+
+#[test]
+fn the_examples_are_accepted_and_status_shows_the_tiers_in_order_also_from_files() {
+    let mut bed = Bed::start();
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../manifests/examples");
+    bed.apply(&[namespace("a", json!({"tenant": "blue"})), namespace("b", json!({"tenant": "green"}))]);
+    let ((blue, one), (green, other)) =
+        (bed.pod_with("a/pod", ROUTED, |pod| pod), bed.pod_with("b/pod", ROUTED, |pod| pod));
+    let read = |file: std::io::Result<fs::DirEntry>| {
+        serde_saphyr::from_multiple::<Value>(&fs::read_to_string(file.unwrap().path()).unwrap()).unwrap()
+    };
+    let open = ingress("a/pod", json!([{}]));
+    let objects = Vec::from_iter(fs::read_dir(folder).unwrap().flat_map(read).chain([open.clone()]));
+    let outside = bed.outside.clone();
+    let (allowed, denied) =
+        (probes(&[(&outside, &blue, WEB)]), probes(&[(&green, &blue, WEB), (&blue, &outside, WEB)]));
+    bed.enforce(&objects, &allowed, &denied);
+    let report = bed.agent(ROUTED).run(&["status"]).unwrap();
+    assert!(report.contains("admin:allow-dns-and-monitoring,tenant-blue > a/pod-ingress"), "{report}");
+    let from_api = status(bed.agent(ROUTED))["pods"].take();
+    let egress = json!({
+        "isolated": false,
+        "policies": [],
+        "adminPolicies": ["block-cloud-metadata", "allow-dns-and-monitoring", "tenant-blue"],
+        "baselinePolicies": ["deny-by-default"],
+    });
+    assert_eq!(from_api[0]["egress"], egress);
+
+    bed.machines[ROUTED].agent = None;
+    load(&bed.node(ROUTED), "flush ruleset");
+    let file = bed.folder.path().join("cluster.json");
+    let homes = bed.control.api.applied().filter(|object| object["kind"] == "Namespace").cloned();
+    let items = Vec::from_iter(homes.chain([fixtures::node(ROUTED), one.0, other.0, open]));
+    fs::write(&file, json!({"kind": "List", "items": items}).to_string()).unwrap();
+    let agent = Agent::start(
+        &bed.node(ROUTED).netns,
+        ["--node-name", NODES[ROUTED], "-f", folder, "-f", file.to_str().unwrap()],
+    );
+    agent.await_ready();
+    assert_eq!(status(&agent)["pods"], from_api);
+    bed.machines[ROUTED].agent = Some(agent);
+    bed.sync();
+    bed.expect(&allowed, &denied);
+}
