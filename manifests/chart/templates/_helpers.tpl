@@ -151,6 +151,9 @@ rules:
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
     verbs: [list, watch]
+  - apiGroups: [policy.networking.k8s.io]
+    resources: [clusternetworkpolicies]
+    verbs: [list, watch]
   {{- if $root.Values.rbac.patchNodes }}
   - apiGroups: [""]
     resources: [nodes]
