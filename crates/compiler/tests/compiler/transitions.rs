@@ -147,13 +147,16 @@ fn random_breaks(arrange: fn(Vec<Commit>) -> Vec<Commit>) -> impl Iterator<Item 
     flows.retain(|flow| {
         local.iter().any(|range| range.contains(&flow.source) || range.contains(&flow.destination))
     });
-    (0..std::env::var("TRANSITION_SEEDS").map_or(300, |count| fixtures::parse(&count))).filter_map(move |seed| {
-        let mut world = World::new(seed);
-        let before = world.model();
-        (0..=seed % 4).for_each(|_| world.step());
-        let sample = Rng::with_seed(seed).choose_multiple(flows.iter().cloned(), 120);
-        broken_promise(&before, &world.model(), &sample, arrange).map(|found| format!("seed {seed}: {found}"))
-    })
+    (0..std::env::var("TRANSITION_SEEDS").map_or(300, |count| fixtures::parse(&count))).filter_map(
+        move |seed| {
+            let mut world = World::new(seed);
+            let before = world.model();
+            (0..=seed % 4).for_each(|_| world.step());
+            let sample = Rng::with_seed(seed).choose_multiple(flows.iter().cloned(), 120);
+            broken_promise(&before, &world.model(), &sample, arrange)
+                .map(|found| format!("seed {seed}: {found}"))
+        },
+    )
 }
 
 #[test]
