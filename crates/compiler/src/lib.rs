@@ -213,11 +213,11 @@ impl Compiler {
             let kind = match group {
                 Group::Pods(..) | Group::Nodes(..) => SetKind::Addresses(family),
                 Group::Ports(..) => SetKind::Services(family),
-                Group::Blocks(_) => SetKind::Ranges(family),
+                Group::Blocks(..) => SetKind::Ranges(family),
             };
             self.draft.add_set(set, kind);
         }
-        if let Group::Blocks(blocks) = group {
+        if let Group::Blocks(_, blocks) = group {
             for &(first, last) in blocks.ranges() {
                 if let Some(set) = sets.get(Family::of(first)) {
                     self.draft.put_element(set, Element::Range(first, last), true);

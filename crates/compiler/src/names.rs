@@ -171,7 +171,7 @@ pub(crate) fn group(group: &Group) -> impl Fn(Family) -> Name {
             }
             "ports"
         }
-        Group::Blocks(blocks) => {
+        Group::Blocks(_, blocks) => {
             for (first, last) in blocks.ranges() {
                 digest.text(&first.to_string()).text(&last.to_string());
             }
@@ -179,9 +179,9 @@ pub(crate) fn group(group: &Group) -> impl Fn(Family) -> Name {
         }
     };
     let role = match group.action() {
-        Some(Action::Deny) => "deny_",
-        Some(Action::Pass) => "pass_",
-        Some(Action::Accept) | None => "",
+        Action::Deny => "deny_",
+        Action::Pass => "pass_",
+        Action::Accept => "",
     };
     let digest = digest.finish();
     move |family| format!("{role}{kind}{}/{digest}", digit(family)).into()

@@ -183,8 +183,13 @@ impl<'a> Plan<'a> {
 
     fn elements(&mut self) {
         for (name, changes) in &self.diff.elements {
+            // Only a repair takes ranges away. They may overlap the right ones, which the kernel refuses.
+            let clears = |(element, change): (&Element, &ElementChange)| {
+                matches!((element, change), (Element::Range(..), ElementChange::Removed(_)))
+            };
             let (joining, leaving) = match names::role(name) {
                 Role::Allows => (Step::Allow, Step::Deny),
+                _ if changes.iter().any(clears) => (Step::Swap, Step::Swap),
                 Role::Denies => (Step::Deny, Step::Allow),
                 Role::Passes => (Step::Swap, Step::Unpass),
                 // A pod enters the guard after the map, and leaves it before.

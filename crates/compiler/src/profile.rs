@@ -18,7 +18,9 @@ impl GroupSets {
     pub fn of(group: &Group) -> Self {
         let name = names::group(group);
         let needed = |family: &Family| match group {
-            Group::Blocks(blocks) => blocks.ranges().iter().any(|(first, _)| Family::of(*first) == *family),
+            Group::Blocks(_, blocks) => {
+                blocks.ranges().iter().any(|(first, _)| Family::of(*first) == *family)
+            }
             Group::Pods(..) | Group::Nodes(..) | Group::Ports(..) => true,
         };
         Self(Family::ALL.into_iter().filter(needed).map(|family| (family, name(family))).collect())

@@ -90,16 +90,16 @@ pub enum Group {
     /// What the names resolve to on the pods in a scope.
     Ports(Action, Scope, Vec<NamedPort>),
     /// Fixed ranges. It has no `Joined` or `Left`.
-    Blocks(AddressSet),
+    Blocks(Action, AddressSet),
 }
 
 impl Group {
-    /// `None` if its members never change.
-    pub fn action(&self) -> Option<Action> {
-        match self {
-            Self::Pods(action, _) | Self::Nodes(action, _) | Self::Ports(action, ..) => Some(*action),
-            Self::Blocks(_) => None,
-        }
+    pub fn action(&self) -> Action {
+        let (Self::Pods(action, _)
+        | Self::Nodes(action, _)
+        | Self::Ports(action, ..)
+        | Self::Blocks(action, _)) = self;
+        *action
     }
 }
 

@@ -58,7 +58,7 @@ impl Groups {
         self.next_id += 1;
         out.push(Change::GroupAdded(id, group.clone()));
         let members = group.census(usize::MAX, peers);
-        let size = if let Group::Blocks(blocks) = &*group { blocks.ranges().len() } else { members.len() };
+        let size = if let Group::Blocks(_, blocks) = &*group { blocks.ranges().len() } else { members.len() };
         self.totals = (self.totals.0 + group.selectors().len(), self.totals.1 + size);
         out.extend(members.into_iter().map(|member| Change::Joined(id, member)));
         match &*group {
@@ -105,7 +105,7 @@ impl Groups {
     /// How many elements a group has or would have. The count stops soon after `most`.
     pub fn size(&self, group: &Group, most: usize, peers: &Peers) -> usize {
         match (group, self.ids.get(group)) {
-            (Group::Blocks(blocks), _) => blocks.ranges().len(),
+            (Group::Blocks(_, blocks), _) => blocks.ranges().len(),
             (_, Some(id)) => self.active[id].size,
             (_, None) => group.census(most, peers).len(),
         }
@@ -209,7 +209,7 @@ impl Group {
     pub(crate) fn selectors(&self) -> &[PodSelector] {
         match self {
             Self::Pods(_, selectors) | Self::Ports(_, Scope::Selected(selectors), _) => selectors,
-            Self::Ports(..) | Self::Nodes(..) | Self::Blocks(_) => &[],
+            Self::Ports(..) | Self::Nodes(..) | Self::Blocks(..) => &[],
         }
     }
 
@@ -221,7 +221,7 @@ impl Group {
                 let named = pod.ports.iter().filter(|(name, _)| names.binary_search(name).is_ok());
                 named.map(|(name, number)| Member { address, port: Some((name.protocol, *number)) }).collect()
             }
-            Self::Nodes(..) | Self::Blocks(_) => Vec::new(),
+            Self::Nodes(..) | Self::Blocks(..) => Vec::new(),
         }
     }
 }

@@ -33,7 +33,7 @@ use std::{
 
 pub use change::{Change, Endpoint, Group, GroupId, Member, Profile, Scope, Share, Tiers};
 use ipnet::IpNet;
-use policy::{Direction, Event, Id, Name, Namespace, Node, Pod, Policy, Sandbox};
+use policy::{Direction, Event, Id, Name, Namespace, Node, PerDirection, Pod, Policy, Sandbox};
 pub use term::{PortMatch, Term};
 
 use crate::{
@@ -137,9 +137,15 @@ impl Engine {
             let holder = self.peers.pods.holder(address).filter(|pod| self.peers.pods.is_local(pod));
             let select = |pod: &Pod| match self.peers.pods.namespace(&pod.id.namespace) {
                 None if self.subjects.len() == 0 => Selection::Exactly(Vec::new()),
-                None => Selection::Unknown,
+                // Its policies may not have been seen either.
+                None => Selection::Closed(PerDirection::from_fn(|_| true)),
                 Some(labels) if pod.is_orphan() => {
-                    Selection::Perhaps(self.subjects.selecting(labels, pod, &self.peers.matcher))
+                    let Peers { matcher, .. } = &self.peers;
+                    let perhaps = self.subjects.selecting(labels, pod, matcher);
+                    Selection::Closed(PerDirection::from_fn(|direction| {
+                        perhaps.iter().any(|policy| policy.can_deny(direction))
+                            || self.subjects.need_to_know(labels, direction.opposite(), matcher)
+                    }))
                 }
                 Some(labels) => Selection::Exactly(self.subjects.selecting(labels, pod, &self.peers.matcher)),
             };
@@ -237,6 +243,10 @@ impl Engine {
 
     fn apply_policy(&mut self, id: Id, policy: Option<Arc<Policy>>) {
         let (had_any, was_suspended) = (self.subjects.len() > 0, self.subjects.is_suspended(&id));
+        if id.is_cluster_scoped() {
+            let orphans = self.peers.pods.local().filter(|pod| pod.is_orphan());
+            self.unsettled.extend(orphans.flat_map(|pod| &pod.addresses));
+        }
         let old = self.subjects.put(id, policy.clone());
         match (&old, &policy) {
             (Some(old), Some(new)) if !was_suspended && differ_in_rules_only(old, new) => {

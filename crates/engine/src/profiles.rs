@@ -39,10 +39,8 @@ struct Active {
 /// The policies that select the holder of a local address, in the order in which they judge.
 pub(crate) enum Selection<'a> {
     Exactly(Vec<&'a Arc<Policy>>),
-    /// The pod's labels are not known. It is closed in each direction in which one of these can deny.
-    Perhaps(Vec<&'a Arc<Policy>>),
-    /// Its Namespace has not been seen, so neither may its policies have been. It is closed.
-    Unknown,
+    /// Too little is known of the pod or its Namespace, so it is closed in these directions.
+    Closed(PerDirection<bool>),
 }
 
 impl Selection<'_> {
@@ -56,10 +54,11 @@ impl Selection<'_> {
             })
         };
         let mut policies = match self {
-            Self::Exactly(policies) | Self::Perhaps(policies) if !can_deny(policies) => return None,
+            Self::Exactly(policies) if !can_deny(policies) => return None,
             Self::Exactly(policies) => policies.clone(),
-            Self::Perhaps(_) | Self::Unknown => {
-                return Some(Tiers { isolating: Some(profile(&[])), ..Tiers::default() });
+            Self::Closed(closed) => {
+                return closed[direction]
+                    .then(|| Tiers { isolating: Some(profile(&[])), ..Tiers::default() });
             }
         };
         policies.retain(|policy| policy.rules[direction].is_some());

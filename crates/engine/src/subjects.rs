@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use policy::{Id, Labels, Pod, Policy};
+use policy::{Action, Direction, Id, Labels, Peer, Pod, Policy, Port, Rule, Tier};
 
 use crate::{
     index::{Matcher, SelectorIndex},
@@ -94,6 +94,27 @@ impl Subjects {
             Vec::from_iter(self.as_written(namespace, pod, matcher).map(|policy| self.or_stand_in(policy)));
         policies.sort_by_key(|policy| policy.tier);
         policies
+    }
+
+    /// Whether a rule might need the labels or the ports of an orphan in this namespace, as its peer,
+    /// to come to a denial. Only a plain Deny can be given the benefit of that doubt.
+    pub fn need_to_know(&self, namespace: &Labels, direction: Direction, matcher: &Matcher) -> bool {
+        let might_name = |rule: &Rule| {
+            rule.peers.iter().any(
+                |peer| matches!(peer, Peer::Pods(selector) if matcher.matches_namespace(selector, namespace)),
+            )
+        };
+        self.cluster_scoped().any(|(policy, _)| {
+            policy.rules[direction].iter().flatten().any(|rule| match rule.action {
+                Action::Accept => false,
+                Action::Pass => policy.tier < Tier::Namespace && might_name(rule),
+                Action::Deny => {
+                    direction == Direction::Egress
+                        && rule.ports.iter().any(|port| matches!(port, Port::Named(_)))
+                        && (might_name(rule) || !rule.peers.iter().all(|peer| matches!(peer, Peer::Pods(_))))
+                }
+            })
+        })
     }
 
     pub fn enforced(&self, id: &Id) -> Option<&Arc<Policy>> {

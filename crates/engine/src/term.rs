@@ -76,7 +76,7 @@ fn union(
         peers.push(Some(Group::Nodes(action, nodes.into_iter().collect())));
     }
     if !blocks.is_empty() {
-        peers.push(Some(Group::Blocks(AddressSet::union(blocks))));
+        peers.push(Some(Group::Blocks(action, AddressSet::union(blocks))));
     }
 
     let mut names = BTreeSet::new();

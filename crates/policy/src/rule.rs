@@ -15,6 +15,14 @@ pub enum Direction {
 
 impl Direction {
     pub const ALL: [Self; 2] = [Self::Egress, Self::Ingress];
+
+    #[must_use]
+    pub fn opposite(self) -> Self {
+        match self {
+            Self::Egress => Self::Ingress,
+            Self::Ingress => Self::Egress,
+        }
+    }
 }
 
 impl fmt::Display for Direction {

@@ -7,7 +7,7 @@ use fixtures::{
     NODES, pod_addresses,
     random::{NAMESPACES, NUMBERS, World, flows},
 };
-use policy::{Cluster, Direction, Id, Sandbox};
+use policy::{Action, Cluster, Direction, Id, Peer, Port, Sandbox, Tier};
 
 use crate::node::{Node, packet};
 
@@ -92,9 +92,26 @@ fn a_recorded_address_gets_its_pods_verdict_and_an_orphan_is_closed_where_a_poli
                     policy.can_deny(end)
                         && policy.subject.namespaces.matches(&shown.namespaces[&sandbox.pod.namespace].labels)
                 };
+                // So is one that a rule of the other end might pass, or deny by a port's name.
+                let doubts = |policy: &policy::Policy| {
+                    policy.rules(end.opposite()).any(|(_, rule)| {
+                        let labels = &shown.namespaces[&sandbox.pod.namespace].labels;
+                        let names =
+                            |peer: &Peer| matches!(peer, Peer::Pods(pods) if pods.namespaces.matches(labels));
+                        let by_name = end == Direction::Ingress
+                            && rule.ports.iter().any(|port| matches!(port, Port::Named(_)));
+                        match rule.action {
+                            Action::Pass if policy.tier < Tier::Namespace => rule.peers.iter().any(names),
+                            Action::Deny if by_name => {
+                                rule.peers.iter().any(|peer| names(peer) || !matches!(peer, Peer::Pods(_)))
+                            }
+                            _ => false,
+                        }
+                    })
+                };
                 let unseen = !shown.namespaces.contains_key(&sandbox.pod.namespace);
                 flow.source == flow.destination
-                    || !shown.policies.values().any(|policy| unseen || might(policy))
+                    || !shown.policies.values().any(|policy| unseen || might(policy) || doubts(policy))
             };
             let trace = nft::trace(|| &node.table, &format!("forward_{end}"), &packet(flow));
             assert_eq!(trace.accepted, expected, "seed {seed}: {end} of {flow:?}\n{trace}");

@@ -9,7 +9,7 @@ use policy::{Cluster, Id, Sandbox};
 use serde_json::{Value, json};
 
 use crate::{
-    node::Node,
+    node::{Node, perform},
     transitions::{all_at_once, broken_promise},
 };
 
@@ -200,6 +200,65 @@ fn a_sandbox_without_its_pod_is_denied_by_every_rule_that_might_name_it() {
             .accepted
     };
     assert_eq!([80, 81, 82].map(passes), [false, false, true]);
+}
+
+/// Its subject is the namespace `a`.
+fn sending(rules: Value) -> Value {
+    let subject = json!({"namespaces": {"matchLabels": {"kubernetes.io/metadata.name": "a"}}});
+    cluster_policy("p", json!({"tier": "Admin", "priority": 1, "subject": subject, "egress": rules}))
+}
+
+#[test]
+fn a_force_deleted_pod_escapes_neither_a_pass_nor_a_deny_of_its_named_port() {
+    let closed = policy("a/closed", json!({"podSelector": {}, "policyTypes": ["Egress"]}));
+    let anywhere = json!({"action": "Accept", "to": [{"networks": ["0.0.0.0/0"]}]});
+    let by_name =
+        json!({"action": "Deny", "to": [everyone()], "protocols": [{"destinationNamedPort": "admin"}]});
+    let (addresses, target) = (pod_addresses(0, 3), Pod::new("b/target", 0, 3).port("admin", "TCP", 80).0);
+    let packet = Packet::new(pod_addresses(0, 2)[0], addresses[0], protocol::TCP, 80);
+    for first in [json!({"action": "Pass", "to": [everyone()]}), by_name] {
+        let state = |rules: Value, target: Option<&Value>| {
+            let fixed =
+                [pod("client", 0, 2, "none"), namespace("b", json!({})), closed.clone(), sending(rules)];
+            cluster(fixed.into_iter().chain(target.cloned()))
+        };
+        let mut node = Node::new(&state(json!([first, anywhere]), Some(&target)));
+        node.engine.set_sandboxes(vec![Sandbox {
+            pod: Id::new("b", "target"),
+            uid: "".into(),
+            addresses: addresses.into(),
+            recorded: SystemTime::UNIX_EPOCH,
+        }]);
+        for (rules, target, passes) in [
+            (json!([first, anywhere]), Some(&target), false),
+            (json!([first, anywhere]), None, false),
+            (json!([anywhere]), None, true),
+        ] {
+            node.go_to(&state(rules, target));
+            assert_eq!(node.table.trace(Hook::Forward, &packet).accepted, passes, "{first}");
+        }
+    }
+}
+
+#[test]
+fn a_denied_range_stays_denied_when_a_restart_finds_its_new_set_still_empty() {
+    let state = |networks: &[&str]| {
+        cluster([
+            pod("client", 0, 2, "none"),
+            sending(json!([{"action": "Deny", "to": [{"networks": networks}]}])),
+        ])
+    };
+    let mut node = Node::new(&state(&["169.254.0.0/16"]));
+    let mut table = node.table.clone();
+    let commits = node.go_to(&state(&["169.254.0.0/16", "11.0.0.0/8"]));
+    assert!(matches!(commits[0].ops[0], Op::AddSet(..)) && table.apply(commits[0].ops[0].clone()));
+
+    let packet = Packet::new(pod_addresses(0, 2)[0], fixtures::parse("169.254.1.1"), protocol::TCP, 80);
+    for commit in node.compiler.plan_from(Some(&table)) {
+        commit.ops.iter().for_each(|op| perform(&mut table, op));
+        assert!(!table.trace(Hook::Forward, &packet).accepted, "after {commit:?}");
+    }
+    assert_eq!(table, node.table);
 }
 
 #[test]
