@@ -86,6 +86,16 @@ impl Api {
         other.map_or(Ok(false), |version| Err(RequestError::Version(version.escape_debug().to_string())))
     }
 
+    /// Fails while the API server says that it is not ready. Until then its discovery may lack CRDs.
+    pub(super) async fn check_started(&self) -> Result<(), RequestError> {
+        let request = http::Request::get("/readyz").body(Vec::new()).map_err(request::Error::BuildRequest)?;
+        match timeout(TIMEOUT, self.client().request_text(request)).await? {
+            // A proxy may refuse the path.
+            Err(kube::Error::Api(status)) if matches!(status.code, 403 | 404) => Ok(()),
+            answer => Ok(answer.map(drop)?),
+        }
+    }
+
     pub async fn may(&self, right: Right) -> Result<bool, RequestError> {
         let attributes = json!({"verb": right.verb, "resource": right.resource, "group": right.group});
         let review = json!({"spec": {"resourceAttributes": attributes}}).to_string();

@@ -177,7 +177,10 @@ impl<'a, O: Object> Watch<'a, O> {
                 Ok(_) => absent = false,
                 Err(error) if error.code() == Some(404) => {}
                 // Rights are checked first, also for a kind that does not exist.
-                Err(error) if error.code() == Some(403) && self.ledger.is_empty() => {}
+                Err(error) if error.code() == Some(403) && self.ledger.is_empty() => {
+                    self.api.check_started().await?;
+                    absent = !self.api.serves::<O>().await?;
+                }
                 Err(error) => return Err(error),
             }
         }
