@@ -141,11 +141,12 @@ fn status_shows_each_local_pod_with_the_policies_that_isolate_it() {
     bed.apply(&[Pod::new("a/remote", BRIDGED, 2).0, deny_all("a"), ingress("a/db", json!([{}]))]);
     let agent = bed.agent(ROUTED);
     let status: Value = serde_json::from_str(&agent.run(&["status", "-o", "json"]).unwrap()).unwrap();
-    let open = json!({"isolated": false, "policies": []});
+    let judged = |policies: &[&str]| json!({"isolated": !policies.is_empty(), "policies": policies, "adminPolicies": [], "baselinePolicies": []});
+    let open = judged(&[]);
     let db = json!({
         "namespace": "a", "name": "db", "addresses": ["10.244.2.2", "fd00:244:2::2"],
-        "ingress": {"isolated": true, "policies": ["a/db-ingress", "a/deny-all"]},
-        "egress": {"isolated": true, "policies": ["a/deny-all"]},
+        "ingress": judged(&["a/db-ingress", "a/deny-all"]),
+        "egress": judged(&["a/deny-all"]),
     });
     let free = json!({"namespace": "b", "name": "free", "addresses": ["10.244.2.3", "fd00:244:2::3"], "ingress": open, "egress": open});
     let expected = json!({

@@ -292,9 +292,13 @@ fn leaks_between(name: &str, states: [Vec<Value>; 2], edit: fn(&mut Op), most: u
     let settings = Settings { close_unclaimed: false, ..Settings::default() };
     let (mut engine, mut compiler) = (Engine::new(NODES[ROUTED].into(), vec![]), Compiler::new(settings));
     let mut change = |from: &Cluster, to: &Cluster| {
-        to.since(from).into_iter().for_each(|event| engine.apply(event));
-        compiler.apply(engine.changes());
-        let mut ops = Vec::from_iter(compiler.plan().into_iter().flat_map(|commit| commit.ops));
+        // Events that are planned one by one take no detour. The first load is planned whole.
+        let (events, mut ops) = (to.since(from), Vec::new());
+        for events in events.chunks(if from.pods.is_empty() { usize::MAX } else { 1 }) {
+            events.iter().for_each(|event| engine.apply(event.clone()));
+            compiler.apply(engine.changes());
+            ops.extend(compiler.plan().into_iter().flat_map(|commit| commit.ops));
+        }
         ops.iter_mut().for_each(edit);
         ops
     };
@@ -318,17 +322,13 @@ fn without_the_order_of_commits_packets_are_seen_to_leak() {
 
 #[test]
 fn without_the_detour_packets_are_seen_to_leak_between_two_tiers() {
-    // A packet that has been passed by the old rules meets the new NetworkPolicy.
-    let filler = (0..20).map(|index| acts("Deny", "from", pods("client"), 1000 + index));
-    let admin = |action| {
-        tiered(
-            "Admin",
-            "admin",
-            "server",
-            &Vec::from_iter(filler.clone().chain([acts(action, "from", pods("client"), 81)])),
-        )
-    };
-    let states = [vec![admin("Pass"), base(&[])], vec![admin("Deny"), base(&[udp(81)])]];
+    // A packet that is passed by the new set meets the old NetworkPolicy.
+    let filler = (0..23).map(|index| acts("Deny", "from", pods("client"), 1000 + index));
+    let passed = json!({"pods": {"podSelector": side("right")}});
+    let last = [acts("Pass", "from", passed, 81), acts("Deny", "from", pods("client"), 81)];
+    let admin = tiered("Admin", "admin", "server", &Vec::from_iter(filler.chain(last)));
+    let states = [("left", 81), ("right", 82)]
+        .map(|(side, port)| vec![admin.clone(), labelled("client", 3, side), base(&[udp(port)])]);
     assert!(leaks_between("without the detour", states, |_| {}, 200_000) > 0);
 }
 
