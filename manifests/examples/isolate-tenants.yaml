@@ -1,6 +1,7 @@
 # Namespaces with different `tenant` labels cannot talk, whatever their NetworkPolicies say. All other
 # traffic is left to those. Each tenant needs one policy, and must not be able to label namespaces.
 # Both directions are denied, because the sender's node knows a new pod before any other node does.
+# A NodePort on another node hides the pods at both ends, so deny egress to nodes if tenants have any.
 apiVersion: policy.networking.k8s.io/v1alpha2
 kind: ClusterNetworkPolicy
 metadata:
