@@ -44,6 +44,6 @@ pack_image() {
   add_modules
   install e2e/vm/init.sh "$root/init"
   # The tests read these where they were compiled.
-  cp -r --parents "$PWD/e2e/scenarios" "$root"
+  cp -r --parents "$PWD/e2e/scenarios" "$PWD/manifests/examples" "$root"
   (cd "$root" && find . | "$UNPACKED/bin/busybox" cpio -o -H newc -R 0:0 2>/dev/null)
 }
