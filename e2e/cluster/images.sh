@@ -53,4 +53,7 @@ build_busybox() {
 }
 
 fresh_folders /run /var/lib /var/tmp /var/cache
+# Otherwise buildah leaves a lock in /etc/cni.
+export CONTAINERS_CONF=/run/containers.conf
+printf '[network]\nnetwork_config_dir = "/run/cni"\n' >"$CONTAINERS_CONF"
 "build_$1"
