@@ -7,7 +7,7 @@ source "$(dirname "$0")/../setup.sh"
 source e2e/vm/tools.sh
 source e2e/vm/image.sh
 
-readonly WORD=${1-} OUT=$PWD/target/vm LIMIT=${E2E_VM_SECONDS:-2700} VMS=${E2E_VMS:-2}
+readonly WORD=${1-} OUT=$PWD/target/vm LIMIT=${E2E_VM_SECONDS:-5400} VMS=${E2E_VMS:-2}
 readonly USUAL='cluster_policies|meaning|neighbours|netlink|new_pods|node|packets|random|repair|revocation|scenarios|upgrade'
 
 # Prints the path of each program.

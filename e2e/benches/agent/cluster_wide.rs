@@ -49,7 +49,8 @@ fn first_packet(from: &Host, to: &Host) -> f64 {
     percentile(&mut Vec::from_iter((0..20_000).map(sample)), 50)
 }
 
-pub fn measure(bed: &mut Bed) {
+/// Returns its pods, whose links the bed goes on expecting.
+pub fn measure(bed: &mut Bed) -> [Host; 2] {
     let (client, server) = (bed.pod("first/client", ROUTED), bed.pod("first/server", ROUTED));
     bed.apply(&[policy("first/open", json!({"ingress": [{}], "egress": [{}]}))]);
     let before = first_packet(&client, &server);
@@ -86,4 +87,5 @@ pub fn measure(bed: &mut Bed) {
 
     (0..POLICIES).for_each(|number| bed.control.api.delete(&admin(number, None)));
     bed.sync();
+    [client, server]
 }

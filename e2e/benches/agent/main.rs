@@ -75,7 +75,7 @@ fn main() {
     ];
     events(&bed, &changes);
     memory(bed.agent(ROUTED));
-    cluster_wide::measure(&mut bed);
+    let _pods = cluster_wide::measure(&mut bed);
     faults::measure(&mut bed);
 }
 
