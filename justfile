@@ -34,9 +34,9 @@ e2e-vm word="":
 lint:
     e2e/lint.sh
 
-# Measure memory, the time from event to commit, and recovery from faults
-bench:
-    e2e/bench.sh
+# Measure the agent beside its peers (comparison), and through events and faults (agent)
+bench *parts:
+    e2e/bench.sh {{ parts }}
 
 # Do what CI does
 ci:

@@ -62,6 +62,16 @@ impl Api {
         self.netns.enter(|| Ok(self.runtime.block_on(self.client.request_text(request)))).unwrap()
     }
 
+    /// The answer to a GET, in protobuf.
+    pub fn protobuf(&self, path: &str) -> Vec<u8> {
+        let request = http::Request::get(path).header("accept", "application/vnd.kubernetes.protobuf");
+        let get = async {
+            let answer = self.client.send(request.body(Vec::new().into()).unwrap()).await.unwrap();
+            answer.into_body().collect_bytes().await.unwrap().into()
+        };
+        self.netns.enter(|| Ok(self.runtime.block_on(get))).unwrap()
+    }
+
     #[track_caller]
     pub fn request(&self, method: &str, path: &str, body: &Value) -> Value {
         let answer = self
@@ -163,7 +173,7 @@ impl Api {
     }
 }
 
-fn collection(object: &Value) -> String {
+pub fn collection(object: &Value) -> String {
     let [kind, namespace, _] = object.key();
     let (_, api, plural) = KINDS.iter().find(|(known, ..)| *known == kind).unwrap();
     if namespace.is_empty() {

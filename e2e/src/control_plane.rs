@@ -92,6 +92,7 @@ impl ControlPlane {
             &etcd,
             &[
                 "--data-dir=etcd",
+                "--quota-backend-bytes=8000000000",
                 "--listen-client-urls=http://127.0.0.1:2379",
                 "--advertise-client-urls=http://127.0.0.1:2379",
             ],

@@ -24,7 +24,7 @@ mod runtime;
 mod traffic;
 
 pub use agent::{Agent, podfence};
-pub use api::Api;
+pub use api::{Api, collection};
 pub use bed::{BRIDGED, Bed, Machine, ROUTED};
 pub use connection::{Connection, Speaker};
 pub use control_plane::ControlPlane;

@@ -1,9 +1,12 @@
 //! Follows an API server.
 
+mod answer;
 mod client;
 mod gate;
 mod ledger;
 mod node_peers;
+pub mod offline;
+mod protobuf;
 mod requests;
 mod watch;
 
@@ -13,6 +16,7 @@ use std::{
     sync::{Arc, Mutex, PoisonError},
 };
 
+use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use kube::{
     Client,
     config::{InClusterError, KubeconfigError},
@@ -75,15 +79,17 @@ impl Api {
         let mut pods = Watch::<Pod>::new(&self, &gate, &direct);
         let mut policies = Watch::<NetworkPolicy>::new(&self, &gate, &direct);
         let mut cluster_policies = Watch::<ClusterNetworkPolicy>::new(&self, &gate, &after_nodes);
-        tokio::join!(
-            namespaces.run(),
-            own_node.run(),
-            pods.run(),
-            policies.run(),
-            cluster_policies.run(),
-            node_peers.run(&self, node),
-            gate.run(),
-        );
+        let tasks = [
+            namespaces.run().boxed_local(),
+            own_node.run().boxed_local(),
+            pods.run().boxed_local(),
+            policies.run().boxed_local(),
+            cluster_policies.run().boxed_local(),
+            node_peers.run(&self, node).boxed_local(),
+            gate.run().boxed_local(),
+        ];
+        // Unlike a join, this polls only the one that has news.
+        FuturesUnordered::from_iter(tasks).count().await;
     }
 }
 

@@ -8,20 +8,32 @@ mod node;
 mod pod;
 mod port;
 mod selector;
+mod wire;
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use bytes::Bytes;
 pub(crate) use cluster_policy::ClusterNetworkPolicy;
 pub(crate) use network_policy::NetworkPolicy;
 pub(crate) use node::Node;
 pub(crate) use pod::Pod;
-use policy::{Event, Id, Kind, Labels, Name};
+use policy::{Event, Id, Kind, Labels, Name, Pool};
 use serde::{
     Deserialize,
     de::{DeserializeOwned, IgnoredAny},
 };
 
 use crate::fault::Fault;
+
+pub(crate) type Decoder<O> = fn(Bytes) -> Result<O, WireError>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum WireError {
+    #[error(transparent)]
+    Malformed(#[from] prost::DecodeError),
+    #[error("{0}")]
+    Invalid(&'static str),
+}
 
 pub(crate) trait Object: DeserializeOwned + Send + 'static {
     type Model: PartialEq + Send + Sync;
@@ -33,6 +45,8 @@ pub(crate) trait Object: DeserializeOwned + Send + 'static {
     const NAMESPACED: bool;
     /// Whether the API server knows the kind only while a CRD is installed.
     const CUSTOM: bool = false;
+    /// Reads the kind from protobuf. That cannot tell which fields are unknown, so no policy has it.
+    const PROTOBUF: Option<Decoder<Self>> = None;
 
     fn metadata(&self) -> &Metadata;
 
@@ -40,6 +54,9 @@ pub(crate) trait Object: DeserializeOwned + Send + 'static {
     fn convert(self, id: &Id) -> Result<Option<Self::Model>, Rejected<Self::Model>>;
 
     fn event(id: Id, model: Option<Arc<Self::Model>>) -> Event;
+
+    /// Has the model share what it can with others of its kind.
+    fn share(model: &mut Self::Model, pool: &mut Pool);
 
     /// What is valid in the object, and still not enforced as written.
     fn shortfall(_: &Self::Model) -> Option<&str> {
@@ -113,6 +130,10 @@ impl Object for Namespace {
 
     fn event(id: Id, model: Option<Arc<Self::Model>>) -> Event {
         Event::Namespace(id.name, model)
+    }
+
+    fn share(namespace: &mut Self::Model, pool: &mut Pool) {
+        pool.labels(&mut namespace.labels);
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use nft::{Action, Match, Rule, Verdict};
 
-use crate::layout::CLUSTER_DENY;
+use crate::layout::{CLUSTER_DENY, FORGED};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Effect {
@@ -57,7 +57,9 @@ impl Effect {
             Action::Verdict(Verdict::Continue) => Self::None,
             Action::Verdict(Verdict::Accept | Verdict::Return) => Self::Allows,
             Action::Verdict(Verdict::Drop) | Action::Reset | Action::Reject => Self::Denies,
-            Action::Verdict(Verdict::Goto(chain)) if **chain == *CLUSTER_DENY => Self::Denies,
+            Action::Verdict(Verdict::Goto(chain)) if [CLUSTER_DENY, FORGED].contains(&&**chain) => {
+                Self::Denies
+            }
             Action::Verdict(Verdict::Jump(_) | Verdict::Goto(_)) | Action::Map(..) | Action::Foreign => {
                 Self::Mixed
             }

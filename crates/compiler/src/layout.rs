@@ -24,6 +24,8 @@ pub(crate) const DENY: &str = "deny";
 /// Where a Deny rule leads. Unlike [`DENY`], it spares no pod that reaches itself.
 pub(crate) const CLUSTER_DENY: &str = "cluster_deny";
 const CONTROL: &str = "control";
+/// Drops a packet whose source has failed its check, unless it is exempt.
+pub(crate) const FORGED: &str = "forged";
 const LINK_LOCAL: &str = "link_local";
 const MULTICAST: &str = "multicast";
 pub(crate) const REVERSE_PATH: &str = "reverse_path";
@@ -74,6 +76,7 @@ pub(crate) fn frame(settings: &Settings, draft: &mut Draft) {
     let mut put = |name: &str, chain: Chain| draft.put_chain(name.into(), Some(chain));
     put(names::LAYOUT, Chain::default());
     put(CONTROL, control().into());
+    put(FORGED, forged().into());
     put(DENY, [to_itself(), denial(settings.deny_action)].concat().into());
     put(CLUSTER_DENY, denial(settings.deny_action).into());
     if settings.revocation_mark.is_some() {
@@ -249,19 +252,17 @@ fn denial(action: DenyAction) -> Vec<Rule> {
     }
 }
 
+/// Every packet from a pod comes here, so the exemptions are looked at only for one that fails.
 fn reverse_path() -> Vec<Rule> {
+    // The kernel's check lets an unspecified source pass, for DHCP's sake.
+    let signs = [Prefix(Source, UNSPECIFIED_4), Prefix(Source, UNSPECIFIED_6), NoReversePath];
+    signs.map(|sign| Rule::new([sign], goto(FORGED))).into()
+}
+
+fn forged() -> Vec<Rule> {
     let allowed =
         |family| Rule::new([In(Key::Address(family, Source), names::allowed_sources(family))], Return);
-    let forged = |condition| Rule::new([condition], Drop).comment("forged source");
-    vec![
-        Rule::new([], jump(CONTROL)),
-        allowed(V4),
-        allowed(V6),
-        // The kernel's check lets an unspecified source pass, for DHCP's sake.
-        forged(Prefix(Source, UNSPECIFIED_4)),
-        forged(Prefix(Source, UNSPECIFIED_6)),
-        forged(NoReversePath),
-    ]
+    vec![Rule::new([], jump(CONTROL)), allowed(V4), allowed(V6), Rule::new([], Drop).comment("forged source")]
 }
 
 /// Judged by address, since a pod can put any of these into a unicast frame.

@@ -5,6 +5,7 @@
 //!                    kernel's table, at start-up ──────┘
 //! ```
 
+mod branches;
 mod detour;
 mod effect;
 mod layout;
@@ -51,6 +52,8 @@ pub struct Compiler {
     settings: Settings,
     draft: Draft,
     groups: HashMap<GroupId, GroupSets>,
+    /// Those of each profile's chain that has any.
+    branches: HashMap<Name, Vec<Name>>,
     tiers: TierChains,
     any_policy: bool,
     /// The ranges in which unclaimed addresses can be closed.
@@ -71,6 +74,7 @@ impl Compiler {
             settings,
             draft,
             groups: HashMap::new(),
+            branches: HashMap::new(),
             tiers: TierChains::default(),
             any_policy: false,
             closable: Vec::new(),
@@ -104,7 +108,7 @@ impl Compiler {
                 }
                 Change::Profile(profile, terms) => {
                     let chain = terms.map(|terms| profile::chain(&profile, &terms, &self.groups));
-                    self.draft.put_chain(names::profile(&profile), chain);
+                    self.put_profile(names::profile(&profile), chain);
                 }
                 Change::Endpoint(address, endpoint) => self.put_endpoint(address, endpoint),
                 Change::AnyPolicy(any) => self.any_policy = any,
@@ -145,7 +149,7 @@ impl Compiler {
     /// The policies that a chain or a set was made for. Of a chain's, only the one with the most
     /// rules is named.
     pub fn blame(&self, object: &str, engine: &Engine) -> BTreeSet<Id> {
-        let object = names::original(object);
+        let object = names::whole(object);
         let holds = |id: &GroupId| {
             self.groups.get(id).is_some_and(|sets| sets.iter().any(|(_, name)| **name == *object))
         };
@@ -205,6 +209,17 @@ impl Compiler {
             );
         }
         self.node_addresses = new;
+    }
+
+    fn put_profile(&mut self, name: Name, mut chain: Option<Chain>) {
+        for old in self.branches.remove(&name).into_iter().flatten() {
+            self.draft.put_chain(old, None);
+        }
+        for (branch, rules) in chain.iter_mut().flat_map(|chain| branches::divide(&name, chain)) {
+            self.branches.entry(name.clone()).or_default().push(branch.clone());
+            self.draft.put_chain(branch, Some(rules));
+        }
+        self.draft.put_chain(name, chain);
     }
 
     fn add_group(&mut self, id: GroupId, group: &Group) {

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use engine::{Group, Profile, Scope};
-use nft::{Family, Name, Verdict};
+use nft::{Family, Name, Rule, Verdict};
 use policy::{Action, Direction, Id, Operator, PodSelector, Selector};
 use sha2::{Digest as _, Sha256};
 
@@ -74,7 +74,7 @@ pub(crate) fn copy(name: &str, number: usize) -> Name {
     format!("{name}/copy_{number}").into()
 }
 
-pub(crate) fn original(name: &str) -> &str {
+fn original(name: &str) -> &str {
     name.rsplit_once('/').filter(|(_, last)| last.starts_with("copy_")).map_or(name, |(original, _)| original)
 }
 
@@ -111,6 +111,23 @@ pub(crate) fn profile(Profile { direction, policies }: &Profile) -> Name {
         return format!("{direction}/unknown-pod").into();
     }
     format!("{direction}{}", of_policies(policies.iter())).into()
+}
+
+/// Such as `ingress/shop/web/…/branch_…`: a part of a long chain.
+pub(crate) fn branch(root: &str, rules: &[Rule]) -> Name {
+    let mut digest = Digest::default();
+    rules.iter().for_each(|rule| _ = digest.text(&rule.to_string()));
+    format!("{root}/branch_{}", digest.finish()).into()
+}
+
+pub(crate) fn is_branch(chain: &str) -> bool {
+    whole(chain) != original(chain)
+}
+
+/// The chain or set that a name stands for, or is a copy or a branch of.
+pub(crate) fn whole(name: &str) -> &str {
+    let name = original(name);
+    name.rsplit_once('/').filter(|(_, last)| last.starts_with("branch_")).map_or(name, |(root, _)| root)
 }
 
 /// Such as `rules0_ingress/tenants/…`: one run of a ClusterNetworkPolicy's rules.

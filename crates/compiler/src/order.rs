@@ -5,6 +5,7 @@
 //! can still be holding a part of the old state.
 
 use std::{
+    borrow::Cow,
     collections::{BTreeMap, HashSet},
     time::Duration,
 };
@@ -12,7 +13,7 @@ use std::{
 use nft::{Chain, Diff, Element, ElementChange, Name, Op, Rule, Table, Verdict};
 
 use crate::{
-    Effect, detour,
+    Effect, branches, detour,
     effect::meanings,
     names::{self, Role},
 };
@@ -83,7 +84,7 @@ fn in_steps(diff: &Diff, table: &Table) -> Vec<Commit> {
     plan.removals();
     // A packet that still walks the old chains would skip the rules that this takes from under it.
     let undermines = |op: &Op| match op {
-        Op::DeleteChain(chain) => names::is_tiered(chain),
+        Op::DeleteChain(chain) => names::is_tiered(chain) || names::is_branch(chain),
         Op::DeleteSet(set) => matches!(names::role(set), Role::Denies | Role::Passes),
         _ => false,
     };
@@ -92,7 +93,14 @@ fn in_steps(diff: &Diff, table: &Table) -> Vec<Commit> {
             if step == Step::Finish && ops.iter().any(undermines) { Effect::Allows } else { step.effect() };
         Commit { effect, ops }
     };
-    plan.steps.into_iter().map(commit).collect()
+    let mut commits = Vec::from_iter(plan.steps.into_iter().map(commit));
+    // To a packet that is inside it, the loss of a branch denies, so that waits for any commit before.
+    if let [.., before, last] = &mut commits[..]
+        && last.ops.iter().any(|op| matches!(op, Op::DeleteChain(chain) if names::is_branch(chain)))
+    {
+        before.effect = Effect::of(true, before.effect.allows());
+    }
+    commits
 }
 
 /// Deletes a table. Its hooks go first, since a packet that met half-deleted sets would be dropped.
@@ -121,6 +129,14 @@ impl<'a> Plan<'a> {
     fn chains(&self) -> impl Iterator<Item = (&'a Name, Option<&'a Chain>, Option<&'a Chain>)> + use<'a> {
         let table = self.table;
         self.diff.chains.iter().map(move |(name, old)| (name, old.as_ref(), table.chains.get(name)))
+    }
+
+    /// A chain's rules with those of its branches, before the change or after.
+    fn flat(&self, chain: &'a Chain, after: bool) -> Cow<'a, [Rule]> {
+        branches::flatten(&chain.rules, |name| match self.diff.chains.get(name) {
+            Some(old) if !after => old.as_ref(),
+            _ => self.table.chains.get(name),
+        })
     }
 
     fn additions(&mut self) {
@@ -164,16 +180,17 @@ impl<'a> Plan<'a> {
                 self.push(Step::of(effect), Op::Rewrite(name.clone(), new.rules.clone()));
                 continue;
             }
-            let mut effect = Effect::of_rewrite(&old.rules, &new.rules);
+            let (old_rules, new_rules) = (self.flat(old, false), self.flat(new, true));
+            let mut effect = Effect::of_rewrite(&old_rules, &new_rules);
             // A pod that moves in or out could meet the version that was never its own, so
             // this chain passes through what the two versions share.
             if effect == Effect::Mixed && crossed.contains(name) {
-                let before = meanings(&old.rules);
+                let before = meanings(&old_rules);
                 let shared =
                     |rule: &&Rule| rule.action != Verdict::Accept.into() || before.contains(&rule.meaning());
                 self.push(
                     Step::Deny,
-                    Op::Rewrite(name.clone(), new.rules.iter().filter(shared).cloned().collect()),
+                    Op::Rewrite(name.clone(), new_rules.iter().filter(shared).cloned().collect()),
                 );
                 effect = Effect::Allows;
             }
@@ -244,7 +261,7 @@ impl<'a> Plan<'a> {
             let name = verdict.target()?;
             match (self.diff.chains.get(name).and_then(Option::as_ref), self.table.chains.get(name)) {
                 (Some(_), Some(_)) => None,
-                (old, new) => Some(&old.or(new)?.rules),
+                (old, new) => Some(self.flat(old.or(new)?, old.is_none())),
             }
         };
         match (from, to) {
@@ -252,7 +269,7 @@ impl<'a> Plan<'a> {
             (_, Verdict::Accept) => Effect::Allows,
             _ if names::leads_to_tiers(from) || names::leads_to_tiers(to) => Effect::Mixed,
             _ => match (steady_rules(from), steady_rules(to)) {
-                (Some(old), Some(new)) => Effect::of_rewrite(old, new),
+                (Some(old), Some(new)) => Effect::of_rewrite(&old, &new),
                 _ => Effect::Mixed,
             },
         }

@@ -57,7 +57,7 @@ where
 }
 
 /// Something that labels must have for a selector to match them.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Anchor {
     Nothing,
     Key(Name),
@@ -89,7 +89,10 @@ impl Anchor {
 }
 
 /// Finds the selectors that could match a pod: by namespace anchor, then by pod anchor.
-pub(crate) struct SelectorIndex<T>(HashMap<Anchor, HashMap<Anchor, BTreeSet<T>>>);
+pub(crate) struct SelectorIndex<T>(HashMap<Anchor, ByPod<T>>);
+
+/// Every entry has an owner. `None` only serves to find the first of an anchor.
+type ByPod<T> = BTreeSet<(Anchor, Option<T>)>;
 
 impl<T> Default for SelectorIndex<T> {
     fn default() -> Self {
@@ -111,7 +114,7 @@ impl<T: Ord + Clone> SelectorIndex<T> {
         for outer in outer {
             let by_pod = self.0.entry(outer).or_default();
             for inner in &inner {
-                by_pod.entry(inner.clone()).or_default().insert(owner.clone());
+                by_pod.insert((inner.clone(), Some(owner.clone())));
             }
         }
     }
@@ -121,7 +124,7 @@ impl<T: Ord + Clone> SelectorIndex<T> {
         for outer in &outer {
             prune(&mut self.0, outer, |by_pod| {
                 for inner in &inner {
-                    prune(by_pod, inner, |owners| owners.remove(owner) && owners.is_empty());
+                    by_pod.remove(&(inner.clone(), Some(owner.clone())));
                 }
                 by_pod.is_empty()
             });
@@ -129,10 +132,14 @@ impl<T: Ord + Clone> SelectorIndex<T> {
     }
 
     fn candidates(&self, namespace: &Labels, pod: &Labels) -> BTreeSet<&T> {
-        self.by_namespace(namespace)
-            .flat_map(|by_pod| Anchor::offered_by(pod).filter_map(|anchor| by_pod.get(&anchor)))
-            .flatten()
-            .collect()
+        let mut found = BTreeSet::new();
+        for by_pod in self.by_namespace(namespace) {
+            for first in Anchor::offered_by(pod).map(|anchor| (anchor, None)) {
+                let filed = by_pod.range(&first..).take_while(|(anchor, _)| *anchor == first.0);
+                found.extend(filed.flat_map(|(_, owner)| owner));
+            }
+        }
+        found
     }
 
     /// The candidates for a pod whose labels may be unknown.
@@ -142,10 +149,9 @@ impl<T: Ord + Clone> SelectorIndex<T> {
 
     /// The candidates for any pod of a namespace.
     pub fn candidates_in(&self, namespace: &Labels) -> BTreeSet<&T> {
-        self.by_namespace(namespace).flat_map(HashMap::values).flatten().collect()
+        self.by_namespace(namespace).flatten().flat_map(|(_, owner)| owner).collect()
     }
-
-    fn by_namespace(&self, labels: &Labels) -> impl Iterator<Item = &HashMap<Anchor, BTreeSet<T>>> {
+    fn by_namespace(&self, labels: &Labels) -> impl Iterator<Item = &ByPod<T>> {
         Anchor::offered_by(labels).filter_map(|anchor| self.0.get(&anchor))
     }
 }

@@ -13,6 +13,7 @@
 //! the changes add up to depends on the current state alone, never on the order of events.
 
 mod change;
+mod claims;
 mod groups;
 mod index;
 mod limits;

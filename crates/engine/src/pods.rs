@@ -1,7 +1,8 @@
 //! Every pod and namespace of the cluster, and which pod holds each address.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    borrow::Borrow,
+    collections::{BTreeMap, HashMap, HashSet},
     hash::{Hash, Hasher},
     net::IpAddr,
     sync::Arc,
@@ -9,7 +10,10 @@ use std::{
 
 use policy::{Id, Labels, Name, Namespace, Pod, PodSelector};
 
-use crate::index::{LabelIndex, Matcher, count, prune};
+use crate::{
+    claims::Claims,
+    index::{LabelIndex, Matcher, count, prune},
+};
 
 /// One version of a pod, compared by pointer, so that an index entry takes one word.
 #[derive(Clone)]
@@ -29,16 +33,38 @@ impl Hash for Entry {
     }
 }
 
+/// A pod that is found by its name, among those of one namespace.
+struct Named(Arc<Pod>);
+
+impl Borrow<str> for Named {
+    fn borrow(&self) -> &str {
+        &self.0.id.name
+    }
+}
+
+impl PartialEq for Named {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.id.name == other.0.id.name
+    }
+}
+
+impl Eq for Named {}
+
+impl Hash for Named {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        str::hash(&self.0.id.name, state);
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Pods {
     node: Name,
-    by_id: HashMap<Id, Entry>,
-    by_label: LabelIndex<Entry>,
-    by_namespace: HashMap<Name, HashSet<Entry>>,
+    by_namespace: HashMap<Name, HashSet<Named>>,
+    /// The pods that have exactly the same labels, as replicas do. The index holds each such cohort once.
+    cohorts: HashMap<Labels, HashSet<Entry>>,
+    cohorts_by_label: LabelIndex<Labels>,
     local: HashSet<Entry>,
-    /// The pods that show each address, the holder first.
-    claims: HashMap<IpAddr, Vec<Entry>>,
-    contested: BTreeSet<IpAddr>,
+    claims: Claims,
     addressed: usize,
     namespaces: HashMap<Name, Arc<Namespace>>,
     namespaces_by_label: LabelIndex<Name>,
@@ -50,48 +76,44 @@ impl Pods {
     }
 
     pub fn put(&mut self, id: &Id, pod: Option<Arc<Pod>>) {
-        if let Some(old) = self.by_id.remove(id) {
-            self.unindex(&old);
+        if let Some(old) = self.get(id).cloned() {
+            self.remove(&Entry(old));
         }
-        if let Some(new) = pod.map(Entry) {
-            self.index(&new);
-            self.by_id.insert(id.clone(), new);
+        if let Some(new) = pod {
+            self.insert(Entry(new));
         }
     }
 
-    fn index(&mut self, entry: &Entry) {
+    fn insert(&mut self, entry: Entry) {
         let pod = &entry.0;
         self.addressed += usize::from(!pod.addresses.is_empty());
-        self.by_label.insert(&pod.labels, entry);
-        self.by_namespace.entry(pod.id.namespace.clone()).or_default().insert(entry.clone());
+        self.by_namespace.entry(pod.id.namespace.clone()).or_default().insert(Named(pod.clone()));
+        let cohort = self.cohorts.entry(pod.labels.clone()).or_insert_with_key(|labels| {
+            self.cohorts_by_label.insert(labels, labels);
+            HashSet::new()
+        });
+        cohort.insert(entry.clone());
+        self.claims.insert(pod);
         if self.is_local(pod) {
-            self.local.insert(entry.clone());
-        }
-        for &address in &pod.addresses {
-            let claims = self.claims.entry(address).or_insert_with(|| Vec::with_capacity(1));
-            let rank = claims.partition_point(|other| other.0.cmp_claim(pod).is_gt());
-            claims.insert(rank, entry.clone());
-            if claims.len() > 1 {
-                self.contested.insert(address);
-            }
+            self.local.insert(entry);
         }
     }
 
-    fn unindex(&mut self, entry: &Entry) {
+    fn remove(&mut self, entry: &Entry) {
         let pod = &entry.0;
         self.addressed -= usize::from(!pod.addresses.is_empty());
-        self.by_label.remove(&pod.labels, entry);
-        prune(&mut self.by_namespace, &pod.id.namespace, |pods| pods.remove(entry) && pods.is_empty());
+        prune(&mut self.by_namespace, &pod.id.namespace, |pods| {
+            pods.remove(&*pod.id.name) && pods.is_empty()
+        });
+        prune(&mut self.cohorts, &pod.labels, |cohort| {
+            let last = cohort.remove(entry) && cohort.is_empty();
+            if last {
+                self.cohorts_by_label.remove(&pod.labels, &pod.labels);
+            }
+            last
+        });
+        self.claims.remove(pod);
         self.local.remove(entry);
-        for address in &pod.addresses {
-            prune(&mut self.claims, address, |claims| {
-                claims.retain(|other| other != entry);
-                if claims.len() == 1 {
-                    self.contested.remove(address);
-                }
-                claims.is_empty()
-            });
-        }
     }
 
     pub fn put_namespace(&mut self, name: &Name, namespace: Option<Arc<Namespace>>) {
@@ -109,11 +131,11 @@ impl Pods {
     }
 
     pub fn get(&self, id: &Id) -> Option<&Arc<Pod>> {
-        self.by_id.get(id).map(|entry| &entry.0)
+        self.by_namespace.get(&id.namespace)?.get(&*id.name).map(|named| &named.0)
     }
 
     pub fn holder(&self, address: IpAddr) -> Option<&Pod> {
-        self.claims.get(&address)?.first().map(|entry| &*entry.0)
+        self.claims.holder(address)
     }
 
     /// The addresses that a pod shows and has not lost to another.
@@ -127,7 +149,7 @@ impl Pods {
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Pod> {
-        self.by_id.values().map(|entry| &*entry.0)
+        self.by_namespace.values().flatten().map(|named| &*named.0)
     }
 
     pub fn local(&self) -> impl Iterator<Item = &Pod> {
@@ -174,21 +196,34 @@ impl Pods {
         selector: &'a PodSelector,
         matcher: &'a Matcher,
     ) -> impl Iterator<Item = &'a Pod> {
-        let by_namespace = self.namespaces_by_label.candidates(&selector.namespaces).map(|names| {
-            names.into_iter().flatten().filter_map(|name| self.by_namespace.get(name)).collect()
-        });
-        let by_label = self.by_label.candidates(&selector.pods);
-        let narrowest = by_namespace.into_iter().chain(by_label).min_by_key(count);
-        let candidates = narrowest.unwrap_or_else(|| self.by_namespace.values().collect());
-        candidates.into_iter().flatten().map(|entry| &*entry.0).filter(|pod| {
+        let namespaces: Vec<_> = match self.namespaces_by_label.candidates(&selector.namespaces) {
+            Some(names) => {
+                names.into_iter().flatten().filter_map(|name| self.by_namespace.get(name)).collect()
+            }
+            None => self.by_namespace.values().collect(),
+        };
+        let most = count(&namespaces);
+        let cohorts = (self.cohorts_by_label.candidates(&selector.pods))
+            .filter(|cohorts| count(cohorts) < most)
+            .map(|cohorts| Vec::from_iter(cohorts.into_iter().flatten().map(|labels| &self.cohorts[labels])))
+            .filter(|cohorts| count(cohorts) < most);
+        let candidates: Box<dyn Iterator<Item = &Pod>> = match cohorts {
+            Some(cohorts) => Box::new(cohorts.into_iter().flatten().map(|entry| &*entry.0)),
+            None => Box::new(namespaces.into_iter().flatten().map(|named| &*named.0)),
+        };
+        candidates.filter(|pod| {
             self.peer_namespace(pod)
                 .is_some_and(|namespace| matcher.matches(selector, namespace, &pod.labels))
         })
     }
 
     pub fn conflicts(&self) -> BTreeMap<IpAddr, Vec<Id>> {
-        let claimants = |address| self.claims[address].iter().map(|entry| entry.0.id.clone()).collect();
-        self.contested.iter().map(|address| (*address, claimants(address))).collect()
+        let ranked = |address: &IpAddr| {
+            let mut pods = Vec::from_iter(self.claims.claimants(*address));
+            pods.sort_by(|one, other| other.cmp_claim(one));
+            (*address, pods.into_iter().map(|pod| pod.id.clone()).collect())
+        };
+        self.claims.contested().iter().map(ranked).collect()
     }
 
     /// Counts the pods that have an address.
@@ -197,7 +232,7 @@ impl Pods {
     }
 
     pub fn address_count(&self) -> usize {
-        self.claims.len()
+        self.claims.address_count()
     }
 
     pub fn namespace_count(&self) -> usize {
@@ -205,6 +240,6 @@ impl Pods {
     }
 
     pub fn contested_count(&self) -> usize {
-        self.contested.len()
+        self.claims.contested().len()
     }
 }

@@ -8,7 +8,7 @@ use std::{
     sync::Arc,
 };
 
-use policy::{Id, Labels, Name, Phase, Pod, Sandbox, Seniority};
+use policy::{Id, Labels, Name, Phase, Pod, Sandbox, Seniority, Uid};
 
 #[derive(Default)]
 pub(crate) struct Sandboxes {
@@ -43,9 +43,9 @@ impl Sandboxes {
     pub fn overlay(&mut self, id: &Id, shown: Option<Arc<Pod>>, node: &Name) -> [(Id, Option<Arc<Pod>>); 2] {
         let is_own = |sandbox: &&Sandbox| {
             shown.as_ref().is_some_and(|pod| {
-                let uid = &pod.seniority.uid;
+                let (uid, recorded) = (&pod.seniority.uid, Uid::from(&*sandbox.uid));
                 // Pods in files have no UID, and old runtimes record none.
-                pod.node == *node && (sandbox.uid == *uid || sandbox.uid.is_empty() || uid.is_empty())
+                pod.node == *node && (recorded == *uid || recorded == Uid::None || *uid == Uid::None)
             })
         };
         let (own, others): (Vec<_>, Vec<_>) = self.by_pod.get(id).into_iter().flatten().partition(is_own);
@@ -57,9 +57,8 @@ impl Sandboxes {
             node: node.clone(),
             labels: Labels::default(),
             phase: Phase::Orphaned,
-            addresses: Box::default(),
-            host_address: None,
-            ports: Box::default(),
+            addresses: Default::default(),
+            ports: Arc::default(),
             seniority: Seniority::default(),
         };
         let recorded = shown.as_deref().and_then(|pod| with_records(pod, &own));

@@ -9,6 +9,7 @@ mod control;
 mod enforcer;
 mod exposure;
 mod feed;
+mod heap;
 mod http;
 mod inputs;
 mod interfaces;

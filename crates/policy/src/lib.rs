@@ -7,14 +7,16 @@ mod address;
 mod evaluate;
 mod model;
 mod node_ip;
+mod pool;
 mod port;
 mod rule;
 mod selector;
 
 pub use address::{AddressError, AddressSet, Block, parse_address, parse_cidr};
 pub use evaluate::{Cluster, End, Flow, Verdict};
-pub use model::{Event, Id, Kind, Name, Namespace, Node, Phase, Pod, Sandbox, Seniority};
+pub use model::{Event, Id, Kind, Name, Namespace, Node, Phase, Pod, Sandbox, Seniority, Uid};
 pub use node_ip::{NodeIpError, parse_node_ips};
+pub use pool::Pool;
 pub use port::{NamedPort, Port, Protocol};
 pub use rule::{Action, Direction, Origin, Peer, PerDirection, Policy, Rule, Tier};
 pub use selector::{Labels, NAMESPACE_NAME_LABEL, Operator, PodSelector, Requirement, Selector};

@@ -2,12 +2,14 @@
 
 use std::{cmp::Ordering, collections::BTreeSet, fmt, net::IpAddr, sync::Arc, time::SystemTime};
 
+use arcstr::ArcStr;
 use ipnet::IpNet;
+use smallvec::SmallVec;
 
 use crate::{Labels, NamedPort, Policy};
 
 /// Immutable text that is cheap to share.
-pub type Name = Arc<str>;
+pub type Name = ArcStr;
 
 /// Names an object. A cluster-scoped one has an empty namespace.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -48,6 +50,8 @@ pub enum Phase {
 
 /// A pod that is not `hostNetwork`, has not finished, and has a node or an address. Any other
 /// pod is absent from the model. Until it has an address, no verdict depends on it.
+///
+/// Every node holds one for each pod of the cluster, so each byte here counts.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pod {
     pub id: Id,
@@ -55,10 +59,9 @@ pub struct Pod {
     pub labels: Labels,
     pub phase: Phase,
     /// Sorted and distinct.
-    pub addresses: Box<[IpAddr]>,
-    pub host_address: Option<IpAddr>,
+    pub addresses: SmallVec<[IpAddr; 2]>,
     /// Sorted and distinct. Two containers may give one name different numbers.
-    pub ports: Box<[(NamedPort, u16)]>,
+    pub ports: Arc<[(NamedPort, u16)]>,
     pub seniority: Seniority,
 }
 
@@ -70,11 +73,32 @@ pub struct Seniority {
     pub recorded: Option<SystemTime>,
     /// The pod is not terminating.
     pub staying: bool,
-    /// When `PodReadyToStartContainers` last changed, in Unix seconds.
-    pub sandbox_changed: Option<i64>,
-    pub started: Option<i64>,
+    /// When `PodReadyToStartContainers` last changed, in Unix seconds, or else 0.
+    pub sandbox_changed: u32,
+    pub started: u32,
     /// As kubelet knows it. For a static pod that is not its mirror's.
-    pub uid: Name,
+    pub uid: Uid,
+}
+
+/// A UID. Those that Kubernetes makes are 32 hexadecimal digits, and take no allocation.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Uid {
+    #[default]
+    None,
+    Digits([u8; 16]),
+    Text(Name),
+}
+
+impl From<&str> for Uid {
+    fn from(text: &str) -> Self {
+        let mut digits = text.chars().filter(|c| *c != '-').map(|c| c.to_digit(16));
+        let number = (0..32).try_fold(0, |number: u128, _| Some(number << 4 | u128::from(digits.next()??)));
+        match number.filter(|_| digits.next().is_none()) {
+            Some(number) => Self::Digits(number.to_be_bytes()),
+            None if text.is_empty() => Self::None,
+            None => Self::Text(text.into()),
+        }
+    }
 }
 
 impl Pod {

@@ -1,6 +1,9 @@
 //! Labels and the selectors that match them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use crate::Name;
 
@@ -8,8 +11,8 @@ use crate::Name;
 pub const NAMESPACE_NAME_LABEL: &str = "kubernetes.io/metadata.name";
 
 /// Key and value pairs, sorted by key.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Labels(Box<[(Name, Name)]>);
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Labels(pub(crate) Arc<[(Name, Name)]>);
 
 impl Labels {
     /// A namespace's labels. The name label is always its real name.
@@ -68,7 +71,7 @@ impl Requirement {
 ///
 /// They are sorted, so selectors that differ only in spelling or order are equal.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Selector(Box<[Requirement]>);
+pub struct Selector(pub(crate) Arc<[Requirement]>);
 
 impl Selector {
     /// Matches the namespace of this name.

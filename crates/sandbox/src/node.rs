@@ -63,9 +63,13 @@ impl Node {
 
     /// Adds a pod with the addresses of this host number.
     pub fn add_pod(&self, number: u8) -> io::Result<Host> {
-        let (pod, veth) =
-            (Host { netns: Netns::new()?, addresses: self.addresses(number) }, Self::veth(number));
-        self.netns.add_veth(&veth, &pod.netns, POD_LINK)?;
+        self.add_pod_on(number, &Self::veth(number))
+    }
+
+    /// The same with another name for the node's end of the veth.
+    pub fn add_pod_on(&self, number: u8, veth: &str) -> io::Result<Host> {
+        let pod = Host { netns: Netns::new()?, addresses: self.addresses(number) };
+        self.netns.add_veth(veth, &pod.netns, POD_LINK)?;
         let gateways = self.addresses(1);
         if self.wiring == Wiring::Bridged {
             if !self.has_bridge.replace(true) {
@@ -74,20 +78,20 @@ impl Node {
                     self.netns.add_address(BRIDGE, IpNet::new_assert(gateway, range.prefix_len()))?;
                 }
             }
-            self.netns.attach(&veth, BRIDGE, true)?;
+            self.netns.attach(veth, BRIDGE, true)?;
         }
         for ((address, gateway), range) in pod.addresses.into_iter().zip(gateways).zip(self.ranges) {
             if self.wiring == Wiring::Bridged {
                 pod.netns.add_address(POD_LINK, IpNet::new_assert(address, range.prefix_len()))?;
             } else {
                 pod.netns.add_address(POD_LINK, address.into())?;
-                self.netns.add_address(&veth, gateway.into())?;
-                self.netns.add_route(address.into(), &veth, None)?;
+                self.netns.add_address(veth, gateway.into())?;
+                self.netns.add_route(address.into(), veth, None)?;
             }
             pod.netns.add_default_route(POD_LINK, gateway)?;
         }
         pod.netns.link(POD_LINK)?;
-        self.netns.link(&veth)?;
+        self.netns.link(veth)?;
         if self.wiring == Wiring::Bridged {
             self.netns.link(BRIDGE)?;
         }

@@ -7,10 +7,7 @@ use podfence_e2e::{Api, Bed, ROUTED};
 use sandbox::Host;
 use serde_json::{Value, json};
 
-use crate::{
-    Change, events, memory, percentile, start,
-    workload::{NAMESPACES, pod},
-};
+use crate::{Change, NAMESPACES, events, memory, percentile, pod, start};
 
 const POLICIES: usize = 100;
 const RULES: usize = 25;

@@ -8,17 +8,14 @@ use std::{
 };
 
 use compiler::TABLE;
-use fixtures::policy;
+use fixtures::{policy, workload::policies};
 use kernel::Nftables;
 use nft::{Element, Family, Op, SetKind};
 use podfence_e2e::{Agent, Bed, ROUTED, Relay, nft};
 use sandbox::Host;
 use serde_json::{Value, json};
 
-use crate::{
-    percentile, verdict,
-    workload::{NAMESPACES, policies},
-};
+use crate::{NAMESPACES, percentile, verdict};
 
 const FLOWS: u16 = 50_000;
 const SERVICE: &str = "10.96.0.10";

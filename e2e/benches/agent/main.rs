@@ -3,20 +3,20 @@
 
 mod cluster_wide;
 mod faults;
-mod workload;
 
 use std::{
     fs, thread,
     time::{Duration, Instant},
 };
 
+use fixtures::{
+    Pod,
+    workload::{LOCAL_PODS, PODS_PER_NAMESPACE, Workload, app_policy, labels, policies, remote_addresses},
+};
 use podfence_e2e::{Agent, Api, Bed, ROUTED, nft};
 use serde_json::{Value, json};
 
-use crate::workload::{
-    LOCAL_PODS, NAMESPACES, PODS_PER_NAMESPACE, app_policy, labels, pod, policies, remote_addresses,
-};
-
+const NAMESPACES: usize = 100;
 const SAMPLES: usize = 200;
 /// Events are this far apart, so that each is committed alone.
 const PACE: Duration = Duration::from_millis(25);
@@ -25,6 +25,10 @@ const MOST_MILLISECONDS: f64 = 1.0;
 
 /// Makes a change in a namespace, or (given `true`) takes it back.
 type Change<'a> = &'a dyn Fn(usize, bool);
+
+fn pod(namespace: usize, number: usize) -> Pod {
+    Workload(NAMESPACES).pod(namespace, number)
+}
 
 fn main() {
     let mut bed = Bed::without_agents();

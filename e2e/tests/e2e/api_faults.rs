@@ -84,7 +84,7 @@ fn a_connection_that_goes_silent_for_good_shows_in_the_metrics_and_all_watches_r
 #[test]
 fn after_a_410_a_partial_list_is_never_applied_and_a_whole_one_brings_the_missed_deletions() {
     let (mut bed, relay, server, client) = relayed();
-    // These fill three pages, and the two real pods come on the last.
+    // The two real pods come after all of these.
     for index in 0..220_u32 {
         let address = std::net::Ipv4Addr::from_bits(0x0b00_0000 + index);
         bed.control.api.apply(&Pod::new(&format!("a/a{index}"), 0, 0).addresses(&[address.into()]).0);
@@ -92,13 +92,13 @@ fn after_a_410_a_partial_list_is_never_applied_and_a_whole_one_brings_the_missed
     bed.apply(&[ingress("a/server", json!([{"from": [named("client")]}]))]);
     let (web, pods) = (probes(&[(&client, &server, WEB)]), r#"podfence_model_objects{kind="Pod"}"#);
     bed.agent(ROUTED).await_metric(pods, 222.0);
-    let page = bed.control.api.try_request("GET", "/api/v1/pods?limit=100", &Value::Null).unwrap().len();
+    let list = bed.control.api.protobuf("/api/v1/pods").len();
 
     relay.allow(0);
     await_failing(&bed, "Pod", true);
     bed.control.api.delete(&Pod::new("a/client", ROUTED, 3).0);
     bed.control.restart("second");
-    relay.allow(page * 3 / 2);
+    relay.allow(list / 2);
     bed.agent(ROUTED).process.await_log("(HTTP 410)");
     await_failing(&bed, "Namespace", false);
     let attempts = relay.accepted();

@@ -58,6 +58,13 @@ fn many_blocks(first: u32, count: u32) -> Value {
     json!({"from": Vec::from_iter((first..first + count).map(block))})
 }
 
+/// More rules than the send buffer can hold, at 300 bytes or more each.
+fn rules_past_the_send_buffer() -> u16 {
+    let most: usize = fs::read_to_string("/proc/sys/net/core/wmem_max")
+        .map_or(212_992, |text| fixtures::parse(text.trim()));
+    u16::try_from((2 * most / 200).clamp(8_000, 30_000)).unwrap()
+}
+
 fn two_tenants(bed: &mut Bed) -> [Host; 3] {
     let hosts = [bed.pod("a/pod", ROUTED), bed.pod("b/pod", ROUTED), bed.outside.clone()];
     for port in [80, 81, 1000] {
@@ -78,10 +85,7 @@ fn a_table_of_many_megabytes_loads_and_changes_without_a_gap_where_the_send_buff
     let [pod, _other, outside] = two_tenants(&mut bed);
     start_failing(&mut bed, libc::SYS_setsockopt, (2, SeccompCmpOp::Eq, libc::SO_SNDBUFFORCE), libc::EPERM);
     bed.apply(&[ingress("a/pod", json!([udp(80)]))]);
-    // More rules than the send buffer can hold, at 300 bytes or more each.
-    let most: usize = fs::read_to_string("/proc/sys/net/core/wmem_max")
-        .map_or(212_992, |text| fixtures::parse(text.trim()));
-    let count = u16::try_from((2 * most / 200).clamp(8_000, 30_000)).unwrap();
+    let count = rules_past_the_send_buffer();
     let traffic = Traffic::start(&[(&outside, &pod, 80)], &[(&outside, &pod, 81)], STEADY);
     for first in [1000, 1001] {
         // The allowed port comes last, so it is in the last of the parts.
@@ -93,6 +97,24 @@ fn a_table_of_many_megabytes_loads_and_changes_without_a_gap_where_the_send_buff
     traffic.expect_clean("large changes");
     bed.expect(&probes(&[(&outside, &pod, Udp(1001))]), &probes(&[(&outside, &pod, Udp(1000))]));
     assert_eq!(bed.agent(ROUTED).metric("podfence_commit_failures_total"), 0.0);
+}
+
+#[test]
+fn a_long_chain_that_cannot_be_divided_changes_without_a_gap_where_the_send_buffer_cannot_be_forced() {
+    let mut bed = Bed::without_agents();
+    let [pod, _other, outside] = two_tenants(&mut bed);
+    start_failing(&mut bed, libc::SYS_setsockopt, (2, SeccompCmpOp::Eq, libc::SO_SNDBUFFORCE), libc::EPERM);
+    bed.apply(&[ingress("a/pod", json!([udp(80)]))]);
+    let traffic = Traffic::start(&[(&outside, &pod, 80)], &[(&outside, &pod, 81)], STEADY);
+    for first in [1000, 1001] {
+        let wide = |index| json!({"ports": [{"protocol": "UDP", "port": first + index, "endPort": 65535}]});
+        bed.apply(&[ingress(
+            "a/pod",
+            (0..rules_past_the_send_buffer().min(20_000)).map(wide).chain([udp(80)]).collect(),
+        )]);
+    }
+    traffic.expect_clean("a long chain");
+    bed.expect(&probes(&[(&outside, &pod, Udp(1001))]), &probes(&[(&outside, &pod, Udp(1000))]));
 }
 
 #[test]

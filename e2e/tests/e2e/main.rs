@@ -17,6 +17,7 @@ mod new_pods;
 mod node;
 mod node_object;
 mod packets;
+mod protobuf;
 mod race;
 mod random;
 mod repair;

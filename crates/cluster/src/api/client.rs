@@ -22,6 +22,9 @@ const KEEPALIVE: Duration = Duration::from_secs(2);
 /// How long a connection may go without an acknowledgement, also while it is being opened.
 const UNANSWERED: Duration = Duration::from_secs(5);
 
+/// Each watch keeps the buffer that its list has grown.
+const READ_BUFFER: usize = 64 * 1024;
+
 /// The most of a `Retry-After` that is honoured, since stale policy has a cost too.
 const LONGEST_PAUSE: Duration = Duration::from_secs(4);
 
@@ -64,6 +67,7 @@ fn build(config: Config) -> kube::Result<Client> {
     tcp.set_keepalive_interval(Some(KEEPALIVE / 2));
     tcp.set_tcp_user_timeout(Some(UNANSWERED));
     let http = legacy::Client::builder(TokioExecutor::new())
+        .http1_max_buf_size(READ_BUFFER)
         .pool_timer(TokioTimer::new())
         .pool_idle_timeout(KEEPALIVE)
         .build(config.rustls_https_connector_with_connector(tcp)?);

@@ -82,7 +82,7 @@ impl<'a> Gate<'a> {
         self.lock().behind.insert(source);
     }
 
-    /// A page of a list has arrived.
+    /// Some more of a list has arrived.
     pub fn listing(&self, source: Source) {
         self.sink.heard(source);
         let mut state = self.lock();

@@ -3,25 +3,34 @@
 //! `kube-runtime`'s watcher is not used: it skips an event that it cannot decode, puts no time
 //! limit on a list, and hides the bookmarks and reconnections that show the server to be alive.
 
-use std::{
-    collections::HashMap,
-    pin::pin,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
-use futures::{AsyncBufReadExt, TryStreamExt};
 use kube::{
-    api::{ListParams, WatchEvent, WatchParams},
+    api::{ListParams, WatchParams},
     core::Request,
 };
-use serde::Deserialize;
-use tokio::time::{error::Elapsed, timeout};
 
-use super::{Api, describe, gate::Gate, ledger::Ledger};
-use crate::{Source, Update, objects::Object};
+use tokio::{
+    sync::Notify,
+    time::{error::Elapsed, timeout},
+};
 
-/// A page is held whole while it is decoded, so this bounds the memory that a list takes.
-const PAGE_SIZE: u32 = 100;
+use super::{
+    Api,
+    answer::{Answer, News},
+    describe,
+    gate::Gate,
+    ledger::{Ledger, List},
+};
+use crate::{
+    Source, Update,
+    objects::{Object, WireError},
+};
+
+/// A page of JSON is held whole, so this bounds the memory that a list takes.
+const JSON_PAGE: u32 = 100;
+/// One of protobuf is not, and is bounded only for the server's sake.
+const PROTOBUF_PAGE: u32 = 2000;
 /// The server ends each watch after this long, so a healthy connection is never quiet for longer.
 const WATCH_SECONDS: u32 = 20;
 const SILENCE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 5);
@@ -36,10 +45,12 @@ pub enum Error {
     Client(#[from] kube::Error),
     #[error("cannot build the request: {0}")]
     Request(#[from] kube::core::request::Error),
-    #[error("the watch broke off: {0}")]
+    #[error("the answer broke off: {0}")]
     Stream(#[from] std::io::Error),
     #[error("an answer is not understood: {0}")]
     Event(#[from] serde_json::Error),
+    #[error("an answer is not understood: {0}")]
+    Wire(#[from] WireError),
     #[error("the API server has gone silent")]
     Silent(#[from] Elapsed),
     #[error("the API server has the kind only as {0}, which this version of podfence cannot read")]
@@ -52,6 +63,7 @@ impl Error {
     pub(super) fn needs_list(&self) -> bool {
         match self {
             Self::Event(error) => !error.is_eof(),
+            Self::Wire(_) => true,
             _ => matches!(self.code(), Some(404 | 410 | 504)),
         }
     }
@@ -66,19 +78,6 @@ impl Error {
     pub(super) fn is_lost_connection(&self) -> bool {
         matches!(self, Self::Stream(_) | Self::Silent(_))
     }
-}
-
-#[derive(Deserialize)]
-struct Page<O> {
-    metadata: PageMetadata,
-    items: Option<Vec<O>>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct PageMetadata {
-    resource_version: String,
-    r#continue: Option<String>,
 }
 
 pub(super) struct Watch<'a, O: Object> {
@@ -103,7 +102,7 @@ impl<'a, O: Object> Watch<'a, O> {
             field_selector: None,
             gate,
             outlet,
-            ledger: Ledger::new(),
+            ledger: Ledger::default(),
             version: None,
             absent: false,
             quiet_tries: 0,
@@ -117,7 +116,7 @@ impl<'a, O: Object> Watch<'a, O> {
     /// Takes back all that it has reported.
     pub fn end(mut self) {
         self.gate.forget(self.source);
-        let events = self.ledger.replace(HashMap::new());
+        let events = self.ledger.replace(List::default());
         self.gate.update(Update { events, completes: Vec::new(), received: Instant::now() });
     }
 
@@ -186,7 +185,7 @@ impl<'a, O: Object> Watch<'a, O> {
         }
         if absent && !self.absent {
             tracing::info!("the cluster has no {} CRD", O::KIND);
-            let events = self.ledger.replace(HashMap::new());
+            let events = self.ledger.replace(List::default());
             (self.outlet)(Update { events, completes: vec![O::KIND], received: Instant::now() });
         } else if self.absent && !absent {
             tracing::info!("the {} CRD has been installed", O::KIND);
@@ -208,11 +207,11 @@ impl<'a, O: Object> Watch<'a, O> {
         let params = WatchParams { field_selector: self.field_selector.clone(), ..WatchParams::default() };
         let request = Request::new(O::PATH).watch(&params.timeout(WATCH_SECONDS), &version)?;
         let client = self.api.client();
-        let mut lines = pin!(timeout(SILENCE, client.request_stream(request)).await??.lines());
+        let mut answer = timeout(SILENCE, Answer::to(request, &client)).await??;
         self.accepted();
-        while let Some(line) = timeout(SILENCE, lines.try_next()).await?? {
+        while let Some((news, received)) = timeout(SILENCE, answer.event()).await?? {
             self.gate.sink.heard(self.source);
-            self.event(&line)?;
+            self.event(news, received);
         }
         Ok(())
     }
@@ -221,48 +220,58 @@ impl<'a, O: Object> Watch<'a, O> {
     /// No version is asked for, so the answer is never older than what was seen before.
     async fn list(&mut self) -> Result<String, Error> {
         let mut params = ListParams { field_selector: self.field_selector.clone(), ..ListParams::default() }
-            .limit(PAGE_SIZE);
-        let mut list = HashMap::new();
-        let mut seen = 0;
+            .limit(JSON_PAGE);
+        let (mut list, mut seen, client) = (List::default(), 0_usize, self.api.client());
+        let (gate, source, progress) = (self.gate, self.source, Notify::new());
         loop {
-            let request = Request::new(O::PATH).list(&params)?;
-            let page: Page<O> = timeout(SILENCE, self.api.client().request(request)).await??;
-            self.gate.listing(self.source);
-            for object in page.items.into_iter().flatten() {
+            let answer =
+                timeout(SILENCE, Answer::to(Request::new(O::PATH).list(&params)?, &client)).await??;
+            params.limit = Some(if answer.is_protobuf() { PROTOBUF_PAGE } else { JSON_PAGE });
+            let page = answer.page(|object: O| {
                 seen += 1;
-                if let (id, Some(model)) = self.ledger.convert(object) {
-                    list.insert(id, model);
+                self.ledger.add_to(&mut list, object);
+                // A long page may be slow, for as long as it keeps coming.
+                if seen.is_multiple_of(JSON_PAGE as usize) {
+                    gate.listing(source);
+                    progress.notify_one();
                 }
-            }
-            params.continue_token = page.metadata.r#continue.filter(|token| !token.is_empty());
+            });
+            let end = tokio::select! {
+                end = page => end?,
+                silence = stall(&progress) => return Err(silence.into()),
+            };
+            gate.listing(source);
+            params.continue_token = Some(end.r#continue).filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
                 let events = self.ledger.replace(list);
                 self.gate.sink.count(O::KIND, events.len().max(seen), seen.saturating_sub(events.len()));
                 (self.outlet)(Update { events, completes: vec![O::KIND], received: Instant::now() });
-                return Ok(page.metadata.resource_version);
+                return Ok(end.resource_version);
             }
         }
     }
 
-    fn event(&mut self, line: &str) -> Result<(), Error> {
-        let received = Instant::now();
-        let (object, deleted): (O, bool) = match serde_json::from_str(line)? {
-            WatchEvent::Added(object) | WatchEvent::Modified(object) => (object, false),
-            WatchEvent::Deleted(object) => (object, true),
-            WatchEvent::Bookmark(bookmark) => {
-                self.version = Some(bookmark.metadata.resource_version);
-                return Ok(());
-            }
-            WatchEvent::Error(status) => return Err(kube::Error::Api(status).into()),
+    fn event(&mut self, news: News<O>, received: Instant) {
+        let (object, deleted) = match news {
+            News::Present(object) => (object, false),
+            News::Deleted(object) => (object, true),
+            News::Bookmark(version) => return self.version = version,
         };
         self.version.clone_from(&object.metadata().resource_version);
-        let (id, model) = if deleted { (object.id(), None) } else { self.ledger.convert(object) };
-        let event = self.ledger.put(id, model);
+        let event = if deleted { self.ledger.remove(&object) } else { self.ledger.put(object) };
         let filtered = event.is_none();
         if let Some(event) = event {
             (self.outlet)(Update { events: vec![event], completes: Vec::new(), received });
         }
         self.gate.sink.count(O::KIND, 1, filtered.into());
-        Ok(())
+    }
+}
+
+/// Completes once there has been no sign of progress for too long.
+async fn stall(progress: &Notify) -> Elapsed {
+    loop {
+        if let Err(silence) = timeout(SILENCE, progress.notified()).await {
+            return silence;
+        }
     }
 }

@@ -5,7 +5,7 @@ mod rule;
 
 use std::sync::Arc;
 
-use policy::{Direction, Event, Id, Kind, PerDirection, PodSelector, Policy, Tier};
+use policy::{Direction, Event, Id, Kind, PerDirection, PodSelector, Policy, Pool, Tier};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 
@@ -106,6 +106,10 @@ impl Object for ClusterNetworkPolicy {
 
     fn event(id: Id, model: Option<Arc<Policy>>) -> Event {
         Event::Policy(id, model)
+    }
+
+    fn share(policy: &mut Policy, pool: &mut Pool) {
+        pool.policy(policy);
     }
 
     fn shortfall(policy: &Policy) -> Option<&str> {

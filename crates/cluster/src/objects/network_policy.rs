@@ -4,8 +4,8 @@
 use std::sync::Arc;
 
 use policy::{
-    Action, Block, Event, Id, Kind, NamedPort, Peer, PerDirection, PodSelector, Policy, Port, Rule, Selector,
-    Tier, parse_cidr,
+    Action, Block, Event, Id, Kind, NamedPort, Peer, PerDirection, PodSelector, Policy, Pool, Port, Rule,
+    Selector, Tier, parse_cidr,
 };
 use serde::Deserialize;
 use serde_json::Value;
@@ -99,6 +99,10 @@ impl Object for NetworkPolicy {
 
     fn event(id: Id, model: Option<Arc<Policy>>) -> Event {
         Event::Policy(id, model)
+    }
+
+    fn share(policy: &mut Policy, pool: &mut Pool) {
+        pool.policy(policy);
     }
 }
 

@@ -1,6 +1,6 @@
 use std::{collections::BTreeSet, sync::Arc};
 
-use policy::{Event, Id, Kind, parse_address, parse_cidr, parse_node_ips};
+use policy::{Event, Id, Kind, Pool, parse_address, parse_cidr, parse_node_ips};
 use serde::Deserialize;
 
 use super::{Metadata, Object, Rejected};
@@ -77,5 +77,9 @@ impl Object for Node {
 
     fn event(id: Id, model: Option<Arc<Self::Model>>) -> Event {
         Event::Node(id.name, model)
+    }
+
+    fn share(node: &mut Self::Model, pool: &mut Pool) {
+        pool.labels(&mut node.labels);
     }
 }

@@ -1,10 +1,12 @@
+mod wire;
+
 use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
 use jiff::Timestamp;
-use policy::{Event, Id, Kind, Name, NamedPort, Phase, Seniority, parse_address};
+use policy::{Event, Id, Kind, Name, NamedPort, Phase, Pool, Seniority, parse_address};
 use serde::Deserialize;
 
-use super::{Metadata, Object, Protocol, Rejected};
+use super::{Decoder, Metadata, Object, Protocol, Rejected};
 use crate::fault::{Fault, each};
 
 #[derive(Deserialize)]
@@ -46,9 +48,7 @@ struct Status {
     pod_ip: Option<String>,
     #[serde(rename = "podIPs")]
     pod_ips: Option<Vec<PodIp>>,
-    #[serde(rename = "hostIP")]
-    host_ip: Option<String>,
-    start_time: Option<String>,
+    start_time: Option<Time>,
     conditions: Option<Vec<Condition>>,
 }
 
@@ -62,7 +62,24 @@ struct PodIp {
 #[serde(rename_all = "camelCase", expecting = "a condition")]
 struct Condition {
     r#type: Option<String>,
-    last_transition_time: Option<String>,
+    last_transition_time: Option<Time>,
+}
+
+/// Unix seconds. A time only breaks ties, so one that is out of range must not cost the pod its isolation.
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(from = "String")]
+struct Time(u32);
+
+impl From<i64> for Time {
+    fn from(seconds: i64) -> Self {
+        Self(seconds.try_into().unwrap_or_default())
+    }
+}
+
+impl From<String> for Time {
+    fn from(text: String) -> Self {
+        text.parse().map_or(0, Timestamp::as_second).into()
+    }
 }
 
 impl Object for Pod {
@@ -72,6 +89,7 @@ impl Object for Pod {
     const API_VERSION: &str = "v1";
     const PATH: &str = "/api/v1/pods";
     const NAMESPACED: bool = true;
+    const PROTOBUF: Option<Decoder<Self>> = Some(wire::decode);
 
     fn metadata(&self) -> &Metadata {
         &self.metadata
@@ -102,15 +120,17 @@ impl Object for Pod {
             labels: self.metadata.labels.unwrap_or_default().into(),
             phase,
             addresses: addresses.into_iter().collect(),
-            host_address: status.host_ip.and_then(|text| parse_address(&text).ok()),
+
             ports: named_ports(spec.containers, spec.init_containers).into_iter().collect(),
             seniority: Seniority {
                 recorded: None,
                 staying: self.metadata.deletion_timestamp.is_none(),
                 sandbox_changed: sandbox
-                    .and_then(|condition| seconds(condition.last_transition_time.as_deref())),
-                started: seconds(status.start_time.as_deref()),
-                uid: mirrored.or(self.metadata.uid).unwrap_or_default(),
+                    .and_then(|condition| condition.last_transition_time)
+                    .unwrap_or_default()
+                    .0,
+                started: status.start_time.unwrap_or_default().0,
+                uid: mirrored.or(self.metadata.uid).as_deref().unwrap_or_default().into(),
             },
         }))
     }
@@ -118,11 +138,10 @@ impl Object for Pod {
     fn event(id: Id, model: Option<Arc<Self::Model>>) -> Event {
         Event::Pod(id, model)
     }
-}
 
-/// A time only breaks ties, so one that is out of range must not cost the pod its isolation.
-fn seconds(time: Option<&str>) -> Option<i64> {
-    time?.parse().ok().map(Timestamp::as_second)
+    fn share(pod: &mut Self::Model, pool: &mut Pool) {
+        pool.pod(pod);
+    }
 }
 
 fn addresses(first: Option<String>, all: Option<Vec<PodIp>>) -> Result<BTreeSet<IpAddr>, Fault> {

@@ -23,6 +23,7 @@ use super::{
     anomalies::Anomalies,
     chores::{Every, Reprieve},
     exposure::Exposure,
+    heap,
     inputs::Inputs,
     readiness::Condition,
     sweeper::Note,
@@ -73,6 +74,8 @@ pub struct Enforcer {
     node_uid: watch::Sender<Option<Name>>,
     /// Whether IPVS was fine at the last change of links or read-back.
     ipvs_checked: bool,
+    /// Whether a list or the whole table has been handled since the heap was last trimmed.
+    untidy: bool,
     anomalies: Anomalies,
     exposure: Exposure,
     look: Every,
@@ -97,6 +100,7 @@ impl Enforcer {
             arrivals: Vec::new(),
             node_uid: watch::Sender::new(None),
             ipvs_checked: false,
+            untidy: false,
             anomalies: Anomalies::default(),
             exposure: Exposure::new(reads_records),
             look: Every::new(LOOK),
@@ -154,6 +158,7 @@ impl Enforcer {
         if self.has_written && self.inputs.is_partial() && !update.completes.is_empty() {
             self.links.readiness.expect(Condition::Table);
         }
+        self.untidy |= !update.completes.is_empty();
         for kind in update.completes {
             self.inputs.unlisted.remove(&kind);
             self.links.readiness.met(if self.from_api { Condition::List(kind) } else { Condition::Files });
@@ -223,6 +228,7 @@ impl Enforcer {
         if let Some(writer) = self.writer.as_mut().filter(|_| self.read_back.is_due()) {
             writer.doubt(Doubt::Routine, None);
             self.engine.review_limits();
+            self.untidy = true;
             self.ipvs_checked = false;
         }
         self.compiler.set_partial(self.inputs.is_partial());
@@ -307,6 +313,9 @@ impl Enforcer {
         self.anomalies.log(&self.engine);
         if self.look.is_due() {
             self.exposure.look(&self.engine, &self.compiler, &self.links.metrics);
+            if self.has_written && std::mem::take(&mut self.untidy) {
+                heap::trim();
+            }
         }
     }
 }

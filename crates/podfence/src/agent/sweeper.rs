@@ -19,8 +19,10 @@ use nft::Table;
 
 use super::{Metrics, Readiness, judge::Judge, readiness::Condition};
 
-/// Sweeps start no more often than this, since even an empty one walks the kernel's hash table.
-const PERIOD: Duration = Duration::from_millis(100);
+/// Even an empty sweep walks the kernel's whole hash table, so under churn they start no more often than
+/// this. The longer the last one took, the shorter the period, so that a change still acts in 250 ms.
+const SHORTEST_PERIOD: Duration = Duration::from_millis(100);
+const LONGEST_PERIOD: Duration = Duration::from_millis(200);
 const RETRY: Duration = Duration::from_secs(1);
 
 pub enum Note {
@@ -92,12 +94,13 @@ impl Sweeper {
             }
             // A first packet that the old table let through must have been entered.
             thread::sleep(SETTLING_TIME);
-            next = Instant::now() + PERIOD;
+            let started = Instant::now();
             let outcome = conntrack.take().map_or_else(Conntrack::open, Ok).and_then(|mut open| {
                 self.sweep(&mut open)?;
                 conntrack = Some(open);
                 Ok(())
             });
+            next = started + LONGEST_PERIOD.saturating_sub(2 * started.elapsed()).max(SHORTEST_PERIOD);
             if self.mark.is_none() {
                 _ = outcome.inspect_err(|error| {
                     tracing::warn!("released addresses keep their connections: {error}")

@@ -1,0 +1,114 @@
+//! Reads the answers to lists and watches, in whichever encoding the server has chosen.
+
+use std::{io, pin::Pin, time::Instant};
+
+use futures::TryStreamExt;
+use http::{
+    HeaderValue,
+    header::{ACCEPT, CONTENT_TYPE},
+};
+use http_body_util::BodyExt;
+use kube::{Client, api::WatchEvent, core::Status};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
+use tokio_util::io::StreamReader;
+
+use super::{RequestError as Error, protobuf};
+use crate::objects::{Decoder, Object};
+
+const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
+const EITHER: HeaderValue = HeaderValue::from_static("application/vnd.kubernetes.protobuf, application/json");
+
+pub(super) struct Answer<O> {
+    body: Pin<Box<dyn AsyncBufRead + Send>>,
+    /// `None` for JSON.
+    decoder: Option<Decoder<O>>,
+}
+
+/// Where a page of a list ends.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct PageEnd {
+    pub resource_version: String,
+    /// Empty on the last page.
+    #[serde(default)]
+    pub r#continue: String,
+}
+
+pub(super) enum News<O> {
+    Present(O),
+    Deleted(O),
+    /// Nothing has happened up to this version.
+    Bookmark(Option<String>),
+}
+
+#[derive(Deserialize)]
+struct Page<'a> {
+    metadata: PageEnd,
+    #[serde(borrow)]
+    items: Option<Vec<&'a RawValue>>,
+}
+
+impl<O: Object> Answer<O> {
+    /// Fails unless the server accepts the request.
+    pub async fn to(mut request: http::Request<Vec<u8>>, client: &Client) -> Result<Self, Error> {
+        request.headers_mut().extend(O::PROTOBUF.map(|_| (ACCEPT, EITHER)));
+        let (head, body) = client.send(request.map(Into::into)).await?.into_parts();
+        let is_protobuf = head
+            .headers
+            .get(CONTENT_TYPE)
+            .is_some_and(|kind| kind.as_bytes().starts_with(PROTOBUF.as_bytes()));
+        if !head.status.is_success() {
+            let bytes = body.collect().await?.to_bytes();
+            let status = if is_protobuf {
+                protobuf::status(bytes.clone()).ok()
+            } else {
+                serde_json::from_slice(&bytes).ok()
+            };
+            let status =
+                status.unwrap_or_else(|| Status::failure(String::from_utf8_lossy(&bytes).trim(), ""));
+            return Err(kube::Error::Api(status.with_code(head.status.as_u16()).boxed()).into());
+        }
+        let body = Box::pin(StreamReader::new(body.into_data_stream().map_err(io::Error::other)));
+        Ok(Self { body, decoder: O::PROTOBUF.filter(|_| is_protobuf) })
+    }
+
+    pub fn is_protobuf(&self) -> bool {
+        self.decoder.is_some()
+    }
+
+    /// Gives `take` each object of a page. After an error, those are not the whole page.
+    pub async fn page(mut self, mut take: impl FnMut(O)) -> Result<PageEnd, Error> {
+        if let Some(decoder) = self.decoder {
+            return protobuf::page(&mut self.body, decoder, take).await;
+        }
+        let mut bytes = Vec::new();
+        self.body.read_to_end(&mut bytes).await?;
+        let page: Page<'_> = serde_json::from_slice(&bytes)?;
+        for item in page.items.into_iter().flatten() {
+            take(serde_json::from_str(item.get())?);
+        }
+        Ok(page.metadata)
+    }
+
+    /// A watch's next event, with the time at which it began to arrive. `None` at the watch's end.
+    pub async fn event(&mut self) -> Result<Option<(News<O>, Instant)>, Error> {
+        if self.body.fill_buf().await?.is_empty() {
+            return Ok(None);
+        }
+        let received = Instant::now();
+        if let Some(decoder) = self.decoder {
+            return Ok(Some((protobuf::event(&mut self.body, decoder).await?, received)));
+        }
+        let mut line = Vec::new();
+        self.body.read_until(b'\n', &mut line).await?;
+        let news = match serde_json::from_slice(&line)? {
+            WatchEvent::Added(object) | WatchEvent::Modified(object) => News::Present(object),
+            WatchEvent::Deleted(object) => News::Deleted(object),
+            WatchEvent::Bookmark(bookmark) => News::Bookmark(Some(bookmark.metadata.resource_version)),
+            WatchEvent::Error(status) => return Err(kube::Error::Api(status).into()),
+        };
+        Ok(Some((news, received)))
+    }
+}

@@ -1,0 +1,121 @@
+//! Lets objects share the parts in which they are equal, as the replicas of a workload mostly are.
+
+use std::{collections::HashSet, hash::Hash, sync::Arc};
+
+use crate::{Direction, Labels, Name, NamedPort, Peer, Pod, PodSelector, Policy, Port, Requirement};
+
+#[derive(Default)]
+pub struct Pool {
+    names: Shelf<Name>,
+    labels: Shelf<Arc<[(Name, Name)]>>,
+    ports: Shelf<Arc<[(NamedPort, u16)]>>,
+    selectors: Shelf<Arc<[Requirement]>>,
+}
+
+impl Pool {
+    pub fn name(&mut self, name: &mut Name) {
+        self.names.share(name, |_| {});
+    }
+
+    pub fn labels(&mut self, labels: &mut Labels) {
+        self.labels.share(&mut labels.0, |pairs| {
+            for name in Arc::make_mut(pairs).iter_mut().flat_map(|(key, value)| [key, value]) {
+                self.names.share(name, |_| {});
+            }
+        });
+    }
+
+    pub fn pod(&mut self, pod: &mut Pod) {
+        self.name(&mut pod.node);
+        self.labels(&mut pod.labels);
+        self.ports.share(&mut pod.ports, |_| {});
+    }
+
+    pub fn policy(&mut self, policy: &mut Policy) {
+        self.selector(&mut policy.subject);
+        for direction in Direction::ALL {
+            policy.rules[direction].iter_mut().for_each(Vec::shrink_to_fit);
+            for rule in policy.rules[direction].iter_mut().flatten() {
+                rule.peers.shrink_to_fit();
+                rule.ports.shrink_to_fit();
+                for peer in &mut rule.peers {
+                    match peer {
+                        Peer::Pods(selector) => self.selector(selector),
+                        Peer::Block(block) => block.except.shrink_to_fit(),
+                        Peer::Nodes(_) | Peer::Nobody => {}
+                    }
+                }
+                for port in &mut rule.ports {
+                    if let Port::Named(port) = port {
+                        self.name(&mut port.name);
+                    }
+                }
+            }
+        }
+    }
+
+    fn selector(&mut self, PodSelector { namespaces, pods }: &mut PodSelector) {
+        for selector in [namespaces, pods] {
+            self.selectors.share(&mut selector.0, |_| {});
+        }
+    }
+}
+
+trait Counted: Clone + Eq + Hash {
+    fn is_last(&self) -> bool;
+}
+
+impl Counted for Name {
+    fn is_last(&self) -> bool {
+        Self::strong_count(self).is_none_or(|count| count == 1)
+    }
+}
+
+impl<T: Eq + Hash> Counted for Arc<[T]> {
+    fn is_last(&self) -> bool {
+        Self::strong_count(self) == 1
+    }
+}
+
+struct Shelf<T>(HashSet<T>);
+
+impl<T> Default for Shelf<T> {
+    fn default() -> Self {
+        Self(HashSet::new())
+    }
+}
+
+impl<T: Counted> Shelf<T> {
+    /// Replaces a value with its shared copy. One that is new becomes that copy, after `prepare`.
+    fn share(&mut self, value: &mut T, prepare: impl FnOnce(&mut T)) {
+        if let Some(shared) = self.0.get(value) {
+            return value.clone_from(shared);
+        }
+        // What nobody uses goes before the table would grow. The room that is then made pays for the walk.
+        if self.0.len() == self.0.capacity() {
+            self.0.retain(|shared| !shared.is_last());
+            self.0.reserve(self.0.len() / 2);
+        }
+        prepare(value);
+        self.0.insert(value.clone());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn equal_values_become_one_and_those_out_of_use_do_not_pile_up() {
+        let mut pool = Pool::default();
+        let mut shared = |text: String| {
+            let mut name = Name::from(text);
+            pool.name(&mut name);
+            name
+        };
+        let kept = shared("kept".into());
+        (0..10_000).for_each(|number| drop(shared(number.to_string())));
+        assert!(Name::ptr_eq(&kept, &shared("kept".into())));
+        assert!(pool.names.0.capacity() < 100);
+    }
+}

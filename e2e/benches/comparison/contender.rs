@@ -1,0 +1,106 @@
+//! The agents that are measured. A peer is one only if its binary is given.
+
+use std::{env, fs, path::PathBuf, process::Command};
+
+use fixtures::{NODES, workload::NODE};
+use podfence_e2e::{Process, podfence, tool};
+use sandbox::Netns;
+use tempfile::TempDir;
+
+use crate::{cluster::Cluster, felix};
+
+/// An agent gets folders of its own, no eBPF or cgroup files, and no sysctl outside its network.
+const CONFINE: &str = "
+    for folder in /run /var/lib /var/log /sys/fs; do mount -t tmpfs tmpfs $folder; done
+    mkdir -p /run/calico /var/lib/calico /var/lib/cni/results
+    mount --bind /proc/sys/net /proc/sys/net
+    mount --rbind /proc/sys /proc/sys
+    mount -o remount,bind,ro /proc/sys
+    exec setpriv --inh-caps=-all --pdeathsig=keep --bounding-set=-all,+net_admin,+net_raw \"$@\"";
+
+pub enum Contender {
+    Podfence,
+    KubeRouter(PathBuf),
+    Felix { program: PathBuf, nftables: bool },
+}
+
+pub struct Running {
+    pub process: Process,
+    command: Command,
+    _folder: TempDir,
+}
+
+impl Contender {
+    pub const PODFENCE: &str = "podfence";
+
+    /// podfence comes first.
+    pub fn all() -> Vec<Self> {
+        let given = |variable| env::var_os(variable).map(|path| fs::canonicalize(path).expect(variable));
+        let felix = |program: PathBuf| {
+            [true, false].map(|nftables| Self::Felix { program: program.clone(), nftables })
+        };
+        let peers = given("BENCH_FELIX")
+            .into_iter()
+            .flat_map(felix)
+            .chain(given("BENCH_KUBE_ROUTER").map(Self::KubeRouter));
+        [Self::Podfence].into_iter().chain(peers).collect()
+    }
+
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Podfence => Self::PODFENCE,
+            Self::KubeRouter(_) => "kube-router",
+            Self::Felix { nftables: true, .. } => "Felix, nftables",
+            Self::Felix { nftables: false, .. } => "Felix, iptables",
+        }
+    }
+
+    pub fn prepare(&self, cluster: &Cluster) {
+        if let Self::Felix { .. } = self {
+            felix::prepare(&cluster.control.api);
+        }
+    }
+
+    pub fn start(&self, node: &Netns, cluster: &Cluster) -> Running {
+        let folder = tempfile::tempdir().unwrap();
+        let kubeconfig = folder.path().join("kubeconfig");
+        // The peers read more kinds than the test bed's role allows.
+        let user = if let Self::Podfence = self { "podfence" } else { "admin" };
+        fs::write(&kubeconfig, cluster.control.kubeconfig(user)).unwrap();
+        let mut command = node.command(tool("unshare"));
+        command.env_clear().env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin");
+        command.args(["--mount", "sh", "-ec", CONFINE, "sh"]);
+        match self {
+            Self::Podfence => {
+                command
+                    .arg(podfence())
+                    .args(["agent", "--node-name", NODES[NODE], "--kubeconfig"])
+                    .arg(kubeconfig);
+            }
+            // Its router would ask a cloud's metadata address.
+            Self::KubeRouter(program) => {
+                command.arg(program).args([
+                    "--run-firewall=true",
+                    "--run-router=false",
+                    "--run-service-proxy=false",
+                ]);
+                command.args(["--enable-ipv6=true", "--service-cluster-ip-range=10.96.0.0/16,fd00:96::/112"]);
+                command.args(["--hostname-override", NODES[NODE], "--kubeconfig"]).arg(kubeconfig);
+            }
+            Self::Felix { program, nftables } => {
+                felix::configure(command.arg(program), &kubeconfig, *nftables)
+            }
+        }
+        Running { process: Process::spawn(&mut command), command, _folder: folder }
+    }
+}
+
+impl Running {
+    /// Starts it again if it has asked for that, and says so.
+    pub fn revive(&mut self) -> bool {
+        let Some(status) = self.process.exit_status() else { return false };
+        assert_eq!(status.code(), Some(felix::RESTART), "the agent has ended");
+        self.process = Process::spawn(&mut self.command);
+        true
+    }
+}

@@ -1,0 +1,160 @@
+//! The time from an API write to the first packet that obeys it, beside that to a plain watch.
+
+use std::{
+    net::UdpSocket,
+    sync::{
+        atomic::{AtomicU16, Ordering},
+        mpsc,
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use futures::{AsyncBufReadExt, TryStreamExt};
+use kube::{
+    Client, Config,
+    config::{KubeConfigOptions, Kubeconfig},
+};
+use sandbox::{Host, Netns};
+use serde_json::Value;
+
+use crate::cluster::Cluster;
+
+/// An agent that takes longer for anything has no figure.
+pub const PATIENCE: Duration = Duration::from_secs(180);
+const PROBE_PAUSE: Duration = Duration::from_micros(200);
+const SAMPLES: usize = 120;
+/// A slow agent gets fewer samples, and no fewer than this.
+const FEWEST_SAMPLES: usize = 4;
+const SAMPLING_TIME: Duration = Duration::from_secs(30);
+
+/// A UDP path. No datagram is answered, so each is judged as a first packet.
+pub struct Path {
+    from: Host,
+    receiver: UdpSocket,
+}
+
+pub struct Prober<'a> {
+    sender: UdpSocket,
+    receiver: &'a UdpSocket,
+}
+
+impl Path {
+    pub fn new(from: &Host, to: &Host, port: u16) -> Self {
+        let receiver = to.netns.enter(|| UdpSocket::bind((to.addresses[0], port))).unwrap();
+        receiver.set_nonblocking(true).unwrap();
+        Self { from: from.clone(), receiver }
+    }
+
+    /// The path from another host to the same port.
+    pub fn beside(from: &Host, other: &Self) -> Self {
+        Self { from: from.clone(), receiver: other.receiver.try_clone().unwrap() }
+    }
+
+    /// Each has a source port of its own, and so a flow that no agent has judged.
+    pub fn prober(&self) -> Prober<'_> {
+        static PORT: AtomicU16 = AtomicU16::new(10_000);
+        let source = (self.from.addresses[0], PORT.fetch_add(1, Ordering::Relaxed));
+        let sender = self.from.netns.enter(|| UdpSocket::bind(source)).unwrap();
+        Prober { sender, receiver: &self.receiver }
+    }
+}
+
+impl Prober<'_> {
+    /// A datagram crosses the node inside the system call that sends it.
+    pub fn passes(&self) -> bool {
+        self.sender.send_to(&[0], self.receiver.local_addr().unwrap()).unwrap();
+        std::iter::from_fn(|| self.receiver.recv(&mut [0]).ok()).count() > 0
+    }
+
+    /// When it first gets the verdict, which must then hold for two more datagrams.
+    pub fn await_verdict(&self, passes: bool) -> Option<Instant> {
+        let started = Instant::now();
+        while started.elapsed() < PATIENCE {
+            let (obeyed, now) = (self.passes() == passes, Instant::now());
+            if obeyed && self.passes() == passes && self.passes() == passes {
+                return Some(now);
+            }
+            thread::sleep(PROBE_PAUSE.max(started.elapsed() / 200));
+        }
+        None
+    }
+}
+
+/// Milliseconds to the packets and to the watch. Writes that close and that open take turns.
+pub type Delays = Vec<[f64; 2]>;
+
+/// `write` opens the path (`true`) or closes it, by one write to the kind that `list` lists. The path is
+/// open before and after.
+pub fn measure(
+    cluster: &Cluster,
+    node: &Netns,
+    list: &str,
+    path: &Path,
+    mut write: impl FnMut(bool),
+) -> Option<Delays> {
+    let (seen, _stop) = watch(cluster, node, list);
+    let (mut delays, began) = (Vec::new(), Instant::now());
+    for sample in 0..SAMPLES {
+        let open = sample % 2 == 1;
+        if !open && sample >= FEWEST_SAMPLES && began.elapsed() > SAMPLING_TIME {
+            break;
+        }
+        // Out of step with any period that an agent has.
+        thread::sleep(Duration::from_millis(fastrand::Rng::with_seed(sample as u64).u64(100..150)));
+        let prober = path.prober();
+        assert_ne!(prober.passes(), open, "the verdict changed before the write");
+        let (started, obeyed) = thread::scope(|scope| {
+            let probing = scope.spawn(|| prober.await_verdict(open));
+            let started = Instant::now();
+            write(open);
+            (started, probing.join().unwrap())
+        });
+        let Some(obeyed) = obeyed else {
+            write(true);
+            return None;
+        };
+        delays.push([obeyed, seen.recv_timeout(PATIENCE).unwrap()].map(|time| milliseconds(time - started)));
+    }
+    Some(delays)
+}
+
+/// The times at which a plain watch on the node has each event's line. It ends with the second result.
+fn watch(cluster: &Cluster, node: &Netns, list: &str) -> (mpsc::Receiver<Instant>, impl Sized + use<>) {
+    let now = cluster.control.api.request("GET", &format!("{list}?limit=1"), &Value::Null);
+    let url =
+        format!("{list}?watch=true&resourceVersion={}", now["metadata"]["resourceVersion"].as_str().unwrap());
+    let (kubeconfig, node) =
+        (Kubeconfig::from_yaml(&cluster.control.kubeconfig("podfence")).unwrap(), node.clone());
+    let ((sender, seen), (stop, stopped)) = (mpsc::channel(), tokio::sync::oneshot::channel::<()>());
+    let follow = async move {
+        let config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await.unwrap();
+        let request = http::Request::get(url).body(Vec::new()).unwrap();
+        let lines = Client::try_from(config).unwrap().request_stream(request).await.unwrap().lines();
+        sender.send(Instant::now()).unwrap();
+        let note = |_| std::future::ready(sender.send(Instant::now()).map_err(std::io::Error::other));
+        tokio::select! {
+            _ = lines.try_for_each(note) => {}
+            _ = stopped => {}
+        }
+    };
+    thread::spawn(move || {
+        node.enter(|| {
+            tokio::runtime::Builder::new_current_thread()
+                .enable_all()
+                .build()
+                .map(|runtime| runtime.block_on(follow))
+        })
+    });
+    seen.recv_timeout(PATIENCE).unwrap();
+    (seen, stop)
+}
+
+pub fn milliseconds(time: Duration) -> f64 {
+    time.as_secs_f64() * 1e3
+}
+
+pub fn median(mut samples: Vec<f64>) -> f64 {
+    samples.sort_by(f64::total_cmp);
+    samples[samples.len() / 2]
+}

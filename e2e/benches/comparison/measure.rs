@@ -1,0 +1,156 @@
+//! One agent on the ordinary workload.
+
+use std::{
+    fs, thread,
+    time::{Duration, Instant},
+};
+
+use fixtures::workload::{PODS_PER_NAMESPACE, PORT, app_policy, labels, remote_addresses};
+use podfence_e2e::eventually;
+use serde_json::json;
+
+use crate::{
+    LARGEST_COMPARED,
+    cluster::Cluster,
+    contender::{Contender, Running},
+    delays::{self, PATIENCE, Path, milliseconds},
+    packets,
+    report::{Column, Measure},
+    stage::Stage,
+    usage,
+};
+
+pub const POLICIES: &str = "/apis/networking.k8s.io/v1/networkpolicies";
+/// Remote pods of the first namespace, which its server admits.
+const PEER: usize = 45;
+const MOVING_PEER: usize = 49;
+
+/// An agent that enforces, on a node of its own.
+pub struct Trial {
+    pub stage: Stage,
+    pub agent: Running,
+    /// From [`PEER`] to the server.
+    pub path: Path,
+    pub start: Duration,
+    /// The most memory that was seen in use, in MiB.
+    peak: f64,
+}
+
+impl Trial {
+    /// `None` if the agent never denies one path and allows another.
+    pub fn start(contender: &Contender, cluster: &mut Cluster) -> Option<Self> {
+        eprintln!("{} with {} pods", contender.name(), cluster.workload.pods());
+        let stage = Stage::new(cluster.workload);
+        cluster.control.connect(&stage.node.netns);
+        let peer = stage.remote_at(remote_addresses(0, PEER)[0]);
+        let [path, closed] = [PORT, PORT + 1].map(|port| Path::new(&peer, &stage.server, port));
+        let (allowed, denied) = (path.prober(), closed.prober());
+        eventually(|| (allowed.passes() && denied.passes()).then_some(()).ok_or("closed with no agent"));
+
+        let (began, mut peak) = (Instant::now(), 0.0);
+        let (mut agent, mut started) = (contender.start(&stage.node.netns, cluster), began);
+        for look in 0_u32.. {
+            if !denied.passes() && allowed.passes() {
+                break;
+            } else if began.elapsed() > PATIENCE {
+                eprintln!("  its log ends with: {}", agent.process.log().lines().last().unwrap_or_default());
+                return None;
+            } else if agent.revive() {
+                started = Instant::now();
+            } else if look % 10 == 0 {
+                peak = usage::resident(agent.process.id()).max(peak);
+            }
+            thread::sleep(Duration::from_millis(2));
+        }
+        let start = started.elapsed();
+        usage::await_rest(agent.process.id());
+        Some(Self { stage, agent, path, start, peak })
+    }
+
+    /// Milliseconds of CPU for each of some paced updates, up to the agent's next rest.
+    fn cpu_per_update(&mut self, count: u32, pace: Duration, update: impl Fn(usize)) -> f64 {
+        let process = self.agent.process.id();
+        usage::await_rest(process);
+        let (before, started) = (usage::cpu(process), Instant::now());
+        for index in 0..count {
+            thread::sleep((pace * index).saturating_sub(started.elapsed()));
+            update(index as usize);
+            self.peak = usage::resident(process).max(self.peak);
+        }
+        usage::await_rest(process);
+        milliseconds(usage::cpu(process) - before) / f64::from(count)
+    }
+}
+
+pub fn all(contender: &Contender, cluster: &mut Cluster, column: &mut Column<'_>) {
+    let Some(mut trial) = Trial::start(contender, cluster) else { return column.put(Measure::Start, None) };
+    column.put(Measure::Start, trial.start.as_secs_f64());
+    if cluster.workload.pods() <= LARGEST_COMPARED {
+        let twin = Stage::twin(cluster.workload);
+        let stages = [&trial.stage, &twin];
+        column.beside(Measure::NewConnection, packets::new_connection(stages));
+        column.beside(Measure::RoundTrip, packets::round_trip(stages));
+        if changes(&trial, cluster, column) {
+            updates(&mut trial, cluster, column);
+        }
+    }
+    let process = trial.agent.process.id();
+    column.put(Measure::Memory, usage::resident(process));
+    column.put(Measure::PeakMemory, usage::mebibytes(process, "VmHWM:").max(trial.peak));
+}
+
+/// Returns whether the agent kept up.
+fn changes(trial: &Trial, cluster: &Cluster, column: &mut Column<'_>) -> bool {
+    let (node, peer) = (&trial.stage.node.netns, cluster.workload.pod(0, PEER).0);
+    let edit = |open| {
+        let policy = app_policy(0, 0, if open { PORT } else { PORT + 1000 });
+        cluster.patch(&policy, "", &json!({"spec": policy["spec"]}));
+    };
+    let relabel = |open| {
+        cluster.patch(&peer, "", &json!({"metadata": {"labels": labels(0, if open { 1 } else { 9 })}}))
+    };
+    column.delay(Measure::PolicyChange, delays::measure(cluster, node, POLICIES, &trial.path, edit))
+        && column
+            .delay(Measure::LabelChange, delays::measure(cluster, node, "/api/v1/pods", &trial.path, relabel))
+}
+
+fn updates(trial: &mut Trial, cluster: &Cluster, column: &mut Column<'_>) {
+    let workload = cluster.workload;
+    let restart = |index: usize| {
+        let pod = workload.pod(index % workload.0, PODS_PER_NAMESPACE - 2).0;
+        let count = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() % 1_000_000_000;
+        let patch =
+            json!([{"op": "replace", "path": "/status/containerStatuses/0/restartCount", "value": count}]);
+        cluster.patch(&pod, "/status", &patch);
+    };
+    column.put(Measure::IrrelevantUpdate, trial.cpu_per_update(600, Duration::from_millis(10), restart));
+    let readdress = |index: usize| {
+        let number = if index.is_multiple_of(2) { 200 } else { MOVING_PEER };
+        let pod = workload.pod(0, MOVING_PEER).addresses(&remote_addresses(0, number)).0;
+        cluster.patch(
+            &pod,
+            "/status",
+            &json!({"status": {"podIP": pod["status"]["podIP"], "podIPs": pod["status"]["podIPs"]}}),
+        );
+    };
+    column.put(Measure::RelevantUpdate, trial.cpu_per_update(160, Duration::from_millis(50), readdress));
+}
+
+/// The most memory that a new list adds. The agent is stopped while a pod changes and the API server restarts,
+/// so its watch cannot be resumed.
+pub fn relist(contender: &Contender, cluster: &mut Cluster, column: &mut Column<'_>) {
+    let Some(trial) = Trial::start(contender, cluster) else { return };
+    let (process, peer) = (&trial.agent.process, cluster.workload.pod(0, PEER).0);
+    let relabel = |app| cluster.patch(&peer, "", &json!({"metadata": {"labels": labels(0, app)}}));
+    let before = usage::resident(process.id());
+    fs::write(format!("/proc/{}/clear_refs", process.id()), "5").unwrap();
+    process.signal(nix::sys::signal::Signal::SIGSTOP);
+    relabel(9);
+    cluster.control.restart(&format!("relist{}", cluster.workload.0));
+    process.signal(nix::sys::signal::Signal::SIGCONT);
+    let current = trial.path.prober().await_verdict(false);
+    assert!(process.log().contains("(HTTP 410)"), "there was no new list");
+    usage::await_rest(process.id());
+    column.put(Measure::Relist, current.map(|_| usage::mebibytes(process.id(), "VmHWM:") - before));
+    relabel(1);
+}

@@ -1,0 +1,181 @@
+//! Changes that are hard for their size. Each opens a port of the server to a client, whose address is the
+//! last that the change names.
+
+use std::{
+    net::{IpAddr, Ipv4Addr},
+    time::Instant,
+};
+
+use fixtures::{
+    Pod, namespace, policy,
+    workload::{labels, ordinary, remote_addresses},
+};
+use serde_json::{Value, json};
+
+use crate::{
+    USUAL,
+    cluster::{Cluster, create, delete},
+    contender::Contender,
+    delays::{self, Path, milliseconds},
+    measure::{POLICIES, Trial},
+    packets,
+    report::{Column, Measure, Report},
+    stage::Stage,
+    usage,
+};
+
+const CROWD: usize = 5_000;
+const BLOCKS: usize = 10_000;
+const POLICIES_ON_ONE_POD: usize = 1_000;
+const ROLLOUT: usize = 1_000;
+const PORT: u16 = 7000;
+
+/// An agent that does not keep up with one is started afresh for the next.
+type Shape = fn(&Trial, &Cluster, &mut Column<'_>);
+
+pub fn measure(contenders: &[Contender], cluster: &mut Cluster, report: &mut Report) {
+    let mut run = |cluster: &mut Cluster, shape: Shape| {
+        for contender in contenders {
+            if let Some(trial) = Trial::start(contender, cluster) {
+                shape(&trial, cluster, &mut report.column(USUAL, contender.name()));
+            }
+        }
+    };
+    run(cluster, many_rules);
+    run(cluster, many_blocks);
+    run(cluster, rollout);
+
+    cluster.in_parallel("policies", POLICIES_ON_ONE_POD, |api, index| create(api, &one_of_many(index, true)));
+    run(cluster, many_policies);
+    cluster.in_parallel("deleted", POLICIES_ON_ONE_POD, |api, index| delete(api, &one_of_many(index, true)));
+
+    let admission =
+        admits("crowd", [rule(json!([{"namespaceSelector": {"matchLabels": {"admitted": "true"}}}]), PORT)]);
+    create(&cluster.control.api, &namespace("crowd", json!({"admitted": "true"})));
+    create(&cluster.control.api, &admission);
+    cluster.in_parallel("pods", CROWD, |api, index| create(api, &member("crowd", index).0));
+    run(cluster, relabel_namespace);
+    cluster.in_parallel("deleted", CROWD, |api, index| delete(api, &member("crowd", index).0));
+    cluster.delete(&admission);
+}
+
+/// No two touch.
+fn address(index: usize) -> IpAddr {
+    Ipv4Addr::from_bits(0x0ac8_0001 + 2 * index as u32).into()
+}
+
+fn member(namespace: &str, index: usize) -> Pod {
+    let v6 = fixtures::parse(&format!("fd00:200::{index:x}"));
+    Pod::new(&format!("{namespace}/member{index}"), 0, 0)
+        .addresses(&[address(index), v6])
+        .labels(labels(0, 1))
+}
+
+fn rule(from: Value, port: u16) -> Value {
+    json!({"from": from, "ports": [{"protocol": "UDP", "port": port}]})
+}
+
+fn admits(name: &str, rules: impl IntoIterator<Item = Value>) -> Value {
+    let spec = json!({"podSelector": {"matchLabels": {"app": "app0"}}, "ingress": Vec::from_iter(rules)});
+    policy(&format!("team0/{name}"), spec)
+}
+
+fn from_peers(port: u16) -> Value {
+    rule(json!([{"podSelector": {"matchLabels": {"app": "app1"}}}]), port)
+}
+
+fn one_of_many(index: usize, open: bool) -> Value {
+    admits(&format!("many{index:04}"), [from_peers(if open { 10_000 } else { 20_000 } + 2 * index as u16)])
+}
+
+fn path_from(stage: &Stage, client: IpAddr, port: u16) -> Path {
+    Path::new(&stage.remote_at(client), &stage.server, port)
+}
+
+fn peer() -> IpAddr {
+    remote_addresses(0, 45)[0]
+}
+
+/// What a first packet costs that only the last of a pod's rules allows.
+fn many_rules(trial: &Trial, cluster: &Cluster, column: &mut Column<'_>) {
+    let twin = Stage::twin(cluster.workload);
+    for (measure, count) in [(Measure::Rules10, 10), (Measure::Rules100, 100), (Measure::Rules1000, 1000)] {
+        let ports = (0..count).map(|index| 10_000 + 2 * index);
+        let rules = admits("rules", ports.clone().map(from_peers));
+        let paths = [&trial.stage, &twin].map(|stage| path_from(stage, peer(), ports.clone().max().unwrap()));
+        create(&cluster.control.api, &rules);
+        let opened = paths.iter().all(|path| path.prober().await_verdict(true).is_some());
+        usage::await_rest(trial.agent.process.id());
+        let probers = paths.each_ref().map(Path::prober);
+        let costs = opened.then(|| packets::in_turns(|at| packets::time(|| assert!(probers[at].passes()))));
+        column.put(measure, costs.map(|[with, without]| with - without));
+        cluster.delete(&rules);
+    }
+}
+
+fn many_blocks(trial: &Trial, cluster: &Cluster, column: &mut Column<'_>) {
+    let blocks = (0..BLOCKS).map(|index| json!({"ipBlock": {"cidr": format!("{}/32", address(index))}}));
+    let blocks = admits("blocks", [rule(blocks.collect(), PORT)]);
+    let path = path_from(&trial.stage, address(BLOCKS - 1), PORT);
+    let mut exists = true;
+    create(&cluster.control.api, &blocks);
+    let opened = path.prober().await_verdict(true).and_then(|_| {
+        delays::measure(cluster, &trial.stage.node.netns, POLICIES, &path, |open| {
+            match (std::mem::replace(&mut exists, open), open) {
+                (false, true) => create(&cluster.control.api, &blocks),
+                (true, false) => cluster.delete(&blocks),
+                _ => {}
+            }
+        })
+    });
+    column.opening(Measure::Blocks, opened);
+    cluster.delete(&blocks);
+}
+
+fn many_policies(trial: &Trial, cluster: &Cluster, column: &mut Column<'_>) {
+    let last = POLICIES_ON_ONE_POD - 1;
+    let path = path_from(&trial.stage, peer(), 10_000 + 2 * last as u16);
+    let edit = |open| {
+        let policy = one_of_many(last, open);
+        cluster.patch(&policy, "", &json!({"spec": policy["spec"]}));
+    };
+    let opened = path.prober().await_verdict(true);
+    let delay = opened.and_then(|_| delays::measure(cluster, &trial.stage.node.netns, POLICIES, &path, edit));
+    column.opening(Measure::Policies, delay);
+}
+
+fn relabel_namespace(trial: &Trial, cluster: &Cluster, column: &mut Column<'_>) {
+    let path = path_from(&trial.stage, address(CROWD - 1), PORT);
+    let relabel = |open: bool| {
+        let labels = json!({"metadata": {"labels": {"admitted": open.to_string()}}});
+        cluster.patch(&namespace("crowd", json!({})), "", &labels);
+    };
+    let opened = path.prober().await_verdict(true);
+    let node = &trial.stage.node.netns;
+    column.opening(
+        Measure::Relabel,
+        opened.and_then(|_| delays::measure(cluster, node, "/api/v1/namespaces", &path, relabel)),
+    );
+}
+
+/// Each of the admitted pods is replaced, as fast as the API server goes.
+fn rollout(trial: &Trial, cluster: &Cluster, column: &mut Column<'_>) {
+    let (process, replica) = (trial.agent.process.id(), |index| ordinary(member("team0", index)).0);
+    cluster.in_parallel("pods", ROLLOUT, |api, index| create(api, &replica(index)));
+    usage::await_rest(process);
+    let before = usage::cpu(process);
+    cluster.in_parallel("replaced", ROLLOUT - 1, |api, index| {
+        create(api, &replica(ROLLOUT + index));
+        delete(api, &replica(index));
+    });
+    let path = Path::beside(&trial.stage.remote_at(address(2 * ROLLOUT - 1)), &trial.path);
+    cluster.delete(&replica(ROLLOUT - 1));
+    let prober = path.prober();
+    assert!(!prober.passes(), "the last pod is admitted before it exists");
+    let started = Instant::now();
+    create(&cluster.control.api, &replica(2 * ROLLOUT - 1));
+    column.put(Measure::RolloutLag, prober.await_verdict(true).map(|obeyed| milliseconds(obeyed - started)));
+    usage::await_rest(process);
+    column.put(Measure::RolloutCpu, milliseconds(usage::cpu(process) - before));
+    cluster.in_parallel("deleted", ROLLOUT, |api, index| delete(api, &replica(ROLLOUT + index)));
+}

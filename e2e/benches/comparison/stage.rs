@@ -1,0 +1,60 @@
+//! A node with the workload's local pods, and a host that stands for every other pod.
+
+use std::net::IpAddr;
+
+use fixtures::{
+    lan_addresses, node_addresses, parse, pod_ranges,
+    workload::{NODE, Workload},
+};
+use ipnet::IpNet;
+use podfence_e2e::nft;
+use sandbox::{Host, Netns, Node, Wiring};
+
+use crate::felix;
+
+const LINK: &str = "eth0";
+
+pub struct Stage {
+    pub node: Node,
+    /// The first two pods of the first namespace. The server admits the client.
+    pub server: Host,
+    pub client: Host,
+    pub remote: Netns,
+    _pods: Vec<Host>,
+}
+
+impl Stage {
+    pub fn new(workload: Workload) -> Self {
+        let (node, remote) = (Node::new(Wiring::Routed, pod_ranges(NODE)).unwrap(), Netns::new().unwrap());
+        node.netns.add_veth(LINK, &remote, LINK).unwrap();
+        let ends = [(&node.netns, node_addresses(NODE)), (&remote, lan_addresses(254))];
+        for ((netns, own), (_, other)) in [(ends[0], ends[1]), (ends[1], ends[0])] {
+            for (family, length) in [24, 64].into_iter().enumerate() {
+                netns.add_address(LINK, IpNet::new_assert(own[family], length)).unwrap();
+                netns.add_default_route(LINK, other[family]).unwrap();
+            }
+        }
+        let add = |((team, number), host)| {
+            node.add_pod_on(host, &felix::link(&workload.pod(team, number).0)).unwrap()
+        };
+        let pods = Vec::from_iter(workload.local().zip(2..).map(add));
+        let find = |number| pods[workload.local().position(|local| local == (0, number)).unwrap()].clone();
+        Self { server: find(0), client: find(1), _pods: pods, node, remote }
+    }
+
+    /// The same node with no agent, and with conntrack on.
+    pub fn twin(workload: Workload) -> Self {
+        let twin = Self::new(workload);
+        let table = "table inet floor { chain tracked { ct state new; }; }";
+        nft(&twin.node.netns, &[table], "");
+        twin
+    }
+
+    /// Gives the remote host an IPv4 address, if it lacks it.
+    pub fn remote_at(&self, address: IpAddr) -> Host {
+        if !self.remote.addresses(LINK).unwrap().contains(&address) {
+            self.remote.add_address(LINK, address.into()).unwrap();
+        }
+        Host { netns: self.remote.clone(), addresses: [address, parse("::")] }
+    }
+}
