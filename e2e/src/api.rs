@@ -111,10 +111,7 @@ impl Api {
                 if old.is_some() {
                     self.delete(object);
                 }
-                self.request("POST", &collection(object), object);
-                if object["status"].is_object() {
-                    self.request("PATCH", &format!("{path}/status"), &json!({"status": object["status"]}));
-                }
+                self.create(object);
                 if object["metadata"]["deletionTimestamp"].is_string() {
                     self.begin_deleting(object);
                 }
@@ -123,17 +120,29 @@ impl Api {
         self.applied.insert(object.key(), object.clone());
     }
 
+    /// Unlike [`Api::apply`], it keeps no copy.
+    pub fn create(&self, object: &Value) {
+        self.request("POST", &collection(object), object);
+        if object["status"].is_object() {
+            self.request("PATCH", &(Self::path(object) + "/status"), &json!({"status": object["status"]}));
+        }
+    }
+
+    /// Deletes an object with no grace period, and returns its last state.
+    pub fn remove(&self, object: &Value) -> Value {
+        self.request("DELETE", &(Self::path(object) + "?gracePeriodSeconds=0"), &Value::Null)
+    }
+
     /// No kubelet runs, so the pod stays terminating.
     pub fn begin_deleting(&self, pod: &Value) {
         self.request("DELETE", &format!("{}?gracePeriodSeconds=3600", Self::path(pod)), &Value::Null);
     }
 
     pub fn delete(&mut self, object: &Value) {
-        let path = Self::path(object);
-        let mut left = self.request("DELETE", &format!("{path}?gracePeriodSeconds=0"), &Value::Null);
+        let mut left = self.remove(object);
         if object["kind"] == "Namespace" {
             left["spec"]["finalizers"] = json!([]);
-            self.request("PUT", &format!("{path}/finalize"), &left);
+            self.request("PUT", &(Self::path(object) + "/finalize"), &left);
         }
         self.applied.remove(&object.key());
     }

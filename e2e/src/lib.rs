@@ -21,7 +21,9 @@ pub mod crd;
 mod process;
 mod relay;
 mod runtime;
+pub mod samples;
 mod traffic;
+pub mod usage;
 
 pub use agent::{Agent, podfence};
 pub use api::{Api, collection};

@@ -53,6 +53,8 @@ pub(crate) trait Object: DeserializeOwned + Send + 'static {
     /// `None` if the object has no place in the model.
     fn convert(self, id: &Id) -> Result<Option<Self::Model>, Rejected<Self::Model>>;
 
+    fn id_of(model: &Self::Model) -> &Id;
+
     fn event(id: Id, model: Option<Arc<Self::Model>>) -> Event;
 
     /// Has the model share what it can with others of its kind.
@@ -125,7 +127,11 @@ impl Object for Namespace {
 
     fn convert(self, id: &Id) -> Result<Option<Self::Model>, Rejected<Self::Model>> {
         let labels = Labels::of_namespace(&id.name, self.metadata.labels.unwrap_or_default());
-        Ok(Some(policy::Namespace { labels }))
+        Ok(Some(policy::Namespace { id: id.clone(), labels }))
+    }
+
+    fn id_of(namespace: &Self::Model) -> &Id {
+        &namespace.id
     }
 
     fn event(id: Id, model: Option<Arc<Self::Model>>) -> Event {

@@ -97,11 +97,7 @@ impl<'a> Change<'a> {
     /// The changed objects among a chain or set and all that it leads to.
     fn reach(&mut self, name: &'a Name, after: bool) -> BTreeSet<&'a Name> {
         let mut reached = BTreeSet::from_iter(self.changed.get(name).copied());
-        let chain = match self.diff.chains.get(name) {
-            Some(old) if !after => old.as_ref(),
-            _ => self.table.chains.get(name),
-        };
-        let Some(chain) = chain else { return reached };
+        let Some(chain) = self.diff.chain(self.table, name, after) else { return reached };
         if let Some(known) = self.below.get(&(name, after)) {
             return known.clone();
         }

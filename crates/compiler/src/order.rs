@@ -133,10 +133,7 @@ impl<'a> Plan<'a> {
 
     /// A chain's rules with those of its branches, before the change or after.
     fn flat(&self, chain: &'a Chain, after: bool) -> Cow<'a, [Rule]> {
-        branches::flatten(&chain.rules, |name| match self.diff.chains.get(name) {
-            Some(old) if !after => old.as_ref(),
-            _ => self.table.chains.get(name),
-        })
+        branches::flatten(&chain.rules, |name| self.diff.chain(self.table, name, after))
     }
 
     fn additions(&mut self) {

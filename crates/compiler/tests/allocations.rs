@@ -7,7 +7,7 @@ use fixtures::{
     NODES, namespace, protobuf,
     workload::{NODE, PODS_PER_NAMESPACE, Workload, labels, policies},
 };
-use podfence_compiler::{Compiler, Settings};
+use podfence_compiler::{Commit, Compiler, Settings};
 use policy::Event;
 use serde_json::{Value, json};
 
@@ -36,21 +36,23 @@ impl Agent {
         (agent, held.bytes_current)
     }
 
-    /// Returns how many steps the plan has.
-    fn apply(&mut self, events: Vec<Event>) -> usize {
+    fn apply(&mut self, events: Vec<Event>) -> Vec<Commit> {
         events.into_iter().for_each(|event| self.engine.apply(event));
         self.compiler.apply(self.engine.changes());
-        self.compiler.plan().iter().map(|commit| commit.ops.len()).sum()
+        self.compiler.plan()
     }
 
-    /// The allocations and the steps that an update of a pod takes.
+    /// The allocations and the netlink messages that an update of a pod takes.
     fn update(&mut self, pod: &Value) -> (u64, usize) {
-        let (bytes, mut steps) = (protobuf::event("MODIFIED", pod), 0);
+        let (bytes, mut plan) = (protobuf::event("MODIFIED", pod), vec![]);
         let cost = measure(|| {
             let events = self.follower.watch(&bytes).unwrap();
-            steps = if events.is_empty() { 0 } else { self.apply(events) };
+            plan = if events.is_empty() { vec![] } else { self.apply(events) };
         });
-        (cost.count_total, steps)
+        (
+            cost.count_total,
+            plan.iter().flat_map(|commit| &commit.ops).flat_map(kernel::offline::encode).count(),
+        )
     }
 }
 
@@ -72,14 +74,14 @@ fn a_pod_with_its_share_of_the_policies_takes_few_bytes_and_a_relist_adds_fewer(
     let ((_, small), pods) = (Agent::start(10, &list(10)), list(60));
     let (mut agent, large) = Agent::start(60, &pods);
     let each = (large - small) / (50 * PODS_PER_NAMESPACE) as i64;
-    assert!(each <= 490, "{each} bytes for each pod");
+    assert!(each <= 400, "{each} bytes for each pod");
 
     let relist = measure(|| assert_eq!(agent.follower.list(&pods).unwrap(), []));
     assert!(relist.bytes_max < (large - small) as u64 / 4, "{relist:?}");
 }
 
 #[test]
-fn an_update_takes_few_allocations_and_only_the_steps_that_it_must() {
+fn an_update_takes_few_allocations_and_only_the_netlink_messages_that_it_must() {
     let (mut agent, _) = Agent::start(10, &list(10));
     let irrelevant = agent.update(&pod(0, 45).with("metadata.resourceVersion", "2").0);
     let relevant = agent.update(&pod(0, 45).labels(labels(0, 9)).0);

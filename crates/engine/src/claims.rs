@@ -10,19 +10,10 @@ use std::{
 use hashbrown::HashTable;
 use policy::Pod;
 
-/// A pod, and the position of an address among its own. The address is not stored a second time.
-struct Claim(Arc<Pod>, usize);
-
-impl Claim {
-    fn address(&self) -> IpAddr {
-        self.0.addresses[self.1]
-    }
-}
-
 #[derive(Default)]
 pub(crate) struct Claims {
-    /// Filed by address, which several may have.
-    all: HashTable<Claim>,
+    /// The pods by their first address, by their second, and so on. An entry is only a pointer.
+    by_position: Vec<HashTable<Arc<Pod>>>,
     hasher: RandomState,
     addresses: usize,
     contested: BTreeSet<IpAddr>,
@@ -30,21 +21,22 @@ pub(crate) struct Claims {
 
 impl Claims {
     pub fn insert(&mut self, pod: &Arc<Pod>) {
+        self.by_position.resize_with(self.by_position.len().max(pod.addresses.len()), HashTable::new);
         for (position, &address) in pod.addresses.iter().enumerate() {
             if self.claimants(address).next().is_some() {
                 self.contested.insert(address);
             } else {
                 self.addresses += 1;
             }
-            let hash = |claim: &Claim| self.hasher.hash_one(claim.address());
-            self.all.insert_unique(self.hasher.hash_one(address), Claim(pod.clone(), position), hash);
+            let hash = |pod: &Arc<Pod>| self.hasher.hash_one(pod.addresses[position]);
+            self.by_position[position].insert_unique(hash(pod), pod.clone(), hash);
         }
     }
 
     pub fn remove(&mut self, pod: &Arc<Pod>) {
         for (position, address) in pod.addresses.iter().enumerate() {
-            let is_own = |claim: &Claim| Arc::ptr_eq(&claim.0, pod) && claim.1 == position;
-            let Ok(own) = self.all.find_entry(self.hasher.hash_one(address), is_own) else { continue };
+            let (hash, is_own) = (self.hasher.hash_one(address), |other: &Arc<Pod>| Arc::ptr_eq(other, pod));
+            let Ok(own) = self.by_position[position].find_entry(hash, is_own) else { continue };
             own.remove();
             match self.claimants(*address).take(2).count() {
                 0 => self.addresses -= 1,
@@ -55,8 +47,10 @@ impl Claims {
     }
 
     pub fn claimants(&self, address: IpAddr) -> impl Iterator<Item = &Pod> {
-        let near = self.all.iter_hash(self.hasher.hash_one(address));
-        near.filter(move |claim| claim.address() == address).map(|claim| &*claim.0)
+        let hash = self.hasher.hash_one(address);
+        self.by_position.iter().enumerate().flat_map(move |(position, pods)| {
+            pods.iter_hash(hash).map(|pod| &**pod).filter(move |pod| pod.addresses[position] == address)
+        })
     }
 
     pub fn holder(&self, address: IpAddr) -> Option<&Pod> {

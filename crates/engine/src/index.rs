@@ -151,6 +151,7 @@ impl<T: Ord + Clone> SelectorIndex<T> {
     pub fn candidates_in(&self, namespace: &Labels) -> BTreeSet<&T> {
         self.by_namespace(namespace).flatten().flat_map(|(_, owner)| owner).collect()
     }
+
     fn by_namespace(&self, labels: &Labels) -> impl Iterator<Item = &ByPod<T>> {
         Anchor::offered_by(labels).filter_map(|anchor| self.0.get(&anchor))
     }

@@ -71,7 +71,7 @@ impl Sandboxes {
 }
 
 fn with_records(pod: &Pod, records: &[&Sandbox]) -> Option<Arc<Pod>> {
-    let recorded = Some(records.iter().map(|record| record.recorded).max()?);
+    let recorded = Some(records.iter().map(|record| record.recorded).max()?.into());
     let addresses: BTreeSet<_> = records.iter().flat_map(|record| &record.addresses).copied().collect();
     Some(Arc::new(Pod {
         addresses: addresses.into_iter().collect(),

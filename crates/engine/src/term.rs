@@ -57,7 +57,7 @@ fn union(
 ) -> Vec<Term> {
     let (mut selectors, mut nodes) = (BTreeSet::new(), BTreeSet::new());
     let mut blocks = Vec::new();
-    for peer in &rule.peers {
+    for peer in &*rule.peers {
         match peer {
             Peer::Pods(selector) => _ = selectors.insert(selector.clone()),
             Peer::Nodes(selector) => _ = nodes.insert(selector.clone()),
@@ -81,7 +81,7 @@ fn union(
 
     let mut names = BTreeSet::new();
     let mut numbers = Vec::new();
-    for port in &rule.ports {
+    for port in &*rule.ports {
         match port {
             Port::Named(name) => _ = names.insert(name.clone()),
             Port::Numbers(protocol, range) => numbers.push((*protocol, *range.start(), *range.end())),

@@ -82,6 +82,14 @@ impl Diff {
         table
     }
 
+    /// A chain as it is in the later table, or (unless `after`) as it was.
+    pub fn chain<'a>(&'a self, later: &'a Table, name: &str, after: bool) -> Option<&'a Chain> {
+        match self.chains.get(name) {
+            Some(old) if !after => old.as_ref(),
+            _ => later.chains.get(name),
+        }
+    }
+
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }

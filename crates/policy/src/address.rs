@@ -52,7 +52,7 @@ fn parse_unmapped(text: &str) -> Result<IpAddr, AddressError> {
 }
 
 /// An `ipBlock`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Block {
     pub cidr: IpNet,
     pub except: Vec<IpNet>,

@@ -61,7 +61,7 @@ pub struct Pod {
     /// Sorted and distinct.
     pub addresses: SmallVec<[IpAddr; 2]>,
     /// Sorted and distinct. Two containers may give one name different numbers.
-    pub ports: Arc<[(NamedPort, u16)]>,
+    pub ports: Arc<Vec<(NamedPort, u16)>>,
     pub seniority: Seniority,
 }
 
@@ -69,8 +69,8 @@ pub struct Pod {
 /// the greater value wins.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Seniority {
-    /// When the container runtime recorded the address, if it did.
-    pub recorded: Option<SystemTime>,
+    /// When the container runtime recorded the address, if it did. Only local pods pay for the time.
+    pub recorded: Option<Box<SystemTime>>,
     /// The pod is not terminating.
     pub staying: bool,
     /// When `PodReadyToStartContainers` last changed, in Unix seconds, or else 0.
@@ -131,12 +131,14 @@ pub struct Sandbox {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Namespace {
+    pub id: Id,
     /// Always includes the name label: see [`Labels::of_namespace`].
     pub labels: Labels,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Node {
+    pub id: Id,
     pub uid: Name,
     pub labels: Labels,
     pub pod_ranges: Vec<IpNet>,

@@ -8,7 +8,9 @@ use crate::{Direction, Labels, Name, NamedPort, Peer, Pod, PodSelector, Policy, 
 pub struct Pool {
     names: Shelf<Name>,
     labels: Shelf<Arc<[(Name, Name)]>>,
-    ports: Shelf<Arc<[(NamedPort, u16)]>>,
+    ports: Shelf<Arc<Vec<(NamedPort, u16)>>>,
+    rule_ports: Shelf<Arc<[Port]>>,
+    peers: Shelf<Arc<[Peer]>>,
     selectors: Shelf<Arc<[Requirement]>>,
 }
 
@@ -32,31 +34,21 @@ impl Pool {
     }
 
     pub fn policy(&mut self, policy: &mut Policy) {
-        self.selector(&mut policy.subject);
+        self.selectors.share_both(&mut policy.subject);
         for direction in Direction::ALL {
             policy.rules[direction].iter_mut().for_each(Vec::shrink_to_fit);
             for rule in policy.rules[direction].iter_mut().flatten() {
-                rule.peers.shrink_to_fit();
-                rule.ports.shrink_to_fit();
-                for peer in &mut rule.peers {
-                    match peer {
-                        Peer::Pods(selector) => self.selector(selector),
-                        Peer::Block(block) => block.except.shrink_to_fit(),
-                        Peer::Nodes(_) | Peer::Nobody => {}
+                self.rule_ports.share(&mut rule.ports, |_| {});
+                self.peers.share(&mut rule.peers, |peers| {
+                    for peer in Arc::make_mut(peers) {
+                        match peer {
+                            Peer::Pods(selector) => self.selectors.share_both(selector),
+                            Peer::Block(block) => block.except.shrink_to_fit(),
+                            Peer::Nodes(_) | Peer::Nobody => {}
+                        }
                     }
-                }
-                for port in &mut rule.ports {
-                    if let Port::Named(port) = port {
-                        self.name(&mut port.name);
-                    }
-                }
+                });
             }
-        }
-    }
-
-    fn selector(&mut self, PodSelector { namespaces, pods }: &mut PodSelector) {
-        for selector in [namespaces, pods] {
-            self.selectors.share(&mut selector.0, |_| {});
         }
     }
 }
@@ -71,7 +63,7 @@ impl Counted for Name {
     }
 }
 
-impl<T: Eq + Hash> Counted for Arc<[T]> {
+impl<T: Eq + Hash + ?Sized> Counted for Arc<T> {
     fn is_last(&self) -> bool {
         Self::strong_count(self) == 1
     }
@@ -98,6 +90,14 @@ impl<T: Counted> Shelf<T> {
         }
         prepare(value);
         self.0.insert(value.clone());
+    }
+}
+
+impl Shelf<Arc<[Requirement]>> {
+    fn share_both(&mut self, PodSelector { namespaces, pods }: &mut PodSelector) {
+        for selector in [namespaces, pods] {
+            self.share(&mut selector.0, |_| {});
+        }
     }
 }
 

@@ -47,7 +47,7 @@ pub struct NamedPort {
     pub name: Name,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Port {
     /// A protocol without a number is `0..=65535`.
     Numbers(Protocol, RangeInclusive<u16>),

@@ -3,6 +3,7 @@
 use std::{
     fmt,
     ops::{Index, IndexMut},
+    sync::Arc,
 };
 
 use crate::{Block, Id, Name, PodSelector, Port, Selector};
@@ -108,7 +109,7 @@ impl Policy {
     }
 
     pub fn selects_nodes(&self) -> bool {
-        let mut peers = self.rules.egress.iter().flatten().flat_map(|rule| &rule.peers);
+        let mut peers = self.rules.egress.iter().flatten().flat_map(|rule| &*rule.peers);
         peers.any(|peer| matches!(peer, Peer::Nodes(_)))
     }
 
@@ -144,9 +145,9 @@ pub struct Rule {
     /// A NetworkPolicy only accepts.
     pub action: Action,
     /// Empty means every address.
-    pub peers: Vec<Peer>,
+    pub peers: Arc<[Peer]>,
     /// Empty means every protocol and port.
-    pub ports: Vec<Port>,
+    pub ports: Arc<[Port]>,
 }
 
 impl Rule {
@@ -157,11 +158,11 @@ impl Rule {
             Action::Accept => (action, vec![Peer::Nobody]),
             Action::Deny | Action::Pass => (Action::Deny, Vec::new()),
         };
-        Self { name, action, peers, ports: Vec::new() }
+        Self { name, action, peers: peers.into(), ports: Arc::default() }
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Peer {
     Pods(PodSelector),
     Nodes(Selector),

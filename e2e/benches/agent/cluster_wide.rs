@@ -3,11 +3,11 @@
 use std::{net::UdpSocket, time::Instant};
 
 use fixtures::{cluster_policy, policy};
-use podfence_e2e::{Api, Bed, ROUTED};
+use podfence_e2e::{Api, Bed, ROUTED, samples::percentile};
 use sandbox::Host;
 use serde_json::{Value, json};
 
-use crate::{Change, NAMESPACES, events, memory, percentile, pod, start};
+use crate::{Change, NAMESPACES, events, memory, pod, start};
 
 const POLICIES: usize = 100;
 const RULES: usize = 25;

@@ -11,11 +11,15 @@ use compiler::TABLE;
 use fixtures::{policy, workload::policies};
 use kernel::Nftables;
 use nft::{Element, Family, Op, SetKind};
-use podfence_e2e::{Agent, Bed, ROUTED, Relay, nft};
+use podfence_e2e::{
+    Bed, ROUTED, Relay, nft,
+    samples::{milliseconds, percentile},
+    usage::cpu,
+};
 use sandbox::Host;
 use serde_json::{Value, json};
 
-use crate::{NAMESPACES, percentile, verdict};
+use crate::{NAMESPACES, verdict};
 
 const FLOWS: u16 = 50_000;
 const SERVICE: &str = "10.96.0.10";
@@ -43,10 +47,6 @@ pub fn measure(bed: &mut Bed) {
 fn row(name: &str, mut samples: Vec<f64>, most: f64) {
     let (median, longest) = (percentile(&mut samples, 50), samples[samples.len() - 1]);
     println!("{name:<46} {median:>8.1} {longest:>8.1}   {most}: {}", verdict(longest <= most));
-}
-
-fn milliseconds(time: Duration) -> f64 {
-    time.as_secs_f64() * 1e3
 }
 
 /// Looks every millisecond, and returns how long it has been since `started`.
@@ -212,18 +212,12 @@ fn neighbour(bed: &mut Bed) {
         nftables.commit_to("other", &[Op::DeleteTable]).unwrap();
         time
     };
-    let before = cpu(bed.agent(ROUTED));
+    let before = cpu(bed.agent(ROUTED).process.id());
     let watched = busy();
-    let spent = (cpu(bed.agent(ROUTED)) - before) / COMMITS;
+    let spent = (cpu(bed.agent(ROUTED).process.id()) - before) / COMMITS;
     bed.machines[ROUTED].agent = None;
     println!(
         "\nanother program's commit of 10 elements costs the agent {spent:.0?}, and takes {watched:.0?} ({:.0?} with no agent)",
         busy()
     );
-}
-
-fn cpu(agent: &Agent) -> Duration {
-    let threads = fs::read_dir(format!("/proc/{}/task", agent.process.id())).unwrap();
-    let times = threads.filter_map(|thread| fs::read_to_string(thread.ok()?.path().join("schedstat")).ok());
-    Duration::from_nanos(times.map(|text| fixtures::parse::<u64>(text.split(' ').next().unwrap())).sum())
 }

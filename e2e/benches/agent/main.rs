@@ -5,7 +5,7 @@ mod cluster_wide;
 mod faults;
 
 use std::{
-    fs, thread,
+    thread,
     time::{Duration, Instant},
 };
 
@@ -13,7 +13,7 @@ use fixtures::{
     Pod,
     workload::{LOCAL_PODS, PODS_PER_NAMESPACE, Workload, app_policy, labels, policies, remote_addresses},
 };
-use podfence_e2e::{Agent, Api, Bed, ROUTED, nft};
+use podfence_e2e::{Agent, Api, Bed, ROUTED, nft, samples::percentile, usage};
 use serde_json::{Value, json};
 
 const NAMESPACES: usize = 100;
@@ -126,7 +126,8 @@ fn events(bed: &Bed, changes: &[(&str, Change<'_>)]) {
 }
 
 fn memory(agent: &Agent) {
-    let (resident, peak) = (mebibytes(agent, "VmRSS:"), mebibytes(agent, "VmHWM:"));
+    let [resident, peak] =
+        ["VmRSS:", "VmHWM:"].map(|field| usage::mebibytes(agent.process.id(), field).unwrap());
     println!(
         "\nresident: {resident:.1} MiB, at the peak {peak:.1} MiB; at most {MOST_MEBIBYTES} MiB: {}",
         verdict(peak <= MOST_MEBIBYTES)
@@ -145,15 +146,4 @@ fn latency(agent: &Agent, change: impl FnOnce()) -> f64 {
     thread::sleep(PACE);
     agent.await_metric(&count, before.1 + 1.0);
     (agent.metric(&sum) - before.0) * 1e3
-}
-
-fn percentile(samples: &mut [f64], rank: usize) -> f64 {
-    samples.sort_by(f64::total_cmp);
-    samples[samples.len() * rank / 100]
-}
-
-fn mebibytes(agent: &Agent, field: &str) -> f64 {
-    let status = fs::read_to_string(format!("/proc/{}/status", agent.process.id())).unwrap();
-    let kibibytes = status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().next());
-    kibibytes.unwrap().parse::<f64>().unwrap() / 1024.0
 }

@@ -12,7 +12,7 @@ use fixtures::{
     namespace,
     workload::{PODS_PER_NAMESPACE, Workload, policies},
 };
-use podfence_e2e::{Api, ControlPlane, collection};
+use podfence_e2e::{Api, ControlPlane};
 use serde_json::{Value, json};
 
 const WRITERS: usize = 4;
@@ -25,7 +25,7 @@ pub struct Cluster {
 impl Cluster {
     pub fn new() -> Self {
         let control = ControlPlane::take();
-        [0, 1].into_iter().for_each(|node| create(&control.api, &fixtures::node(node)));
+        [0, 1].into_iter().for_each(|node| control.api.create(&fixtures::node(node)));
         Self { control, workload: Workload(0) }
     }
 
@@ -37,14 +37,14 @@ impl Cluster {
             moved.dedup();
             for (team, number) in moved {
                 self.delete(&from.pod(team, number).0);
-                create(&self.control.api, &to.pod(team, number).0);
+                self.control.api.create(&to.pod(team, number).0);
             }
         }
         self.in_parallel("namespaces", to.0 - from.0, |api, index| {
             let team = from.0 + index;
-            create(api, &namespace(&format!("team{team}"), json!({})));
+            api.create(&namespace(&format!("team{team}"), json!({})));
             let pods = (0..PODS_PER_NAMESPACE).map(|number| to.pod(team, number).0);
-            pods.chain(policies(team)).for_each(|object| create(api, &object));
+            pods.chain(policies(team)).for_each(|object| api.create(&object));
         });
     }
 
@@ -68,23 +68,10 @@ impl Cluster {
     }
 
     pub fn delete(&self, object: &Value) {
-        delete(&self.control.api, object);
+        self.control.api.remove(object);
     }
 
     pub fn patch(&self, object: &Value, part: &str, body: &Value) {
         self.control.api.try_request("PATCH", &(Api::path(object) + part), body).unwrap();
     }
-}
-
-/// Unlike [`Api::apply`], it keeps no copy.
-pub fn create(api: &Api, object: &Value) {
-    api.try_request("POST", &collection(object), object).unwrap();
-    if object["status"].is_object() {
-        api.try_request("PATCH", &(Api::path(object) + "/status"), &json!({"status": object["status"]}))
-            .unwrap();
-    }
-}
-
-pub fn delete(api: &Api, object: &Value) {
-    api.try_request("DELETE", &(Api::path(object) + "?gracePeriodSeconds=0"), &Value::Null).unwrap();
 }

@@ -15,6 +15,7 @@ use kube::{
     Client, Config,
     config::{KubeConfigOptions, Kubeconfig},
 };
+use podfence_e2e::samples::milliseconds;
 use sandbox::{Host, Netns};
 use serde_json::Value;
 
@@ -148,13 +149,4 @@ fn watch(cluster: &Cluster, node: &Netns, list: &str) -> (mpsc::Receiver<Instant
     });
     seen.recv_timeout(PATIENCE).unwrap();
     (seen, stop)
-}
-
-pub fn milliseconds(time: Duration) -> f64 {
-    time.as_secs_f64() * 1e3
-}
-
-pub fn median(mut samples: Vec<f64>) -> f64 {
-    samples.sort_by(f64::total_cmp);
-    samples[samples.len() / 2]
 }

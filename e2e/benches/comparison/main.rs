@@ -11,7 +11,6 @@ mod report;
 mod shapes;
 mod stage;
 mod targets;
-mod usage;
 
 use std::{env, fs, path::PathBuf};
 

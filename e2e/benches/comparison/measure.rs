@@ -6,18 +6,17 @@ use std::{
 };
 
 use fixtures::workload::{PODS_PER_NAMESPACE, PORT, app_policy, labels, remote_addresses};
-use podfence_e2e::eventually;
+use podfence_e2e::{eventually, samples::milliseconds, usage};
 use serde_json::json;
 
 use crate::{
     LARGEST_COMPARED,
     cluster::Cluster,
     contender::{Contender, Running},
-    delays::{self, PATIENCE, Path, milliseconds},
+    delays::{self, PATIENCE, Path},
     packets,
     report::{Column, Measure},
     stage::Stage,
-    usage,
 };
 
 pub const POLICIES: &str = "/apis/networking.k8s.io/v1/networkpolicies";
@@ -96,7 +95,7 @@ pub fn all(contender: &Contender, cluster: &mut Cluster, column: &mut Column<'_>
     }
     let process = trial.agent.process.id();
     column.put(Measure::Memory, usage::resident(process));
-    column.put(Measure::PeakMemory, usage::mebibytes(process, "VmHWM:").max(trial.peak));
+    column.put(Measure::PeakMemory, usage::mebibytes(process, "VmHWM:").unwrap().max(trial.peak));
 }
 
 /// Returns whether the agent kept up.
@@ -151,6 +150,6 @@ pub fn relist(contender: &Contender, cluster: &mut Cluster, column: &mut Column<
     let current = trial.path.prober().await_verdict(false);
     assert!(process.log().contains("(HTTP 410)"), "there was no new list");
     usage::await_rest(process.id());
-    column.put(Measure::Relist, current.map(|_| usage::mebibytes(process.id(), "VmHWM:") - before));
+    column.put(Measure::Relist, current.map(|_| usage::mebibytes(process.id(), "VmHWM:").unwrap() - before));
     relabel(1);
 }

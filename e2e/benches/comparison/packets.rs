@@ -7,9 +7,10 @@ use std::{
 };
 
 use fixtures::workload::HTTP;
+use podfence_e2e::samples::median;
 use socket2::SockRef;
 
-use crate::{delays::median, stage::Stage};
+use crate::stage::Stage;
 
 /// The two nodes take turns, so that both meet the same noise.
 const TURNS: usize = 200;

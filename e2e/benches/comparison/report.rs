@@ -4,7 +4,9 @@ use std::{collections::BTreeSet, fmt};
 
 use serde::Serialize;
 
-use crate::delays::{Delays, median};
+use podfence_e2e::samples::median;
+
+use crate::delays::Delays;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "camelCase")]

@@ -10,18 +10,18 @@ use fixtures::{
     Pod, namespace, policy,
     workload::{labels, ordinary, remote_addresses},
 };
+use podfence_e2e::{samples::milliseconds, usage};
 use serde_json::{Value, json};
 
 use crate::{
     USUAL,
-    cluster::{Cluster, create, delete},
+    cluster::Cluster,
     contender::Contender,
-    delays::{self, Path, milliseconds},
+    delays::{self, Path},
     measure::{POLICIES, Trial},
     packets,
     report::{Column, Measure, Report},
     stage::Stage,
-    usage,
 };
 
 const CROWD: usize = 5_000;
@@ -45,17 +45,18 @@ pub fn measure(contenders: &[Contender], cluster: &mut Cluster, report: &mut Rep
     run(cluster, many_blocks);
     run(cluster, rollout);
 
-    cluster.in_parallel("policies", POLICIES_ON_ONE_POD, |api, index| create(api, &one_of_many(index, true)));
+    cluster.in_parallel("policies", POLICIES_ON_ONE_POD, |api, index| api.create(&one_of_many(index, true)));
     run(cluster, many_policies);
-    cluster.in_parallel("deleted", POLICIES_ON_ONE_POD, |api, index| delete(api, &one_of_many(index, true)));
+    cluster
+        .in_parallel("deleted", POLICIES_ON_ONE_POD, |api, index| _ = api.remove(&one_of_many(index, true)));
 
     let admission =
         admits("crowd", [rule(json!([{"namespaceSelector": {"matchLabels": {"admitted": "true"}}}]), PORT)]);
-    create(&cluster.control.api, &namespace("crowd", json!({"admitted": "true"})));
-    create(&cluster.control.api, &admission);
-    cluster.in_parallel("pods", CROWD, |api, index| create(api, &member("crowd", index).0));
+    cluster.control.api.create(&namespace("crowd", json!({"admitted": "true"})));
+    cluster.control.api.create(&admission);
+    cluster.in_parallel("pods", CROWD, |api, index| api.create(&member("crowd", index).0));
     run(cluster, relabel_namespace);
-    cluster.in_parallel("deleted", CROWD, |api, index| delete(api, &member("crowd", index).0));
+    cluster.in_parallel("deleted", CROWD, |api, index| _ = api.remove(&member("crowd", index).0));
     cluster.delete(&admission);
 }
 
@@ -103,7 +104,7 @@ fn many_rules(trial: &Trial, cluster: &Cluster, column: &mut Column<'_>) {
         let ports = (0..count).map(|index| 10_000 + 2 * index);
         let rules = admits("rules", ports.clone().map(from_peers));
         let paths = [&trial.stage, &twin].map(|stage| path_from(stage, peer(), ports.clone().max().unwrap()));
-        create(&cluster.control.api, &rules);
+        cluster.control.api.create(&rules);
         let opened = paths.iter().all(|path| path.prober().await_verdict(true).is_some());
         usage::await_rest(trial.agent.process.id());
         let probers = paths.each_ref().map(Path::prober);
@@ -118,11 +119,11 @@ fn many_blocks(trial: &Trial, cluster: &Cluster, column: &mut Column<'_>) {
     let blocks = admits("blocks", [rule(blocks.collect(), PORT)]);
     let path = path_from(&trial.stage, address(BLOCKS - 1), PORT);
     let mut exists = true;
-    create(&cluster.control.api, &blocks);
+    cluster.control.api.create(&blocks);
     let opened = path.prober().await_verdict(true).and_then(|_| {
         delays::measure(cluster, &trial.stage.node.netns, POLICIES, &path, |open| {
             match (std::mem::replace(&mut exists, open), open) {
-                (false, true) => create(&cluster.control.api, &blocks),
+                (false, true) => cluster.control.api.create(&blocks),
                 (true, false) => cluster.delete(&blocks),
                 _ => {}
             }
@@ -161,21 +162,21 @@ fn relabel_namespace(trial: &Trial, cluster: &Cluster, column: &mut Column<'_>) 
 /// Each of the admitted pods is replaced, as fast as the API server goes.
 fn rollout(trial: &Trial, cluster: &Cluster, column: &mut Column<'_>) {
     let (process, replica) = (trial.agent.process.id(), |index| ordinary(member("team0", index)).0);
-    cluster.in_parallel("pods", ROLLOUT, |api, index| create(api, &replica(index)));
+    cluster.in_parallel("pods", ROLLOUT, |api, index| api.create(&replica(index)));
     usage::await_rest(process);
     let before = usage::cpu(process);
     cluster.in_parallel("replaced", ROLLOUT - 1, |api, index| {
-        create(api, &replica(ROLLOUT + index));
-        delete(api, &replica(index));
+        api.create(&replica(ROLLOUT + index));
+        api.remove(&replica(index));
     });
     let path = Path::beside(&trial.stage.remote_at(address(2 * ROLLOUT - 1)), &trial.path);
     cluster.delete(&replica(ROLLOUT - 1));
     let prober = path.prober();
     assert!(!prober.passes(), "the last pod is admitted before it exists");
     let started = Instant::now();
-    create(&cluster.control.api, &replica(2 * ROLLOUT - 1));
+    cluster.control.api.create(&replica(2 * ROLLOUT - 1));
     column.put(Measure::RolloutLag, prober.await_verdict(true).map(|obeyed| milliseconds(obeyed - started)));
     usage::await_rest(process);
     column.put(Measure::RolloutCpu, milliseconds(usage::cpu(process) - before));
-    cluster.in_parallel("deleted", ROLLOUT, |api, index| delete(api, &replica(ROLLOUT + index)));
+    cluster.in_parallel("deleted", ROLLOUT, |api, index| _ = api.remove(&replica(ROLLOUT + index)));
 }

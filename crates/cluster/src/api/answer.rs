@@ -27,13 +27,12 @@ pub(super) struct Answer<O> {
 }
 
 /// Where a page of a list ends.
-#[derive(Default, Deserialize)]
+#[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct PageEnd {
     pub resource_version: String,
-    /// Empty on the last page.
-    #[serde(default)]
-    pub r#continue: String,
+    /// Absent or empty on the last page.
+    pub r#continue: Option<String>,
 }
 
 pub(super) enum News<O> {

@@ -1,16 +1,51 @@
 //! What the engine has been told of one kind, so that it hears only of real changes.
 
-use std::{collections::HashMap, mem, sync::Arc};
+use std::{
+    borrow::Borrow,
+    collections::HashSet,
+    hash::{Hash, Hasher},
+    mem,
+    sync::Arc,
+};
 
 use policy::{Event, Id, Pool};
 
+use super::answer::News;
 use crate::objects::Object;
 
-pub(super) type List<M> = HashMap<Id, Arc<M>>;
+pub(super) type List<O> = HashSet<Held<O>>;
 
-/// The objects are shared with the engine, not copied.
+/// An object that is found by its own id. It is shared with the engine, not copied.
+pub(super) struct Held<O: Object>(Arc<O::Model>);
+
+impl<O: Object> Held<O> {
+    fn id(&self) -> &Id {
+        O::id_of(&self.0)
+    }
+}
+
+impl<O: Object> Borrow<Id> for Held<O> {
+    fn borrow(&self) -> &Id {
+        self.id()
+    }
+}
+
+impl<O: Object> PartialEq for Held<O> {
+    fn eq(&self, other: &Self) -> bool {
+        self.id() == other.id()
+    }
+}
+
+impl<O: Object> Eq for Held<O> {}
+
+impl<O: Object> Hash for Held<O> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.id().hash(state);
+    }
+}
+
 pub(super) struct Ledger<O: Object> {
-    held: List<O::Model>,
+    held: List<O>,
     pool: Pool,
 }
 
@@ -28,9 +63,9 @@ impl<O: Object> Ledger<O> {
     /// The object in the model. That is the very one that is held, if nothing relevant differs.
     fn convert(&mut self, object: O) -> (Id, Option<Arc<O::Model>>) {
         let mut id = object.id();
-        let held = self.held.get_key_value(&id);
+        let held = self.held.get(&id);
         match held {
-            Some((known, _)) => id.clone_from(known),
+            Some(known) => id.clone_from(known.id()),
             None => self.pool.name(&mut id.namespace),
         }
         let converted = object.convert(&id).inspect(|model| {
@@ -43,7 +78,7 @@ impl<O: Object> Ledger<O> {
             rejected.stand_in.map(|model| *model)
         });
         let model = model.map(|mut model| match held {
-            Some((_, held)) if **held == model => held.clone(),
+            Some(Held(held)) if **held == model => held.clone(),
             _ => {
                 O::share(&mut model, &mut self.pool);
                 Arc::new(model)
@@ -52,40 +87,36 @@ impl<O: Object> Ledger<O> {
         (id, model)
     }
 
-    /// Records an object, and returns the event if it is news.
-    pub fn put(&mut self, object: O) -> Option<Event> {
-        let (id, model) = self.convert(object);
-        self.record(id, model)
-    }
-
-    pub fn remove(&mut self, object: &O) -> Option<Event> {
-        self.record(object.id(), None)
-    }
-
-    /// Adds an object to a list that is still arriving.
-    pub fn add_to(&mut self, list: &mut List<O::Model>, object: O) {
-        if let (id, Some(model)) = self.convert(object) {
-            list.insert(id, model);
-        }
-    }
-
-    fn record(&mut self, id: Id, model: Option<Arc<O::Model>>) -> Option<Event> {
-        if self.held.get(&id).map(Arc::as_ptr) == model.as_ref().map(Arc::as_ptr) {
+    /// Records what a watch says, and returns the event if the model changes.
+    pub fn take(&mut self, news: News<O>) -> Option<Event> {
+        let (id, model) = match news {
+            News::Present(object) => self.convert(object),
+            News::Deleted(object) => (object.id(), None),
+            News::Bookmark(_) => return None,
+        };
+        if self.held.get(&id).map(|held| Arc::as_ptr(&held.0)) == model.as_ref().map(Arc::as_ptr) {
             return None;
         }
         match &model {
-            Some(model) => self.held.insert(id.clone(), model.clone()),
-            None => self.held.remove(&id),
+            Some(model) => self.held.replace(Held(model.clone())),
+            None => self.held.take(&id),
         };
         Some(O::event(id, model))
     }
 
+    /// Adds an object to a list that is still arriving.
+    pub fn add_to(&mut self, list: &mut List<O>, object: O) {
+        if let (_, Some(model)) = self.convert(object) {
+            list.replace(Held(model));
+        }
+    }
+
     /// Records a complete list. The events include the deletions that were missed.
-    pub fn replace(&mut self, list: List<O::Model>) -> Vec<Event> {
+    pub fn replace(&mut self, list: List<O>) -> Vec<Event> {
         let old = mem::replace(&mut self.held, list);
-        let gone = old.keys().filter(|id| !self.held.contains_key(id)).map(|id| O::event(id.clone(), None));
-        let changed =
-            self.held.iter().filter(|(id, model)| old.get(id).is_none_or(|old| !Arc::ptr_eq(old, model)));
-        gone.chain(changed.map(|(id, model)| O::event(id.clone(), Some(model.clone())))).collect()
+        let gone = old.difference(&self.held).map(|old| O::event(old.id().clone(), None));
+        let is_new = |new: &&Held<O>| old.get(new.id()).is_none_or(|old| !Arc::ptr_eq(&old.0, &new.0));
+        let changed = self.held.iter().filter(is_new);
+        gone.chain(changed.map(|new| O::event(new.id().clone(), Some(new.0.clone())))).collect()
     }
 }

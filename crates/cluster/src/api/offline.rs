@@ -32,11 +32,7 @@ impl Follower {
     pub fn watch(&mut self, mut bytes: &[u8]) -> Result<Vec<Event>, RequestError> {
         let mut events = Vec::new();
         while !bytes.is_empty() {
-            events.extend(match finish(protobuf::event(&mut bytes, decode))? {
-                News::Present(pod) => self.pods.put(pod),
-                News::Deleted(pod) => self.pods.remove(&pod),
-                News::Bookmark(_) => None,
-            });
+            events.extend(self.pods.take(finish(protobuf::event(&mut bytes, decode))?));
         }
         Ok(events)
     }
@@ -44,9 +40,9 @@ impl Follower {
     /// Takes a Namespace or a NetworkPolicy.
     pub fn json(&mut self, object: Value) -> Result<Option<Event>, RequestError> {
         Ok(if object["kind"] == "Namespace" {
-            self.namespaces.put(serde_json::from_value(object)?)
+            self.namespaces.take(News::Present(serde_json::from_value(object)?))
         } else {
-            self.policies.put(serde_json::from_value(object)?)
+            self.policies.take(News::Present(serde_json::from_value(object)?))
         })
     }
 }

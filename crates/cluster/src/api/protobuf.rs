@@ -37,8 +37,8 @@ struct Envelope {
 struct ListMetadata {
     #[prost(string, tag = "2")]
     resource_version: String,
-    #[prost(string, tag = "3")]
-    r#continue: String,
+    #[prost(string, optional, tag = "3")]
+    r#continue: Option<String>,
 }
 
 #[derive(Message)]

@@ -241,7 +241,7 @@ impl<'a, O: Object> Watch<'a, O> {
                 silence = stall(&progress) => return Err(silence.into()),
             };
             gate.listing(source);
-            params.continue_token = Some(end.r#continue).filter(|token| !token.is_empty());
+            params.continue_token = end.r#continue.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
                 let events = self.ledger.replace(list);
                 self.gate.sink.count(O::KIND, events.len().max(seen), seen.saturating_sub(events.len()));
@@ -252,13 +252,13 @@ impl<'a, O: Object> Watch<'a, O> {
     }
 
     fn event(&mut self, news: News<O>, received: Instant) {
-        let (object, deleted) = match news {
-            News::Present(object) => (object, false),
-            News::Deleted(object) => (object, true),
-            News::Bookmark(version) => return self.version = version,
-        };
-        self.version.clone_from(&object.metadata().resource_version);
-        let event = if deleted { self.ledger.remove(&object) } else { self.ledger.put(object) };
+        match &news {
+            News::Present(object) | News::Deleted(object) => {
+                self.version.clone_from(&object.metadata().resource_version)
+            }
+            News::Bookmark(version) => return self.version.clone_from(version),
+        }
+        let event = self.ledger.take(news);
         let filtered = event.is_none();
         if let Some(event) = event {
             (self.outlet)(Update { events: vec![event], completes: Vec::new(), received });

@@ -66,8 +66,12 @@ impl Manifests {
     pub fn cluster(&self) -> Cluster {
         let mut cluster = self.declared();
         for Id { namespace: name, .. } in cluster.pods.keys() {
-            let implied =
-                || Arc::new(policy::Namespace { labels: Labels::of_namespace(name, BTreeMap::new()) });
+            let implied = || {
+                Arc::new(policy::Namespace {
+                    id: Id::new("", name),
+                    labels: Labels::of_namespace(name, BTreeMap::new()),
+                })
+            };
             cluster.namespaces.entry(name.clone()).or_insert_with(implied);
         }
         cluster

@@ -104,6 +104,10 @@ impl Object for ClusterNetworkPolicy {
         Err(Rejected { fault: fault.under("spec"), stand_in: Some(stand_in.into()) })
     }
 
+    fn id_of(policy: &Policy) -> &Id {
+        &policy.id
+    }
+
     fn event(id: Id, model: Option<Arc<Policy>>) -> Event {
         Event::Policy(id, model)
     }

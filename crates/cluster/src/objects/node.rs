@@ -47,7 +47,7 @@ impl Object for Node {
         &self.metadata
     }
 
-    fn convert(self, _: &Id) -> Result<Option<Self::Model>, Rejected<Self::Model>> {
+    fn convert(self, id: &Id) -> Result<Option<Self::Model>, Rejected<Self::Model>> {
         let Spec { pod_cidr, pod_cidrs } = self.spec.unwrap_or_default();
         let mut pod_ranges: Vec<_> =
             each("podCIDRs", pod_cidrs, |text| parse_cidr(&text).map_err(Fault::new))
@@ -72,7 +72,11 @@ impl Object for Node {
         }
         let labels = self.metadata.labels.unwrap_or_default().into();
         let (uid, fault) = (self.metadata.uid.unwrap_or_default(), provided.and_then(Result::err));
-        Ok(Some(policy::Node { uid, labels, pod_ranges, addresses, status_addresses, fault }))
+        Ok(Some(policy::Node { id: id.clone(), uid, labels, pod_ranges, addresses, status_addresses, fault }))
+    }
+
+    fn id_of(node: &Self::Model) -> &Id {
+        &node.id
     }
 
     fn event(id: Id, model: Option<Arc<Self::Model>>) -> Event {

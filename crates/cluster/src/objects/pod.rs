@@ -120,8 +120,7 @@ impl Object for Pod {
             labels: self.metadata.labels.unwrap_or_default().into(),
             phase,
             addresses: addresses.into_iter().collect(),
-
-            ports: named_ports(spec.containers, spec.init_containers).into_iter().collect(),
+            ports: Vec::from_iter(named_ports(spec.containers, spec.init_containers)).into(),
             seniority: Seniority {
                 recorded: None,
                 staying: self.metadata.deletion_timestamp.is_none(),
@@ -133,6 +132,10 @@ impl Object for Pod {
                 uid: mirrored.or(self.metadata.uid).as_deref().unwrap_or_default().into(),
             },
         }))
+    }
+
+    fn id_of(pod: &Self::Model) -> &Id {
+        &pod.id
     }
 
     fn event(id: Id, model: Option<Arc<Self::Model>>) -> Event {

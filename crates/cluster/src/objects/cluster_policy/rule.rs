@@ -100,7 +100,9 @@ pub(super) fn convert(value: &Value, direction: Direction) -> Result<Result<Rule
     if !only_pods && ports.iter().any(|port| matches!(port, Port::Named(_))) {
         return Err(Fault::at("protocols", "only pods have named ports, and this rule has other peers"));
     }
-    let Some(index) = by_domain else { return Ok(Ok(Rule { name, action, peers, ports })) };
+    let Some(index) = by_domain else {
+        return Ok(Ok(Rule { name, action, peers: peers.into(), ports: ports.into() }));
+    };
     let effect = if action == Action::Accept { "accepts nothing" } else { "denies everything" };
     Ok(Err(Fault::at("domainNames", format!("not supported, so this rule {effect}"))
         .under_index(index)

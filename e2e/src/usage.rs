@@ -31,18 +31,18 @@ pub fn cpu(process: u32) -> Duration {
     family(process).into_iter().map(of_member).sum()
 }
 
-/// A field of `/proc/PID/status`, such as `VmRSS:`.
-pub fn mebibytes(process: u32, field: &str) -> f64 {
+/// A field of `/proc/PID/status`, such as `VmRSS:`. It is `None` once the process has ended.
+pub fn mebibytes(process: u32, field: &str) -> Option<f64> {
     let status = fs::read_to_string(format!("/proc/{process}/status")).unwrap_or_default();
     let kibibytes = status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().next());
-    kibibytes.map_or(0.0, parse::<f64>) / 1024.0
+    Some(parse::<f64>(kibibytes?) / 1024.0)
 }
 
 pub fn resident(process: u32) -> f64 {
     // Until a child has its own program, it shows its parent's memory.
     let program = |member: u32| fs::read_link(format!("/proc/{member}/exe")).ok();
     let counted = |member: &u32| *member == process || program(*member) != program(process);
-    family(process).into_iter().filter(counted).map(|member| mebibytes(member, "VmRSS:")).sum()
+    family(process).into_iter().filter(counted).filter_map(|member| mebibytes(member, "VmRSS:")).sum()
 }
 
 /// Waits until it uses less than a twentieth of a core, for at most a minute.
