@@ -100,7 +100,7 @@ spec:
               memory: 512Mi
             requests:
               cpu: 10m
-              memory: 64Mi
+              memory: 32Mi
           securityContext:
             runAsUser: 0
             allowPrivilegeEscalation: false

@@ -103,7 +103,7 @@ spec:
               memory: 512Mi
             requests:
               cpu: 10m
-              memory: 64Mi
+              memory: 32Mi
           securityContext:
             runAsUser: 0
             allowPrivilegeEscalation: false
@@ -122,7 +122,7 @@ spec:
               memory: 512Mi
             requests:
               cpu: 10m
-              memory: 64Mi
+              memory: 32Mi
           securityContext:
             runAsUser: 65534
             runAsGroup: 65534

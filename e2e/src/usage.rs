@@ -7,6 +7,8 @@ use std::{
 
 use fixtures::parse;
 
+use crate::samples::milliseconds;
+
 /// Of the times in `/proc/PID/stat`.
 const TICK: Duration = Duration::from_millis(10);
 
@@ -31,6 +33,11 @@ pub fn cpu(process: u32) -> Duration {
     family(process).into_iter().map(of_member).sum()
 }
 
+/// The milliseconds of CPU since an earlier reading, unless the process has ended meanwhile.
+pub fn cpu_since(process: u32, before: Duration) -> Option<f64> {
+    mebibytes(process, "VmRSS:").and(cpu(process).checked_sub(before)).map(milliseconds)
+}
+
 /// A field of `/proc/PID/status`, such as `VmRSS:`. It is `None` once the process has ended.
 pub fn mebibytes(process: u32, field: &str) -> Option<f64> {
     let status = fs::read_to_string(format!("/proc/{process}/status")).unwrap_or_default();
@@ -45,15 +52,16 @@ pub fn resident(process: u32) -> f64 {
     family(process).into_iter().filter(counted).filter_map(|member| mebibytes(member, "VmRSS:")).sum()
 }
 
-/// Waits until it uses less than a twentieth of a core, for at most a minute.
-pub fn await_rest(process: u32) {
+/// Waits until it uses less than a twentieth of a core, for at most a minute. Returns whether it does.
+pub fn await_rest(process: u32) -> bool {
     const LOOK: Duration = Duration::from_millis(500);
     let started = Instant::now();
     while started.elapsed() < Duration::from_secs(60) {
         let before = cpu(process);
         thread::sleep(LOOK);
         if cpu(process).saturating_sub(before) < LOOK / 20 {
-            return;
+            return true;
         }
     }
+    false
 }

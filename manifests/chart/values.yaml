@@ -63,7 +63,7 @@ extraEnv: []
 resources:
   requests:
     cpu: 10m
-    memory: 64Mi
+    memory: 32Mi
   limits:
     memory: 512Mi
 priorityClassName: system-node-critical

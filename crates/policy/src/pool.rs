@@ -4,6 +4,9 @@ use std::{collections::HashSet, hash::Hash, sync::Arc};
 
 use crate::{Direction, Labels, Name, NamedPort, Peer, Pod, PodSelector, Policy, Port, Requirement};
 
+/// A value stays for a while after its last use, so the old versions of a long list would pile up.
+const LONGEST_SHARED: usize = 8;
+
 #[derive(Default)]
 pub struct Pool {
     names: Shelf<Name>,
@@ -38,16 +41,21 @@ impl Pool {
         for direction in Direction::ALL {
             policy.rules[direction].iter_mut().for_each(Vec::shrink_to_fit);
             for rule in policy.rules[direction].iter_mut().flatten() {
-                self.rule_ports.share(&mut rule.ports, |_| {});
-                self.peers.share(&mut rule.peers, |peers| {
-                    for peer in Arc::make_mut(peers) {
-                        match peer {
-                            Peer::Pods(selector) => self.selectors.share_both(selector),
-                            Peer::Block(block) => block.except.shrink_to_fit(),
-                            Peer::Nodes(_) | Peer::Nobody => {}
-                        }
+                for peer in Arc::make_mut(&mut rule.peers) {
+                    match peer {
+                        Peer::Pods(selector) => self.selectors.share_both(selector),
+                        Peer::Block(block) => block.except.shrink_to_fit(),
+                        Peer::Nodes(_) | Peer::Nobody => {}
                     }
-                });
+                }
+                let length =
+                    |peer: &Peer| if let Peer::Block(block) = peer { 1 + block.except.len() } else { 1 };
+                if rule.peers.iter().map(length).sum::<usize>() <= LONGEST_SHARED {
+                    self.peers.share(&mut rule.peers, |_| {});
+                }
+                if rule.ports.len() <= LONGEST_SHARED {
+                    self.rule_ports.share(&mut rule.ports, |_| {});
+                }
             }
         }
     }
@@ -117,5 +125,28 @@ mod tests {
         (0..10_000).for_each(|number| drop(shared(number.to_string())));
         assert!(Name::ptr_eq(&kept, &shared("kept".into())));
         assert!(pool.names.0.capacity() < 100);
+    }
+
+    #[test]
+    fn a_long_list_of_peers_is_freed_with_its_policy() {
+        let mut pool = Pool::default();
+        let mut outlives_its_policy = |peers: usize| {
+            let rule = crate::Rule {
+                peers: vec![Peer::Nobody; peers].into(),
+                ..crate::Rule::closed(crate::Action::Accept, None)
+            };
+            let mut policy = Policy {
+                id: crate::Id::new("a", "b"),
+                tier: crate::Tier::Namespace,
+                subject: PodSelector::default(),
+                rules: crate::PerDirection { egress: None, ingress: Some(vec![rule]) },
+                fault: None,
+            };
+            pool.policy(&mut policy);
+            let list = Arc::downgrade(&policy.rules.ingress.as_ref().unwrap()[0].peers);
+            drop(policy);
+            list.strong_count() > 0
+        };
+        assert!(outlives_its_policy(2) && !outlives_its_policy(100));
     }
 }

@@ -1,8 +1,12 @@
 //! The agents that are measured. A peer is one only if its binary is given.
 
-use std::{env, fs, path::PathBuf, process::Command};
+use std::{env, fs, os::unix::process::CommandExt, path::PathBuf, process::Command};
 
 use fixtures::{NODES, workload::NODE};
+use nix::{
+    sys::signal::{Signal, killpg},
+    unistd::Pid,
+};
 use podfence_e2e::{Process, podfence, tool};
 use sandbox::Netns;
 use tempfile::TempDir;
@@ -68,7 +72,7 @@ impl Contender {
         let user = if let Self::Podfence = self { "podfence" } else { "admin" };
         fs::write(&kubeconfig, cluster.control.kubeconfig(user)).unwrap();
         let mut command = node.command(tool("unshare"));
-        command.env_clear().env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin");
+        command.process_group(0).env_clear().env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin");
         command.args(["--mount", "sh", "-ec", CONFINE, "sh"]);
         match self {
             Self::Podfence => {
@@ -92,6 +96,13 @@ impl Contender {
             }
         }
         Running { process: Process::spawn(&mut command), command, _folder: folder }
+    }
+}
+
+/// A peer's children must not work on while the next agent is measured.
+impl Drop for Running {
+    fn drop(&mut self) {
+        _ = killpg(Pid::from_raw(self.process.id().cast_signed()), Signal::SIGKILL);
     }
 }
 

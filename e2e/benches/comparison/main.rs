@@ -38,11 +38,13 @@ fn main() {
         for contender in contenders.iter().take(if pods > LARGEST_COMPARED { 1 } else { usize::MAX }) {
             measure::all(contender, &mut cluster, &mut report.column(pods, contender.name()));
         }
+        let save = |report: &Report| fs::write(folder.join("results.json"), report.json()).unwrap();
+        save(&report);
         if pods == USUAL && env::var_os("BENCH_SKIP_SHAPES").is_none() {
             shapes::measure(&contenders, &mut cluster, &mut report);
         }
         measure::relist(&contenders[0], &mut cluster, &mut report.column(pods, contenders[0].name()));
-        fs::write(folder.join("results.json"), report.json()).unwrap();
+        save(&report);
     }
     fs::write(folder.join("chart.svg"), chart::draw(&report)).unwrap();
     println!("{report}{}\nThe JSON and the chart are in {}.", targets::judge(&report), folder.display());

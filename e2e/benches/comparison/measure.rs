@@ -6,7 +6,7 @@ use std::{
 };
 
 use fixtures::workload::{PODS_PER_NAMESPACE, PORT, app_policy, labels, remote_addresses};
-use podfence_e2e::{eventually, samples::milliseconds, usage};
+use podfence_e2e::{eventually, usage};
 use serde_json::json;
 
 use crate::{
@@ -67,7 +67,7 @@ impl Trial {
     }
 
     /// Milliseconds of CPU for each of some paced updates, up to the agent's next rest.
-    fn cpu_per_update(&mut self, count: u32, pace: Duration, update: impl Fn(usize)) -> f64 {
+    fn cpu_per_update(&mut self, count: u32, pace: Duration, update: impl Fn(usize)) -> Option<f64> {
         let process = self.agent.process.id();
         usage::await_rest(process);
         let (before, started) = (usage::cpu(process), Instant::now());
@@ -77,7 +77,7 @@ impl Trial {
             self.peak = usage::resident(process).max(self.peak);
         }
         usage::await_rest(process);
-        milliseconds(usage::cpu(process) - before) / f64::from(count)
+        Some(usage::cpu_since(process, before)? / f64::from(count))
     }
 }
 
@@ -95,7 +95,7 @@ pub fn all(contender: &Contender, cluster: &mut Cluster, column: &mut Column<'_>
     }
     let process = trial.agent.process.id();
     column.put(Measure::Memory, usage::resident(process));
-    column.put(Measure::PeakMemory, usage::mebibytes(process, "VmHWM:").unwrap().max(trial.peak));
+    column.put(Measure::PeakMemory, usage::mebibytes(process, "VmHWM:").map(|peak| peak.max(trial.peak)));
 }
 
 /// Returns whether the agent kept up.

@@ -34,19 +34,21 @@ const PORT: u16 = 7000;
 type Shape = fn(&Trial, &Cluster, &mut Column<'_>);
 
 pub fn measure(contenders: &[Contender], cluster: &mut Cluster, report: &mut Report) {
-    let mut run = |cluster: &mut Cluster, shape: Shape| {
+    let mut run = |cluster: &mut Cluster, shape: Shape, measures: &[Measure]| {
         for contender in contenders {
-            if let Some(trial) = Trial::start(contender, cluster) {
-                shape(&trial, cluster, &mut report.column(USUAL, contender.name()));
+            let mut column = report.column(USUAL, contender.name());
+            match Trial::start(contender, cluster) {
+                Some(trial) => shape(&trial, cluster, &mut column),
+                None => measures.iter().for_each(|measure| column.put(*measure, None)),
             }
         }
     };
-    run(cluster, many_rules);
-    run(cluster, many_blocks);
-    run(cluster, rollout);
+    run(cluster, many_rules, &[Measure::Rules10, Measure::Rules100, Measure::Rules1000]);
+    run(cluster, many_blocks, &[Measure::Blocks]);
+    run(cluster, rollout, &[Measure::RolloutLag, Measure::RolloutCpu]);
 
     cluster.in_parallel("policies", POLICIES_ON_ONE_POD, |api, index| api.create(&one_of_many(index, true)));
-    run(cluster, many_policies);
+    run(cluster, many_policies, &[Measure::Policies]);
     cluster
         .in_parallel("deleted", POLICIES_ON_ONE_POD, |api, index| _ = api.remove(&one_of_many(index, true)));
 
@@ -55,7 +57,7 @@ pub fn measure(contenders: &[Contender], cluster: &mut Cluster, report: &mut Rep
     cluster.control.api.create(&namespace("crowd", json!({"admitted": "true"})));
     cluster.control.api.create(&admission);
     cluster.in_parallel("pods", CROWD, |api, index| api.create(&member("crowd", index).0));
-    run(cluster, relabel_namespace);
+    run(cluster, relabel_namespace, &[Measure::Relabel]);
     cluster.in_parallel("deleted", CROWD, |api, index| _ = api.remove(&member("crowd", index).0));
     cluster.delete(&admission);
 }
@@ -163,7 +165,7 @@ fn relabel_namespace(trial: &Trial, cluster: &Cluster, column: &mut Column<'_>) 
 fn rollout(trial: &Trial, cluster: &Cluster, column: &mut Column<'_>) {
     let (process, replica) = (trial.agent.process.id(), |index| ordinary(member("team0", index)).0);
     cluster.in_parallel("pods", ROLLOUT, |api, index| api.create(&replica(index)));
-    usage::await_rest(process);
+    let rested = usage::await_rest(process);
     let before = usage::cpu(process);
     cluster.in_parallel("replaced", ROLLOUT - 1, |api, index| {
         api.create(&replica(ROLLOUT + index));
@@ -175,8 +177,9 @@ fn rollout(trial: &Trial, cluster: &Cluster, column: &mut Column<'_>) {
     assert!(!prober.passes(), "the last pod is admitted before it exists");
     let started = Instant::now();
     cluster.control.api.create(&replica(2 * ROLLOUT - 1));
-    column.put(Measure::RolloutLag, prober.await_verdict(true).map(|obeyed| milliseconds(obeyed - started)));
-    usage::await_rest(process);
-    column.put(Measure::RolloutCpu, milliseconds(usage::cpu(process) - before));
+    let obeyed = prober.await_verdict(true);
+    column.put(Measure::RolloutLag, obeyed.map(|obeyed| milliseconds(obeyed - started)));
+    let whole = rested && obeyed.is_some() && usage::await_rest(process);
+    column.put(Measure::RolloutCpu, usage::cpu_since(process, before).filter(|_| whole));
     cluster.in_parallel("deleted", ROLLOUT, |api, index| _ = api.remove(&replica(ROLLOUT + index)));
 }

@@ -1,10 +1,13 @@
 //! Parses attributes with `netlink-packet-netfilter`, which in a few places trusts a nested length
 //! and would panic. Those places are checked first.
 
-use netlink_packet_core::{DecodeError, NlaBuffer, NlasIterator, Parseable};
+use netlink_packet_core::{DecodeError, DefaultNla, NlaBuffer, NlasIterator, Parseable};
 use netlink_packet_netfilter::nftables::{
-    ChainAttribute, RuleAttribute, SetAttribute, SetElementAttribute, TableAttribute,
+    Bitwise, ChainAttribute, Cmp, Expressions, Immediate, Lookup, Meta, Payload, SetAttribute,
+    SetElementAttribute, TableAttribute,
 };
+
+use crate::netfilter::attribute;
 
 pub(super) trait Attribute: for<'a> Parseable<NlaBuffer<&'a [u8]>> {
     fn is_safe(_kind: u16, _value: &[u8]) -> bool {
@@ -39,32 +42,50 @@ impl Attribute for SetElementAttribute {
     }
 }
 
-impl Attribute for RuleAttribute {
+impl Attribute for Bitwise {
     fn is_safe(kind: u16, value: &[u8]) -> bool {
-        const EXPRESSIONS: u16 = 4;
-        kind != EXPRESSIONS || all(value, |_, expression| is_safe_expression(expression))
+        const MASK_XOR_AND_DATA: [u16; 3] = [4, 5, 7];
+        !MASK_XOR_AND_DATA.contains(&kind) || holds_one(value)
     }
 }
 
-/// An expression is its name and then its own attributes, some of which hold data.
-fn is_safe_expression(bytes: &[u8]) -> bool {
-    let mut holding_data: &[u16] = &[];
-    all(bytes, |kind, value| {
-        if kind != 1 {
-            return all(value, |kind, value| !holding_data.contains(&kind) || holds_one(value));
-        }
-        holding_data = match value.split(|byte| *byte == 0).next() {
-            Some(b"cmp") => &[3],
-            Some(b"bitwise") => &[4, 5, 7],
-            Some(b"immediate") => &[2],
-            _ => holding_data,
-        };
-        true
-    })
+impl Attribute for Cmp {
+    fn is_safe(kind: u16, value: &[u8]) -> bool {
+        const DATA: u16 = 3;
+        kind != DATA || holds_one(value)
+    }
 }
 
-fn all(bytes: &[u8], mut holds: impl FnMut(u16, &[u8]) -> bool) -> bool {
-    NlasIterator::new(bytes).all(|each| each.is_ok_and(|each| holds(each.kind(), each.value())))
+impl Attribute for Immediate {
+    fn is_safe(kind: u16, value: &[u8]) -> bool {
+        const DATA: u16 = 2;
+        kind != DATA || holds_one(value)
+    }
+}
+
+impl Attribute for Lookup {}
+
+impl Attribute for Meta {}
+
+impl Attribute for Payload {}
+
+impl Attribute for DefaultNla {}
+
+/// One of a rule's instructions. The crate's own parser prints the whole list for each, in case of an
+/// error, which would take most of a read-back's time.
+pub(super) fn expression(bytes: &[u8]) -> Option<Expressions> {
+    const NAME: u16 = 1;
+    const DATA: u16 = 2;
+    let data = attribute(bytes, DATA)?;
+    Some(match str::from_utf8(attribute(bytes, NAME)?.strip_suffix(&[0])?).ok()? {
+        "bitwise" => Expressions::Bitwise(parse(data).ok()?),
+        "cmp" => Expressions::Cmp(parse(data).ok()?),
+        "immediate" => Expressions::Immediate(parse(data).ok()?),
+        "lookup" => Expressions::Lookup(parse(data).ok()?),
+        "meta" => Expressions::Meta(parse(data).ok()?),
+        "payload" => Expressions::Payload(parse(data).ok()?),
+        name => Expressions::Other { expression_type: name.into(), attributes: parse(data).ok()? },
+    })
 }
 
 fn holds_one(value: &[u8]) -> bool {

@@ -4,15 +4,15 @@ use std::collections::{BTreeSet, HashSet};
 
 use netlink_packet_core::{DecodeError, NLM_F_DUMP, NlasIterator};
 use netlink_packet_netfilter::nftables::{
-    self as wire, ChainAttribute, ChainFlags, ChainMessage, ExpressionAttribute, ListAttribute,
-    NfTablesMessage, RuleAttribute, RuleMessage, SetAttribute, SetElementAttribute, SetElementList,
-    SetElementMessage, SetFlags, SetMessage, TableAttribute, TableFlags, TableMessage,
+    self as wire, ChainAttribute, ChainFlags, ChainMessage, NfTablesMessage, RuleAttribute, RuleMessage,
+    SetAttribute, SetElementAttribute, SetElementList, SetElementMessage, SetFlags, SetMessage,
+    TableAttribute, TableFlags, TableMessage,
 };
 use nft::{Action, Base, Chain, Comment, Hook, Name, Rule, Set, SetKind, Table};
 
 use super::{
     Found, READ_ATTEMPTS,
-    attributes::{Attribute, parse},
+    attributes::{Attribute, expression, parse},
     element::{Entry, assemble, recognise},
     encode::{COMMENT, hook_attributes, place},
     expr::Expr,
@@ -33,6 +33,8 @@ const NAME_ATTRIBUTE: u16 = 2;
 const SET_FLAGS_ATTRIBUTE: u16 = 3;
 const ELEMENTS_ATTRIBUTE: u16 = 3;
 const RULE_HANDLE_ATTRIBUTE: u16 = 3;
+const RULE_EXPRESSIONS_ATTRIBUTE: u16 = 4;
+const RULE_USER_DATA_ATTRIBUTE: u16 = 7;
 
 /// A rule that is as `likely` has it needs no lifting, which takes most of the time.
 pub(super) fn table(socket: &mut Netfilter, name: &str, likely: &Table) -> Result<Option<Found>, Error> {
@@ -212,20 +214,15 @@ pub(super) fn name(bytes: &[u8]) -> Name {
 
 /// A rule that cannot be parsed is foreign, and so is replaced.
 pub(super) fn rule(bytes: &[u8], likely: Option<&Rule>) -> Rule {
-    let (mut exprs, mut comment) = (None, None);
-    for attribute in parse(bytes).unwrap_or_default() {
-        match attribute {
-            RuleAttribute::Expressions(list) => {
-                exprs = list.into_iter().map(expr).collect::<Option<Vec<_>>>()
-            }
-            RuleAttribute::UserData(data) => {
-                if let [COMMENT, _, text @ .., 0] = &data[..] {
-                    comment = Some(Comment::new(&String::from_utf8_lossy(text)));
-                }
-            }
-            _ => {}
-        }
-    }
+    let exprs = attribute(bytes, RULE_EXPRESSIONS_ATTRIBUTE).and_then(|list| {
+        NlasIterator::new(list)
+            .map(|each| Expr::decode(expression(each.ok()?.value())?))
+            .collect::<Option<Vec<_>>>()
+    });
+    let comment = match attribute(bytes, RULE_USER_DATA_ATTRIBUTE) {
+        Some([COMMENT, _, text @ .., 0]) => Some(Comment::new(&String::from_utf8_lossy(text))),
+        _ => None,
+    };
     let (matches, action) = exprs
         .and_then(|exprs| match likely {
             Some(rule) if Program::of(&rule.matches, &rule.action).exprs == exprs => {
@@ -235,12 +232,6 @@ pub(super) fn rule(bytes: &[u8], likely: Option<&Rule>) -> Rule {
         })
         .unwrap_or((Vec::new(), Action::Foreign));
     Rule { matches, action, comment }
-}
-
-fn expr(element: ListAttribute<ExpressionAttribute>) -> Option<Expr> {
-    let ListAttribute::Element(mut attributes) = element else { return None };
-    let ExpressionAttribute::Data(data) = attributes.pop()? else { return None };
-    Expr::decode(data)
 }
 
 /// `None` for an anonymous set, which goes with the rule that holds it.
