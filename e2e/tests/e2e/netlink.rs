@@ -104,6 +104,9 @@ fn start_up_undoes_whatever_was_done_to_the_table_meanwhile() {
         let netns = Netns::new().unwrap();
         nft(&netns, &["-f", "/dev/stdin"], &wanted.text(TABLE).to_string());
         nft(&netns, &["-f", "/dev/stdin"], edit);
+        // A load that makes the kernel fetch a module is replayed, so the first handle need not be 1.
+        let heading = || nft(&netns, &["--handle", "list", "ruleset"], "").lines().next().unwrap().to_owned();
+        let before = heading();
         let agent = Agent::start(&netns, ["--node-name", NODES[0], "-f", file.path().to_str().unwrap()]);
         agent.await_ready();
         assert_eq!(
@@ -111,8 +114,7 @@ fn start_up_undoes_whatever_was_done_to_the_table_meanwhile() {
             Some(kernel::Found { table: wanted.clone(), dormant: false }),
             "{edit}"
         );
-        let handle = nft(&netns, &["--handle", "list", "ruleset"], "");
-        assert_eq!(handle.starts_with("table inet podfence { # handle 1\n"), in_place, "{edit}");
+        assert_eq!(heading() == before, in_place, "{edit}: {before}");
     }
 }
 
