@@ -10,6 +10,7 @@ use std::{
 };
 
 use sandbox::Netns;
+use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::{Process, eventually, tool};
@@ -70,6 +71,34 @@ impl Agent {
             .unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
         if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
+    }
+
+    /// What `podfence flows` gives with these flags.
+    pub fn flows(&self, flags: &[&str]) -> Vec<Value> {
+        let lines = self.run(&[&["flows", "-o", "json"], flags].concat()).unwrap();
+        lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    /// Waits for a flow that has the values of `wanted`, and returns it.
+    #[track_caller]
+    pub fn await_flow(&self, wanted: &Value) -> Value {
+        fn holds(found: &Value, wanted: &Value) -> bool {
+            wanted
+                .as_object()
+                .map_or(found == wanted, |fields| fields.iter().all(|(key, value)| holds(&found[key], value)))
+        }
+        eventually(|| {
+            let flows = self.flows(&[]);
+            flows
+                .iter()
+                .find(|flow| holds(flow, wanted))
+                .cloned()
+                .ok_or(format!("no {wanted} in {}", Value::from(&flows[..])))
+        })
+    }
+
+    pub fn status(&self) -> Value {
+        serde_json::from_str(&self.run(&["status", "-o", "json"]).unwrap()).unwrap()
     }
 
     /// The status code and the body.

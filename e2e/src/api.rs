@@ -100,12 +100,13 @@ impl Api {
             Some(old) if relabelled(old) == *object => {
                 self.request("PATCH", &path, &json!([{"op": "add", "path": "/metadata/labels", "value": object["metadata"]["labels"]}]));
             }
-            Some(_) if kind != "Pod" => {
-                self.request(
-                    "PATCH",
-                    &path,
-                    &json!([{"op": "add", "path": "/spec", "value": object["spec"]}]),
-                );
+            Some(old) if kind != "Pod" => {
+                let mut patch = vec![json!({"op": "add", "path": "/spec", "value": object["spec"]})];
+                let annotations = &object["metadata"]["annotations"];
+                if old["metadata"]["annotations"] != *annotations {
+                    patch.push(json!({"op": "add", "path": "/metadata/annotations", "value": annotations}));
+                }
+                self.request("PATCH", &path, &patch.into());
             }
             old => {
                 if old.is_some() {

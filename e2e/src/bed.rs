@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, fs, path::PathBuf, sync::MutexGuard, time::Duration};
 
-use compiler::{DenyAction, Settings, TABLE};
+use compiler::{DenyAction, Mode, Settings, TABLE};
 use fixtures::{NODES, OUTSIDE, Pod, lan_addresses, node_number, pod_ranges};
 use ipnet::IpNet;
 use kernel::Nftables;
@@ -144,6 +144,13 @@ impl Bed {
             Some(bit) => Some(format!("--revocation-mark={bit:#x}")),
             None => Some("--revoke-connections=false".into()),
         });
+        args.extend((self.settings.mode == Mode::Audit).then(|| "--audit".into()));
+        args.extend(self.settings.count_rules.then(|| "--count-rules".into()));
+        args.extend(
+            Some(self.settings.flow_rate)
+                .filter(|rate| *rate != Settings::FLOW_RATE)
+                .map(|rate| format!("--flow-rate={rate}")),
+        );
         args.extend(allow_ping.then(|| "--allow-ping".into()));
         args.extend(allow_multicast.then(|| "--allow-multicast".into()));
         if let Some(ports) = open_node_ports {

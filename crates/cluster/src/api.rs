@@ -2,6 +2,8 @@
 
 mod answer;
 mod client;
+mod complaints;
+mod fleet;
 mod gate;
 mod ledger;
 mod node_peers;
@@ -25,7 +27,11 @@ use kube::{
 use policy::Kind;
 
 use self::{client::Credentials, gate::Gate, node_peers::NodePeers, watch::Watch};
-pub use self::{requests::Right, watch::Error as RequestError};
+pub use self::{
+    fleet::{Fleet, Member},
+    requests::Right,
+    watch::Error as RequestError,
+};
 use crate::{
     Sink, Source,
     objects::{ClusterNetworkPolicy, Namespace, NetworkPolicy, Node, Pod},
@@ -37,6 +43,8 @@ pub enum Error {
     Kubeconfig(PathBuf, #[source] KubeconfigError),
     #[error("no in-cluster credentials (outside a pod, give --kubeconfig or -f)")]
     InCluster(#[source] InClusterError),
+    #[error("cannot find a cluster (give --kubeconfig, or set KUBECONFIG)")]
+    NoCluster(#[source] Box<dyn std::error::Error + Send + Sync>),
     #[error("cannot set up the API client")]
     Client(#[source] kube::Error),
 }
@@ -46,13 +54,26 @@ pub enum Error {
 pub struct Api {
     credentials: Credentials,
     client: Arc<Mutex<Client>>,
+    relists: tokio::sync::watch::Sender<()>,
 }
 
 impl Api {
+    /// The kinds that [`Api::relist`] lists.
+    pub const RELISTED: [Kind; 3] = [Kind::Namespace, Kind::NetworkPolicy, Kind::ClusterNetworkPolicy];
+
     /// Uses the kubeconfig if there is one, and otherwise the pod's service account.
     pub async fn connect(kubeconfig: Option<&Path>, server: Option<http::Uri>) -> Result<Self, Error> {
         let credentials = Credentials { kubeconfig: kubeconfig.map(Into::into), server };
-        Ok(Self { client: Arc::new(credentials.client().await?.into()), credentials })
+        Ok(Self {
+            client: Arc::new(credentials.client().await?.into()),
+            credentials,
+            relists: Default::default(),
+        })
+    }
+
+    /// Has some watches start again from a new list, since only a list shows that nothing is still on its way.
+    pub fn relist(&self) {
+        self.relists.send_replace(());
     }
 
     fn client(&self) -> Client {

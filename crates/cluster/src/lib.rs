@@ -58,11 +58,17 @@ pub struct Update {
     pub events: Vec<Event>,
     /// The kinds of which the model is complete once these events are applied.
     pub completes: Vec<Kind>,
+    /// The kinds of which the model then has every change that was made before a time.
+    pub current: Vec<(Kind, Instant)>,
     /// When the news arrived, before any decoding.
     pub received: Instant,
 }
 
 impl Update {
+    pub(crate) fn of(events: Vec<Event>, received: Instant) -> Self {
+        Self { events, completes: Vec::new(), current: Vec::new(), received }
+    }
+
     /// Adds a later update to those that are held back.
     pub(crate) fn join(self, held: &mut Option<Self>) {
         match held {
@@ -70,6 +76,7 @@ impl Update {
             Some(held) => {
                 held.events.extend(self.events);
                 held.completes.extend(self.completes);
+                held.current.extend(self.current);
             }
         }
     }

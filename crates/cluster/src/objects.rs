@@ -97,6 +97,38 @@ pub(crate) struct Metadata {
     labels: Option<BTreeMap<Name, Name>>,
     annotations: Option<Annotations>,
     deletion_timestamp: Option<IgnoredAny>,
+    owner_references: Option<Vec<Owner>>,
+}
+
+impl Metadata {
+    /// Any other value leaves a policy enforced.
+    fn is_audited(&self) -> bool {
+        let value = self.annotations.as_ref().and_then(|annotations| annotations.audit.as_deref());
+        if let Some(value) = value.filter(|value| !matches!(*value, "true" | "false")) {
+            tracing::warn!(policy = ?self.name.as_deref().unwrap_or_default(), ?value, "podfence/audit is not \"true\", so the policy is enforced");
+        }
+        value == Some("true")
+    }
+
+    /// A Deployment names each ReplicaSet for itself and the hash that it also puts on the pods.
+    fn workload(&self) -> Option<Name> {
+        let owner = self.owner_references.as_ref()?.iter().find(|owner| owner.controller == Some(true))?;
+        let (kind, name) = (owner.kind.as_deref()?, owner.name.as_deref()?);
+        let hash = self.labels.as_ref().and_then(|labels| labels.get("pod-template-hash"));
+        let deployment = hash.and_then(|hash| name.strip_suffix(&**hash)?.strip_suffix('-'));
+        Some(match deployment.filter(|_| kind == "ReplicaSet") {
+            Some(name) => format!("Deployment/{name}").into(),
+            None => format!("{kind}/{name}").into(),
+        })
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "an owner reference")]
+struct Owner {
+    kind: Option<String>,
+    name: Option<String>,
+    controller: Option<bool>,
 }
 
 #[derive(Deserialize)]
@@ -106,6 +138,8 @@ struct Annotations {
     provided_node_ip: Option<String>,
     #[serde(rename = "kubernetes.io/config.mirror")]
     mirror_of: Option<Name>,
+    #[serde(rename = "podfence/audit")]
+    audit: Option<String>,
 }
 
 #[derive(Deserialize)]

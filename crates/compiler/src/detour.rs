@@ -125,6 +125,7 @@ impl<'a> Change<'a> {
         let renamed = |name: &Name| copies.get(name).unwrap_or(name).clone();
 
         let mut between = Table {
+            counters: table.counters.clone(),
             sets: table.sets.iter().map(|(name, set)| (renamed(name), set.clone())).collect(),
             chains: table.chains.iter().map(|(name, chain)| (renamed(name), chain.clone())).collect(),
         };

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use nft::{Action, Match, Rule, Verdict};
 
-use crate::layout::{CLUSTER_DENY, FORGED};
+use crate::{layout::FORGED, stops::is_stop};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Effect {
@@ -54,12 +54,10 @@ impl Effect {
 
     fn of_adding(action: &Action) -> Self {
         match action {
-            Action::Verdict(Verdict::Continue) => Self::None,
+            Action::Verdict(Verdict::Continue) | Action::Log(..) => Self::None,
             Action::Verdict(Verdict::Accept | Verdict::Return) => Self::Allows,
             Action::Verdict(Verdict::Drop) | Action::Reset | Action::Reject => Self::Denies,
-            Action::Verdict(Verdict::Goto(chain)) if [CLUSTER_DENY, FORGED].contains(&&**chain) => {
-                Self::Denies
-            }
+            Action::Verdict(Verdict::Goto(chain)) if is_stop(chain) || **chain == *FORGED => Self::Denies,
             Action::Verdict(Verdict::Jump(_) | Verdict::Goto(_)) | Action::Map(..) | Action::Foreign => {
                 Self::Mixed
             }

@@ -13,16 +13,13 @@ use nft::{
     Rule, SetKind,
     Side::{self, Destination, Source},
     Transport,
-    Verdict::{self, Accept, Drop, Return},
+    Verdict::{self, Accept, Return},
     protocol,
 };
 use policy::{AddressSet, Block, Direction, PerDirection};
 
-use crate::{DenyAction, Settings, names};
+use crate::{Cause, Mode, Settings, names, stops::stop};
 
-pub(crate) const DENY: &str = "deny";
-/// Where a Deny rule leads. Unlike [`DENY`], it spares no pod that reaches itself.
-pub(crate) const CLUSTER_DENY: &str = "cluster_deny";
 const CONTROL: &str = "control";
 /// Drops a packet whose source has failed its check, unless it is exempt.
 pub(crate) const FORGED: &str = "forged";
@@ -77,13 +74,16 @@ pub(crate) fn frame(settings: &Settings, draft: &mut Draft) {
     put(names::LAYOUT, Chain::default());
     put(CONTROL, control().into());
     put(FORGED, forged().into());
-    put(DENY, [to_itself(), denial(settings.deny_action)].concat().into());
-    put(CLUSTER_DENY, denial(settings.deny_action).into());
+
     if settings.revocation_mark.is_some() {
         put(REVOKED, revoked(settings).into());
     }
     for direction in Direction::ALL {
         put(&direction.to_string(), dispatch(direction, settings).into());
+        put(
+            &deny_name(direction),
+            [to_itself(), vec![Rule::new([], stop(direction, Cause::Isolated))]].concat().into(),
+        );
     }
     for (name, chain) in base_chains(settings) {
         put(name, chain);
@@ -122,7 +122,7 @@ pub(crate) fn closure(settings: &Settings, ranges: &[IpNet], draft: &mut Draft) 
                 matches.push(Match::NotAddressType(side, AddressType::Broadcast));
             }
             matches.push(In(Key::Family, names::CLOSURE.into()));
-            Rule::new(matches, Drop).comment("no pod has claimed this address")
+            Rule::new(matches, stop(direction, Cause::Unclaimed)).comment("no pod has claimed this address")
         };
         draft.put_chain(
             unclaimed_name(direction).into(),
@@ -134,7 +134,12 @@ pub(crate) fn closure(settings: &Settings, ranges: &[IpNet], draft: &mut Draft) 
 /// `accept` ends only its own base chain, so with one for each direction both ends are judged
 /// and no mark is needed.
 fn base_chains(settings: &Settings) -> [(&'static str, Chain); 6] {
-    let base = |hook, priority, rules: Vec<Rule>| Chain { base: Some(Base::Filter(hook, priority)), rules };
+    // A trial sees only what both directions have let through.
+    let later = if settings.mode == Mode::Trial { 2 } else { 0 };
+    let base = |hook, priority: i32, rules: Vec<Rule>| Chain {
+        base: Some(Base::Filter(hook, priority + later)),
+        rules,
+    };
     let judge = |direction: Direction, exempt: Vec<Rule>| {
         // Egress comes first on every hook, so it alone looks for the mark.
         let mark = settings.revocation_mark.filter(|_| direction == Direction::Egress);
@@ -204,7 +209,10 @@ fn dispatch(direction: Direction, settings: &Settings) -> Vec<Rule> {
     // spares the allowed packet, and the guard stops the denied one that misses again.
     rules.extend([V4, V6, V4, V6].map(|family| pod_lookup(direction, family)));
     let isolated = |family| In(Key::Address(family, side), names::isolated(direction, family));
-    rules.extend(Family::ALL.map(|family| Rule::new([isolated(family)], Drop).comment("guard")));
+    rules.extend(
+        Family::ALL
+            .map(|family| Rule::new([isolated(family)], stop(direction, Cause::Isolated)).comment("guard")),
+    );
     rules.extend(settings.close_unclaimed.then(|| Rule::new([], goto(&unclaimed_name(direction)))));
     rules
 }
@@ -212,9 +220,12 @@ fn dispatch(direction: Direction, settings: &Settings) -> Vec<Rule> {
 /// Other software may use the same bit, so it counts only on the connections of local pods,
 /// claimed or not.
 fn revoked(settings: &Settings) -> Vec<Rule> {
-    let local = |family, side| Rule::new([In(Key::Address(family, side), names::local(family))], Drop);
+    let local = |family, direction| {
+        let is_local = In(Key::Address(family, subject_side(direction)), names::local(family));
+        Rule::new([is_local], stop(direction, Cause::Revoked))
+    };
     let claimed =
-        Family::ALL.into_iter().flat_map(|family| [Source, Destination].map(|side| local(family, side)));
+        Family::ALL.into_iter().flat_map(|family| Direction::ALL.map(|direction| local(family, direction)));
     let unclaimed = Direction::ALL.map(|direction| Rule::new([], jump(&unclaimed_name(direction))));
     claimed.chain(unclaimed.into_iter().filter(|_| settings.close_unclaimed)).collect()
 }
@@ -223,7 +234,12 @@ pub(crate) fn unclaimed_name(direction: Direction) -> String {
     format!("{direction}_unclaimed")
 }
 
-fn subject_side(direction: Direction) -> Side {
+/// Where the chain of a pod's NetworkPolicies ends.
+pub(crate) fn deny_name(direction: Direction) -> String {
+    format!("deny_{direction}")
+}
+
+pub(crate) fn subject_side(direction: Direction) -> Side {
     if direction == Direction::Egress { Source } else { Destination }
 }
 
@@ -243,15 +259,6 @@ fn to_itself() -> Vec<Rule> {
         .collect()
 }
 
-fn denial(action: DenyAction) -> Vec<Rule> {
-    match action {
-        DenyAction::Drop => vec![Rule::new([], Drop)],
-        DenyAction::Reject => {
-            vec![Rule::new([Protocol(protocol::TCP)], Action::Reset), Rule::new([], Action::Reject)]
-        }
-    }
-}
-
 /// Every packet from a pod comes here, so the exemptions are looked at only for one that fails.
 fn reverse_path() -> Vec<Rule> {
     // The kernel's check lets an unspecified source pass, for DHCP's sake.
@@ -262,7 +269,12 @@ fn reverse_path() -> Vec<Rule> {
 fn forged() -> Vec<Rule> {
     let allowed =
         |family| Rule::new([In(Key::Address(family, Source), names::allowed_sources(family))], Return);
-    vec![Rule::new([], jump(CONTROL)), allowed(V4), allowed(V6), Rule::new([], Drop).comment("forged source")]
+    vec![
+        Rule::new([], jump(CONTROL)),
+        allowed(V4),
+        allowed(V6),
+        Rule::new([], stop(Direction::Egress, Cause::Forged)),
+    ]
 }
 
 /// Judged by address, since a pod can put any of these into a unicast frame.
@@ -270,12 +282,13 @@ fn multicast() -> Vec<Rule> {
     let broadcast = Match::AddressType(Destination, AddressType::Broadcast);
     let conditions =
         [Prefix(Destination, MULTICAST_4), Prefix(Destination, MULTICAST_6), BroadcastFrame, broadcast];
-    conditions.map(|condition| Rule::new([condition], Drop)).into()
+    conditions.map(|condition| Rule::new([condition], stop(Direction::Ingress, Cause::Multicast))).into()
 }
 
 fn link_local(spare_multicast: bool) -> Vec<Rule> {
     let spared = spare_multicast.then(|| Rule::new([Prefix(Destination, MULTICAST_6)], Return));
-    let dropped = [Source, Destination].map(|side| Rule::new([Prefix(side, LINK_LOCAL_6)], Drop));
+    let dropped = [Source, Destination]
+        .map(|side| Rule::new([Prefix(side, LINK_LOCAL_6)], stop(Direction::Egress, Cause::LinkLocal)));
     spared.into_iter().chain(dropped).collect()
 }
 

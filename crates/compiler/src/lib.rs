@@ -6,14 +6,17 @@
 //! ```
 
 mod branches;
+mod counters;
 mod detour;
 mod effect;
 mod layout;
 mod names;
+mod notice;
 mod order;
 mod profile;
 pub mod reading;
 mod settings;
+mod stops;
 mod tiers;
 
 use std::{
@@ -24,13 +27,22 @@ use std::{
 pub use effect::Effect;
 use engine::{Change, Endpoint, Engine, Group, GroupId, Member};
 use ipnet::IpNet;
-pub use names::{CLOSURE, STAND_IN_TABLE, TABLE, is_from_policies};
+pub use names::{
+    CLOSURE, PAUSED, STAND_IN_TABLE, SUPPRESSED, TABLE, TRIAL_TABLE, is_from_policies, pod_counts,
+    unowned_count,
+};
 use nft::{Chain, Diff, Draft, Element, Family, Name, Op, SetKind, Table, Verdict};
+pub use notice::{Cause, NFLOG_GROUP, Notice, Outcome};
 pub use order::{Commit, SETTLING_TIME, dismantle};
-use policy::{Cluster, Direction, Id, PerDirection};
-pub use settings::{DenyAction, Settings};
+use policy::{Cluster, Direction, Id, Origin, PerDirection};
+pub use settings::{DenyAction, Mode, Settings};
 
-use crate::{layout::Conditions, profile::GroupSets, tiers::TierChains};
+use crate::{
+    counters::RuleCounters,
+    layout::Conditions,
+    profile::{GroupSets, Materials},
+    tiers::TierChains,
+};
 
 /// The table that a node would hold, apart from its pod interfaces.
 pub fn compile(cluster: &Cluster, node: policy::Name, settings: Settings) -> Table {
@@ -51,7 +63,8 @@ pub fn close(settings: Settings) -> Vec<Op> {
 pub struct Compiler {
     settings: Settings,
     draft: Draft,
-    groups: HashMap<GroupId, GroupSets>,
+    materials: Materials,
+    counters: RuleCounters,
     /// Those of each profile's chain that has any.
     branches: HashMap<Name, Vec<Name>>,
     tiers: TierChains,
@@ -67,13 +80,16 @@ impl Compiler {
     pub fn new(settings: Settings) -> Self {
         let mut draft = Draft::default();
         layout::frame(&settings, &mut draft);
+        stops::write(&settings, false, &mut draft);
         layout::conditional(&settings, Conditions::default(), &mut draft);
         layout::closure(&settings, &[], &mut draft);
         let mut compiler = Self {
+            materials: Materials { count_rules: settings.count_rules, ..Materials::default() },
+            counters: RuleCounters::default(),
             node_addresses: Vec::new(),
             settings,
             draft,
-            groups: HashMap::new(),
+
             branches: HashMap::new(),
             tiers: TierChains::default(),
             any_policy: false,
@@ -94,24 +110,28 @@ impl Compiler {
     pub fn apply(&mut self, changes: Vec<Change>) {
         let closed = self.closed_ranges().to_vec();
         for change in changes {
+            if let (Change::Profile(profile, terms), true) = (&change, self.settings.count_rules) {
+                self.counters.put(profile, terms.as_deref().unwrap_or_default(), &mut self.draft);
+            }
             match change {
                 Change::GroupAdded(id, group) => self.add_group(id, &group),
                 Change::GroupRemoved(id) => {
-                    for (_, set) in self.groups.remove(&id).iter().flat_map(GroupSets::iter) {
+                    for (_, set) in self.materials.groups.remove(&id).iter().flat_map(GroupSets::iter) {
                         self.draft.remove_set(set);
                     }
                 }
                 Change::Joined(id, member) => self.put_member(id, member, true),
                 Change::Left(id, member) => self.put_member(id, member, false),
                 Change::Profile(profile, terms) if profile.cluster_policy().is_some() => {
-                    self.tiers.put_policy(&profile, terms.as_deref(), &self.groups, &mut self.draft);
+                    self.tiers.put_policy(&profile, terms.as_deref(), &self.materials, &mut self.draft);
                 }
                 Change::Profile(profile, terms) => {
-                    let chain = terms.map(|terms| profile::chain(&profile, &terms, &self.groups));
+                    let chain = terms.map(|terms| profile::chain(&profile, &terms, &self.materials));
                     self.put_profile(names::profile(&profile), chain);
                 }
                 Change::Endpoint(address, endpoint) => self.put_endpoint(address, endpoint),
                 Change::AnyPolicy(any) => self.any_policy = any,
+                Change::AnyAudited(any) => stops::write(&self.settings, any, &mut self.draft),
                 Change::Closable(ranges) => self.closable = ranges,
                 Change::NodeAddresses(addresses) => self.set_node_addresses(addresses),
             }
@@ -151,7 +171,7 @@ impl Compiler {
     pub fn blame(&self, object: &str, engine: &Engine) -> BTreeSet<Id> {
         let object = names::whole(object);
         let holds = |id: &GroupId| {
-            self.groups.get(id).is_some_and(|sets| sets.iter().any(|(_, name)| **name == *object))
+            self.materials.groups.get(id).is_some_and(|sets| sets.iter().any(|(_, name)| **name == *object))
         };
         let mut blamed = BTreeSet::from_iter(self.tiers.blame(object).cloned());
         for (profile, shares) in engine.profiles() {
@@ -163,6 +183,11 @@ impl Compiler {
             blamed.extend(users.map(|share| share.policy.id.clone()));
         }
         blamed
+    }
+
+    /// Each rule's counter, and a number that grows whenever those may have changed.
+    pub fn rule_counters(&self) -> (impl Iterator<Item = (&Name, &Origin)>, u64) {
+        (self.counters.iter(), self.counters.revision)
     }
 
     /// Where the node ports are open, if they are.
@@ -239,11 +264,13 @@ impl Compiler {
                 }
             }
         }
-        self.groups.insert(id, sets);
+        self.materials.groups.insert(id, sets);
     }
 
     fn put_member(&mut self, id: GroupId, Member { address, port }: Member, present: bool) {
-        let Some(set) = self.groups.get(&id).and_then(|sets| sets.get(Family::of(address))) else { return };
+        let Some(set) = self.materials.groups.get(&id).and_then(|sets| sets.get(Family::of(address))) else {
+            return;
+        };
         let element = match port {
             Some((protocol, port)) => Element::Service(address, protocol.number(), port),
             None => Element::Address(address),
@@ -257,6 +284,9 @@ impl Compiler {
         self.draft.put_element(&names::hairpin(family), Element::Pair(address, address), endpoint.is_some());
         self.draft.put_element(&names::local(family), key, endpoint.is_some());
         for direction in Direction::ALL {
+            for denied in [true, false] {
+                self.draft.put_element(&pod_counts(denied, direction, family), key, endpoint.is_some());
+            }
             let verdict = endpoint
                 .as_ref()
                 .map(|chains| chains[direction].clone().map_or(Verdict::Accept, Verdict::Jump));

@@ -7,19 +7,27 @@
 use std::sync::Arc;
 
 use engine::{Group, Profile, Scope};
-use nft::{Family, Name, Rule, Verdict};
-use policy::{Action, Direction, Id, Operator, PodSelector, Selector};
+use nft::{Family, Name, Rule, Side, Verdict};
+use policy::{Action, Direction, Id, Operator, Origin, PodSelector, Selector};
 use sha2::{Digest as _, Sha256};
 
 /// In the `inet` family.
 pub const TABLE: &str = "podfence";
 /// Enforces in its place while a table that cannot be changed in place is rebuilt.
 pub const STAND_IN_TABLE: &str = "podfence_changeover";
+/// Judges by the audited policies too, while there are any. It drops nothing.
+pub const TRIAL_TABLE: &str = "podfence_audit";
+/// The switch that lets everything through for a time.
+pub const PAUSED: &str = "paused";
+/// Counts the denied and audited packets that were not logged.
+pub const SUPPRESSED: &str = "suppressed";
 /// The lease on which the closure of unclaimed addresses hangs.
 pub const CLOSURE: &str = "closure";
 
 /// An empty chain that records which layout wrote the table.
-pub(crate) const LAYOUT: &str = "layout_1";
+pub(crate) const LAYOUT: &str = "layout_2";
+/// It can be changed into this one in place, and not the other way round.
+pub(crate) const EARLIER_LAYOUT: &str = "layout_1";
 /// An empty chain that marks a table which was written without the cluster-wide policies.
 pub(crate) const PARTIAL: &str = "cluster_policies_unread";
 pub(crate) const POD_INTERFACES: &str = "pod_interfaces";
@@ -37,6 +45,25 @@ pub(crate) fn isolated(direction: Direction, family: Family) -> Name {
 /// Every local address. Older kernels cannot use a map as a set.
 pub(crate) fn local(family: Family) -> Name {
     format!("local_pods{}", digit(family)).into()
+}
+
+/// Every local address, with the count of its packets that were denied, or else audited.
+pub fn pod_counts(denied: bool, direction: Direction, family: Family) -> Name {
+    format!("{}{}", unowned_count(denied, direction), digit(family)).into()
+}
+
+/// The counter of those that were no local pod's.
+pub fn unowned_count(denied: bool, direction: Direction) -> Name {
+    format!("count_{}_{direction}", if denied { "denied" } else { "audited" }).into()
+}
+
+/// Such as `allowed/shop/db/…/ingress0`.
+pub(crate) fn rule_count(Origin { policy, direction, rule, .. }: &Origin) -> Name {
+    format!("allowed{}/{direction}{rule}", of_policies([policy].into_iter())).into()
+}
+
+pub(crate) fn meter(side: Side, family: Family) -> Name {
+    format!("{}{}", side.pick("log_senders", "log_receivers"), digit(family)).into()
 }
 
 pub(crate) fn hairpin(family: Family) -> Name {
@@ -98,7 +125,7 @@ pub(crate) fn role(set: &str) -> Role {
         Role::Passes
     } else if set.starts_with("egress_isolated") || set.starts_with("ingress_isolated") {
         Role::Guards
-    } else if set.starts_with("hairpin") || set.starts_with("local_pods") {
+    } else if set.starts_with("hairpin") || set.starts_with("local_pods") || set.starts_with("count_") {
         Role::Accompanies
     } else {
         Role::Allows

@@ -84,7 +84,7 @@ fn in_steps(diff: &Diff, table: &Table) -> Vec<Commit> {
     plan.removals();
     // A packet that still walks the old chains would skip the rules that this takes from under it.
     let undermines = |op: &Op| match op {
-        Op::DeleteChain(chain) => names::is_tiered(chain) || names::is_branch(chain),
+        Op::DeleteChain(chain) => names::is_tiered(chain) || is_walked_into(chain),
         Op::DeleteSet(set) => matches!(names::role(set), Role::Denies | Role::Passes),
         _ => false,
     };
@@ -94,13 +94,18 @@ fn in_steps(diff: &Diff, table: &Table) -> Vec<Commit> {
         Commit { effect, ops }
     };
     let mut commits = Vec::from_iter(plan.steps.into_iter().map(commit));
-    // To a packet that is inside it, the loss of a branch denies, so that waits for any commit before.
+    // The loss of such a chain may do either to a packet on its way there, so it waits for any commit before.
     if let [.., before, last] = &mut commits[..]
-        && last.ops.iter().any(|op| matches!(op, Op::DeleteChain(chain) if names::is_branch(chain)))
+        && last.ops.iter().any(|op| matches!(op, Op::DeleteChain(chain) if is_walked_into(chain)))
     {
         before.effect = Effect::of(true, before.effect.allows());
     }
     commits
+}
+
+/// Whether a chain is a branch or a part of the frame, to which the old rules of another may lead.
+fn is_walked_into(chain: &str) -> bool {
+    names::is_branch(chain) || !names::is_from_policies(chain)
 }
 
 /// Deletes a table. Its hooks go first, since a packet that met half-deleted sets would be dropped.
@@ -144,6 +149,9 @@ impl<'a> Plan<'a> {
             .filter_map(|(name, old, new)| Some((name, new.filter(|_| old.is_none())?)))
             .collect();
         let step = |chain: &Chain| if chain.base.is_some() { Step::Deny } else { Step::Prepare };
+        for (name, _) in diff.counters.iter().filter(|(_, added)| **added) {
+            self.push(Step::Prepare, Op::AddCounter(name.clone()));
+        }
         for (name, set) in sets() {
             self.push(Step::Prepare, Op::AddSet(name.clone(), set.kind));
         }
@@ -272,7 +280,7 @@ impl<'a> Plan<'a> {
         }
     }
 
-    /// Rules go first, then sets, then chains, because each can refer to the next.
+    /// Rules go first, then counters and sets, then chains, because each can refer to the next.
     fn removals(&mut self) {
         let chains: Vec<_> = self
             .chains()
@@ -283,6 +291,9 @@ impl<'a> Plan<'a> {
                 Some(_) => self.push(Step::Allow, Op::DeleteChain(name.clone())),
                 None => self.push(Step::Finish, Op::Rewrite(name.clone(), Vec::new())),
             }
+        }
+        for (name, _) in self.diff.counters.iter().filter(|(_, added)| !**added) {
+            self.push(Step::Finish, Op::DeleteCounter(name.clone()));
         }
         for name in &self.diff.removed_sets {
             self.push(Step::Finish, Op::DeleteSet(name.clone()));

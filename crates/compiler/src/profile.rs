@@ -6,7 +6,7 @@ use engine::{Group, GroupId, PortMatch, Profile, Term};
 use nft::{Chain, Family, Key, Match, Name, Rule, Side, Transport, Verdict};
 use policy::{Action, Direction, Protocol};
 
-use crate::{layout, names};
+use crate::{Cause, counters, layout, names, stops::stop};
 
 /// Rules that only carry a comment count against no limit, so their number is bounded here.
 const MOST_REMARKS: usize = 10;
@@ -35,13 +35,20 @@ impl GroupSets {
     }
 }
 
+/// What the rules of policies are written with.
+#[derive(Default)]
+pub(crate) struct Materials {
+    pub groups: HashMap<GroupId, GroupSets>,
+    pub count_rules: bool,
+}
+
 /// Every rule but the last accepts or does nothing, so their order is free and a chain with
 /// fewer of them allows less. The order of commits relies on that.
-pub(crate) fn chain(profile: &Profile, terms: &[Term], groups: &HashMap<GroupId, GroupSets>) -> Chain {
+pub(crate) fn chain(profile: &Profile, terms: &[Term], materials: &Materials) -> Chain {
     let mut rules = Vec::new();
     let mut named = HashSet::new();
     for term in terms {
-        for rule in rules_of(term, groups) {
+        for rule in rules_of(term, materials) {
             rules.push(rule);
             named.insert(&term.origin.policy);
         }
@@ -56,20 +63,27 @@ pub(crate) fn chain(profile: &Profile, terms: &[Term], groups: &HashMap<GroupId,
             .map(|more| format!("{more} more policies allow nothing")),
     );
     rules.extend(remarks.iter().map(|remark| Rule::new([], Verdict::Continue).comment(remark)));
-    rules.push(Rule::new([], Verdict::Goto(layout::DENY.into())));
+    rules.push(Rule::new([], Verdict::Goto(layout::deny_name(profile.direction).into())));
     rules.into()
 }
 
-pub(crate) fn rules_of(term: &Term, groups: &HashMap<GroupId, GroupSets>) -> impl Iterator<Item = Rule> {
+pub(crate) fn rules_of(
+    term: &Term,
+    Materials { groups, count_rules }: &Materials,
+) -> impl Iterator<Item = Rule> {
+    let counter = count_rules.then(|| counters::of_term(term)).flatten();
     let comment = term.origin.to_string();
     let verdict = match term.action {
         Action::Accept => Verdict::Accept,
-        Action::Deny => Verdict::Goto(layout::CLUSTER_DENY.into()),
+        Action::Deny => stop(term.origin.direction, Cause::Rule),
         Action::Pass => Verdict::Return,
     };
     let families = if term.is_per_family() { &Family::ALL[..] } else { &[Family::V4] };
     let each = families.iter().filter_map(|&family| matches(term, family, groups));
-    each.map(move |matches| Rule::new(matches, verdict.clone()).comment(&comment))
+    each.map(move |matches| Rule {
+        counter: counter.clone(),
+        ..Rule::new(matches, verdict.clone()).comment(&comment)
+    })
 }
 
 /// The port comes first, because it is far cheaper to miss than a set. `None` means that the

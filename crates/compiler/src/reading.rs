@@ -12,10 +12,11 @@ use crate::{layout, names};
 static MAPS: LazyLock<[Name; 2]> =
     LazyLock::new(|| Family::ALL.map(|family| names::pods(Direction::Egress, family)));
 
-/// Whether a table that was found has this layout, with no set or hook redefined. Any other is
+/// Whether a table that was found has this layout or the one before, with no set or hook redefined. Any other is
 /// rebuilt behind [`crate::STAND_IN_TABLE`].
 pub fn is_adoptable(found: &Table, wanted: &Table) -> bool {
-    found.chains.contains_key(names::LAYOUT) && found.clashes(wanted).is_empty()
+    [names::LAYOUT, names::EARLIER_LAYOUT].iter().any(|layout| found.chains.contains_key(*layout))
+        && found.clashes(wanted).is_empty()
 }
 
 /// Whether the cluster had any policy.

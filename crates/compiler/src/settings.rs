@@ -24,10 +24,28 @@ pub struct Settings {
     pub close_unclaimed: bool,
     /// The bit of the conntrack mark that cuts a connection, if connections are revoked.
     pub revocation_mark: Option<u32>,
+    pub mode: Mode,
+    /// How many denied packets of one sender are logged in a second. With 0, none is.
+    pub flow_rate: u32,
+    /// Whether each rule that accepts has a counter.
+    pub count_rules: bool,
 }
 
 impl Settings {
     pub const REVOCATION_MARK: u32 = 0x1000_0000;
+    pub const FLOW_RATE: u32 = 20;
+
+    /// Those of the table that judges by the audited policies too.
+    #[must_use]
+    pub fn for_trial(&self) -> Self {
+        Self {
+            mode: Mode::Trial,
+            close_unclaimed: false,
+            revocation_mark: None,
+            count_rules: false,
+            ..self.clone()
+        }
+    }
 }
 
 impl Default for Settings {
@@ -43,6 +61,9 @@ impl Default for Settings {
             pod_ranges: Vec::new(),
             close_unclaimed: true,
             revocation_mark: Some(Self::REVOCATION_MARK),
+            mode: Mode::Enforce,
+            flow_rate: Self::FLOW_RATE,
+            count_rules: false,
         }
     }
 }
@@ -52,4 +73,13 @@ pub enum DenyAction {
     #[default]
     Drop,
     Reject,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Enforce,
+    /// What would be denied is recorded and let through.
+    Audit,
+    /// The same in a second table, whose hooks come after those of the first.
+    Trial,
 }

@@ -15,13 +15,13 @@ use std::{
     sync::Arc,
 };
 
-use engine::{Endpoint, GroupId, Profile, Term, Tiers};
+use engine::{Endpoint, Profile, Term, Tiers};
 use nft::{Draft, Name, Rule, Verdict};
 use policy::{Action, Direction, Id, PerDirection};
 
 use crate::{
     names,
-    profile::{GroupSets, rules_of},
+    profile::{Materials, rules_of},
 };
 
 #[derive(Default)]
@@ -75,7 +75,7 @@ impl TierChains {
         &mut self,
         profile: &Arc<Profile>,
         terms: Option<&[Term]>,
-        groups: &HashMap<GroupId, GroupSets>,
+        materials: &Materials,
         draft: &mut Draft,
     ) {
         let old = self.outlines.remove(profile);
@@ -86,7 +86,7 @@ impl TierChains {
         let (mut outline, mut runs) = (Vec::new(), 0);
         let passes = |term: &Term| term.action == Action::Pass;
         for alike in terms.chunk_by(|a, b| passes(a) == passes(b)) {
-            let rules = alike.iter().flat_map(|term| rules_of(term, groups));
+            let rules = alike.iter().flat_map(|term| rules_of(term, materials));
             if passes(&alike[0]) {
                 outline.extend(rules);
             } else {

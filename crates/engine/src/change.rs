@@ -20,8 +20,10 @@ pub enum Change {
     Profile(Arc<Profile>, Option<Vec<Term>>),
     /// The state of a local address, or `None` when no local pod holds it any more.
     Endpoint(IpAddr, Option<Endpoint>),
-    /// Whether the cluster has any policy, on whichever node.
+    /// Whether the cluster has any policy that is enforced, on whichever node.
     AnyPolicy(bool),
+    /// Whether it has any audited policy, so that there is an [`crate::Engine::trial`].
+    AnyAudited(bool),
     /// The addresses that the cluster knows this node by.
     NodeAddresses(Vec<IpAddr>),
     /// The ranges in which every pod is local, so that an address with no endpoint is unclaimed.

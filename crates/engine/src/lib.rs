@@ -12,8 +12,10 @@
 //! Only policies that select a local pod are active, and only their peers are tracked. What
 //! the changes add up to depends on the current state alone, never on the order of events.
 
+mod audit;
 mod change;
 mod claims;
+mod excerpt;
 mod groups;
 mod index;
 mod limits;
@@ -59,6 +61,10 @@ pub struct Engine {
     /// Namespaces whose policies may have passed a limit since then, or come back under it.
     unreviewed: BTreeSet<Name>,
     changes: Vec<Change>,
+    /// The policies that count for nothing here, and only in the trial.
+    audited: BTreeSet<Id>,
+    trial: Option<Box<Self>>,
+    local_revision: u64,
 }
 
 /// How much the engine holds and how much work it has done.
@@ -70,6 +76,7 @@ pub struct Stats {
     pub policies: usize,
     pub cluster_policies: usize,
     pub faulty_policies: usize,
+    pub audited_policies: usize,
     pub contested_addresses: usize,
     pub selector_evaluations: u64,
 }
@@ -84,10 +91,12 @@ impl Engine {
             groups: Groups::default(),
             subjects: Subjects::default(),
             profiles: Profiles::default(),
-
             unsettled: BTreeSet::new(),
             unreviewed: BTreeSet::new(),
             changes: Vec::new(),
+            audited: BTreeSet::new(),
+            trial: None,
+            local_revision: 0,
         }
     }
 
@@ -97,7 +106,7 @@ impl Engine {
             Event::Pod(id, pod) => self.apply_pod(&id, pod),
             Event::Namespace(name, namespace) => self.apply_namespace(&name, namespace),
             Event::Node(name, node) => self.apply_node(&name, node),
-            Event::Policy(id, policy) => self.apply_policy(id, policy),
+            Event::Policy(id, policy) => self.route_policy(id, policy),
         }
     }
 
@@ -122,6 +131,7 @@ impl Engine {
     /// Has every namespace held against the limits again. Events do that only for those whose
     /// policies or local pods change, and not when sets grow or shrink.
     pub fn review_limits(&mut self) {
+        self.trial.iter_mut().for_each(|trial| trial.review_limits());
         let ids =
             self.peers.pods.local().map(|pod| &pod.id).chain(self.subjects.suspended().map(|(id, _)| id));
         self.unreviewed.extend(ids.map(|id| id.namespace.clone()).chain([Name::default()]));
@@ -132,7 +142,9 @@ impl Engine {
     /// Which policies select a local pod is settled here and not per event, so a burst of
     /// policies for one pod builds one profile.
     pub fn changes(&mut self) -> Vec<Change> {
+        self.end_idle_trial();
         self.enforce_limits();
+        self.local_revision += u64::from(!self.unsettled.is_empty());
         self.changes.extend(self.ranges.change());
         let selections = mem::take(&mut self.unsettled).into_iter().map(|address| {
             let holder = self.peers.pods.holder(address).filter(|pod| self.peers.pods.is_local(pod));
@@ -181,6 +193,11 @@ impl Engine {
         self.profiles.endpoints().keys().copied()
     }
 
+    /// It grows whenever one of those may have changed hands.
+    pub fn local_revision(&self) -> u64 {
+        self.local_revision
+    }
+
     /// Each of those addresses, with its pod and the policies that isolate it.
     pub fn endpoints(&self) -> impl Iterator<Item = (IpAddr, &Pod, &Endpoint)> {
         self.profiles
@@ -189,9 +206,10 @@ impl Engine {
             .filter_map(|(&address, endpoint)| Some((address, self.peers.pods.holder(address)?, endpoint)))
     }
 
-    /// The policies that fail closed, wholly or in some rule, each with the reason.
+    /// The policies that fail closed, wholly or in some rule, or would unless audited, each with the reason.
     pub fn faults(&self) -> BTreeMap<&Id, &str> {
-        self.subjects.faults().collect()
+        let on_trial = self.trial.iter().flat_map(|trial| trial.subjects.faults());
+        self.subjects.faults().chain(on_trial.filter(|(id, _)| self.audited.contains(id))).collect()
     }
 
     /// Those of them that are past a limit, or that the kernel has refused.
@@ -211,7 +229,8 @@ impl Engine {
             local_pods: self.peers.pods.local().filter(|pod| !pod.addresses.is_empty()).count(),
             policies: self.subjects.len() - self.subjects.cluster_scoped().len(),
             cluster_policies: self.subjects.cluster_scoped().len(),
-            faulty_policies: self.subjects.faults().count(),
+            faulty_policies: self.faults().len(),
+            audited_policies: self.audited.len(),
             contested_addresses: self.peers.pods.contested_count(),
             selector_evaluations: self.peers.matcher.evaluations(),
         }
@@ -263,6 +282,7 @@ impl Engine {
     }
 
     fn apply_node(&mut self, name: &Name, node: Option<Arc<Node>>) {
+        self.trial.iter_mut().for_each(|trial| trial.apply_node(name, node.clone()));
         if name == self.peers.pods.node() {
             self.changes
                 .push(Change::NodeAddresses(node.iter().flat_map(|node| node.addresses.clone()).collect()));
@@ -282,12 +302,14 @@ impl Engine {
     }
 
     fn apply_pod(&mut self, id: &Id, pod: Option<Arc<Pod>>) {
+        self.trial.iter_mut().for_each(|trial| trial.apply_pod(id, pod.clone()));
         let versions = self.peers.pods.get(id).into_iter().chain(&pod);
         let addresses = versions.flat_map(|pod| pod.addresses.iter().copied()).collect();
         self.revise(&addresses, |pods| pods.put(id, pod));
     }
 
     fn apply_namespace(&mut self, name: &Name, namespace: Option<Arc<Namespace>>) {
+        self.trial.iter_mut().for_each(|trial| trial.apply_namespace(name, namespace.clone()));
         let new = namespace.as_ref().map(|namespace| &namespace.labels);
         let regroups = self.groups.tell_apart(self.peers.pods.namespace(name), new, &self.peers.matcher);
         // A NetworkPolicy's subject reads only the name label.

@@ -34,12 +34,20 @@ impl Nodes {
         self.by_name.get(name)
     }
 
+    pub fn all(&self) -> impl Iterator<Item = &Arc<Node>> {
+        self.by_name.values()
+    }
+
+    pub fn at(&self, address: IpAddr) -> impl Iterator<Item = &Arc<Node>> {
+        self.by_address.get(&address).into_iter().flatten().map(|name| &self.by_name[name])
+    }
+
     pub fn addresses(&self) -> impl ExactSizeIterator<Item = IpAddr> {
         self.by_address.keys().copied()
     }
 
     pub fn are_selected(&self, address: IpAddr, selectors: &[Selector], matcher: &Matcher) -> bool {
-        let mut nodes = self.by_address.get(&address).into_iter().flatten().map(|name| &self.by_name[name]);
-        nodes.any(|node| selectors.iter().any(|selector| matcher.matches_labels(selector, &node.labels)))
+        self.at(address)
+            .any(|node| selectors.iter().any(|selector| matcher.matches_labels(selector, &node.labels)))
     }
 }

@@ -8,7 +8,7 @@ use std::{
     sync::Arc,
 };
 
-use policy::{Id, Labels, Name, Namespace, Pod, PodSelector};
+use policy::{Event, Id, Labels, Name, Namespace, Pod, PodSelector};
 
 use crate::{
     claims::Claims,
@@ -150,6 +150,18 @@ impl Pods {
 
     pub fn all(&self) -> impl Iterator<Item = &Pod> {
         self.by_namespace.values().flatten().map(|named| &*named.0)
+    }
+
+    /// The events that would make another equal to this.
+    pub fn replay(&self) -> impl Iterator<Item = Event> {
+        let namespaces =
+            self.namespaces.iter().map(|(name, each)| Event::Namespace(name.clone(), Some(each.clone())));
+        let pods = self.by_namespace.values().flatten();
+        namespaces.chain(pods.map(|Named(pod)| Event::Pod(pod.id.clone(), Some(pod.clone()))))
+    }
+
+    pub fn namespace_object(&self, name: &str) -> Option<&Arc<Namespace>> {
+        self.namespaces.get(name)
     }
 
     pub fn local(&self) -> impl Iterator<Item = &Pod> {

@@ -55,6 +55,7 @@ impl Sandboxes {
         let orphan = Pod {
             id: orphan_id.clone(),
             node: node.clone(),
+            workload: Name::default(),
             labels: Labels::default(),
             phase: Phase::Orphaned,
             addresses: Default::default(),

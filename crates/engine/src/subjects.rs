@@ -134,6 +134,10 @@ impl Subjects {
         self.cluster_scoped.iter().map(|id| &self.policies[id])
     }
 
+    pub fn all(&self) -> impl Iterator<Item = &Arc<Policy>> {
+        self.policies.values().map(|(policy, _)| policy)
+    }
+
     pub fn len(&self) -> usize {
         self.policies.len()
     }

@@ -61,6 +61,10 @@ impl Netfilter {
         Ok(Self { socket, port, sequence: 0, buffer: Vec::with_capacity(RECEIVE_BUFFER), send_limit: 0 })
     }
 
+    pub fn into_socket(self) -> Socket {
+        self.socket
+    }
+
     pub fn port(&self) -> u32 {
         self.port
     }
@@ -179,4 +183,9 @@ pub(crate) fn attribute(bytes: &[u8], kind: u16) -> Option<&[u8]> {
 
 pub(crate) fn number<const N: usize>(bytes: &[u8], kind: u16) -> Option<[u8; N]> {
     attribute(bytes, kind)?.try_into().ok()
+}
+
+/// A string as the kernel sends it.
+pub(crate) fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).trim_end_matches('\0').into()
 }

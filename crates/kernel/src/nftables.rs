@@ -15,6 +15,7 @@ mod lower;
 mod monitor;
 pub mod offline;
 mod read;
+mod state;
 mod survey;
 
 use std::collections::BTreeSet;

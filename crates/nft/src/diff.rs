@@ -9,6 +9,8 @@ use crate::{Chain, Element, Name, Set, SetKind, Table, Verdict};
 pub struct Diff {
     pub added_sets: BTreeSet<Name>,
     pub removed_sets: BTreeSet<Name>,
+    /// Each counter that only one state has, and whether that is the later.
+    pub counters: BTreeMap<Name, bool>,
     /// Each chain that was added (`None`), changed or removed, as it was.
     pub chains: BTreeMap<Name, Option<Chain>>,
     /// The changes within sets that both states have.
@@ -43,6 +45,8 @@ impl Diff {
         };
         let mut diff =
             Self { added_sets: only_in(new, old), removed_sets: only_in(old, new), ..Self::default() };
+        let counters = old.counters.symmetric_difference(&new.counters);
+        diff.counters = counters.map(|name| (name.clone(), new.counters.contains(name))).collect();
         for name in old.chains.keys().chain(new.chains.keys()) {
             if old.chains.get(name) != new.chains.get(name) {
                 diff.chains.insert(name.clone(), old.chains.get(name).cloned());
@@ -63,6 +67,7 @@ impl Diff {
 
     /// The earlier state, given the later. A set that has been removed comes back empty.
     pub fn undo(&self, mut table: Table) -> Table {
+        table.counters = &table.counters ^ &self.counters.keys().cloned().collect();
         table.sets.retain(|name, _| !self.added_sets.contains(name));
         table
             .sets

@@ -12,6 +12,7 @@ pub struct Draft {
     /// What each edited chain was at the last call.
     chains: BTreeMap<Name, Option<Chain>>,
     sets: BTreeMap<Name, SetJournal>,
+    counters: BTreeMap<Name, bool>,
 }
 
 #[derive(Debug)]
@@ -41,6 +42,14 @@ impl Draft {
             None => self.table.chains.remove(&name),
         };
         self.chains.entry(name).or_insert(old);
+    }
+
+    pub fn put_counter(&mut self, name: Name, present: bool) {
+        let counters = &mut self.table.counters;
+        let changed = if present { counters.insert(name.clone()) } else { counters.remove(&name) };
+        if changed && self.counters.remove(&name).is_none() {
+            self.counters.insert(name, present);
+        }
     }
 
     /// Adds an empty set, unless it is there. A name always stands for one kind.
@@ -81,7 +90,11 @@ impl Draft {
     }
 
     pub fn take_diff(&mut self) -> Diff {
-        let mut diff = Diff { chains: mem::take(&mut self.chains), ..Diff::default() };
+        let mut diff = Diff {
+            chains: mem::take(&mut self.chains),
+            counters: mem::take(&mut self.counters),
+            ..Diff::default()
+        };
         diff.chains.retain(|name, old| old.as_ref() != self.table.chains.get(name));
         for (name, journal) in mem::take(&mut self.sets) {
             match (journal.existed, self.table.sets.get(&name)) {

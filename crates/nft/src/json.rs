@@ -7,7 +7,10 @@ use std::ops::RangeInclusive;
 
 use serde_json::{Value, json};
 
-use crate::{Action, Base, Element, Family, Key, LEASE, Match, Rule, Set, SetKind, Side, Table, Verdict};
+use crate::{
+    Action, Base, Element, Family, Key, LEASE, Limit, METER_MEMORY, METER_SIZE, Match, Rule, Set, SetKind,
+    Side, Table, Verdict,
+};
 
 impl Table {
     /// The table as JSON, under the given name. Each object follows those that it refers to.
@@ -27,6 +30,7 @@ impl Table {
             };
             objects.push(object("chain", body));
         }
+        objects.extend(self.counters.iter().map(|name| object("counter", json!({"name": **name}))));
         for (name, contents) in &self.sets {
             let kind = if matches!(contents.kind, SetKind::Verdicts(_)) { "map" } else { "set" };
             objects.push(object(kind, set(name, contents)));
@@ -47,6 +51,13 @@ fn set(name: &str, set: &Set) -> Value {
         SetKind::Verdicts(_) => body["map"] = "verdict".into(),
         SetKind::Ranges(_) => body["flags"] = json!(["interval"]),
         SetKind::Lease => body["timeout"] = LEASE.as_secs().into(),
+        SetKind::Counted(_) => body["stmt"] = json!([{"counter": null}]),
+        SetKind::Switch => body["flags"] = json!(["timeout"]),
+        SetKind::Meter(_) => {
+            body["flags"] = json!(["timeout", "dynamic"]);
+            body["size"] = METER_SIZE.into();
+            body["timeout"] = METER_MEMORY.as_secs().into();
+        }
         _ => {}
     }
     if !set.elements.is_empty() {
@@ -76,9 +87,11 @@ fn rule(chain: &str, rule: &Rule) -> Value {
         Action::Map(by, map) => json!({"vmap": {"key": key(*by), "data": format!("@{map}")}}),
         Action::Reset => json!({"reject": {"type": "tcp reset"}}),
         Action::Reject => json!({"reject": {"type": "icmpx", "expr": "port-unreachable"}}),
+        Action::Log(group, prefix) => json!({"log": {"prefix": prefix.as_str(), "group": group}}),
         Action::Foreign => json!({"xt": null}),
     };
-    let statements: Value = rule.matches.iter().map(condition).chain([action]).collect();
+    let counter = rule.counter.as_ref().map(|name| json!({"counter": **name}));
+    let statements: Value = rule.matches.iter().map(condition).chain(counter).chain([action]).collect();
     let mut body = json!({"chain": chain, "expr": statements});
     if let Some(comment) = &rule.comment {
         body["comment"] = comment.as_str().into();
@@ -91,6 +104,12 @@ fn condition(condition: &Match) -> Value {
     let (left, right) = match condition {
         Match::Established => return conntrack("state", json!(["established", "related"])),
         Match::Translated => return conntrack("status", json!("dnat")),
+        Match::Over(limit) => return over(*limit),
+        Match::MeterOver(by, meter, limit) => {
+            let update =
+                json!({"op": "update", "elem": key(*by), "set": format!("@{meter}"), "stmt": [over(*limit)]});
+            return json!({"set": update});
+        }
         Match::Marked(bits) => (json!({"&": [{"ct": {"key": "mark"}}, bits]}), json!(0)),
         Match::Protocol(number) => (meta("l4proto"), json!(number)),
         Match::Port(transport, ports) => (payload(transport.keyword(), "dport"), range(ports)),
@@ -109,6 +128,10 @@ fn condition(condition: &Match) -> Value {
         Match::In(by, set) => (key(*by), json!(format!("@{set}"))),
     };
     json!({"match": {"op": op, "left": left, "right": right}})
+}
+
+fn over(Limit { per_second, burst }: Limit) -> Value {
+    json!({"limit": {"rate": per_second, "per": "second", "burst": burst, "inv": true}})
 }
 
 fn conntrack(key: &str, flags: Value) -> Value {

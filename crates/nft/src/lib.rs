@@ -17,6 +17,8 @@ mod trace;
 pub use diff::{Diff, ElementChange};
 pub use draft::Draft;
 pub use op::Op;
-pub use rule::{Action, AddressType, Comment, Family, Key, Match, Rule, Side, Transport, Verdict, protocol};
-pub use table::{Base, Chain, Element, Hook, LEASE, Name, Set, SetKind, Table};
+pub use rule::{
+    Action, AddressType, Comment, Family, Key, Limit, Match, Rule, Side, Transport, Verdict, protocol,
+};
+pub use table::{Base, Chain, Element, Hook, LEASE, METER_MEMORY, METER_SIZE, Name, Set, SetKind, Table};
 pub use trace::{Packet, Trace, Tracer, trace};

@@ -1,5 +1,7 @@
 //! The steps by which a table changes.
 
+use std::time::Duration;
+
 use crate::{Base, Chain, Element, Family, Name, Rule, Set, SetKind, Table, Verdict};
 
 /// One step of a commit. A commit that is too large for one netlink batch is divided between
@@ -21,6 +23,10 @@ pub enum Op {
     Repoint(Name, Element, Verdict),
     /// Gives a lease both families, for its full time.
     Renew(Name),
+    /// Gives a switch both families for a time, or empties it.
+    Hold(Name, Option<Duration>),
+    AddCounter(Name),
+    DeleteCounter(Name),
 }
 
 impl Op {
@@ -34,7 +40,7 @@ impl Op {
         }
     }
 
-    /// The chain or set that the step is about.
+    /// The chain, set or counter that the step is about.
     pub fn object(&self) -> Option<&Name> {
         match self {
             Self::AddTable | Self::DeleteTable => None,
@@ -46,6 +52,9 @@ impl Op {
             | Self::AddElements(name, _)
             | Self::DeleteElements(name, _)
             | Self::Repoint(name, ..)
+            | Self::Hold(name, _)
+            | Self::AddCounter(name)
+            | Self::DeleteCounter(name)
             | Self::Renew(name) => Some(name),
         }
     }
@@ -64,6 +73,9 @@ impl Op {
             Self::DeleteElements(name, _) => format!("delete elements from {name:?}"),
             Self::Repoint(name, element, _) => format!("repoint {element} in {name:?}"),
             Self::Renew(name) => format!("renew {name:?}"),
+            Self::Hold(name, _) => format!("set {name:?}"),
+            Self::AddCounter(name) => format!("add counter {name:?}"),
+            Self::DeleteCounter(name) => format!("delete counter {name:?}"),
         }
     }
 }
@@ -76,6 +88,9 @@ impl Table {
             |name: &Name, edit: &mut dyn FnMut(&mut Set) -> bool| self.sets.get_mut(name).is_some_and(edit);
         match op {
             Op::AddTable => true,
+            Op::Hold(name, _) => edit(&name, &mut |_| true),
+            Op::AddCounter(name) => self.counters.insert(name),
+            Op::DeleteCounter(name) => self.counters.remove(&name),
             Op::DeleteTable => std::mem::take(self) != Self::default(),
             Op::AddSet(name, kind) => self.sets.insert(name, Set::new(kind, [])).is_none(),
             Op::DeleteSet(name) => self.sets.remove(&name).is_some(),

@@ -128,6 +128,18 @@ pub enum Match {
     BroadcastFrame,
     /// `ip saddr @name`
     In(Key, Name),
+    /// `limit rate over`: the rule has seen more packets than this.
+    Over(Limit),
+    /// `update @name { ip saddr limit rate over }`: the same for each key apart. A key for which the
+    /// meter has no room is not over.
+    MeterOver(Key, Name, Limit),
+}
+
+/// A rate of packets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Limit {
+    pub per_second: u32,
+    pub burst: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -158,6 +170,8 @@ pub enum Action {
     Reset,
     /// `reject`, with a port-unreachable error.
     Reject,
+    /// `log prefix … group …`, after which the packet goes on.
+    Log(u16, Comment),
     /// Someone else's rule, read back from the kernel.
     Foreign,
 }
@@ -173,11 +187,13 @@ pub struct Rule {
     pub matches: Vec<Match>,
     pub action: Action,
     pub comment: Option<Comment>,
+    /// Counts the packets that match.
+    pub counter: Option<Name>,
 }
 
 impl Rule {
     pub fn new(matches: impl Into<Vec<Match>>, action: impl Into<Action>) -> Self {
-        Self { matches: matches.into(), action: action.into(), comment: None }
+        Self { matches: matches.into(), action: action.into(), comment: None, counter: None }
     }
 
     #[must_use]
@@ -185,10 +201,15 @@ impl Rule {
         Self { comment: Some(Comment::new(text)), ..self }
     }
 
+    #[must_use]
+    pub fn counter(self, name: impl Into<Name>) -> Self {
+        Self { counter: Some(name.into()), ..self }
+    }
+
     /// The sets and chains that it names.
     pub fn references(&self) -> impl Iterator<Item = &Name> {
         let sets = self.matches.iter().filter_map(|condition| match condition {
-            Match::In(_, set) => Some(set),
+            Match::In(_, set) | Match::MeterOver(_, set, _) => Some(set),
             _ => None,
         });
         sets.chain(match &self.action {
@@ -200,7 +221,7 @@ impl Rule {
 
     pub fn rename(&mut self, rename: impl Fn(&mut Name)) {
         for condition in &mut self.matches {
-            if let Match::In(_, set) = condition {
+            if let Match::In(_, set) | Match::MeterOver(_, set, _) = condition {
                 rename(set);
             }
         }
@@ -211,14 +232,14 @@ impl Rule {
         }
     }
 
-    /// What the rule does, without its comment.
+    /// What the rule does, without its comment and its counter.
     pub fn meaning(&self) -> (&[Match], &Action) {
         (&self.matches, &self.action)
     }
 }
 
 /// Text that `nft` reads as text and that fits a rule's 128 bytes.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Comment(Box<str>);
 
 impl Comment {

@@ -14,11 +14,16 @@ pub type Name = Arc<str>;
 
 /// How long the elements of a [`SetKind::Lease`] last.
 pub const LEASE: Duration = Duration::from_secs(300);
+/// How long a [`SetKind::Meter`] remembers a key after its last packet.
+pub const METER_MEMORY: Duration = Duration::from_secs(10);
+pub const METER_SIZE: u32 = 8192;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Table {
     pub sets: BTreeMap<Name, Set>,
     pub chains: BTreeMap<Name, Chain>,
+    /// Named counters, which outlast the rules that use them.
+    pub counters: BTreeSet<Name>,
 }
 
 impl Table {
@@ -95,6 +100,12 @@ pub enum SetKind {
     Verdicts(Family),
     /// Families, which the kernel removes [`LEASE`] after they were added.
     Lease,
+    /// Addresses, each of which counts the packets that are found to have it.
+    Counted(Family),
+    /// Addresses that packets add. They are no part of a [`Table`].
+    Meter(Family),
+    /// Families that [`crate::Op::Hold`] adds for a time. They are no part of a [`Table`] either.
+    Switch,
     /// Any other type, flag or element, read back from the kernel.
     Foreign,
 }

@@ -9,8 +9,8 @@ use std::{
 use ipnet::IpNet;
 
 use crate::{
-    Action, AddressType, Base, Chain, Element, Family, Hook, Key, LEASE, Match, Rule, Set, SetKind, Side,
-    Table, Transport, Verdict, protocol,
+    Action, AddressType, Base, Chain, Element, Family, Hook, Key, LEASE, Limit, METER_MEMORY, METER_SIZE,
+    Match, Rule, Set, SetKind, Side, Table, Transport, Verdict, protocol,
 };
 
 impl Table {
@@ -18,6 +18,9 @@ impl Table {
     pub fn text<'a>(&'a self, name: &'a str) -> impl Display + 'a {
         fmt::from_fn(move |f| {
             writeln!(f, "table inet {name} {{")?;
+            for name in &self.counters {
+                writeln!(f, "\tcounter {name} {{\n\t}}")?;
+            }
             for (name, set) in &self.sets {
                 write_set(f, name, set)?;
             }
@@ -35,6 +38,12 @@ fn write_set(f: &mut Formatter<'_>, name: &str, set: &Set) -> fmt::Result {
         SetKind::Verdicts(_) => writeln!(f, "\tmap {name} {{\n\t\ttype {key} : verdict")?,
         SetKind::Ranges(_) => writeln!(f, "\tset {name} {{\n\t\ttype {key}\n\t\tflags interval")?,
         SetKind::Lease => writeln!(f, "\tset {name} {{\n\t\ttype {key}\n\t\ttimeout {}s", LEASE.as_secs())?,
+        SetKind::Counted(_) => writeln!(f, "\tset {name} {{\n\t\ttype {key}\n\t\tcounter")?,
+        SetKind::Switch => writeln!(f, "\tset {name} {{\n\t\ttype {key}\n\t\tflags timeout")?,
+        SetKind::Meter(_) => {
+            writeln!(f, "\tset {name} {{\n\t\ttype {key}\n\t\tsize {METER_SIZE}")?;
+            writeln!(f, "\t\tflags dynamic,timeout\n\t\ttimeout {}s", METER_MEMORY.as_secs())?;
+        }
         _ => writeln!(f, "\tset {name} {{\n\t\ttype {key}")?,
     }
     if !set.elements.is_empty() {
@@ -66,11 +75,13 @@ impl Display for Rule {
         for condition in &self.matches {
             write!(f, "{condition} ")?;
         }
+        self.counter.iter().try_for_each(|name| write!(f, "counter name \"{name}\" "))?;
         match &self.action {
             Action::Verdict(verdict) => write!(f, "{verdict}")?,
             Action::Map(key, map) => write!(f, "{key} vmap @{map}")?,
             Action::Reset => f.write_str("reject with tcp reset")?,
             Action::Reject => f.write_str("reject")?,
+            Action::Log(group, prefix) => write!(f, "log prefix \"{}\" group {group}", prefix.as_str())?,
             Action::Foreign => f.write_str("# a rule that podfence did not write")?,
         }
         match &self.comment {
@@ -99,7 +110,15 @@ impl Display for Match {
             Self::NoInput => f.write_str("iif 0"),
             Self::BroadcastFrame => f.write_str("meta pkttype broadcast"),
             Self::In(key, set) => write!(f, "{key} @{set}"),
+            Self::Over(limit) => limit.fmt(f),
+            Self::MeterOver(key, meter, limit) => write!(f, "update @{meter} {{ {key} {limit} }}"),
         }
+    }
+}
+
+impl Display for Limit {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "limit rate over {}/second burst {} packets", self.per_second, self.burst)
     }
 }
 
@@ -228,11 +247,15 @@ impl SetKind {
     pub(crate) fn type_names(self) -> Vec<&'static str> {
         let address = |family: Family| family.pick("ipv4_addr", "ipv6_addr");
         match self {
-            Self::Addresses(family) | Self::Ranges(family) | Self::Verdicts(family) => vec![address(family)],
+            Self::Addresses(family)
+            | Self::Ranges(family)
+            | Self::Counted(family)
+            | Self::Meter(family)
+            | Self::Verdicts(family) => vec![address(family)],
             Self::Pairs(family) => vec![address(family); 2],
             Self::Services(family) => vec![address(family), "inet_proto", "inet_service"],
             Self::Interfaces => vec!["iface_index"],
-            Self::Lease => vec!["nf_proto"],
+            Self::Switch | Self::Lease => vec!["nf_proto"],
             Self::Foreign => vec!["unknown"],
         }
     }

@@ -31,6 +31,8 @@ pub struct Packet {
     /// The route back to the source leaves by the input interface.
     pub reverse_path: bool,
     pub broadcast_frame: bool,
+    /// It is over every limit of rate.
+    pub flooding: bool,
 }
 
 impl Packet {
@@ -51,6 +53,7 @@ impl Packet {
             destination_type: None,
             reverse_path: true,
             broadcast_frame: false,
+            flooding: false,
         }
     }
 
@@ -209,6 +212,7 @@ impl<'t, S: Source<'t>> Walk<'t, '_, S> {
                     Some(Some(verdict)) => verdict,
                     _ => continue,
                 },
+                Action::Log(..) => &Verdict::Continue,
                 Action::Foreign => continue,
             };
             self.matched.iter_mut().for_each(|matched| matched.push((name, rule)));
@@ -252,6 +256,7 @@ impl<'t, S: Source<'t>> Walk<'t, '_, S> {
             Match::NoReversePath => !packet.reverse_path,
             Match::NoInput => packet.input.is_none(),
             Match::BroadcastFrame => packet.broadcast_frame,
+            Match::Over(_) | Match::MeterOver(..) => packet.flooding,
             Match::In(key, set) => self.lookup(*key, set).is_some(),
         }
     }

@@ -5,6 +5,7 @@
 
 mod anomalies;
 mod chores;
+mod complainer;
 mod control;
 mod enforcer;
 mod exposure;
@@ -13,12 +14,18 @@ mod heap;
 mod http;
 mod inputs;
 mod interfaces;
+mod journal;
 mod judge;
 mod kube_router_metrics;
+mod listener;
 mod metrics;
+mod naming;
 mod publisher;
 mod readiness;
 mod sweeper;
+mod tallies;
+mod trial;
+mod waiters;
 mod writer;
 
 use std::{
@@ -36,6 +43,7 @@ use self::{
     enforcer::{Enforcer, Input, Links},
     feed::Feed,
     interfaces::Interfaces,
+    journal::Journal,
     metrics::Metrics,
     publisher::Publisher,
     readiness::Readiness,
@@ -62,7 +70,14 @@ async fn serve(flags: AgentFlags) -> anyhow::Result<()> {
     let readiness = Arc::new(Readiness::new(api.is_some()));
     let metrics = Arc::new(Metrics::new(api.is_some(), flags.http.kube_router_metrics)?);
     let (inputs, queue) = mpsc::channel();
-    let control = Control { inputs: inputs.clone(), metrics: metrics.clone(), readiness: readiness.clone() };
+    let journal = Arc::new(Journal::new(node.to_string()));
+    let control = Control {
+        inputs: inputs.clone(),
+        metrics: metrics.clone(),
+        readiness: readiness.clone(),
+        journal: journal.clone(),
+        api: api.clone(),
+    };
     tokio::spawn(control.serve(flags.run_dir.run_dir.clone()));
     tokio::spawn(http::health(flags.http.clone(), readiness.clone()));
     tokio::spawn(http::metrics(flags.http.clone(), metrics.clone(), readiness.clone()));
@@ -73,11 +88,15 @@ async fn serve(flags: AgentFlags) -> anyhow::Result<()> {
         Sweeper::new(noted, flags.enforcement.settings().revocation_mark, metrics.clone(), readiness.clone());
     let sweeping = on_thread("sweeper", move || sweeper.run())?;
     let recording = follow_records(flags.cni_results_dir().map(Into::into), inputs.clone());
-    let links = Links { inputs: inputs.clone(), sweeper: notes, readiness: readiness.clone(), metrics };
+    let links =
+        Links { inputs: inputs.clone(), sweeper: notes, readiness: readiness.clone(), metrics, journal };
     let enforcer = Enforcer::new(node.clone(), &flags, links)?;
     if let Some(api) = api.clone().filter(|_| flags.patches_node()) {
         let (taints, labels, uid) = (flags.taints_when_ready, flags.label_node, enforcer.node_uid());
         tokio::spawn(Publisher { api, node: node.clone(), taints, labels, readiness, uid }.run());
+    }
+    if let Some(api) = api.clone().filter(|_| flags.events) {
+        tokio::spawn(complainer::run(api, node.clone(), enforcer.faults()));
     }
     let mut enforcing = on_thread("enforcer", move || enforcer.run(&queue))?;
     let source = async {

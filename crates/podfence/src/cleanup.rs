@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::bail;
-use compiler::{STAND_IN_TABLE, TABLE};
+use compiler::{STAND_IN_TABLE, TABLE, TRIAL_TABLE};
 use kernel::{Lock, Nftables};
 use nft::Op;
 use policy::Id;
@@ -41,7 +41,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             None => bail!("an agent is running on this node: stop it first"),
         }
     };
-    for table in [TABLE, STAND_IN_TABLE] {
+    for table in [TABLE, STAND_IN_TABLE, TRIAL_TABLE] {
         if nftables.exists(table)? {
             nftables.commit_to(table, &[Op::DeleteTable])?;
         }

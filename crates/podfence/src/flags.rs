@@ -10,7 +10,7 @@ use std::{env, ops::RangeInclusive, path::PathBuf};
 
 pub use agent::{AgentFlags, Credentials, Http};
 use clap::{ArgAction, Args, ValueEnum, builder::BoolishValueParser, error::ErrorKind};
-use compiler::Settings;
+use compiler::{Mode, Settings};
 pub use kube_router::KubeRouter;
 pub use logging::Logging;
 use policy::{AddressSet, Name};
@@ -128,6 +128,18 @@ pub struct Enforcement {
     /// Sources that pods may send from although no route leads back, as router and VPN pods do
     #[arg(long, env = "PODFENCE_ALLOW_SOURCE_CIDRS", value_name = "CIDR,...", value_parser = values::cidrs)]
     allow_source_cidrs: Vec<Cidrs>,
+
+    /// Record what would be denied, and let it through
+    #[arg(long, env = "PODFENCE_AUDIT", switch = ())]
+    audit: bool,
+
+    /// How many denied packets of one sender are recorded in a second, or 0 for none
+    #[arg(long, env = "PODFENCE_FLOW_RATE", value_name = "PACKETS", default_value_t = Settings::FLOW_RATE, value_parser = clap::value_parser!(u32).range(..=100_000))]
+    flow_rate: u32,
+
+    /// Count the connections that each policy rule allows
+    #[arg(long, env = "PODFENCE_COUNT_RULES", switch = ())]
+    count_rules: bool,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -158,6 +170,9 @@ impl Enforcement {
             pod_ranges: self.pod_cidrs.concat(),
             close_unclaimed: self.new_pods == NewPods::Closed,
             revocation_mark: self.revoke_connections.then_some(self.revocation_mark),
+            mode: if self.audit { Mode::Audit } else { Mode::Enforce },
+            flow_rate: self.flow_rate,
+            count_rules: self.count_rules,
         }
     }
 }

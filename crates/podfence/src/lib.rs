@@ -7,10 +7,15 @@ mod compile;
 mod demo;
 mod doctor;
 mod flags;
+mod fleet;
+mod flow;
+mod flows;
 mod manual;
+mod pause;
 mod runtime;
 mod socket;
 mod status;
+mod wait;
 
 use std::{env, ffi::OsStr, io, process::ExitCode};
 
@@ -29,6 +34,14 @@ enum Command {
     Agent(AgentFlags),
     /// Show what this node's agent enforces, pod by pod
     Status(status::Args),
+    /// Show the connections that were denied, or would have been, and why
+    Flows(flows::Args),
+    /// Wait until every node enforces the policies as they are now
+    Wait(wait::Args),
+    /// Let everything through on this node for a time, and record what would be denied
+    Pause(pause::Args),
+    /// End a pause
+    Resume(flags::RunDir),
     /// Check that this node can enforce, and give a remedy for each finding
     Doctor(doctor::Args),
     /// Print the table for a node, without touching the kernel
@@ -78,6 +91,10 @@ pub fn main() -> ExitCode {
     let outcome = match command() {
         Command::Agent(flags) => agent::run(flags),
         Command::Status(args) => status::run(&args),
+        Command::Flows(args) => flows::run(&args),
+        Command::Wait(args) => wait::run(&args),
+        Command::Pause(args) => pause::run(&args),
+        Command::Resume(args) => pause::resume(&args),
         Command::Doctor(args) => doctor::run(&args),
         Command::Compile(args) => compile::run(&args),
         Command::Close(args) => close::run(&args),

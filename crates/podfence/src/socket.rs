@@ -19,6 +19,15 @@ use anyhow::{Context, ensure};
 pub const STATUS: &str = "status";
 pub const METRICS: &str = "metrics";
 pub const ARGUMENTS: &str = "arguments";
+/// With a time in milliseconds, or 0 to end a pause.
+pub const PAUSE: &str = "pause";
+/// Answered once the kernel has the policies as they were when it was asked.
+pub const CATCH_UP: &str = "catch-up";
+/// With an age in milliseconds. The answer is a flow on each line.
+pub const FLOWS: &str = "flows";
+/// The same, and then each new one.
+pub const FOLLOW: &str = "follow";
+pub const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(20);
 pub const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// It is named for the network namespace, since each has its own table and its own agent.
@@ -26,15 +35,24 @@ pub fn path(run_dir: &Path) -> io::Result<PathBuf> {
     Ok(run_dir.join(format!("agent-{}.sock", fs::metadata("/proc/self/ns/net")?.ino())))
 }
 
-pub fn ask(run_dir: &Path, request: &str) -> anyhow::Result<String> {
+pub fn send(run_dir: &Path, request: &str) -> anyhow::Result<UnixStream> {
     let path = path(run_dir)?;
     let mut stream = UnixStream::connect(&path)
         .with_context(|| format!("no agent answers on {path:?} (run this in the agent's container)"))?;
-    stream.set_read_timeout(Some(TIMEOUT))?;
+    writeln!(stream, "{request}").context("the agent did not answer")?;
+    Ok(stream)
+}
+
+/// For a request whose answer is a success or a reason.
+pub fn order(run_dir: &Path, request: &str) -> anyhow::Result<()> {
+    serde_json::from_str::<Result<(), String>>(&ask(run_dir, request)?)?.map_err(anyhow::Error::msg)
+}
+
+pub fn ask(run_dir: &Path, request: &str) -> anyhow::Result<String> {
+    let mut stream = send(run_dir, request)?;
+    stream.set_read_timeout(Some(if request == CATCH_UP { CATCH_UP_TIMEOUT + TIMEOUT } else { TIMEOUT }))?;
     let mut answer = String::new();
-    writeln!(stream, "{request}")
-        .and_then(|()| stream.read_to_string(&mut answer))
-        .context("the agent did not answer")?;
+    stream.read_to_string(&mut answer).context("the agent did not answer")?;
     ensure!(!answer.is_empty(), "the agent does not know the request {request:?}");
     Ok(answer)
 }

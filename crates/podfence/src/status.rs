@@ -1,5 +1,7 @@
 //! `podfence status`, and the report that the agent sends it. Its JSON is a stable interface.
 
+mod all_nodes;
+
 use std::{
     collections::BTreeMap,
     fmt,
@@ -11,20 +13,35 @@ use std::{
 
 use compiler::Compiler;
 use engine::{Engine, Profile};
+use jiff::Timestamp;
 use policy::{Direction, Id};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    flags::{Output, Report, RunDir},
-    socket,
+    flags::{Output, Report, RunDir, Switch},
+    fleet, runtime, socket,
 };
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     output: Report,
+    /// Ask every node, through the API server
+    #[arg(long, env = "PODFENCE_ALL_NODES", switch = ())]
+    all_nodes: bool,
     #[command(flatten)]
     run_dir: RunDir,
+    #[command(flatten)]
+    fleet: fleet::Flags,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Mode {
+    #[default]
+    Enforcing,
+    Audit,
+    Paused,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -37,11 +54,17 @@ pub struct Status {
     node_addresses: Vec<IpAddr>,
     pods: Vec<Pod>,
     faulty_policies: Vec<FaultyPolicy>,
-    // An older agent sends neither of these.
+    // An older agent sends none of these.
     #[serde(default)]
     closed_ranges: Vec<String>,
     #[serde(default)]
     pub warnings: Vec<String>,
+    #[serde(default)]
+    pub mode: Mode,
+    #[serde(default)]
+    paused_until: Option<Timestamp>,
+    #[serde(default)]
+    audited_policies: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -84,6 +107,7 @@ impl Status {
         compiler: &Compiler,
         awaited: &str,
         warnings: Vec<String>,
+        paused_until: Option<Timestamp>,
     ) -> Self {
         let mut pods = BTreeMap::new();
         for (address, pod, endpoint) in engine.endpoints() {
@@ -122,7 +146,47 @@ impl Status {
             warnings,
             pods: pods.into_values().collect(),
             faulty_policies: faults.collect(),
+            mode: match (paused_until, compiler.settings().mode) {
+                (Some(_), _) => Mode::Paused,
+                (None, compiler::Mode::Enforce) => Mode::Enforcing,
+                (None, _) => Mode::Audit,
+            },
+            paused_until,
+            audited_policies: engine.audited().iter().map(Id::to_string).collect(),
         }
+    }
+
+    pub fn state(&self) -> String {
+        match (self.paused_until, self.mode, self.ready) {
+            (Some(until), ..) => format!("PAUSED until {}, so nothing is denied", until.strftime("%FT%TZ")),
+            (None, Mode::Enforcing, true) => "enforcing".into(),
+            (None, _, true) => "IN AUDIT MODE, so nothing is denied".into(),
+            (None, _, false) => "NOT READY, so the table may differ from this".into(),
+        }
+    }
+
+    pub fn heading(&self) -> String {
+        printable(&format!("podfence {} on {}: {}", self.version, self.node, self.state()))
+    }
+
+    pub fn faults(&self) -> impl Iterator<Item = String> {
+        self.faulty_policies
+            .iter()
+            .map(|FaultyPolicy { policy, fault }| printable(&fault_line(policy, fault)))
+    }
+
+    /// What stands between the policies as written and the packets.
+    fn remarks(&self) -> impl Iterator<Item = String> {
+        let audited =
+            self.audited_policies.iter().map(|policy| format!("{policy} is audited, and NOT ENFORCED"));
+        let lines = self
+            .awaiting
+            .iter()
+            .cloned()
+            .chain(self.faults())
+            .chain(audited)
+            .chain(self.warnings.iter().cloned());
+        lines.map(|line| printable(&line))
     }
 }
 
@@ -142,13 +206,8 @@ impl Isolation {
 
 impl fmt::Display for Status {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let state = if self.ready { "enforcing" } else { "NOT READY, so the table may differ from this" };
-        writeln!(f, "podfence {} on {}: {state}", self.version, self.node)?;
-        self.awaiting.iter().try_for_each(|line| writeln!(f, "  {}", printable(line)))?;
-        for FaultyPolicy { policy, fault } in &self.faulty_policies {
-            writeln!(f, "  {}", fault_line(policy, &printable(fault)))?;
-        }
-        self.warnings.iter().try_for_each(|line| writeln!(f, "  {}", printable(line)))?;
+        writeln!(f, "{}", self.heading())?;
+        self.remarks().try_for_each(|line| writeln!(f, "  {line}"))?;
         if !self.closed_ranges.is_empty() {
             writeln!(f, "  new pods are closed in {}", self.closed_ranges.join(", "))?;
         }
@@ -186,6 +245,9 @@ pub fn printable(text: &str) -> String {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
+    if args.all_nodes {
+        return runtime::block_on(all_nodes::run(args));
+    }
     let status = Status::ask(&args.run_dir.run_dir)?;
     match args.output.output {
         Output::Text => write!(io::stdout(), "{status}")?,

@@ -102,10 +102,16 @@ impl Cluster {
     }
 
     pub fn evaluate(&self, flow: &Flow) -> Verdict {
-        PerDirection::from_fn(|direction| self.end(flow, direction))
+        PerDirection::from_fn(|direction| self.end(flow, direction, false))
     }
 
-    fn end(&self, flow: &Flow, direction: Direction) -> End {
+    /// The verdict if the audited policies were enforced too.
+    pub fn evaluate_with_audited(&self, flow: &Flow) -> Verdict {
+        PerDirection::from_fn(|direction| self.end(flow, direction, true))
+    }
+
+    fn end(&self, flow: &Flow, direction: Direction, with_audited: bool) -> End {
+        let counted = || self.policies.values().filter(|policy| with_audited || !policy.audited);
         let Some(pod) = self.holder(flow.subject(direction)) else { return End::Open };
         if flow.sent_by.as_ref() == Some(&pod.node) {
             return End::Exempt;
@@ -114,12 +120,12 @@ impl Cluster {
             |policies| if flow.source == flow.destination { End::Exempt } else { End::Denied(policies) };
         let Some(namespace) = self.namespaces.get(&pod.id.namespace).map(|namespace| &namespace.labels)
         else {
-            return if self.policies.is_empty() { End::Open } else { isolated_by(Vec::new()) };
+            return if counted().next().is_none() { End::Open } else { isolated_by(Vec::new()) };
         };
         let applies = |policy: &&Arc<Policy>| {
             policy.rules[direction].is_some() && policy.subject.matches(namespace, &pod.labels)
         };
-        let mut policies = Vec::from_iter(self.policies.values().filter(applies));
+        let mut policies = Vec::from_iter(counted().filter(applies));
         policies.sort_by_key(|policy| policy.rank());
         let admin = policies.partition_point(|policy| policy.tier < Tier::Namespace);
         let baseline = policies.partition_point(|policy| policy.tier <= Tier::Namespace);

@@ -56,6 +56,8 @@ pub enum Phase {
 pub struct Pod {
     pub id: Id,
     pub node: Name,
+    /// What controls it, such as `Deployment/web`, or else empty. No verdict rests on it.
+    pub workload: Name,
     pub labels: Labels,
     pub phase: Phase,
     /// Sorted and distinct.

@@ -10,7 +10,7 @@ const LONGEST_SHARED: usize = 8;
 #[derive(Default)]
 pub struct Pool {
     names: Shelf<Name>,
-    labels: Shelf<Arc<[(Name, Name)]>>,
+    labels: Shelf<Arc<Vec<(Name, Name)>>>,
     ports: Shelf<Arc<Vec<(NamedPort, u16)>>>,
     rule_ports: Shelf<Arc<[Port]>>,
     peers: Shelf<Arc<[Peer]>>,
@@ -32,6 +32,7 @@ impl Pool {
 
     pub fn pod(&mut self, pod: &mut Pod) {
         self.name(&mut pod.node);
+        self.name(&mut pod.workload);
         self.labels(&mut pod.labels);
         self.ports.share(&mut pod.ports, |_| {});
     }
@@ -141,6 +142,7 @@ mod tests {
                 subject: PodSelector::default(),
                 rules: crate::PerDirection { egress: None, ingress: Some(vec![rule]) },
                 fault: None,
+                audited: false,
             };
             pool.policy(&mut policy);
             let list = Arc::downgrade(&policy.rules.ingress.as_ref().unwrap()[0].peers);

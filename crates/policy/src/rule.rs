@@ -87,6 +87,8 @@ pub struct Policy {
     pub rules: PerDirection<Option<Vec<Rule>>>,
     /// Why the policy, or some rule of it, fails closed.
     pub fault: Option<String>,
+    /// It changes no verdict. What it would deny is only recorded.
+    pub audited: bool,
 }
 
 impl Policy {
@@ -126,6 +128,7 @@ impl Policy {
             subject: self.subject.clone(),
             rules: PerDirection::from_fn(|direction| self.rules[direction].as_ref().map(close)),
             fault: Some(fault),
+            audited: self.audited,
         }
     }
 }

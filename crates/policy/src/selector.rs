@@ -12,7 +12,7 @@ pub const NAMESPACE_NAME_LABEL: &str = "kubernetes.io/metadata.name";
 
 /// Key and value pairs, sorted by key.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Labels(pub(crate) Arc<[(Name, Name)]>);
+pub struct Labels(pub(crate) Arc<Vec<(Name, Name)>>);
 
 impl Labels {
     /// A namespace's labels. The name label is always its real name.
@@ -33,7 +33,7 @@ impl Labels {
 
 impl From<BTreeMap<Name, Name>> for Labels {
     fn from(labels: BTreeMap<Name, Name>) -> Self {
-        Self(labels.into_iter().collect())
+        Self(Vec::from_iter(labels).into())
     }
 }
 

@@ -24,7 +24,7 @@ const EDITS: [&str; 6] = [
     "flush ruleset",
     "flush table inet podfence",
     "flush map inet podfence ingress_pods4; flush set inet podfence ingress_isolated4",
-    "insert rule inet podfence deny accept",
+    "insert rule inet podfence deny_ingress accept",
     "add chain inet podfence forward_egress { policy drop; }",
     "flush set inet podfence closure; flush chain inet podfence egress_unclaimed",
 ];

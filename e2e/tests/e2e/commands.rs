@@ -36,6 +36,7 @@ fn the_text_the_json_and_the_agent_give_the_same_listing() {
         "--deny-action=reject",
         "--allow-ping",
         "--allow-multicast",
+        "--count-rules",
         "--allow-node-ports",
         "--trusted-cidrs=192.0.2.0/24,!192.0.2.7/32",
         "--allow-source-cidrs=172.16.0.0/12,fd20::/16",

@@ -74,9 +74,7 @@ fn two_tenants(bed: &mut Bed) -> [Host; 3] {
 }
 
 fn fault(bed: &Bed) -> String {
-    let status: Value =
-        serde_json::from_str(&bed.agent(ROUTED).run(&["status", "-o", "json"]).unwrap()).unwrap();
-    status["faultyPolicies"].to_string()
+    bed.agent(ROUTED).status()["faultyPolicies"].to_string()
 }
 
 #[test]

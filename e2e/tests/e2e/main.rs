@@ -2,12 +2,15 @@
 
 mod agent;
 mod api_faults;
+mod audit;
 mod chaos;
 mod cluster_policies;
 mod commands;
+mod counters;
 mod crd;
 mod doctor;
 mod files;
+mod flows;
 mod kube_router;
 mod large;
 mod meaning;
@@ -17,6 +20,7 @@ mod new_pods;
 mod node;
 mod node_object;
 mod packets;
+mod pause;
 mod protobuf;
 mod race;
 mod random;
@@ -25,3 +29,4 @@ mod revocation;
 mod scenarios;
 mod support;
 mod upgrade;
+mod wait;

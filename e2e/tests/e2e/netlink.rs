@@ -20,6 +20,7 @@ fn what_nft_loaded_from_the_text_reads_back_as_the_same_table() {
         deny_action: DenyAction::Reject,
         allow_ping: true,
         allow_multicast: true,
+        count_rules: true,
         open_node_ports: Some(0..=2),
         allowed_sources: vec![fixtures::parse("128.0.0.0/1"), fixtures::parse("::/0")],
         trusted_sources: policy::AddressSet::union([&policy::Block {
@@ -84,20 +85,21 @@ fn start_up_undoes_whatever_was_done_to_the_table_meanwhile() {
 
     for (edit, in_place) in [
         ("insert rule inet podfence ingress tcp dport { 1, 2 } counter accept", true),
-        ("insert rule inet podfence deny accept", true),
+        ("insert rule inet podfence deny_ingress accept", true),
         ("flush chain inet podfence forward_ingress", true),
         ("flush map inet podfence ingress_pods4", true),
+        ("add counter inet podfence other", true),
         (
             &format!(
                 "flush set inet podfence {blocks}; add element inet podfence {blocks} {{ 10.0.0.0/7, 200.0.0.0/8 }}"
             ),
             true,
         ),
-        ("add chain inet podfence older { type filter hook input priority 0; jump deny; }", true),
-        ("add map inet podfence other { type mark : verdict; elements = { 1 : jump deny }; }", true),
+        ("add chain inet podfence older { type filter hook input priority 0; jump deny_ingress; }", true),
+        ("add map inet podfence other { type mark : verdict; elements = { 1 : jump deny_ingress }; }", true),
         ("add table inet podfence { flags dormant; }", true),
         ("add set inet podfence counted { type mark; counter; elements = { 1 }; }", true),
-        ("insert rule inet podfence deny meter flood { ip saddr limit rate 1/second } accept", true),
+        ("insert rule inet podfence deny_ingress meter flood { ip saddr limit rate 1/second } accept", true),
         ("add chain inet podfence forward_egress { policy drop; }", false),
         ("add element inet podfence ingress_pods4 { * : accept }", false),
     ] {

@@ -254,7 +254,7 @@ fn no_packet_leaks_and_none_is_lost_in_20_000_commits() {
     stage.bed.agent(ROUTED).await_ready();
     let (mut nftables, mut repairs) = (open(&stage.bed), 0.0);
     commits += stage.race("the table deleted and made again", |bed, _| {
-        nftables.commit(&[Op::DeleteChain("layout_1".into())]).unwrap();
+        nftables.commit(&[Op::DeleteChain("layout_2".into())]).unwrap();
         repairs += 1.0;
         bed.agent(ROUTED).await_metric("podfence_repairs_total", repairs);
     });

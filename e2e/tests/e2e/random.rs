@@ -1,18 +1,51 @@
-//! Real packets equal the evaluator.
+//! Real packets equal the evaluator, and so do the records of their denials.
 
-use std::net::IpAddr;
+use std::{collections::BTreeSet, net::IpAddr};
 
+use compiler::Settings;
 use fixtures::random::{NUMBERS, World, flows};
-use podfence_e2e::{BRIDGED, Bed, ROUTED};
-use policy::Protocol;
+use jiff::Timestamp;
+use podfence_e2e::{BRIDGED, Bed, ROUTED, eventually};
+use policy::{Flow, Protocol};
 use sandbox::{Outcome, Probe, Service};
+use serde_json::Value;
 
 const SEEDS: u64 = 20;
 const STATES_PER_SEED: usize = 10;
 
+fn describe(Flow { source, destination, port, .. }: &Flow) -> String {
+    format!(
+        "{source} {destination} {}",
+        port.map_or("ICMP".into(), |(protocol, port)| format!("{protocol}/{port}"))
+    )
+}
+
+/// The first packets that were recorded as denied since then must be exactly these.
+fn expect_records(bed: &Bed, since: Timestamp, wanted: &BTreeSet<String>, context: &str) {
+    let describe = |flow: &Value| {
+        let text = |value: &Value| value.as_str().unwrap().to_owned();
+        let service =
+            flow["port"].as_u64().map_or("ICMP".into(), |port| format!("{}/{port}", text(&flow["protocol"])));
+        format!("{} {} {service}", text(&flow["source"]["address"]), text(&flow["destination"]["address"]))
+    };
+    let is_probe = |flow: &&Value| {
+        fixtures::parse::<Timestamp>(flow["lastTime"].as_str().unwrap()) >= since
+            && flow["verdict"] == "denied"
+            && ["isolated", "rule", "unclaimed"].iter().any(|cause| flow["cause"] == *cause)
+    };
+    eventually(|| {
+        let age = format!("--since={}ms", since.duration_until(Timestamp::now()).as_millis() + 1000);
+        let records = [BRIDGED, ROUTED].map(|node| bed.agent(node).flows(&[&age])).concat();
+        let found = BTreeSet::from_iter(records.iter().filter(is_probe).map(describe));
+        assert_eq!(found.difference(wanted).next(), None, "{context}an allowed probe has a record");
+        wanted.difference(&found).next().map_or(Ok(()), |lost| Err(format!("{context}no record of {lost}")))
+    });
+}
+
 #[test]
 fn real_packets_get_the_evaluators_verdict_in_200_random_states() {
-    let mut bed = Bed::start();
+    let mut bed = Bed::without_agents();
+    bed.restart_with(Settings { flow_rate: 100_000, ..Settings::default() });
     let mut hosts: Vec<_> = [BRIDGED, ROUTED]
         .iter()
         .flat_map(|node| NUMBERS.map(move |_| *node))
@@ -49,7 +82,10 @@ fn real_packets_get_the_evaluators_verdict_in_200_random_states() {
             let cluster = bed.sync();
             let allowed: Vec<_> = flows.iter().map(|flow| fixtures::passes(&cluster, flow)).collect();
             let expected = |index: usize| if allowed[index] { Outcome::Connected } else { Outcome::Silent };
-            bed.expect_each(&probes, expected, &format!("seed {seed}, state {state}: "));
+            let (context, began) = (format!("seed {seed}, state {state}: "), Timestamp::now());
+            bed.expect_each(&probes, expected, &context);
+            let stopped = flows.iter().zip(&allowed).filter(|(_, allowed)| !**allowed);
+            expect_records(&bed, began, &stopped.map(|(flow, _)| describe(flow)).collect(), &context);
             denied += allowed.iter().filter(|allowed| !**allowed).count();
             world.step();
         }

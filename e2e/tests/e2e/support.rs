@@ -115,3 +115,19 @@ pub fn acts(action: &str, field: &str, peer: Value, port: u16) -> Value {
 pub fn setting(variable: &str, usual: u64) -> u64 {
     std::env::var(variable).map_or(usual, |text| fixtures::parse(&text))
 }
+
+pub fn audited(mut policy: Value) -> Value {
+    policy["metadata"]["annotations"] = json!({"podfence/audit": "true"});
+    policy
+}
+
+/// Sends datagrams that nobody answers, so that each is judged.
+pub fn send(from: &Host, to: &Host, family: usize, port: u16, count: usize) {
+    let socket = from.netns.enter(|| std::net::UdpSocket::bind((from.addresses[family], 0))).unwrap();
+    (0..count).for_each(|_| _ = socket.send_to(&[0], (to.addresses[family], port)).unwrap());
+}
+
+/// The series of a namespace's packets that were `denied` or `audited`.
+pub fn packets(verdict: &str, namespace: &str, direction: &str) -> String {
+    format!(r#"podfence_{verdict}_packets_total{{direction="{direction}",pod_namespace="{namespace}"}}"#)
+}

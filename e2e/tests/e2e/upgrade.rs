@@ -42,7 +42,7 @@ fn traffic(bed: &Bed, server: &Host, client: &Host) -> Traffic {
 }
 
 fn listing(bed: &Bed) -> String {
-    nft(&bed.node(ROUTED).netns, &["--handle", "--stateless", "list", "ruleset"], "")
+    nft(&bed.node(ROUTED).netns, &["--handle", "--terse", "--stateless", "list", "ruleset"], "")
 }
 
 #[test]
@@ -79,9 +79,8 @@ fn the_table_of_an_earlier_release_is_upgraded_in_place() {
     bed.sync();
     traffic.expect_clean("the upgrade");
     let after = listing(&bed);
-    let kept = Vec::from_iter(
-        before.lines().filter(|line| line.starts_with("table") || line.contains("a/server-ingress spec")),
-    );
+    let kept =
+        Vec::from_iter(before.lines().filter(|line| line.starts_with("table") || line.contains("set peers")));
     assert!(kept.len() == 3 && kept.iter().all(|line| after.contains(line)), "{kept:?} in {after}");
 }
 

@@ -55,7 +55,7 @@ impl Credentials {
     }
 }
 
-fn build(config: Config) -> kube::Result<Client> {
+pub(super) fn build(config: Config) -> kube::Result<Client> {
     if config.proxy_url.is_some() {
         // The library knows which proxies it was built for, and names one that it was not.
         return Client::try_from(config);

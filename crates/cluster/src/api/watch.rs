@@ -9,9 +9,10 @@ use kube::{
     api::{ListParams, WatchParams},
     core::Request,
 };
+use policy::Event;
 
 use tokio::{
-    sync::Notify,
+    sync::{Notify, watch},
     time::{error::Elapsed, timeout},
 };
 
@@ -55,6 +56,9 @@ pub enum Error {
     Silent(#[from] Elapsed),
     #[error("the API server has the kind only as {0}, which this version of podfence cannot read")]
     Version(String),
+    /// What went wrong in a command that ran in a pod.
+    #[error("{0}")]
+    Command(String),
 }
 
 impl Error {
@@ -92,6 +96,7 @@ pub(super) struct Watch<'a, O: Object> {
     /// Whether the kind is known to have no CRD.
     absent: bool,
     quiet_tries: usize,
+    relists: watch::Receiver<()>,
 }
 
 impl<'a, O: Object> Watch<'a, O> {
@@ -106,6 +111,7 @@ impl<'a, O: Object> Watch<'a, O> {
             version: None,
             absent: false,
             quiet_tries: 0,
+            relists: api.relists.subscribe(),
         }
     }
 
@@ -117,12 +123,13 @@ impl<'a, O: Object> Watch<'a, O> {
     pub fn end(mut self) {
         self.gate.forget(self.source);
         let events = self.ledger.replace(List::default());
-        self.gate.update(Update { events, completes: Vec::new(), received: Instant::now() });
+        self.gate.update(Update::of(events, Instant::now()));
     }
 
     pub async fn run(&mut self) {
         let mut delay = FIRST_RETRY;
         loop {
+            self.version = self.version.take().filter(|_| !self.must_relist());
             let started = Instant::now();
             let resumed = self.version.is_some();
 
@@ -144,10 +151,13 @@ impl<'a, O: Object> Watch<'a, O> {
             }
 
             // Whatever ends early is paced, with or without an error.
-            if started.elapsed() > LONGEST_RETRY {
+            if started.elapsed() > LONGEST_RETRY || self.must_relist() {
                 delay = FIRST_RETRY;
             } else {
-                _ = timeout(delay.mul_f64(0.5 + fastrand::f64() / 2.0), self.gate.recovery()).await;
+                tokio::select! {
+                    _ = timeout(delay.mul_f64(0.5 + fastrand::f64() / 2.0), self.gate.recovery()) => {}
+                    () = Self::relist_wanted(self.relists.clone()) => {}
+                }
                 delay = LONGEST_RETRY.min(delay * 2);
             }
         }
@@ -156,15 +166,45 @@ impl<'a, O: Object> Watch<'a, O> {
     async fn list_and_watch(&mut self) -> Result<(), Error> {
         let version = match self.version.clone() {
             Some(version) => version,
-            None if O::CUSTOM && self.is_absent().await? => return Ok(()),
-            None => self.list().await?,
+            None => match self.look().await? {
+                Some(version) => version,
+                None => return Ok(()),
+            },
         };
         self.version = Some(version.clone());
-        let (gate, source) = (self.gate, self.source);
+        let (gate, source, relists) = (self.gate, self.source, self.relists.clone());
         tokio::select! {
             outcome = self.watch(version) => outcome,
             () = gate.doubt(source) => Ok(()),
+            () = Self::relist_wanted(relists) => Ok(()),
         }
+    }
+
+    fn must_relist(&self) -> bool {
+        Api::RELISTED.contains(&O::KIND) && self.relists.has_changed().unwrap_or(false)
+    }
+
+    async fn relist_wanted(mut relists: watch::Receiver<()>) {
+        if !Api::RELISTED.contains(&O::KIND) || relists.changed().await.is_err() {
+            std::future::pending().await
+        }
+    }
+
+    /// Reports the kind as it is now, and returns the version to watch from if there is such a kind.
+    async fn look(&mut self) -> Result<Option<String>, Error> {
+        let (was_absent, was_asked, began) = (self.absent, self.must_relist(), Instant::now());
+        self.relists.mark_unchanged();
+        let (events, version) = if O::CUSTOM && self.is_absent().await? {
+            if was_absent && !was_asked {
+                return Ok(None);
+            }
+            (self.ledger.replace(List::default()), None)
+        } else {
+            self.list().await.map(|(events, version)| (events, Some(version)))?
+        };
+        let current = vec![(O::KIND, began)];
+        (self.outlet)(Update { completes: vec![O::KIND], current, ..Update::of(events, Instant::now()) });
+        Ok(version)
     }
 
     /// Whether the kind has no CRD. Discovery lags while the API server starts, so its word alone
@@ -185,8 +225,6 @@ impl<'a, O: Object> Watch<'a, O> {
         }
         if absent && !self.absent {
             tracing::info!("the cluster has no {} CRD", O::KIND);
-            let events = self.ledger.replace(List::default());
-            (self.outlet)(Update { events, completes: vec![O::KIND], received: Instant::now() });
         } else if self.absent && !absent {
             tracing::info!("the {} CRD has been installed", O::KIND);
         }
@@ -218,7 +256,7 @@ impl<'a, O: Object> Watch<'a, O> {
 
     /// Reports nothing until the last page, because a partial list would read as deletions.
     /// No version is asked for, so the answer is never older than what was seen before.
-    async fn list(&mut self) -> Result<String, Error> {
+    async fn list(&mut self) -> Result<(Vec<Event>, String), Error> {
         let mut params = ListParams { field_selector: self.field_selector.clone(), ..ListParams::default() }
             .limit(JSON_PAGE);
         let (mut list, mut seen, client) = (List::default(), 0_usize, self.api.client());
@@ -245,8 +283,7 @@ impl<'a, O: Object> Watch<'a, O> {
             if params.continue_token.is_none() {
                 let events = self.ledger.replace(list);
                 self.gate.sink.count(O::KIND, events.len().max(seen), seen.saturating_sub(events.len()));
-                (self.outlet)(Update { events, completes: vec![O::KIND], received: Instant::now() });
-                return Ok(end.resource_version);
+                return Ok((events, end.resource_version));
             }
         }
     }
@@ -261,7 +298,7 @@ impl<'a, O: Object> Watch<'a, O> {
         let event = self.ledger.take(news);
         let filtered = event.is_none();
         if let Some(event) = event {
-            (self.outlet)(Update { events: vec![event], completes: Vec::new(), received });
+            (self.outlet)(Update::of(vec![event], received));
         }
         self.gate.sink.count(O::KIND, 1, filtered.into());
     }

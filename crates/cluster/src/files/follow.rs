@@ -65,7 +65,7 @@ fn report(manifests: &Manifests, state: &mut Cluster, received: Instant, sink: &
         sink.count(kind, seen, seen - changed);
     }
     events.iter().for_each(|event| state.apply(event.clone()));
-    sink.update(Update { events, completes: Kind::ALL.into(), received });
+    sink.update(Update { completes: Kind::ALL.into(), ..Update::of(events, received) });
 }
 
 struct Changes {

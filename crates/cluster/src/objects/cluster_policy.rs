@@ -98,7 +98,14 @@ impl Object for ClusterNetworkPolicy {
 
         let shown =
             faults.iter().chain(&unsupported).next().map(|fault| fault.clone().under("spec").to_string());
-        let policy = Policy { id: id.clone(), tier, subject, rules, fault: shown.clone() };
+        let policy = Policy {
+            id: id.clone(),
+            tier,
+            subject,
+            rules,
+            fault: shown.clone(),
+            audited: self.metadata.is_audited(),
+        };
         let Some(fault) = faults.into_iter().next() else { return Ok(Some(policy)) };
         let stand_in = if is_sound { policy } else { policy.closed(shown.unwrap_or_default()) };
         Err(Rejected { fault: fault.under("spec"), stand_in: Some(stand_in.into()) })

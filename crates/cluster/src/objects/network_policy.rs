@@ -91,9 +91,10 @@ impl Object for NetworkPolicy {
 
     fn convert(self, id: &Id) -> Result<Option<Policy>, Rejected<Policy>> {
         let policy = decode::<Option<Spec>>(&self.spec).and_then(|spec| spec.unwrap_or_default().convert(id));
-        policy.map(Some).map_err(|fault| {
+        let audited = self.metadata.is_audited();
+        policy.map(|policy| Some(Policy { audited, ..policy })).map_err(|fault| {
             let fault = fault.under("spec");
-            Rejected { stand_in: Some(closed(id, &self.spec, &fault).into()), fault }
+            Rejected { stand_in: Some(Policy { audited, ..closed(id, &self.spec, &fault) }.into()), fault }
         })
     }
 
@@ -121,6 +122,7 @@ fn closed(id: &Id, spec: &Value, fault: &Fault) -> Policy {
         subject: in_namespace(id, pods.unwrap_or_default()),
         rules: PerDirection { egress: isolates(PolicyType::Egress), ingress: isolates(PolicyType::Ingress) },
         fault: Some(fault.to_string()),
+        audited: false,
     }
 }
 
@@ -140,7 +142,7 @@ impl Spec {
         };
         let rules =
             PerDirection { egress: has_egress.then_some(egress), ingress: has_ingress.then_some(ingress) };
-        Ok(Policy { id: id.clone(), tier: Tier::Namespace, subject, rules, fault: None })
+        Ok(Policy { id: id.clone(), tier: Tier::Namespace, subject, rules, fault: None, audited: false })
     }
 }
 

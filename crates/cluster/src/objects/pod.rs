@@ -113,10 +113,12 @@ impl Object for Pod {
         }
         let sandbox = (status.conditions.iter().flatten())
             .find(|condition| condition.r#type.as_deref() == Some("PodReadyToStartContainers"));
+        let workload = self.metadata.workload().unwrap_or_default();
         let mirrored = self.metadata.annotations.and_then(|annotations| annotations.mirror_of);
         Ok(Some(policy::Pod {
             id: id.clone(),
             node: spec.node_name.unwrap_or_default(),
+            workload,
             labels: self.metadata.labels.unwrap_or_default().into(),
             phase,
             addresses: addresses.into_iter().collect(),

@@ -25,6 +25,18 @@ pub(super) struct Metadata {
     labels: Vec<Entry>,
     #[prost(message, repeated, tag = "12")]
     annotations: Vec<Entry>,
+    #[prost(message, repeated, tag = "13")]
+    owner_references: Vec<Owner>,
+}
+
+#[derive(Message)]
+struct Owner {
+    #[prost(bytes = "bytes", tag = "1")]
+    kind: Bytes,
+    #[prost(bytes = "bytes", tag = "3")]
+    name: Bytes,
+    #[prost(bool, optional, tag = "6")]
+    controller: Option<bool>,
 }
 
 #[derive(Message)]
@@ -55,10 +67,17 @@ impl From<Metadata> for super::Metadata {
         let annotation = |key: &str| Some(&wire.annotations.iter().rfind(|entry| entry.key == key)?.value);
         let annotations = Annotations {
             provided_node_ip: None,
+            audit: None,
             mirror_of: annotation("kubernetes.io/config.mirror").map(|value| text::<Name>(value)),
+        };
+        let owner = |owner: &Owner| super::Owner {
+            kind: given(&owner.kind),
+            name: given(&owner.name),
+            controller: owner.controller,
         };
         Self {
             name: given(&wire.name),
+            owner_references: Some(wire.owner_references.iter().map(owner).collect()),
             namespace: given(&wire.namespace),
             uid: given(&wire.uid),
             resource_version: given(&wire.resource_version),

@@ -1,5 +1,6 @@
 //! The engine and the compiler against the evaluator, with no kernel.
 
+mod audit;
 mod branches;
 mod equalities;
 mod limits;

@@ -140,7 +140,9 @@ fn a_replica_shares_its_chain_and_writes_no_rule() {
             other => panic!("{other:?}"),
         })
         .collect();
-    assert_eq!(touched, ["hairpin4", "local_pods4", "ingress_pods4", "egress_pods4", "ingress_isolated4"]);
+    let (counting, others) = touched.split_at(4);
+    assert!(counting.iter().all(|set| set.starts_with("count_")), "{counting:?}");
+    assert_eq!(others, ["hairpin4", "local_pods4", "ingress_pods4", "egress_pods4", "ingress_isolated4"]);
 }
 
 #[test]

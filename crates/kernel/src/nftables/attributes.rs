@@ -7,12 +7,23 @@ use netlink_packet_netfilter::nftables::{
     SetElementAttribute, TableAttribute,
 };
 
+use super::element::SET_EXPRESSION;
 use crate::netfilter::attribute;
+
+pub(super) const ELEMENT_EXPRESSION: u16 = 7;
 
 pub(super) trait Attribute: for<'a> Parseable<NlaBuffer<&'a [u8]>> {
     fn is_safe(_kind: u16, _value: &[u8]) -> bool {
         true
     }
+
+    /// The attribute that may hold a counter, which is left out.
+    const COUNTER: Option<u16> = None;
+}
+
+/// The attributes of an instruction, if it is a counter.
+pub(super) fn counter(instruction: &[u8]) -> Option<&[u8]> {
+    attribute(instruction, 2).filter(|_| attribute(instruction, 1) == Some(b"counter\0"))
 }
 
 pub(super) fn parse<A: Attribute>(bytes: &[u8]) -> Result<Vec<A>, DecodeError> {
@@ -20,7 +31,12 @@ pub(super) fn parse<A: Attribute>(bytes: &[u8]) -> Result<Vec<A>, DecodeError> {
         true => A::parse(&attribute),
         false => Err("an attribute that podfence never writes".into()),
     };
-    NlasIterator::new(bytes).map(|attribute| one(attribute?)).collect()
+    let is_counter =
+        |each: &NlaBuffer<&[u8]>| Some(each.kind()) == A::COUNTER && counter(each.value()).is_some();
+    NlasIterator::new(bytes)
+        .filter(|each| !each.as_ref().is_ok_and(is_counter))
+        .map(|each| one(each?))
+        .collect()
 }
 
 impl Attribute for TableAttribute {}
@@ -28,6 +44,8 @@ impl Attribute for TableAttribute {}
 impl Attribute for ChainAttribute {}
 
 impl Attribute for SetAttribute {
+    const COUNTER: Option<u16> = Some(SET_EXPRESSION);
+
     fn is_safe(kind: u16, _: &[u8]) -> bool {
         const EXPRESSIONS: [u16; 2] = [17, 18];
         !EXPRESSIONS.contains(&kind)
@@ -35,6 +53,8 @@ impl Attribute for SetAttribute {
 }
 
 impl Attribute for SetElementAttribute {
+    const COUNTER: Option<u16> = Some(ELEMENT_EXPRESSION);
+
     fn is_safe(kind: u16, value: &[u8]) -> bool {
         const KEY_AND_DATA: [u16; 2] = [1, 2];
         const EXPRESSIONS_AND_KEY_END: [u16; 3] = [7, 10, 11];

@@ -5,12 +5,13 @@ use std::{
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
 };
 
+use netlink_packet_core::DefaultNla;
 use netlink_packet_netfilter::nftables::{
-    DataAttribute, SetAttribute, SetElementAttribute, SetElementFlags, SetFlags,
+    DataAttribute, SetAttribute, SetDescription, SetElementAttribute, SetElementFlags, SetFlags,
 };
-use nft::{Element, Family, LEASE, SetKind, Verdict};
+use nft::{Element, Family, LEASE, METER_MEMORY, METER_SIZE, SetKind, Verdict};
 
-use super::expr::{decode_verdict, encode_verdict};
+use super::expr::{decode_verdict, encode_verdict, nested};
 
 // `nft`'s numbers for its data types. The kernel only stores them.
 const NF_PROTO: u32 = 2;
@@ -18,19 +19,24 @@ const INET_PROTO: u32 = 12;
 const INET_SERVICE: u32 = 13;
 const IFACE_INDEX: u32 = 20;
 const TYPE_BITS: u32 = 6;
+pub(super) const SET_EXPRESSION: u16 = 17;
 const DATA_VERDICT: u32 = 0xffff_ff00;
 
 /// The attributes that make a set of this kind, in the order of a dump.
 pub(super) fn declare(kind: SetKind) -> Vec<SetAttribute> {
     let address = |family: Family| family.pick((7, 4), (8, 16));
     let fields: Vec<(u32, u32)> = match kind {
-        SetKind::Addresses(family) | SetKind::Ranges(family) | SetKind::Verdicts(family) => {
+        SetKind::Addresses(family)
+        | SetKind::Ranges(family)
+        | SetKind::Counted(family)
+        | SetKind::Meter(family)
+        | SetKind::Verdicts(family) => {
             vec![address(family)]
         }
         SetKind::Pairs(family) => vec![address(family); 2],
         SetKind::Services(family) => vec![address(family), (INET_PROTO, 4), (INET_SERVICE, 4)],
         SetKind::Interfaces => vec![(IFACE_INDEX, 4)],
-        SetKind::Lease => vec![(NF_PROTO, 1)],
+        SetKind::Switch | SetKind::Lease => vec![(NF_PROTO, 1)],
         SetKind::Foreign => Vec::new(),
     };
     let key = [
@@ -47,12 +53,25 @@ pub(super) fn declare(kind: SetKind) -> Vec<SetAttribute> {
             let timeout = SetAttribute::Timeout(LEASE.as_secs() * 1000);
             [&[SetAttribute::Flags(SetFlags::Timeout)][..], &key, &[timeout]].concat()
         }
+        SetKind::Switch => [&[SetAttribute::Flags(SetFlags::Timeout)][..], &key].concat(),
+        SetKind::Counted(_) => [&key[..], &[counting()]].concat(),
+        SetKind::Meter(_) => {
+            let bounds = [
+                SetAttribute::Timeout(METER_MEMORY.as_secs() * 1000),
+                SetAttribute::Description(vec![SetDescription::Size(METER_SIZE)]),
+            ];
+            [&[SetAttribute::Flags(SetFlags::Timeout | SetFlags::Eval)][..], &key, &bounds].concat()
+        }
         _ => key.into(),
     }
 }
 
-/// The kind of a dumped set. A size limit, another timeout or a counter makes it foreign.
-pub(super) fn recognise(mut dumped: Vec<SetAttribute>) -> SetKind {
+fn counting() -> SetAttribute {
+    SetAttribute::Other(DefaultNla::new(SET_EXPRESSION, nested("counter", &[])))
+}
+
+/// The kind of a dumped set. Another size or timeout makes it foreign.
+pub(super) fn recognise(mut dumped: Vec<SetAttribute>, counts: bool) -> SetKind {
     dumped.retain(|attribute| match attribute {
         SetAttribute::Description(limits) => !limits.is_empty(),
         SetAttribute::Flags(_)
@@ -64,13 +83,25 @@ pub(super) fn recognise(mut dumped: Vec<SetAttribute>) -> SetKind {
         | SetAttribute::ListExpressions(_) => true,
         _ => false,
     });
+    dumped.extend(counts.then(counting));
     kinds().find(|kind| declare(*kind) == dumped).unwrap_or(SetKind::Foreign)
 }
 
 pub(super) fn kinds() -> impl Iterator<Item = SetKind> {
-    let of_family =
-        [SetKind::Addresses, SetKind::Ranges, SetKind::Pairs, SetKind::Services, SetKind::Verdicts];
-    of_family.into_iter().flat_map(|kind| Family::ALL.map(kind)).chain([SetKind::Interfaces, SetKind::Lease])
+    let of_family = [
+        SetKind::Addresses,
+        SetKind::Ranges,
+        SetKind::Pairs,
+        SetKind::Services,
+        SetKind::Verdicts,
+        SetKind::Counted,
+        SetKind::Meter,
+    ];
+    of_family.into_iter().flat_map(|kind| Family::ALL.map(kind)).chain([
+        SetKind::Interfaces,
+        SetKind::Lease,
+        SetKind::Switch,
+    ])
 }
 
 /// One element on the wire. A range is two: its start, and the address after its end.
@@ -147,7 +178,9 @@ pub(super) fn assemble(kind: SetKind, mut entries: Vec<Entry>) -> Option<BTreeMa
     }
     let element = |key: &[u8]| {
         Some(match kind {
-            SetKind::Addresses(_) | SetKind::Verdicts(_) => Element::Address(address(key)?),
+            SetKind::Counted(_) | SetKind::Addresses(_) | SetKind::Verdicts(_) => {
+                Element::Address(address(key)?)
+            }
             SetKind::Pairs(_) => {
                 let (source, destination) = key.split_at(key.len() / 2);
                 Element::Pair(address(source)?, address(destination)?)
@@ -162,7 +195,7 @@ pub(super) fn assemble(kind: SetKind, mut entries: Vec<Entry>) -> Option<BTreeMa
             SetKind::Lease => {
                 Element::Family(Family::ALL.into_iter().find(|family| key == [family_number(*family)])?)
             }
-            SetKind::Ranges(_) | SetKind::Foreign => return None,
+            SetKind::Meter(_) | SetKind::Switch | SetKind::Ranges(_) | SetKind::Foreign => return None,
         })
     };
     entries.into_iter().map(|entry| Some((element(&entry.key)?, entry.verdict))).collect()

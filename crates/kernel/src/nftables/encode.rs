@@ -1,15 +1,18 @@
 //! The messages of each step of a commit.
 
+use std::time::Duration;
+
 use netlink_packet_core::{NLM_F_APPEND, NLM_F_CREATE};
 use netlink_packet_netfilter::nftables::{
     self as wire, ChainAttribute, ChainMessage, HookNumber, InetHookNumber, ListAttribute, NfTablesMessage,
-    RuleAttribute, RuleMessage, SetAttribute, SetElementList, SetElementMessage, SetMessage, TableAttribute,
-    TableFlags, TableMessage,
+    RuleAttribute, RuleMessage, SetAttribute, SetElementAttribute, SetElementList, SetElementMessage,
+    SetMessage, TableAttribute, TableFlags, TableMessage,
 };
 use nft::{Base, Element, Family, Hook, Op, Rule, SetKind, Verdict};
 
 use super::{
     element::{Entry, declare},
+    expr::{OBJECT_COUNTER, numbered, terminated},
     lower::Program,
 };
 
@@ -31,6 +34,8 @@ pub(super) fn units<'a>(table: &'a str, op: &'a Op) -> Box<dyn Iterator<Item = U
     let table_name = || TableAttribute::Name(table.into());
     let chain = |name: &str| vec![ChainAttribute::Table(table.into()), ChainAttribute::Name(name.into())];
     let set = |name: &str| vec![SetAttribute::Table(table.into()), SetAttribute::Name(name.into())];
+    let counter =
+        |name: &str| [terminated(table), terminated(name), OBJECT_COUNTER.to_be_bytes().into()].into_iter();
     let create = |message| unit([(message, NLM_F_CREATE)]);
     let delete = |message| unit([(message, 0)]);
     let single = match op {
@@ -80,14 +85,13 @@ pub(super) fn units<'a>(table: &'a str, op: &'a Op) -> Box<dyn Iterator<Item = U
             );
         }
         // Adding an element again would not restart its time.
-        Op::Renew(set) => {
-            let attributes = vec![SetElementList::Table(table.into()), SetElementList::Set(set.to_string())];
-            let flush = (NfTablesMessage::DeleteSetElement(SetElementMessage { attributes }), 0);
-            unit([
-                flush,
-                add_elements(table, set, &Family::ALL.map(|family| (Element::Family(family), None))),
-            ])
+        Op::Renew(set) => unit([flush(table, set), add_families(table, set, None)]),
+        Op::Hold(set, Some(time)) => unit([flush(table, set), add_families(table, set, Some(*time))]),
+        Op::Hold(set, None) => unit([flush(table, set)]),
+        Op::AddCounter(name) => {
+            create(NfTablesMessage::NewObject(numbered(counter(name).chain([Vec::new()]))))
         }
+        Op::DeleteCounter(name) => delete(NfTablesMessage::DeleteObject(numbered(counter(name)))),
         Op::Repoint(map, element, verdict) => unit([
             delete_elements(table, map, &[*element]),
             add_elements(table, map, &[(*element, Some(verdict.clone()))]),
@@ -130,8 +134,7 @@ pub(super) fn hook_attributes(hook: Hook, priority: i32) -> [ChainAttribute; 3] 
 }
 
 fn rule_attributes(rule: &Rule) -> impl Iterator<Item = RuleAttribute> {
-    let exprs =
-        Program::of(&rule.matches, &rule.action).exprs.iter().map(|expr| expr.encode().into()).collect();
+    let exprs = Program::of(rule).exprs.iter().map(|expr| expr.encode().into()).collect();
     let comment = rule.comment.as_ref().map(|comment| {
         let text = comment.as_str().as_bytes();
         RuleAttribute::UserData([&[COMMENT, text.len() as u8 + 1], text, &[0]].concat())
@@ -139,19 +142,39 @@ fn rule_attributes(rule: &Rule) -> impl Iterator<Item = RuleAttribute> {
     [RuleAttribute::Expressions(exprs)].into_iter().chain(comment)
 }
 
+fn flush(table: &str, set: &str) -> (NfTablesMessage, u16) {
+    let attributes = vec![SetElementList::Table(table.into()), SetElementList::Set(set.into())];
+    (NfTablesMessage::DeleteSetElement(SetElementMessage { attributes }), 0)
+}
+
+/// Without a time they get the set's own.
+fn add_families(table: &str, set: &str, time: Option<Duration>) -> (NfTablesMessage, u16) {
+    // To the kernel a time of 0 means for ever.
+    let timeout = time.map(|time| SetElementAttribute::Timeout((time.as_millis() as u64).max(1)));
+    let entries = Family::ALL.into_iter().flat_map(|family| Entry::of(Element::Family(family), None));
+    let entries = entries.map(|entry| entry.encode().into_iter().chain(timeout.clone()).collect());
+    (NfTablesMessage::NewSetElement(element_list(table, set, entries)), NLM_F_CREATE)
+}
+
 fn add_elements(table: &str, set: &str, elements: &[(Element, Option<Verdict>)]) -> (NfTablesMessage, u16) {
-    let entries = elements.iter().flat_map(|(element, verdict)| Entry::of(*element, verdict.as_ref()));
+    let entries = elements
+        .iter()
+        .flat_map(|(element, verdict)| Entry::of(*element, verdict.as_ref()))
+        .map(Entry::encode);
     (NfTablesMessage::NewSetElement(element_list(table, set, entries)), NLM_F_CREATE)
 }
 
 fn delete_elements(table: &str, set: &str, elements: &[Element]) -> (NfTablesMessage, u16) {
-    let entries = elements.iter().flat_map(|element| Entry::of(*element, None));
+    let entries = elements.iter().flat_map(|element| Entry::of(*element, None)).map(Entry::encode);
     (NfTablesMessage::DeleteSetElement(element_list(table, set, entries)), 0)
 }
 
-fn element_list(table: &str, set: &str, entries: impl Iterator<Item = Entry>) -> SetElementMessage {
-    let elements =
-        SetElementList::Elements(entries.map(|entry| ListAttribute::Element(entry.encode())).collect());
+fn element_list(
+    table: &str,
+    set: &str,
+    entries: impl Iterator<Item = Vec<SetElementAttribute>>,
+) -> SetElementMessage {
+    let elements = SetElementList::Elements(entries.map(ListAttribute::Element).collect());
     SetElementMessage {
         attributes: vec![SetElementList::Table(table.into()), SetElementList::Set(set.into()), elements],
     }

@@ -1,17 +1,22 @@
 //! The kernel's rule instructions, and their attributes: see `linux/netfilter/nf_tables.h`.
 
-use netlink_packet_core::{DefaultNla, Nla};
+use netlink_packet_core::{DefaultNla, Emitable, NLA_TYPE_MASK, Nla};
 use netlink_packet_netfilter::nftables::{
     self as wire, Bitwise, Cmp, DataAttribute, Expressions, Immediate, Lookup, Meta, MetaKey, Operator,
     Payload, Register, VerdictAttribute,
 };
-use nft::{Name, Verdict};
+use nft::{Limit, Name, Verdict};
+
+use crate::netfilter::{attribute, number, text};
 
 /// Only loads name a register. Everything else reads the first, where each key starts.
 const FIRST: Register = Register::Reg1;
 
 const NF_DROP: u32 = 0;
 const NF_ACCEPT: u32 = 1;
+const DYNSET_UPDATE: u32 = 1;
+const LIMIT_INVERTED: u32 = 1;
+pub(super) const OBJECT_COUNTER: u32 = 1;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Expr {
@@ -25,6 +30,10 @@ pub(super) enum Expr {
     VerdictLookup(Name),
     Verdict(Verdict),
     Reject { kind: u32, code: Option<u8> },
+    Over(Limit),
+    MeterOver(Name, Limit),
+    Log { group: u16, prefix: String },
+    Counter(Name),
 }
 
 impl Expr {
@@ -62,6 +71,17 @@ impl Expr {
                 Immediate::DestinationRegister(Register::Verdict),
                 Immediate::Data(encode_verdict(verdict)),
             ]),
+            Self::Over(limit) => raw("limit", limit_values(*limit)),
+            Self::MeterOver(meter, limit) => {
+                let limit = nested("limit", &numbered(limit_values(*limit)));
+                let own = [(1, terminated(meter)), (3, word(DYNSET_UPDATE)), (4, word(FIRST.into()))];
+                let rest = [(6, vec![0; 8]), (7, limit), (9, word(0))];
+                let attributes =
+                    own.into_iter().chain(rest).map(|(kind, value)| DefaultNla::new(kind, value));
+                Expressions::Other { expression_type: "dynset".into(), attributes: attributes.collect() }
+            }
+            Self::Log { group, prefix } => raw("log", [group.to_be_bytes().into(), terminated(prefix)]),
+            Self::Counter(name) => raw("objref", [word(OBJECT_COUNTER), terminated(name)]),
             Self::Conntrack { key } => raw("ct", [word(FIRST.into()), word(*key)]),
             Self::Fib { result, flags } => raw("fib", [word(FIRST.into()), word(*result), word(*flags)]),
             Self::Reject { kind, code } => {
@@ -72,10 +92,13 @@ impl Expr {
 
     /// `None` unless the instruction is exactly one that [`Expr::encode`] can write.
     pub fn decode(mut dumped: Expressions) -> Option<Self> {
-        // The kernel spells out two defaults.
+        // The kernel spells out two defaults, and writes some attributes out of order.
         match &mut dumped {
             Expressions::Bitwise(attributes) => attributes.retain(|attribute| *attribute != Bitwise::Op(0)),
             Expressions::Lookup(attributes) => attributes.retain(|attribute| *attribute != Lookup::Flags(0)),
+            Expressions::Other { attributes, .. } => {
+                attributes.sort_by_key(|each| each.kind() & NLA_TYPE_MASK)
+            }
             _ => {}
         }
         let guess = match &dumped {
@@ -117,6 +140,16 @@ impl Expr {
                 match expression_type.as_str() {
                     "ct" => Self::Conntrack { key: word(1)? },
                     "fib" => Self::Fib { result: word(1)?, flags: word(2)? },
+                    "limit" => Self::Over(limit_of(&emitted(attributes))?),
+                    "dynset" => Self::MeterOver(
+                        text(values.first()?).into(),
+                        limit_of(attribute(values.get(4)?, 2)?)?,
+                    ),
+                    "log" => Self::Log {
+                        group: u16::from_be_bytes(values.first()?[..].try_into().ok()?),
+                        prefix: text(values.get(1)?),
+                    },
+                    "objref" => Self::Counter(text(values.get(1)?).into()),
                     "reject" => Self::Reject {
                         kind: word(0)?,
                         code: values.get(1).and_then(|code| code.first().copied()),
@@ -133,8 +166,37 @@ impl Expr {
 /// An instruction that `netlink-packet-netfilter` has no type for. The attributes of each of
 /// these are numbered from 1.
 fn raw(name: &str, values: impl IntoIterator<Item = Vec<u8>>) -> Expressions {
-    let attributes = (1..).zip(values).map(|(kind, value)| DefaultNla::new(kind, value)).collect();
-    Expressions::Other { expression_type: name.into(), attributes }
+    Expressions::Other { expression_type: name.into(), attributes: numbered(values) }
+}
+
+pub(super) fn numbered(values: impl IntoIterator<Item = Vec<u8>>) -> Vec<DefaultNla> {
+    (1..).zip(values).map(|(kind, value)| DefaultNla::new(kind, value)).collect()
+}
+
+/// An instruction as the value of an attribute.
+pub(super) fn nested(name: &str, attributes: &[DefaultNla]) -> Vec<u8> {
+    emitted(&numbered([terminated(name), emitted(attributes)]))
+}
+
+fn emitted(attributes: &[DefaultNla]) -> Vec<u8> {
+    let mut bytes = vec![0; attributes.buffer_len()];
+    attributes.emit(&mut bytes);
+    bytes
+}
+
+pub(super) fn terminated(text: &str) -> Vec<u8> {
+    [text.as_bytes(), &[0]].concat()
+}
+
+/// The rate, its unit of one second, the burst, that it counts packets, and the flags.
+fn limit_values(Limit { per_second, burst }: Limit) -> [Vec<u8>; 5] {
+    let [rate, unit] = [per_second.into(), 1_u64].map(|number| number.to_be_bytes().into());
+    [rate, unit, burst.to_be_bytes().into(), vec![0; 4], LIMIT_INVERTED.to_be_bytes().into()]
+}
+
+fn limit_of(attributes: &[u8]) -> Option<Limit> {
+    let per_second = u64::from_be_bytes(number(attributes, 1)?).try_into().ok()?;
+    Some(Limit { per_second, burst: u32::from_be_bytes(number(attributes, 3)?) })
 }
 
 fn value_of(attribute: &DefaultNla) -> Vec<u8> {

@@ -5,7 +5,7 @@
 
 use ipnet::IpNet;
 use netlink_packet_netfilter::nftables::Operator;
-use nft::{Action, AddressType, Family, Key, Match, Side, Transport};
+use nft::{Action, AddressType, Comment, Family, Key, Match, Rule, Side, Transport};
 
 use super::{element::address, expr::Expr, lower::Program};
 
@@ -13,7 +13,16 @@ const SIDES: [Side; 2] = [Side::Source, Side::Destination];
 /// The most instructions that one match takes.
 const WINDOW: usize = 7;
 
-pub(super) fn lift(exprs: &[Expr]) -> Option<(Vec<Match>, Action)> {
+pub(super) fn lift(exprs: &[Expr]) -> Option<Rule> {
+    if let [before @ .., Expr::Counter(counter), last] = exprs {
+        let (matches, action) = meaning(&[before, std::slice::from_ref(last)].concat())?;
+        let rule = Rule::new(matches, action).counter(counter.clone());
+        return (Program::of(&rule).exprs == exprs).then_some(rule);
+    }
+    meaning(exprs).map(|(matches, action)| Rule::new(matches, action))
+}
+
+fn meaning(exprs: &[Expr]) -> Option<(Vec<Match>, Action)> {
     let actions = actions(exprs.last()?);
     let mut program = Program::default();
     let mut matches = Vec::new();
@@ -46,6 +55,7 @@ fn actions(last: &Expr) -> Vec<Action> {
     match last {
         Expr::Verdict(verdict) => vec![verdict.clone().into()],
         Expr::VerdictLookup(map) => keys().map(|key| Action::Map(key, map.clone())).collect(),
+        Expr::Log { group, prefix } => vec![Action::Log(*group, Comment::new(prefix))],
         _ => vec![Action::Reset, Action::Reject],
     }
 }
@@ -78,6 +88,10 @@ fn guesses(ahead: &[Expr]) -> Vec<Match> {
                 guesses.push(Match::NoReversePath);
             }
             Expr::Lookup(set) => guesses.extend(keys().map(|key| Match::In(key, set.clone()))),
+            Expr::Over(limit) => guesses.push(Match::Over(*limit)),
+            Expr::MeterOver(meter, limit) => {
+                guesses.extend(keys().map(|key| Match::MeterOver(key, meter.clone(), *limit)))
+            }
             Expr::Compare(_, start) => {
                 let end = match ahead.get(at + 1) {
                     Some(Expr::Compare(Operator::LessThanEqual, end)) => end,

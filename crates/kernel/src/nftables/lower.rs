@@ -4,7 +4,7 @@
 use std::ops::RangeInclusive;
 
 use netlink_packet_netfilter::nftables::{MetaKey, Operator, Register};
-use nft::{Action, AddressType, Family, Key, Match, Side};
+use nft::{Action, AddressType, Family, Key, Match, Rule, Side};
 
 use super::{
     element::{family_number, octets},
@@ -38,10 +38,11 @@ pub(super) struct Program {
 }
 
 impl Program {
-    pub fn of(matches: &[Match], action: &Action) -> Self {
+    pub fn of(rule: &Rule) -> Self {
         let mut program = Self::default();
-        matches.iter().for_each(|condition| program.condition(condition));
-        program.action(action);
+        rule.matches.iter().for_each(|condition| program.condition(condition));
+        program.exprs.extend(rule.counter.clone().map(Expr::Counter));
+        program.action(&rule.action);
         program
     }
 
@@ -92,6 +93,11 @@ impl Program {
             }
             Match::NoInput => self.equals(meta(MetaKey::Iif, 0), [0; 4]),
             Match::BroadcastFrame => self.equals(meta(MetaKey::PacketType, 0), [PACKET_BROADCAST]),
+            Match::Over(limit) => self.exprs.push(Expr::Over(*limit)),
+            Match::MeterOver(key, meter, limit) => {
+                self.key(*key);
+                self.exprs.push(Expr::MeterOver(meter.clone(), *limit));
+            }
             Match::In(key, set) => {
                 self.key(*key);
                 self.exprs.push(Expr::Lookup(set.clone()));
@@ -108,6 +114,7 @@ impl Program {
             }
             Action::Reset => Expr::Reject { kind: REJECT_RESET, code: None },
             Action::Reject => Expr::Reject { kind: REJECT_ICMPX, code: Some(PORT_UNREACHABLE) },
+            Action::Log(group, prefix) => Expr::Log { group: *group, prefix: prefix.as_str().into() },
             Action::Foreign => return,
         };
         self.exprs.push(last);

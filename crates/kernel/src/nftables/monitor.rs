@@ -138,7 +138,7 @@ impl Commits {
             } else if let Some(parts) = self.touched.take() {
                 let program = attribute(attributes, PROCESS_NAME).unwrap_or_default();
                 edit = Some(Edit::By {
-                    program: String::from_utf8_lossy(program).trim_end_matches('\0').into(),
+                    program: netfilter::text(program),
                     process: netfilter::number(attributes, PROCESS_ID).map_or(0, u32::from_be_bytes),
                     parts,
                 });

@@ -2,7 +2,7 @@
 
 use nft::Op;
 
-use super::{attributes::parse, element, encode, inet, monitor::Commits, read, survey};
+use super::{attributes::parse, element, encode, inet, monitor::Commits, read, state, survey};
 use crate::{
     Flow,
     netfilter::{Answer, read_datagram, serialize},
@@ -17,9 +17,13 @@ pub fn decode(datagram: &[u8]) {
         let attributes = payload.get(4..).unwrap_or_default();
         _ = (Flow::parse(payload), survey::other_chain(payload));
         _ = (parse(attributes).map(read::chain), read::rule(attributes, None), read::declaration(attributes));
+        _ = (state::named_count(attributes), crate::log::parse(payload));
         for kind in element::kinds() {
-            _ = read::elements(attributes)
-                .map(|entries| element::assemble(kind, entries.into_iter().flatten().collect()));
+            let mut entries = Vec::new();
+            _ = read::split(attributes, |bytes| {
+                entries.extend((state::element_count(bytes), read::entry(bytes)).1)
+            });
+            _ = element::assemble(kind, entries);
         }
     });
 }

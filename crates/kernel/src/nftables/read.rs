@@ -12,8 +12,8 @@ use nft::{Action, Base, Chain, Comment, Hook, Name, Rule, Set, SetKind, Table};
 
 use super::{
     Found, READ_ATTEMPTS,
-    attributes::{Attribute, expression, parse},
-    element::{Entry, assemble, recognise},
+    attributes::{Attribute, counter, expression, parse},
+    element::{Entry, SET_EXPRESSION, assemble, recognise},
     encode::{COMMENT, hook_attributes, place},
     expr::Expr,
     inet,
@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     Error,
-    netfilter::{Netfilter, attribute, number},
+    netfilter::{Netfilter, attribute, number, text},
 };
 
 const NETFILTER_HEADER: usize = 4;
@@ -70,6 +70,7 @@ pub(super) fn table(socket: &mut Netfilter, name: &str, likely: &Table) -> Resul
         let set = dumps.set(&name, kind)?.unwrap_or_else(|| Set::new(SetKind::Foreign, []));
         table.sets.insert(name, set);
     }
+    table.counters = dumps.counters()?.into_iter().map(|(name, _)| name).collect();
     Ok(Some(Found { table, dormant }))
 }
 
@@ -110,9 +111,9 @@ pub(super) fn first_handle(socket: &mut Netfilter, table: &str, chain: &str) -> 
     handle.ok_or(Error::Unsteady)
 }
 
-struct Dumps<'a> {
-    socket: &'a mut Netfilter,
-    table: &'a str,
+pub(super) struct Dumps<'a> {
+    pub socket: &'a mut Netfilter,
+    pub table: &'a str,
 }
 
 impl Dumps<'_> {
@@ -122,7 +123,7 @@ impl Dumps<'_> {
     /// Returns whether the dump crossed a commit. The dumps of rules, sets and elements count positions
     /// within this table, so a commit to another does them no harm, and one to this table is heard
     /// by the monitor. Starting again would let a busy neighbour keep a large table from being read.
-    fn each(
+    pub fn each(
         &mut self,
         request: NfTablesMessage,
         mut visit: impl FnMut(&[u8]) -> Result<(), DecodeError>,
@@ -150,13 +151,22 @@ impl Dumps<'_> {
         Err(Error::Unsteady)
     }
 
+    /// Visits the attributes of each element. The list is split here, because the crate's parser takes
+    /// quadratic time over it.
+    pub fn elements(&mut self, set: &str, mut visit: impl FnMut(&[u8])) -> Result<bool, Error> {
+        let attributes = vec![SetElementList::Table(self.table.into()), SetElementList::Set(set.into())];
+        self.each(NfTablesMessage::GetSetElement(SetElementMessage { attributes }), |bytes| {
+            split(bytes, &mut visit)
+        })
+    }
+
     /// `None` if an element is foreign.
     fn set(&mut self, name: &str, kind: SetKind) -> Result<Option<Set>, Error> {
-        let attributes = vec![SetElementList::Table(self.table.into()), SetElementList::Set(name.into())];
+        if matches!(kind, SetKind::Meter(_) | SetKind::Switch) {
+            return Ok(Some(Set::new(kind, [])));
+        }
         let mut entries = Vec::new();
-        self.each(NfTablesMessage::GetSetElement(SetElementMessage { attributes }), |bytes| {
-            elements(bytes).map(|more| entries.extend(more))
-        })?;
+        self.elements(name, |bytes| entries.push(entry(bytes)))?;
         let Some(entries) = entries.into_iter().collect::<Option<Vec<_>>>() else { return Ok(None) };
         // A dump resumes by position, and the kernel resizes a hash set some time after a commit.
         // A dump that crosses a resize repeats some elements in place of others.
@@ -173,11 +183,13 @@ pub(super) fn belongs_to(attributes: &[u8], table: &str) -> bool {
     attribute(attributes, TABLE_ATTRIBUTE).and_then(|name| name.strip_suffix(&[0])) == Some(table.as_bytes())
 }
 
-/// The list is split here, because the crate's parser takes quadratic time over it.
-pub(super) fn elements(bytes: &[u8]) -> Result<Vec<Option<Entry>>, DecodeError> {
-    let list = NlasIterator::new(attribute(bytes, ELEMENTS_ATTRIBUTE).unwrap_or_default());
-    list.map(|element| Ok(parse::<SetElementAttribute>(element?.value()).ok().and_then(Entry::decode)))
-        .collect()
+pub(super) fn split(bytes: &[u8], mut visit: impl FnMut(&[u8])) -> Result<(), DecodeError> {
+    let mut list = NlasIterator::new(attribute(bytes, ELEMENTS_ATTRIBUTE).unwrap_or_default());
+    list.try_for_each(|element| element.map(|element| visit(element.value())))
+}
+
+pub(super) fn entry(bytes: &[u8]) -> Option<Entry> {
+    Entry::decode(parse::<SetElementAttribute>(bytes).ok()?)
 }
 
 /// `None` for an anonymous chain, which goes with the rule that holds it.
@@ -207,9 +219,7 @@ pub(super) fn chain(attributes: Vec<ChainAttribute>) -> Option<(Name, Chain)> {
 }
 
 pub(super) fn name(bytes: &[u8]) -> Name {
-    String::from_utf8_lossy(attribute(bytes, NAME_ATTRIBUTE).unwrap_or_default())
-        .trim_end_matches('\0')
-        .into()
+    text(attribute(bytes, NAME_ATTRIBUTE).unwrap_or_default()).into()
 }
 
 /// A rule that cannot be parsed is foreign, and so is replaced.
@@ -223,20 +233,17 @@ pub(super) fn rule(bytes: &[u8], likely: Option<&Rule>) -> Rule {
         Some([COMMENT, _, text @ .., 0]) => Some(Comment::new(&String::from_utf8_lossy(text))),
         _ => None,
     };
-    let (matches, action) = exprs
-        .and_then(|exprs| match likely {
-            Some(rule) if Program::of(&rule.matches, &rule.action).exprs == exprs => {
-                Some((rule.matches.clone(), rule.action.clone()))
-            }
-            _ => lift(&exprs),
-        })
-        .unwrap_or((Vec::new(), Action::Foreign));
-    Rule { matches, action, comment }
+    let rule = exprs.and_then(|exprs| match likely {
+        Some(rule) if Program::of(rule).exprs == exprs => Some(rule.clone()),
+        _ => lift(&exprs),
+    });
+    Rule { comment, ..rule.unwrap_or(Rule::new([], Action::Foreign)) }
 }
 
 /// `None` for an anonymous set, which goes with the rule that holds it.
 pub(super) fn declaration(bytes: &[u8]) -> Option<(Name, SetKind)> {
     let flags = SetFlags::from_bits_retain(number(bytes, SET_FLAGS_ATTRIBUTE).map_or(0, u32::from_be_bytes));
+    let counts = attribute(bytes, SET_EXPRESSION).and_then(counter).is_some();
     (!flags.contains(SetFlags::Anonymous))
-        .then(|| (name(bytes), parse(bytes).map_or(SetKind::Foreign, recognise)))
+        .then(|| (name(bytes), parse(bytes).map_or(SetKind::Foreign, |dumped| recognise(dumped, counts))))
 }

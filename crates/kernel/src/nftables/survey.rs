@@ -5,7 +5,7 @@ use netlink_packet_netfilter::{
     NetfilterHeader, NetfilterMessage, NetfilterProtoFamily,
     nftables::{self as wire, ChainAttribute, ChainMessage, HookNumber, InetHookNumber, NfTablesMessage},
 };
-use nft::{Action, Family, Match, Op, Rule, Verdict};
+use nft::{Action, Comment, Family, Limit, Match, Op, Rule, Verdict};
 
 use super::{Batches, Ending, Nftables, attributes::parse};
 use crate::{Error, legacy};
@@ -25,17 +25,26 @@ pub struct OtherChain {
 impl Nftables {
     /// Names the kernel modules that are needed and missing. Each is tried in a batch that is
     /// never committed.
-    pub fn check_modules(&mut self, rejects: bool) -> Result<(), Error> {
+    pub fn check_modules(&mut self, rejects: bool, logs: bool) -> Result<(), Error> {
         let mut trials = vec![
             ("nf_tables with the inet family", Rule::new([], Verdict::Accept)),
             ("nft_ct", Rule::new([Match::Established], Verdict::Accept)),
             ("nft_fib_inet", Rule::new([Match::NoReversePath], Verdict::Accept)),
+            ("nft_objref", Rule::new([], Verdict::Accept).counter("trial")),
         ];
         trials.extend(rejects.then(|| ("nft_reject_inet", Rule::new([], Action::Reject))));
+        if logs {
+            trials.push(("nft_log", Rule::new([], Action::Log(0, Comment::new("trial")))));
+            trials.push((
+                "nft_limit",
+                Rule::new([Match::Over(Limit { per_second: 1, burst: 1 })], Verdict::Accept),
+            ));
+        }
         let mut missing = Vec::new();
         for (module, rule) in trials {
-            let ops =
-                [Op::AddTable, Op::AddChain("trial".into(), None), Op::Rewrite("trial".into(), vec![rule])];
+            let mut ops = vec![Op::AddTable, Op::AddChain("trial".into(), None)];
+            ops.extend(rule.counter.clone().map(Op::AddCounter));
+            ops.push(Op::Rewrite("trial".into(), vec![rule]));
             let table = &format!("{}_trial", self.table);
             match (Batches { socket: &mut self.socket, table, ending: Ending::Abort }).send(&ops) {
                 Err(Error::Refused { .. }) => missing.push(module),

@@ -1,5 +1,7 @@
 //! The agent's loop: drain what is waiting, then commit. It alone owns the engine.
 
+mod observation;
+
 use std::{
     collections::BTreeMap,
     net::IpAddr,
@@ -12,21 +14,27 @@ use std::{
 };
 
 use cluster::{Source, Update};
-use compiler::Compiler;
+use compiler::{Compiler, Mode};
 use engine::Engine;
 use kernel::{Edit, Routes};
 use policy::{Name, Sandbox};
 use tokio::sync::{oneshot, watch};
 
+use self::observation::{Observation, Question};
 use super::{
     Interfaces, Metrics, Readiness,
     anomalies::Anomalies,
     chores::{Every, Reprieve},
+    complainer::Faults,
     exposure::Exposure,
     heap,
     inputs::Inputs,
+    journal::Journal,
+    listener::{self, Batch},
     readiness::Condition,
     sweeper::Note,
+    trial::Trial,
+    waiters::Waiters,
     writer::{Doubt, Writer},
 };
 use crate::{flags::AgentFlags, status::Status};
@@ -48,6 +56,12 @@ pub enum Input {
     Routes(Routes),
     Edited(Edit),
     Status(oneshot::Sender<Status>),
+    /// Logged packets that need names.
+    Packets(Batch),
+    /// Begins a pause, or ends it.
+    Pause(Option<Duration>, oneshot::Sender<Result<(), String>>),
+    /// To be answered once the kernel has the policies as they were at that time.
+    CatchUp(Instant, oneshot::Sender<()>),
     Stop,
 }
 
@@ -57,6 +71,7 @@ pub struct Links {
     pub sweeper: Sender<Note>,
     pub readiness: Arc<Readiness>,
     pub metrics: Arc<Metrics>,
+    pub journal: Arc<Journal>,
 }
 
 pub struct Enforcer {
@@ -82,11 +97,18 @@ pub struct Enforcer {
     renewal: Every,
     read_back: Every,
     reprieve: Reprieve,
+    trial: Trial,
+    waiters: Waiters,
+    observation: Observation,
 }
 
 impl Enforcer {
     pub fn new(node: Name, flags: &AgentFlags, links: Links) -> Result<Self, kernel::Error> {
         let (settings, reads_records) = (flags.enforcement.settings(), flags.cni_results_dir().is_some());
+        if settings.mode == Mode::Audit {
+            links.metrics.audit_mode.set(1);
+            tracing::warn!("in audit mode: nothing is denied, and what would be is recorded");
+        }
         Ok(Self {
             engine: Engine::new(node.clone(), settings.pod_ranges.clone()),
             node,
@@ -107,6 +129,9 @@ impl Enforcer {
             renewal: Every::new(RENEWAL),
             read_back: Every::new(flags.read_back_period),
             reprieve: Reprieve::default(),
+            trial: Trial::default(),
+            waiters: Waiters::default(),
+            observation: Observation::default(),
         })
     }
 
@@ -116,19 +141,11 @@ impl Enforcer {
 
     pub fn run(mut self, queue: &Receiver<Input>) {
         let mut retry = FIRST_RETRY;
-        let mut askers: Vec<oneshot::Sender<Status>> = Vec::new();
+        let mut questions = Vec::new();
         loop {
             let settled = self.enforce();
             self.report();
-            for asker in askers.drain(..) {
-                let warnings = self
-                    .inputs
-                    .warnings()
-                    .chain(self.exposure.warnings(&self.engine, &self.compiler))
-                    .collect();
-                let awaited = self.links.readiness.awaited();
-                _ = asker.send(Status::new(&self.node, &self.engine, &self.compiler, &awaited, warnings));
-            }
+            questions.drain(..).for_each(|question| self.answer(question));
             let wait = if settled { self.look.remaining() } else { retry };
             retry = if settled { FIRST_RETRY } else { LONGEST_RETRY.min(retry * 2) };
             let first = match queue.recv_timeout(wait) {
@@ -143,7 +160,10 @@ impl Enforcer {
                     Input::Records(sandboxes, released) => self.set_records(sandboxes, released),
                     Input::Routes(routes) => self.set_routes(routes.into()),
                     Input::Edited(edit) => self.note_edit(edit),
-                    Input::Status(asker) => askers.push(asker),
+                    Input::Status(asker) => questions.push(Question::Status(asker)),
+                    Input::Packets(batch) => questions.push(Question::Names(batch)),
+                    Input::Pause(time, reply) => _ = reply.send(self.pause(time)),
+                    Input::CatchUp(since, waiter) => self.waiters.add(since, waiter),
                     Input::Stop => return,
                 }
             }
@@ -158,6 +178,7 @@ impl Enforcer {
         if self.has_written && self.inputs.is_partial() && !update.completes.is_empty() {
             self.links.readiness.expect(Condition::Table);
         }
+        self.waiters.advance(update.current);
         self.untidy |= !update.completes.is_empty();
         for kind in update.completes {
             self.inputs.unlisted.remove(&kind);
@@ -179,7 +200,21 @@ impl Enforcer {
         self.ipvs_checked = false;
     }
 
+    fn pause(&mut self, time: Option<Duration>) -> Result<(), String> {
+        let writer = self.writer.as_mut().ok_or_else(|| self.links.readiness.awaited())?;
+        writer.pause(time).map_err(|error| match error.is_missing_object() {
+            true => {
+                "the table is an earlier version's, which cannot pause, and the agent has not replaced it yet"
+                    .into()
+            }
+            false => error.to_string(),
+        })
+    }
+
     fn note_edit(&mut self, edit: Edit) {
+        self.trial.doubt();
+        // Before a repair makes the counters anew.
+        self.observation.uncollected = true;
         self.inputs.table_edited();
         let Some(writer) = &mut self.writer else { return };
         if let Edit::By { program, process, parts } = edit {
@@ -203,6 +238,7 @@ impl Enforcer {
         }
         let settled = !self.inputs.suffice(self.writer.as_mut()) || self.bring_into_step();
         let Some(writer) = &mut self.writer else { return false };
+        writer.review_pause();
         if self.compiler.settings().close_unclaimed && self.renewal.is_due() {
             writer.renew();
         }
@@ -210,8 +246,10 @@ impl Enforcer {
     }
 
     fn open_writer(&mut self) -> anyhow::Result<()> {
-        let Links { inputs, sweeper, metrics, .. } = &self.links;
+        let Links { inputs, sweeper, metrics, journal, .. } = &self.links;
         let (writer, mut monitor) = Writer::open(self.compiler.settings(), metrics.clone(), sweeper.clone())?;
+        metrics.tallies().open()?;
+        listener::start(writer.lock.clone(), inputs.clone(), journal.clone(), metrics.clone())?;
         let inputs = inputs.clone();
         thread::Builder::new()
             .name("monitor".into())
@@ -228,12 +266,15 @@ impl Enforcer {
         if let Some(writer) = self.writer.as_mut().filter(|_| self.read_back.is_due()) {
             writer.doubt(Doubt::Routine, None);
             self.engine.review_limits();
+            self.trial.doubt();
             self.untidy = true;
             self.ipvs_checked = false;
         }
         self.compiler.set_partial(self.inputs.is_partial());
         self.compiler.apply(self.engine.changes());
+        let begins_trial = self.trial.follow(&mut self.engine, self.compiler.settings());
         if let Some(interfaces) = self.interfaces.refresh(&self.engine) {
+            self.trial.set_pod_interfaces(interfaces.clone());
             self.compiler.set_pod_interfaces(interfaces);
         }
         let readiness = self.links.readiness.clone();
@@ -244,8 +285,18 @@ impl Enforcer {
         }
         let filtered = readiness.report(Condition::Bridge, self.interfaces.filter_bridges());
         self.ipvs_checked = self.ipvs_checked || readiness.report(Condition::Ipvs, kernel::check_ipvs());
+        // A policy that goes from enforced to audited is recorded before it stops denying.
+        if begins_trial && self.has_written {
+            self.write_trial();
+        }
+        self.count_before_commit();
         let started = Instant::now();
         let outcome = self.write().map(|committed| self.measure(committed, started));
+        self.write_trial();
+        self.count_after_commit();
+        if outcome.is_ok() {
+            self.waiters.served().for_each(|waiter| _ = self.links.sweeper.send(Note::Barrier(waiter)));
+        }
         let certain = self.writer.as_ref().is_some_and(|writer| !writer.has_doubt());
         readiness.report(Condition::Table, outcome) && filtered && self.ipvs_checked && certain
     }
@@ -274,6 +325,12 @@ impl Enforcer {
             }
             self.reprieve.schedule();
             self.compiler.apply(self.engine.changes());
+        }
+    }
+
+    fn write_trial(&mut self) {
+        if self.writer.as_mut().is_some_and(|writer| !self.trial.write(&mut writer.nftables)) {
+            self.links.metrics.commit_failures.inc();
         }
     }
 
@@ -311,6 +368,7 @@ impl Enforcer {
         let uid = self.engine.node().map(|node| node.uid.clone());
         self.node_uid.send_if_modified(|known| std::mem::replace(known, uid.clone()) != uid);
         self.anomalies.log(&self.engine);
+        self.publish_faults();
         if self.look.is_due() {
             self.exposure.look(&self.engine, &self.compiler, &self.links.metrics);
             if self.has_written && std::mem::take(&mut self.untidy) {

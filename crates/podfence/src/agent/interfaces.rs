@@ -41,6 +41,10 @@ impl Interfaces {
         self.basis = None;
     }
 
+    pub fn routes(&self) -> &Routes {
+        &self.routes
+    }
+
     pub fn check_namespace(&self, engine: &Engine) -> Result<(), kernel::Error> {
         // The check cannot fail unless an uplink was found among the pod interfaces.
         let Some(node) = engine.node().filter(|_| !self.excluded.is_empty()) else { return Ok(()) };

@@ -12,6 +12,7 @@ pub struct Judge {
     table: Table,
     closed: Vec<IpNet>,
     routes: Arc<Routes>,
+    pub paused: bool,
 }
 
 impl Judge {
@@ -59,7 +60,8 @@ impl Judge {
                 tracer.accepts(if to_node { Hook::Input } else { Hook::Forward }, &packet)
             };
             Some(
-                flow.expected
+                self.paused
+                    || flow.expected
                     || *verdicts
                         .entry((source, destination, protocol, port, translated))
                         .or_insert_with(trace),

@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Mutex, PoisonError},
+    sync::{Mutex, MutexGuard, PoisonError},
     time::Instant,
 };
 
@@ -14,7 +14,7 @@ use prometheus::{
     Result, TextEncoder, core::Collector, process_collector::ProcessCollector,
 };
 
-use super::kube_router_metrics::KubeRouterMetrics;
+use super::{kube_router_metrics::KubeRouterMetrics, tallies::Tallies};
 
 const LATENCY_BUCKETS: [f64; 18] = [
     0.0001, 0.0002, 0.0003, 0.0005, 0.00075, 0.001, 0.0015, 0.002, 0.003, 0.005, 0.01, 0.025, 0.05, 0.1,
@@ -38,6 +38,9 @@ pub struct Metrics {
     pub remote_pods_in_ranges: IntGauge,
     pub unknown_sandboxes: IntGauge,
     pub source_failing: IntGaugeVec,
+    pub paused: IntGauge,
+    pub audit_mode: IntGauge,
+    pub packets_suppressed: IntCounter,
     pub kube_router: Option<KubeRouterMetrics>,
     events: IntCounterVec,
     events_filtered: IntCounterVec,
@@ -49,6 +52,9 @@ pub struct Metrics {
     table_objects: IntGaugeVec,
     api_silence: GaugeVec,
     ready: IntGauge,
+    enforcing: IntGauge,
+    audited_policies: IntGauge,
+    tallies: Mutex<Tallies>,
     last_heard: Mutex<BTreeMap<Kind, Instant>>,
     registry: Registry,
 }
@@ -78,7 +84,20 @@ impl Metrics {
         };
         let silence = opts("api_silence_seconds", "Time since the API server last answered about a kind.");
         let watched = Kind::ALL.into_iter().filter(|_| from_api);
+        let packets_suppressed = counter(
+            "flow_packets_suppressed_total",
+            "Denied and audited packets that are in no flow's count.",
+        )?;
         let metrics = Self {
+            tallies: Tallies::new(&registry, packets_suppressed.clone())?.into(),
+            packets_suppressed,
+            paused: gauge("paused", "1 during a pause.")?,
+            audit_mode: gauge("audit_mode", "1 if the agent runs with --audit.")?,
+            enforcing: gauge(
+                "enforcing",
+                "1 while the agent is ready, and neither paused nor in audit mode.",
+            )?,
+            audited_policies: gauge("audited_policies", "Policies that are audited, and so not enforced.")?,
             commits: counter("commits_total", "Commits that the kernel accepted.")?,
             commit_failures: counter(
                 "commit_failures_total",
@@ -153,6 +172,10 @@ impl Metrics {
         self.events_filtered.with_label_values(&[kind.as_str()]).inc_by(filtered as u64);
     }
 
+    pub fn tallies(&self) -> MutexGuard<'_, Tallies> {
+        self.tallies.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     pub fn heard(&self, kind: Kind) {
         self.last_heard.lock().unwrap_or_else(PoisonError::into_inner).insert(kind, Instant::now());
     }
@@ -166,6 +189,7 @@ impl Metrics {
         ] {
             self.model_objects.with_label_values(&[kind.as_str()]).set(count as i64);
         }
+        self.audited_policies.set(stats.audited_policies as i64);
         self.local_pods.set(stats.local_pods as i64);
         self.faulty_policies.set(stats.faulty_policies as i64);
         self.address_conflicts.set(stats.contested_addresses as i64);
@@ -185,9 +209,14 @@ impl Metrics {
 
     pub fn render(&self, ready: bool) -> Result<String> {
         self.ready.set(ready.into());
+        self.enforcing.set((ready && self.paused.get() + self.audit_mode.get() == 0).into());
+        let mut tallies = self.tallies();
+        tallies.collect();
         for (kind, heard) in self.last_heard.lock().unwrap_or_else(PoisonError::into_inner).iter() {
             self.api_silence.with_label_values(&[kind.as_str()]).set(heard.elapsed().as_secs_f64());
         }
-        TextEncoder::new().encode_to_string(&self.registry.gather())
+        let families = self.registry.gather();
+        drop(tallies);
+        TextEncoder::new().encode_to_string(&families)
     }
 }

@@ -16,6 +16,7 @@ use std::{
 use compiler::{Commit, Effect, SETTLING_TIME, reading};
 use kernel::{Conntrack, Flow, Routes, Treatment};
 use nft::Table;
+use tokio::sync::oneshot;
 
 use super::{Metrics, Readiness, judge::Judge, readiness::Condition};
 
@@ -32,6 +33,9 @@ pub enum Note {
     Rebuilt(Table, Arc<[Commit]>),
     Committed(Effect),
     Routes(Arc<Routes>),
+    Paused(bool),
+    /// To be answered once every flow has been judged by the commits so far.
+    Barrier(oneshot::Sender<()>),
     /// What the runtime's records show: addresses in use, and those whose sandbox has gone.
     Recorded {
         held: Vec<IpAddr>,
@@ -52,6 +56,7 @@ pub struct Sweeper {
     releasing: HashSet<IpAddr>,
     released: HashSet<IpAddr>,
     deleting: HashSet<IpAddr>,
+    barriers: Vec<oneshot::Sender<()>>,
 }
 
 impl Sweeper {
@@ -73,6 +78,7 @@ impl Sweeper {
             releasing,
             released,
             deleting,
+            barriers: Vec::new(),
         }
     }
 
@@ -81,6 +87,7 @@ impl Sweeper {
         let (mut conntrack, mut next) = (None, Instant::now());
         loop {
             while !self.due {
+                self.barriers.drain(..).for_each(|barrier| _ = barrier.send(()));
                 let Ok(note) = self.notes.recv() else { return };
                 self.take(note);
             }
@@ -88,8 +95,10 @@ impl Sweeper {
             self.catch_up();
             self.due = false;
             self.deleting = mem::take(&mut self.released);
+            let barriers = mem::take(&mut self.barriers);
             let judges = self.mark.is_some() && (self.marked || reading::has_policy(self.judge.table()));
             if !judges && self.deleting.is_empty() {
+                barriers.into_iter().for_each(|barrier| _ = barrier.send(()));
                 continue;
             }
             // A first packet that the old table let through must have been entered.
@@ -109,6 +118,8 @@ impl Sweeper {
                 (self.due, self.marked, next) = (true, true, Instant::now() + RETRY);
                 self.released.extend(self.deleting.drain());
             }
+            // After a failure the agent is not ready, which they will find.
+            barriers.into_iter().for_each(|barrier| _ = barrier.send(()));
         }
     }
 
@@ -160,6 +171,8 @@ impl Sweeper {
                 self.released.extend(self.releasing.drain());
                 self.due |= effect.denies() || effect.allows() && self.marked;
             }
+            Note::Paused(paused) => (self.judge.paused, self.due) = (paused, true),
+            Note::Barrier(barrier) => self.barriers.push(barrier),
             Note::Routes(routes) => self.judge.set_routes(routes),
             Note::Recorded { held, released } => {
                 self.released

@@ -1,6 +1,8 @@
 //! Takes the compiler's plans to the kernel, at the pace that their order needs, and brings the
 //! table back when it is found to differ.
 
+mod pause;
+
 use std::{
     collections::BTreeSet,
     sync::{Arc, mpsc::Sender},
@@ -18,9 +20,11 @@ use nft::{Name, Op};
 
 use super::{Metrics, sweeper::Note};
 
+const _: () = assert!(Lock::NFLOG_GROUP == compiler::NFLOG_GROUP);
+
 pub struct Writer {
-    nftables: Nftables,
-    _lock: Lock,
+    pub nftables: Nftables,
+    pub lock: Arc<Lock>,
     metrics: Arc<Metrics>,
     sweeper: Sender<Note>,
     /// Whether the last plan was committed, so that the next can build on it.
@@ -29,6 +33,7 @@ pub struct Writer {
     /// The chains and sets whose contents are in doubt, unless more is.
     doubted: Option<BTreeSet<Name>>,
     last_denial: Instant,
+    pause_end: Option<Instant>,
 }
 
 /// A reason to read back a table that should be in step.
@@ -49,23 +54,23 @@ impl Writer {
         let mut nftables = Nftables::open(TABLE)?;
         let lock = Lock::try_acquire(&nftables)?
             .with_context(|| format!("another agent holds the lock (NFLOG group {})", Lock::NFLOG_GROUP))?;
-        nftables.check_modules(settings.deny_action == DenyAction::Reject)?;
+        nftables.check_modules(settings.deny_action == DenyAction::Reject, settings.flow_rate > 0)?;
         let monitor = nftables.monitor()?;
         // The agent before this one may just have denied something.
         let last_denial = Instant::now();
-        Ok((
-            Self {
-                nftables,
-                _lock: lock,
-                metrics,
-                sweeper,
-                in_step: false,
-                doubt: None,
-                doubted: None,
-                last_denial,
-            },
-            monitor,
-        ))
+        let mut writer = Self {
+            nftables,
+            lock: lock.into(),
+            metrics,
+            sweeper,
+            in_step: false,
+            doubt: None,
+            doubted: None,
+            last_denial,
+            pause_end: None,
+        };
+        writer.inherit_pause()?;
+        Ok((writer, monitor))
     }
 
     pub fn doubt(&mut self, doubt: Doubt, parts: Option<BTreeSet<Name>>) {
@@ -149,6 +154,7 @@ impl Writer {
             self.doubt = is_repair.then_some(Doubt::Edited);
             self.rebuild(found, compiler)?;
         }
+        let is_repair = self.mend_pause()? || is_repair;
         (self.in_step, self.doubt) = (true, None);
         self.tell(Note::Committed(Effect::Mixed));
         if is_repair {
@@ -168,10 +174,10 @@ impl Writer {
                 self.commit(STAND_IN_TABLE, &dismantle(&unfit.table))?;
             }
             self.tell(Note::Rebuilt(compiler.table().clone(), Arc::default()));
-            self.commit(STAND_IN_TABLE, &plan_from(left.as_ref(), compiler))?;
+            self.commit(STAND_IN_TABLE, &self.paused_from_the_start(plan_from(left.as_ref(), compiler)))?;
             self.commit(TABLE, &dismantle(&old.table))?;
         }
-        let plan = Arc::<[Commit]>::from(plan_from(found.as_ref(), compiler));
+        let plan = Arc::<[Commit]>::from(self.paused_from_the_start(plan_from(found.as_ref(), compiler)));
         if found.is_some() {
             tracing::info!(commits = plan.len(), "adopting the table");
         }

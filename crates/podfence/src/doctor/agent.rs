@@ -5,13 +5,16 @@ use std::path::Path;
 use kernel::Nftables;
 
 use super::Check;
-use crate::status::Status;
+use crate::status::{Mode, Status};
 
 pub fn check(run_dir: &Path, nftables: Option<&mut Nftables>) -> Check {
     const ID: &str = "agent";
     let Ok(status) = Status::ask(run_dir) else { return Check::skipped(ID, "none answers here") };
     if !status.ready {
         return Check::fail(ID, status.awaiting.join("; "), "see the other checks, and the agent's log");
+    }
+    if status.mode != Mode::Enforcing {
+        return Check::warn(ID, status.state(), "run `podfence resume`, or start the agent without --audit");
     }
     match nftables.map(Nftables::read) {
         Some(Ok(Some(found)))

@@ -29,7 +29,7 @@ pub fn kernel(nftables: Result<&mut Nftables, &mut Error>, settings: &Settings) 
     };
     // The lock is let go at once. A running agent holds it, which shows just as much.
     let usable = nftables
-        .check_modules(settings.deny_action == DenyAction::Reject)
+        .check_modules(settings.deny_action == DenyAction::Reject, settings.flow_rate > 0)
         .and_then(|()| Lock::try_acquire(nftables));
     let kernel = match usable {
         Ok(_) => Check::ok("kernel", "nftables, conntrack, fib and NFLOG work"),

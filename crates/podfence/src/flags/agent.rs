@@ -76,6 +76,10 @@ pub struct AgentFlags {
     #[arg(long, env = "PODFENCE_LABEL_NODE", switch = ())]
     pub label_node: bool,
 
+    /// Put an Event on each policy that cannot be enforced as written
+    #[arg(long, env = "PODFENCE_EVENTS", switch = ())]
+    pub events: bool,
+
     #[command(flatten)]
     pub run_dir: RunDir,
 

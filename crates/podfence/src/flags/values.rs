@@ -80,6 +80,14 @@ pub fn seconds(text: &str) -> Result<Duration, String> {
     seconds.map(Duration::from_secs).ok_or_else(|| "it needs a whole number from 1 to 86400".into())
 }
 
+pub const LONGEST_TIME: Duration = Duration::from_secs(168 * 3600);
+
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let time = text.parse::<jiff::SignedDuration>().ok().and_then(|time| Duration::try_from(time).ok());
+    time.filter(|time| !time.is_zero() && *time <= LONGEST_TIME)
+        .ok_or_else(|| "it needs a time with a unit, such as 90s, 30m or 1h30m, of at most 168h".into())
+}
+
 pub fn bit(text: &str) -> Result<u32, String> {
     let number =
         text.strip_prefix("0x").map_or_else(|| text.parse(), |digits| u32::from_str_radix(digits, 16));

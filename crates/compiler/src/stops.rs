@@ -1,0 +1,165 @@
+//! Where every denial ends: it is counted, logged within limits, and then dropped or let through.
+//!
+//! ```text
+//! stop_ingress_rule ─┬─ paused ─► audit_ingress_rule ─► count ─► limits ─► log ─► accept
+//!                    └──────────────────────────────► count ─► limits ─► log ─► drop
+//! ```
+//!
+//! A packet meets one version of a chain, and the log stands in the same chain as the verdict. So a
+//! record never names another verdict than the packet got.
+
+use nft::{
+    Action, Comment, Draft, Family, Key, Limit, Match, Name, Rule, SetKind, Side,
+    Verdict::{Accept, Continue, Drop, Goto, Jump, Return},
+    protocol,
+};
+use policy::Direction;
+
+use crate::{
+    Cause, DenyAction, Mode, NFLOG_GROUP, Notice, Outcome, Settings,
+    layout::subject_side,
+    names::{self, PAUSED, SUPPRESSED},
+};
+
+/// A burst is what this many seconds allow.
+const BURST: u32 = 5;
+/// As multiples of a sender's rate: what is logged for one pod from all senders, and for one cause.
+const PER_RECEIVER: u32 = 5;
+const PER_CAUSE: u32 = 25;
+
+#[derive(Clone, Copy)]
+enum Ending {
+    Accept,
+    Drop,
+    Reject,
+}
+
+impl Ending {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Accept => "accept",
+            Self::Drop => "drop",
+            Self::Reject => "reject",
+        }
+    }
+
+    fn rules(self) -> Vec<Rule> {
+        match self {
+            Self::Accept => vec![Rule::new([], Accept)],
+            Self::Drop => vec![Rule::new([], Drop)],
+            Self::Reject => vec![
+                Rule::new([Match::Protocol(protocol::TCP)], Action::Reset),
+                Rule::new([], Action::Reject),
+            ],
+        }
+    }
+}
+
+/// The verdict of a rule that denies.
+pub(crate) fn stop(direction: Direction, cause: Cause) -> nft::Verdict {
+    Goto(chain_name("stop", direction, cause))
+}
+
+pub(crate) fn is_stop(chain: &str) -> bool {
+    chain.starts_with("stop_")
+}
+
+fn chain_name(kind: &str, direction: Direction, cause: Cause) -> Name {
+    format!("{kind}_{direction}_{}", cause.as_str().replace('-', "_")).into()
+}
+
+/// With `on_trial`, the other table records what this one lets through, for the causes that it knows.
+pub(crate) fn write(settings: &Settings, on_trial: bool, draft: &mut Draft) {
+    draft.add_set(&PAUSED.into(), SetKind::Switch);
+    let mut stops = Stops { settings, draft };
+    for (direction, cause) in Cause::all() {
+        let notice = |outcome| Notice { outcome, direction, cause };
+        let by_policy = matches!(cause, Cause::Isolated | Cause::Rule);
+        let outcome = if settings.mode == Mode::Trial { Outcome::Tried } else { Outcome::Audited };
+        let mut passing = stops.record(notice(outcome), Ending::Accept);
+        if on_trial && !matches!(cause, Cause::Unclaimed | Cause::Revoked) {
+            passing = Ending::Accept.rules();
+        }
+        let audit = Goto(stops.put(chain_name("audit", direction, cause), passing));
+        let rules = match settings.mode {
+            Mode::Audit | Mode::Trial => vec![Rule::new([], audit)],
+            Mode::Enforce => {
+                let ending = if by_policy && settings.deny_action == DenyAction::Reject {
+                    Ending::Reject
+                } else {
+                    Ending::Drop
+                };
+                let paused = Rule::new([Match::In(Key::Family, PAUSED.into())], audit);
+                [vec![paused], stops.record(notice(Outcome::Denied), ending)].concat()
+            }
+        };
+        stops.put(chain_name("stop", direction, cause), rules);
+    }
+}
+
+struct Stops<'a> {
+    settings: &'a Settings,
+    draft: &'a mut Draft,
+}
+
+impl Stops<'_> {
+    fn put(&mut self, name: impl Into<Name>, rules: Vec<Rule>) -> Name {
+        let name = name.into();
+        self.draft.put_chain(name.clone(), Some(rules.into()));
+        name
+    }
+
+    /// A forged source is not the sender's, so that address is charged with nothing.
+    fn record(&mut self, notice: Notice, ending: Ending) -> Vec<Rule> {
+        let (denied, is_forged) = (notice.outcome == Outcome::Denied, notice.cause == Cause::Forged);
+        let of_no_pod = Rule::new([], Continue).counter(names::unowned_count(denied, notice.direction));
+        let count = self.count(denied, notice.direction, of_no_pod.clone());
+        let mut rules = vec![if is_forged { of_no_pod } else { Rule::new([], Jump(count)) }];
+        if self.settings.flow_rate > 0 {
+            self.draft.put_counter(SUPPRESSED.into(), true);
+            let unlogged = [vec![Rule::new([], Continue).counter(SUPPRESSED)], ending.rules()].concat();
+            let suppress = Goto(self.put(format!("suppress_{}", ending.name()), unlogged));
+            if !is_forged {
+                let limits = self.limits(notice.direction, &suppress);
+                rules.push(Rule::new(
+                    [],
+                    Jump(self.put(format!("limit_{}_{}", notice.direction, ending.name()), limits)),
+                ));
+            }
+            rules.push(Rule::new([Match::Over(self.limit(PER_CAUSE))], suppress));
+            rules.push(Rule::new([], Action::Log(NFLOG_GROUP, Comment::new(&notice.to_string()))));
+        }
+        [rules, ending.rules()].concat()
+    }
+
+    fn count(&mut self, denied: bool, direction: Direction, of_no_pod: Rule) -> Name {
+        let of_pod = Family::ALL.map(|family| {
+            let set = names::pod_counts(denied, direction, family);
+            self.draft.add_set(&set, SetKind::Counted(family));
+            Rule::new([Match::In(Key::Address(family, subject_side(direction)), set)], Return)
+        });
+        let name = names::unowned_count(denied, direction);
+        self.draft.put_counter(name.clone(), true);
+        self.put(name, of_pod.into_iter().chain([of_no_pod]).collect())
+    }
+
+    /// The sender comes first, so that a flood uses up no allowance but its own.
+    fn limits(&mut self, direction: Direction, suppress: &nft::Verdict) -> Vec<Rule> {
+        let receivers = (direction == Direction::Ingress).then_some((Side::Destination, PER_RECEIVER));
+        let mut rules = Vec::new();
+        for (side, share) in [(Side::Source, 1)].into_iter().chain(receivers) {
+            for family in Family::ALL {
+                let meter = names::meter(side, family);
+                self.draft.add_set(&meter, SetKind::Meter(family));
+                let over = Match::MeterOver(Key::Address(family, side), meter, self.limit(share));
+                rules.push(Rule::new([over], suppress.clone()));
+            }
+        }
+        rules
+    }
+
+    fn limit(&self, share: u32) -> Limit {
+        let per_second = self.settings.flow_rate.saturating_mul(share);
+        Limit { per_second, burst: per_second.saturating_mul(BURST) }
+    }
+}

@@ -1,0 +1,154 @@
+//! The recent flows, with their repeats folded. It tells the log and the followers of each.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::{Duration, Instant},
+};
+
+use jiff::Timestamp;
+use tokio::sync::broadcast;
+
+use crate::flow::{Flow, Record};
+
+const MOST_FLOWS: usize = 4096;
+/// A flow that repeats is told of again no sooner than this.
+const RETELLING: Duration = Duration::from_secs(10);
+const FOLLOWER_BACKLOG: usize = 1024;
+
+pub struct Journal {
+    node: String,
+    flows: Mutex<HashMap<Box<Flow>, Entry>>,
+    followers: broadcast::Sender<Arc<Record>>,
+}
+
+struct Entry {
+    first: Timestamp,
+    last: Timestamp,
+    count: u64,
+    /// When it was last told of, and with which count.
+    told: Option<(Instant, u64)>,
+}
+
+impl Entry {
+    fn is_untold(&self) -> bool {
+        self.told.is_none_or(|(_, count)| count < self.count)
+    }
+
+    fn is_due(&self) -> bool {
+        self.is_untold() && self.told.is_none_or(|(time, _)| time.elapsed() >= RETELLING)
+    }
+}
+
+impl Journal {
+    pub fn new(node: String) -> Self {
+        Self { node, flows: Mutex::default(), followers: broadcast::Sender::new(FOLLOWER_BACKLOG) }
+    }
+
+    pub fn add(&self, flow: Flow, packets: u64, time: Timestamp) {
+        let (mut flows, mut news) = (self.lock(), Vec::new());
+        if flows.len() >= MOST_FLOWS && !flows.contains_key(&flow) {
+            let mut all = Vec::from_iter(flows.drain());
+            all.sort_unstable_by_key(|(_, entry)| entry.last);
+            flows.extend(all.drain(MOST_FLOWS / 8..));
+            let untold = all.iter_mut().filter(|(_, entry)| entry.is_untold());
+            news.extend(untold.map(|(flow, entry)| self.announce(flow, entry)));
+        }
+        let entry = flows.entry(flow.clone().into()).or_insert(Entry {
+            first: time,
+            last: time,
+            count: 0,
+            told: None,
+        });
+        (entry.last, entry.count) = (time, entry.count + packets);
+        news.extend(entry.is_due().then(|| self.announce(&flow, entry)));
+        drop(flows);
+        news.iter().for_each(|record| log(record));
+    }
+
+    /// Tells of the repeats that have waited long enough.
+    pub fn retell(&self) {
+        let mut flows = self.lock();
+        let due = flows.iter_mut().filter(|(_, entry)| entry.is_due());
+        let news = Vec::from_iter(due.map(|(flow, entry)| self.announce(flow, entry)));
+        drop(flows);
+        news.iter().for_each(|record| log(record));
+    }
+
+    /// The flows with a packet in this time, oldest first, and all that is told after them.
+    pub fn since(&self, age: Duration) -> (Vec<Record>, broadcast::Receiver<Arc<Record>>) {
+        let (flows, start) = (self.lock(), Timestamp::now().checked_sub(age).unwrap_or(Timestamp::MIN));
+        let recent = flows.iter().filter(|(_, entry)| entry.last >= start);
+        let mut records = Vec::from_iter(recent.map(|(flow, entry)| self.record(flow, entry)));
+        records.sort_by_key(|record| record.last_time);
+        (records, self.followers.subscribe())
+    }
+
+    fn record(&self, flow: &Flow, entry: &Entry) -> Record {
+        Record {
+            time: entry.first,
+            last_time: entry.last,
+            count: entry.count,
+            node: self.node.clone(),
+            flow: flow.clone(),
+        }
+    }
+
+    fn announce(&self, flow: &Flow, entry: &mut Entry) -> Arc<Record> {
+        entry.told = Some((Instant::now(), entry.count));
+        let record = Arc::new(self.record(flow, entry));
+        _ = self.followers.send(record.clone());
+        record
+    }
+
+    fn lock(&self) -> MutexGuard<'_, HashMap<Box<Flow>, Entry>> {
+        self.flows.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// It may block, so no lock is held meanwhile.
+fn log(Record { flow, count, .. }: &Record) {
+    tracing::info!(
+        verdict = %flow.verdict.as_str(),
+        direction = %flow.direction,
+        source = flow.source.to_string(),
+        destination = flow.destination.to_string(),
+        service = %flow.service(),
+        cause = %flow.cause,
+        reason = flow.reason(),
+        count,
+        "flow"
+    );
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn flow(port: u16) -> Flow {
+        let end = serde_json::json!({"address": "10.0.0.1"});
+        let flow = serde_json::json!({
+            "verdict": "denied", "direction": "ingress", "source": end, "destination": end,
+            "protocol": "TCP", "port": port, "cause": "isolated", "policies": [],
+        });
+        serde_json::from_value(flow).unwrap()
+    }
+
+    #[test]
+    fn repeats_are_folded_and_the_oldest_flows_make_room() {
+        let (journal, at) = (Journal::new("node".into()), |second| Timestamp::from_second(second).unwrap());
+        let (_, mut told) = journal.since(Duration::MAX);
+        (0..3).for_each(|second| journal.add(flow(0), 2, at(second)));
+        let [record] = &journal.since(Duration::MAX).0[..] else { panic!() };
+        assert_eq!((record.time, record.last_time, record.count, told.len()), (at(0), at(2), 6, 1));
+        assert_eq!(told.try_recv().unwrap().count, 2);
+
+        (1..20_000).for_each(|port| journal.add(flow(port), 1, at(10 + i64::from(port))));
+        let ports =
+            Vec::from_iter(journal.since(Duration::MAX).0.iter().map(|record| record.flow.port.unwrap()));
+        assert!(
+            (3000..=MOST_FLOWS).contains(&ports.len())
+                && ports.iter().rev().copied().eq((0..20_000).rev().take(ports.len()))
+        );
+    }
+}

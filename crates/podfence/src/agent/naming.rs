@@ -1,0 +1,66 @@
+//! Gives a logged packet its names and its reason. The kernel has said the verdict and the cause.
+
+use std::net::IpAddr;
+
+use compiler::{Cause, Notice, Outcome};
+use engine::Engine;
+use kernel::{Logged, Routes};
+use nft::protocol;
+use policy::{Cluster, Id, Protocol};
+
+use crate::flow::{End, Flow, Verdict};
+
+/// `None` for a packet that someone else's rule has logged.
+pub fn name(packet: &Logged, engine: &Engine, node: &str, routes: &Routes) -> Option<Flow> {
+    let Notice { outcome, direction, cause } = Notice::parse(&packet.prefix)?;
+    let &Logged { source, destination, port, .. } = packet;
+    let known =
+        engine.trial().filter(|_| outcome == Outcome::Tried).unwrap_or(engine).excerpt([source, destination]);
+    let protocol = Protocol::ALL.into_iter().find(|each| each.number() == packet.protocol);
+    let verdict = known.evaluate_with_audited(&policy::Flow {
+        source,
+        destination,
+        port: protocol.zip(port),
+        sent_by: None,
+    });
+    // The model may have moved on since the packet. A reason of another kind is then left out.
+    let (policies, rule) = match (cause, &verdict[direction]) {
+        (Cause::Isolated, policy::End::Denied(policies)) => (&policies[..], None),
+        (Cause::Rule, policy::End::Refused(origin)) => (std::slice::from_ref(&origin.policy), Some(origin)),
+        _ => (&[][..], None),
+    };
+    let end = |address| end(address, &known, routes.is_own(address).then_some(node));
+    Some(Flow {
+        verdict: if outcome == Outcome::Denied { Verdict::Denied } else { Verdict::Audit },
+        direction: direction.to_string(),
+        source: if cause == Cause::Forged { End::unnamed(source) } else { end(source) },
+        destination: end(destination),
+        protocol: match (protocol, packet.protocol) {
+            (Some(protocol), _) => protocol.to_string(),
+            (None, protocol::ICMP) => "ICMP".into(),
+            (None, protocol::ICMPV6) => "ICMPv6".into(),
+            (None, number) => number.to_string(),
+        },
+        port,
+        cause: cause.as_str().into(),
+        policies: policies.iter().map(Id::to_string).collect(),
+        rule: rule.map(|origin| format!("spec.{direction}[{}]", origin.rule)),
+        rule_name: rule.and_then(|origin| origin.name.as_deref()).map(Into::into),
+    })
+}
+
+fn end(address: IpAddr, known: &Cluster, own_node: Option<&str>) -> End {
+    let Some(pod) = known.holder(address) else {
+        let other = known.nodes.values().find(|node| node.status_addresses.contains(&address));
+        return End {
+            node: own_node.or(other.map(|node| &*node.id.name)).map(Into::into),
+            ..End::unnamed(address)
+        };
+    };
+    End {
+        namespace: Some(pod.id.namespace.to_string()),
+        pod: Some(pod.id.name.to_string()),
+        workload: Some(pod.workload.to_string()).filter(|workload| !workload.is_empty()),
+        ..End::unnamed(address)
+    }
+}

@@ -1,0 +1,199 @@
+//! Turns the kernel's counters into metrics.
+//!
+//! The kernel counts by address. So the counts are collected before an address leaves its namespace,
+//! and the totals here outlast the pod.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    net::IpAddr,
+    time::{Duration, Instant},
+};
+
+use compiler::{SUPPRESSED, TABLE, TRIAL_TABLE, pod_counts, unowned_count};
+use kernel::{Error, Nftables};
+use nft::{Family, Name};
+use policy::{Direction, Origin};
+use prometheus::{IntCounter, IntCounterVec, IntGauge, Opts, Registry};
+
+use super::metrics::add;
+
+/// How long a namespace keeps its series after its last local pod, so that the end is scraped.
+const LINGERING: Duration = Duration::from_secs(300);
+const MOST_RULES: usize = 5_000;
+
+/// The table, the set or counter, and the set's element.
+type Place = (&'static str, Name, Option<IpAddr>);
+
+/// Each count of a table, with the total that it adds to.
+type Counts = HashMap<Place, (IntCounter, u64)>;
+
+pub struct Tallies {
+    nftables: Option<Nftables>,
+    seen: HashMap<Place, u64>,
+    /// The namespace of each local address, once that is known.
+    owners: Option<HashMap<IpAddr, policy::Name>>,
+    /// When each namespace that has series was last seen to have a local pod.
+    namespaces: HashMap<policy::Name, Instant>,
+    rules: BTreeMap<Name, Origin>,
+    denied: IntCounterVec,
+    audited: IntCounterVec,
+    suppressed: IntCounter,
+    allowed: IntCounterVec,
+    rules_omitted: IntGauge,
+}
+
+impl Tallies {
+    pub fn new(registry: &Registry, suppressed: IntCounter) -> prometheus::Result<Self> {
+        let counters = |name: &str, help: &str, labels: &[&str]| {
+            add(registry, IntCounterVec::new(Opts::new(name, help), labels))
+        };
+        let by_end = ["pod_namespace", "direction"];
+        let tallies = Self {
+            nftables: None,
+            seen: HashMap::new(),
+            owners: None,
+            namespaces: HashMap::new(),
+            rules: BTreeMap::new(),
+            denied: counters("podfence_denied_packets_total", "Packets that the kernel denied.", &by_end)?,
+            audited: counters(
+                "podfence_audited_packets_total",
+                "Packets that would have been denied, and were let through.",
+                &by_end,
+            )?,
+            suppressed,
+            allowed: counters(
+                "podfence_rule_connections_total",
+                "First packets that a policy rule was the first to allow.",
+                &["policy_namespace", "policy", "direction", "rule"],
+            )?,
+            rules_omitted: add(
+                registry,
+                IntGauge::new(
+                    "podfence_rule_counters_omitted",
+                    "Rules whose counter is not exported, being too many.",
+                ),
+            )?,
+        };
+        tallies.each_series("", |totals, labels| _ = totals.with_label_values(labels));
+        Ok(tallies)
+    }
+
+    /// Counts from now on. What the kernel holds already was an earlier agent's to report.
+    pub fn open(&mut self) -> Result<(), Error> {
+        self.nftables = Some(Nftables::open(TABLE)?);
+        self.read(false)
+    }
+
+    /// To be called before the table follows. Returns whether an address has left a namespace, and then
+    /// [`Tallies::collect`] is to be called once it has.
+    pub fn set_owners(&mut self, owners: HashMap<IpAddr, policy::Name>) -> bool {
+        let released =
+            self.owners.iter().flatten().any(|(address, namespace)| owners.get(address) != Some(namespace));
+        if released {
+            self.collect();
+        }
+        self.owners = Some(owners);
+        self.review_namespaces();
+        released
+    }
+
+    pub fn set_rules<'a>(&mut self, mut rules: impl Iterator<Item = (&'a Name, &'a Origin)>) {
+        self.rules =
+            rules.by_ref().take(MOST_RULES).map(|(name, origin)| (name.clone(), origin.clone())).collect();
+        self.rules_omitted.set(rules.count() as i64);
+    }
+
+    pub fn collect(&mut self) {
+        if self.owners.is_some() {
+            self.review_namespaces();
+            _ = self.read(true).inspect_err(|error| tracing::warn!("cannot read the counters: {error}"));
+        }
+    }
+
+    fn review_namespaces(&mut self) {
+        let now = Instant::now();
+        for namespace in self.owners.iter().flat_map(HashMap::values) {
+            // A series that begins at 0 shows its first packets as an increase.
+            if self.namespaces.insert(namespace.clone(), now).is_none() {
+                self.each_series(namespace, |totals, labels| _ = totals.with_label_values(labels));
+            }
+        }
+        for (namespace, _) in Vec::from_iter(self.namespaces.extract_if(|_, seen| now - *seen > LINGERING)) {
+            self.each_series(&namespace, |totals, labels| _ = totals.remove_label_values(labels));
+        }
+    }
+
+    fn each_series(&self, namespace: &str, visit: impl Fn(&IntCounterVec, &[&str])) {
+        for (denied, direction) in kinds() {
+            visit(self.totals(denied), &[namespace, &direction.to_string()]);
+        }
+    }
+
+    fn totals(&self, denied: bool) -> &IntCounterVec {
+        if denied { &self.denied } else { &self.audited }
+    }
+
+    fn read(&mut self, counts: bool) -> Result<(), Error> {
+        for table in [TABLE, TRIAL_TABLE] {
+            let Some(found) = self.find(table)? else {
+                self.seen.retain(|place, _| place.0 != table);
+                continue;
+            };
+            let owned =
+                |address: &IpAddr| self.owners.as_ref().is_some_and(|owners| owners.contains_key(address));
+            // A dump may skip an element, so one is forgotten only once its pod has gone too.
+            self.seen.retain(|place, _| {
+                place.0 != table || found.contains_key(place) || place.2.as_ref().is_some_and(owned)
+            });
+            for (place, (total, count)) in found {
+                // A smaller count is that of a counter which was made anew.
+                let before = self.seen.insert(place, count).filter(|before| *before <= count);
+                total.inc_by(if counts { count - before.unwrap_or(0) } else { 0 });
+            }
+        }
+        Ok(())
+    }
+
+    /// The rules' counts are exported as they are.
+    fn find(&mut self, table: &'static str) -> Result<Option<Counts>, Error> {
+        let Some(nftables) = &mut self.nftables else { return Ok(None) };
+        let counters: HashMap<Name, u64> = nftables.counters(table)?.into_iter().collect();
+        if counters.is_empty() {
+            return Ok(None);
+        }
+        let mut found = HashMap::new();
+        let mut put =
+            |name: Name, address, total, count| found.insert((table, name, address), (total, count));
+        let count_of = |name: &str| counters.get(name).copied().unwrap_or(0);
+        put(SUPPRESSED.into(), None, self.suppressed.clone(), count_of(SUPPRESSED));
+        for (denied, direction) in kinds() {
+            let totals = if denied { &self.denied } else { &self.audited };
+            let total = |namespace: &str| totals.with_label_values(&[namespace, &direction.to_string()]);
+            let unowned = unowned_count(denied, direction);
+            put(unowned.clone(), None, total(""), count_of(&unowned));
+            for set in Family::ALL.map(|family| pod_counts(denied, direction, family)) {
+                let counts = match nftables.element_counts(table, &set) {
+                    Err(error) if error.is_missing_object() => continue,
+                    counts => counts?,
+                };
+                for (address, count) in counts {
+                    let owner = self.owners.as_ref().and_then(|owners| owners.get(&address));
+                    put(set.clone(), Some(address), total(owner.map_or("", |namespace| namespace)), count);
+                }
+            }
+        }
+        if table == TABLE {
+            self.allowed.reset();
+            for (name, Origin { policy, direction, rule, .. }) in &self.rules {
+                let labels = [&*policy.namespace, &policy.name, &direction.to_string(), &rule.to_string()];
+                self.allowed.with_label_values(&labels).inc_by(count_of(name));
+            }
+        }
+        Ok(Some(found))
+    }
+}
+
+/// Denied or else audited, in each direction.
+fn kinds() -> impl Iterator<Item = (bool, Direction)> {
+    [true, false].into_iter().flat_map(|denied| Direction::ALL.map(|direction| (denied, direction)))
+}
