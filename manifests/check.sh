@@ -29,6 +29,7 @@ readonly DEFINITIONS='
   def containers: pods | (.initContainers // [])[], .containers[];
   def hooks: map(select(.metadata.annotations."helm.sh/hook"));
   def settings: agent.containers[0].env | map(select(.value)) | from_entries;
+  def writes: [.[].rules[]? | select(.verbs - ["get", "list", "watch"] != []) | .resources, .verbs];
   def every(items; condition): [items] | length > 0 and all(condition);
 '
 
@@ -62,6 +63,7 @@ refuses allowSourceCIDRs 'allowSourceCIDRs={!10.0.0.0/8}'
 refuses cniResultsDir cniResultsDir=results
 refuses cniResultsDir cniResultsDir=/
 refuses cniResultsDir cniResultsDir=/var/lib/cni/results/..
+refuses flowRate flowRate=-1
 refuses newPods newPods=shut
 refuses revokeConnections revokeConnections=no
 refuses revocationMark revocationMark=0
@@ -104,7 +106,7 @@ holds "NET_ADMIN is the only capability, and only those that need it have it" '
 holds "the agent has probes and resources" '
   agent.containers[0] | .livenessProbe.httpGet.path == "/healthz"
     and .readinessProbe.httpGet.path == "/readyz" and .resources.requests.cpu and .resources.limits.memory'
-holds "RBAC is read-only" 'every(.[].rules[]?.verbs[]; IN("get", "list", "watch"))'
+holds "the only right to write is to create Events" 'writes | unique == [["create"], ["events"]]'
 holds "the hooks use an account that is itself a hook" '
   hooks | named("ServiceAccount"; "podfence-cleanup") as $account
     | every(pods; .serviceAccountName == $account.metadata.name)'
@@ -120,7 +122,7 @@ holds "without the folder nothing of the host is mounted, and the agent looks fo
   every(pods; all(.volumes[]?; .emptyDir)) and every(containers; .securityContext.seLinuxOptions | not)
     and [agent.containers[0].volumeMounts[].name] == ["run"] and settings.PODFENCE_CNI_RESULTS_DIR == ""'
 
-objects=$(render --set cniResultsDir=null,newPods=null,revokeConnections=null,revocationMark=null | as_json)
+objects=$(render --set flowRate=null,prometheusRule=null,dashboard=null,cniResultsDir=null,newPods=null,revokeConnections=null,revocationMark=null | as_json)
 holds "values that a reused release lacks keep their defaults" '
   any(agent.volumes[]; .hostPath.path == "/var/lib/cni/results")
     and (settings | [.PODFENCE_CNI_RESULTS_DIR, .PODFENCE_NEW_PODS, .PODFENCE_REVOKE_CONNECTIONS, .PODFENCE_REVOCATION_MARK]
@@ -143,6 +145,12 @@ revocationMark: 0x20000000
 labelNode: true
 rbac: {patchNodes: true}
 podMonitor: {enabled: true}
+prometheusRule: {enabled: true}
+dashboard: {enabled: true}
+events: false
+audit: true
+flowRate: 0
+countRules: true
 extraEnv: [{name: PODFENCE_POD_CIDRS, value: 10.42.0.0/16}]
 VALUES
 )
@@ -156,8 +164,12 @@ holds "another folder of results is mounted and read" '
     | every(.[]; . == "/data/cni/results")'
 holds "all that call the API server know its address" '
   [containers | select(any(.env[]?; .name == "PODFENCE_API_SERVER")).name] | sort == ["agent", "await"]'
-holds "the only right to write is to patch Nodes" '
-  [.[].rules[]? | select(.verbs - ["get", "list", "watch"] != []) | .resources, .verbs] == [["nodes"], ["patch"]]'
+holds "the only right to write is to patch Nodes" 'writes == [["nodes"], ["patch"]]'
+holds "the settings of flows reach the agent, a rate of 0 too" '
+  settings | [.PODFENCE_AUDIT, .PODFENCE_FLOW_RATE, .PODFENCE_COUNT_RULES, .PODFENCE_EVENTS] == ["true", "0", "true", null]'
+holds "the alerts and the dashboard come out whole" '
+  (named("PrometheusRule"; "podfence").spec.groups[0].rules | every(.[]; .alert and .expr and .annotations.summary))
+    and (named("ConfigMap"; "podfence-dashboard").data."podfence.json" | fromjson | every(.panels[]; .targets[0].expr))'
 holds "the PodMonitor finds the agent and its port" '
   named("PodMonitor"; "podfence").spec as $monitor
     | $monitor.selector == named("DaemonSet"; "podfence").spec.selector

@@ -36,6 +36,9 @@ rules:
   - apiGroups: [policy.networking.k8s.io]
     resources: [clusternetworkpolicies]
     verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -119,6 +122,10 @@ spec:
               value: "/var/lib/cni/results"
             - name: PODFENCE_DENY_ACTION
               value: "drop"
+            - name: PODFENCE_EVENTS
+              value: "true"
+            - name: PODFENCE_FLOW_RATE
+              value: "20"
             - name: PODFENCE_HEALTH_PORT
               value: "20244"
             - name: PODFENCE_LOG_FORMAT

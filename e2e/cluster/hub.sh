@@ -16,6 +16,7 @@ source e2e/cluster/shop.sh
 source e2e/cluster/talkers.sh
 source e2e/cluster/tests/absence.sh
 source e2e/cluster/tests/chart.sh
+source e2e/cluster/tests/flows.sh
 source e2e/cluster/tests/metrics.sh
 source e2e/cluster/tests/new-pods.sh
 source e2e/cluster/tests/own-addresses.sh
@@ -61,6 +62,12 @@ check an_ip_block_sees_the_client_of_a_local_service
 check kubelet_probes_pass_under_deny_all
 require the_plain_uninstall_leaves_no_table
 require the_chart_enforces
+check a_denied_connection_shows_on_the_workstation_with_names_in_both_families
+check the_documented_way_from_audit_to_enforcement_works
+check after_wait_no_probe_sees_the_old_policy
+check a_paused_node_and_one_with_no_agent_fail_wait
+check the_alerts_pass_their_tests
+check each_query_of_the_dashboard_returns_data
 require pods_that_no_policy_selects_reach_every_receiver
 check a_hundred_denied_pods_leak_nothing
 check a_hundred_allowed_pods_lose_no_first_datagram

@@ -34,6 +34,15 @@ revokeConnections: true
 # The bit of the conntrack mark that does so. Nothing else on the node may use it.
 revocationMark: "0x10000000"
 
+# Records what would be denied, and lets it through.
+audit: false
+# How many denied packets of one sender are recorded in a second. 0 records none.
+flowRate: 20
+# Counts the connections that each policy rule allows.
+countRules: false
+# Puts an Event on each policy that cannot be enforced as written, and grants the right to.
+events: true
+
 # Applied to the Node after the first commit, in kubectl's syntax. Needs rbac.patchNodes.
 taintsWhenReady: []
 # Publishes podfence/ready and podfence/version on the Node. Needs rbac.patchNodes.
@@ -56,6 +65,15 @@ podMonitor:
   enabled: false
   interval: 30s
   labels: {}
+# The alerts. Needs the same CRDs.
+prometheusRule:
+  enabled: false
+  labels: {}
+# A ConfigMap for Grafana's sidecar.
+dashboard:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"
 
 # Further variables for the agent and the doctor, as in a container's `env`.
 extraEnv: []

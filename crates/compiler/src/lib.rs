@@ -80,7 +80,7 @@ impl Compiler {
     pub fn new(settings: Settings) -> Self {
         let mut draft = Draft::default();
         layout::frame(&settings, &mut draft);
-        stops::write(&settings, false, &mut draft);
+        stops::write(&settings, &mut draft);
         layout::conditional(&settings, Conditions::default(), &mut draft);
         layout::closure(&settings, &[], &mut draft);
         let mut compiler = Self {
@@ -131,7 +131,7 @@ impl Compiler {
                 }
                 Change::Endpoint(address, endpoint) => self.put_endpoint(address, endpoint),
                 Change::AnyPolicy(any) => self.any_policy = any,
-                Change::AnyAudited(any) => stops::write(&self.settings, any, &mut self.draft),
+
                 Change::Closable(ranges) => self.closable = ranges,
                 Change::NodeAddresses(addresses) => self.set_node_addresses(addresses),
             }

@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use nft::{Element, Family, Match, Name, Op, Table};
 use policy::Direction;
 
-use crate::{layout, names};
+use crate::{Cause, layout, names, stops};
 
 /// Each direction's maps hold every local address.
 static MAPS: LazyLock<[Name; 2]> =
@@ -27,6 +27,14 @@ pub fn has_policy(table: &Table) -> bool {
 /// Whether it was written without the cluster-wide policies, which could not be read.
 pub fn is_partial(table: &Table) -> bool {
     table.chains.contains_key(names::PARTIAL)
+}
+
+/// Whether it was written in audit mode.
+pub fn is_auditing(table: &Table) -> bool {
+    table
+        .chains
+        .get(&stops::chain_name("stop", Direction::Ingress, Cause::Isolated))
+        .is_some_and(|chain| chain.rules.len() == 1)
 }
 
 /// Tells whether a local pod holds an address.

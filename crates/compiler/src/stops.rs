@@ -64,22 +64,19 @@ pub(crate) fn is_stop(chain: &str) -> bool {
     chain.starts_with("stop_")
 }
 
-fn chain_name(kind: &str, direction: Direction, cause: Cause) -> Name {
+pub(crate) fn chain_name(kind: &str, direction: Direction, cause: Cause) -> Name {
     format!("{kind}_{direction}_{}", cause.as_str().replace('-', "_")).into()
 }
 
-/// With `on_trial`, the other table records what this one lets through, for the causes that it knows.
-pub(crate) fn write(settings: &Settings, on_trial: bool, draft: &mut Draft) {
+pub(crate) fn write(settings: &Settings, draft: &mut Draft) {
     draft.add_set(&PAUSED.into(), SetKind::Switch);
     let mut stops = Stops { settings, draft };
     for (direction, cause) in Cause::all() {
         let notice = |outcome| Notice { outcome, direction, cause };
         let by_policy = matches!(cause, Cause::Isolated | Cause::Rule);
         let outcome = if settings.mode == Mode::Trial { Outcome::Tried } else { Outcome::Audited };
-        let mut passing = stops.record(notice(outcome), Ending::Accept);
-        if on_trial && !matches!(cause, Cause::Unclaimed | Cause::Revoked) {
-            passing = Ending::Accept.rules();
-        }
+        let passing = stops.record(notice(outcome), Ending::Accept);
+
         let audit = Goto(stops.put(chain_name("audit", direction, cause), passing));
         let rules = match settings.mode {
             Mode::Audit | Mode::Trial => vec![Rule::new([], audit)],

@@ -44,13 +44,10 @@ impl Engine {
                 .all()
                 .for_each(|policy| trial.apply_policy(policy.id.clone(), Some(policy.clone())));
             self.trial = Some(trial.into());
-            self.changes.push(Change::AnyAudited(true));
         }
     }
 
     pub(crate) fn end_idle_trial(&mut self) {
-        if self.trial.take_if(|_| self.audited.is_empty()).is_some() {
-            self.changes.push(Change::AnyAudited(false));
-        }
+        self.trial.take_if(|_| self.audited.is_empty());
     }
 }

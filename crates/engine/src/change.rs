@@ -22,8 +22,7 @@ pub enum Change {
     Endpoint(IpAddr, Option<Endpoint>),
     /// Whether the cluster has any policy that is enforced, on whichever node.
     AnyPolicy(bool),
-    /// Whether it has any audited policy, so that there is an [`crate::Engine::trial`].
-    AnyAudited(bool),
+
     /// The addresses that the cluster knows this node by.
     NodeAddresses(Vec<IpAddr>),
     /// The ranges in which every pod is local, so that an address with no endpoint is unclaimed.

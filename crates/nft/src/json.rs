@@ -54,7 +54,8 @@ fn set(name: &str, set: &Set) -> Value {
         SetKind::Counted(_) => body["stmt"] = json!([{"counter": null}]),
         SetKind::Switch => body["flags"] = json!(["timeout"]),
         SetKind::Meter(_) => {
-            body["flags"] = json!(["timeout", "dynamic"]);
+            // nft 1.0.6 knows no `dynamic` in JSON, and infers it from the rule.
+            body["flags"] = json!(["timeout"]);
             body["size"] = METER_SIZE.into();
             body["timeout"] = METER_MEMORY.as_secs().into();
         }

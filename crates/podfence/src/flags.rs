@@ -19,7 +19,7 @@ use self::values::{Addresses, Cidrs, or_unset};
 
 /// A value that may be given as the empty string, as kube-router's flags may. The alias keeps
 /// clap from taking it for a flag whose value can be left out.
-type Unsettable<T> = Option<T>;
+pub type Unsettable<T> = Option<T>;
 
 #[derive(Args)]
 pub struct NodeName {

@@ -2,11 +2,14 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, ensure};
-use clap::builder::{PathBufValueParser, TypedValueParser};
+use anyhow::{anyhow, ensure};
+use clap::builder::{OsStringValueParser, TypedValueParser};
 use cluster::api::{Fleet, Member};
 
-use crate::flags::values;
+use crate::{
+    flags::{Unsettable, values},
+    status::printable,
+};
 
 /// How many nodes are asked at once.
 pub const AT_ONCE: usize = 32;
@@ -16,8 +19,8 @@ pub const AT_ONCE: usize = 32;
 #[command(next_help_heading = "From a workstation")]
 pub struct Flags {
     /// Credentials for the API server [default: as for kubectl]
-    #[arg(long, env = "PODFENCE_KUBECONFIG", value_name = "FILE", value_parser = PathBufValueParser::new().try_map(values::existing_path))]
-    kubeconfig: Option<PathBuf>,
+    #[arg(long, env = "PODFENCE_KUBECONFIG", value_name = "FILE", value_parser = OsStringValueParser::new().try_map(values::optional_path))]
+    kubeconfig: Option<Unsettable<PathBuf>>,
 
     /// The kubeconfig's context [default: its current one]
     #[arg(long, env = "PODFENCE_CONTEXT", value_name = "NAME")]
@@ -39,14 +42,19 @@ pub struct Flags {
 
 impl Flags {
     pub async fn connect(&self) -> anyhow::Result<Fleet> {
-        Ok(Fleet::connect(self.kubeconfig.as_deref(), self.context.clone(), self.agent_namespace.to_string())
-            .await?)
+        Ok(Fleet::connect(
+            self.kubeconfig.as_ref().and_then(Option::as_deref),
+            self.context.clone(),
+            self.agent_namespace.to_string(),
+        )
+        .await?)
     }
 
     /// There is at least one, so that no answer about all nodes is true for want of any.
     pub async fn members(&self, fleet: &Fleet) -> anyhow::Result<Vec<Member>> {
-        let members =
-            fleet.members(&self.node_selector).await.context("cannot list the nodes and their agents")?;
+        let members = fleet.members(&self.node_selector).await.map_err(|error| {
+            anyhow!("cannot list the nodes and their agents: {}", printable(&error.to_string()))
+        })?;
         ensure!(!members.is_empty(), "no node matches {:?}", self.node_selector);
         Ok(members)
     }

@@ -36,7 +36,7 @@ pub struct Args {
     pod: Option<String>,
 
     /// Only flows to this port
-    #[arg(long, env = "PODFENCE_FLOW_PORT", value_name = "PORT", value_parser = values::port)]
+    #[arg(long, env = "PODFENCE_PORT", value_name = "PORT", value_parser = values::port)]
     port: Option<u16>,
 
     /// Only flows that were denied, or only those that would have been

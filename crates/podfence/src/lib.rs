@@ -36,7 +36,7 @@ enum Command {
     Status(status::Args),
     /// Show the connections that were denied, or would have been, and why
     Flows(flows::Args),
-    /// Wait until every node enforces the policies as they are now
+    /// Wait until every node enforces the policies as they are now, though not for changes to pods
     Wait(wait::Args),
     /// Let everything through on this node for a time, and record what would be denied
     Pause(pause::Args),

@@ -14,7 +14,9 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
+
+use crate::status::printable;
 
 pub const STATUS: &str = "status";
 pub const METRICS: &str = "metrics";
@@ -39,13 +41,15 @@ pub fn send(run_dir: &Path, request: &str) -> anyhow::Result<UnixStream> {
     let path = path(run_dir)?;
     let mut stream = UnixStream::connect(&path)
         .with_context(|| format!("no agent answers on {path:?} (run this in the agent's container)"))?;
-    writeln!(stream, "{request}").context("the agent did not answer")?;
+    // As a cause, a broken pipe would be taken for that of the output, which is no failure.
+    writeln!(stream, "{request}").map_err(|error| anyhow!("the agent did not answer: {error}"))?;
     Ok(stream)
 }
 
 /// For a request whose answer is a success or a reason.
 pub fn order(run_dir: &Path, request: &str) -> anyhow::Result<()> {
-    serde_json::from_str::<Result<(), String>>(&ask(run_dir, request)?)?.map_err(anyhow::Error::msg)
+    serde_json::from_str::<Result<(), String>>(&ask(run_dir, request)?)?
+        .map_err(|reason| anyhow!(printable(&reason)))
 }
 
 pub fn ask(run_dir: &Path, request: &str) -> anyhow::Result<String> {

@@ -169,24 +169,23 @@ impl Status {
         printable(&format!("podfence {} on {}: {}", self.version, self.node, self.state()))
     }
 
-    pub fn faults(&self) -> impl Iterator<Item = String> {
-        self.faulty_policies
-            .iter()
-            .map(|FaultyPolicy { policy, fault }| printable(&fault_line(policy, fault)))
-    }
-
-    /// What stands between the policies as written and the packets.
-    fn remarks(&self) -> impl Iterator<Item = String> {
+    /// A line for each policy that is not enforced as written.
+    pub fn shortfalls(&self) -> impl Iterator<Item = String> {
+        let faulty = self.faulty_policies.iter().map(|FaultyPolicy { policy, fault }| {
+            match self.audited_policies.contains(policy) {
+                true => format!("{policy} would fail closed: {fault}"),
+                false => fault_line(policy, fault),
+            }
+        });
         let audited =
             self.audited_policies.iter().map(|policy| format!("{policy} is audited, and NOT ENFORCED"));
-        let lines = self
-            .awaiting
-            .iter()
-            .cloned()
-            .chain(self.faults())
-            .chain(audited)
-            .chain(self.warnings.iter().cloned());
-        lines.map(|line| printable(&line))
+        faulty.chain(audited).map(|line| printable(&line))
+    }
+
+    fn remarks(&self) -> impl Iterator<Item = String> {
+        let [awaiting, warnings] =
+            [&self.awaiting, &self.warnings].map(|lines| lines.iter().map(|line| printable(line)));
+        awaiting.chain(self.shortfalls()).chain(warnings)
     }
 }
 

@@ -43,20 +43,21 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     if args.this_node { this_node(args) } else { runtime::block_on(all_nodes(args)) }
 }
 
-/// Prints a line for each policy that fails closed, and nothing else.
+/// Prints a line for each policy that fails closed or is audited, and nothing else.
 fn this_node(args: &Args) -> anyhow::Result<()> {
     let (run_dir, started) = (&args.run_dir.run_dir, Instant::now());
-    let attempt = || {
-        socket::order(run_dir, socket::CATCH_UP)?;
+    let check = || {
         let status = Status::ask(run_dir)?;
-        ensure!(status.ready, "{}", status.awaiting.join("; "));
+        ensure!(status.ready, "{}", printable(&status.awaiting.join("; ")));
         ensure!(args.allow_audit || status.mode == Mode::Enforcing, "{} (see --allow-audit)", status.state());
         Ok(status)
     };
+    // The first check spares the API server the lists of a node that cannot pass.
+    let attempt = || check().and_then(|_| socket::order(run_dir, socket::CATCH_UP)).and_then(|()| check());
     loop {
         match attempt() {
             Ok(status) => {
-                return Ok(status.faults().try_for_each(|line| writeln!(io::stdout(), "{line}"))?);
+                return Ok(status.shortfalls().try_for_each(|line| writeln!(io::stdout(), "{line}"))?);
             }
             Err(error) if started.elapsed() + RETRY >= args.timeout => return Err(error),
             Err(_) => thread::sleep(RETRY),

@@ -9,7 +9,7 @@ release() {
 reconfigure() { release upgrade --set "maxUnavailable=100%,$1"; }
 
 the_chart_enforces() {
-  release install --create-namespace
+  release install --create-namespace --set countRules=true,dashboard.enabled=true
   kubectl -n podfence get daemonset podfence -o yaml | grep "$API_NAME"
   assert_enforced
 }

@@ -31,7 +31,7 @@ fn an_audited_policy_denies_nothing_and_records_what_it_would_until_it_is_enforc
     }
     assert_eq!(agent.flows(&[]).len(), 2);
     assert_eq!(
-        ["audited", "denied"].map(|verdict| agent.metric(&packets(verdict, "a", "ingress"))),
+        ["policy", "denied"].map(|verdict| agent.metric(&packets(verdict, "a", "ingress"))),
         [2.0, 0.0]
     );
     assert_eq!(
@@ -49,7 +49,7 @@ fn an_audited_policy_denies_nothing_and_records_what_it_would_until_it_is_enforc
     await_trial(&bed, ROUTED, false);
     bed.expect(&kept, &[lost, open].concat());
     bed.agent(ROUTED).await_flow(&json!({"verdict": "denied", "port": 81, "cause": "isolated"}));
-    assert_eq!(bed.agent(ROUTED).metric(&packets("audited", "a", "ingress")), 4.0);
+    assert_eq!(bed.agent(ROUTED).metric(&packets("policy", "a", "ingress")), 4.0);
 }
 
 #[test]
@@ -110,12 +110,16 @@ fn a_node_in_audit_mode_drops_nothing_and_lets_cut_connections_go_on() {
     assert_eq!(agent.status()["mode"], "audit");
     assert!(agent.run(&["wait", "--this-node", "--timeout=1s"]).unwrap_err().contains("AUDIT MODE"));
 
-    // With an audited policy too, a packet is still recorded once.
+    // An audited policy that allows a packet hides no record, and one that does not doubles none.
     bed.apply(&[audited(ingress("a/pod", json!([udp(99)])))]);
     await_trial(&bed, ROUTED, true);
-    let before = bed.agent(ROUTED).metric(&packets("audited", "a", "ingress"));
-    bed.expect(&paths, &[]);
-    assert_eq!(bed.agent(ROUTED).metric(&packets("audited", "a", "ingress")) - before, 2.0);
+    bed.expect(&probes(&[(&outside, &pod, Udp(98)), (&outside, &pod, Udp(99))]), &[]);
+    let agent = bed.agent(ROUTED);
+    agent.await_flow(
+        &json!({"port": 99, "destination": {"address": pod.addresses[1]}, "policies": ["a/deny-all"]}),
+    );
+    assert_eq!(Vec::from_iter(agent.flows(&["--port=98"]).iter().map(|flow| flow["count"].clone())), [1, 1]);
+    assert_eq!(agent.metric(&packets("policy", "a", "ingress")), 2.0);
 
     bed.restart_with(Settings::default());
     bed.expect(&[], &paths);

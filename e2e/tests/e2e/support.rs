@@ -127,7 +127,11 @@ pub fn send(from: &Host, to: &Host, family: usize, port: u16, count: usize) {
     (0..count).for_each(|_| _ = socket.send_to(&[0], (to.addresses[family], port)).unwrap());
 }
 
-/// The series of a namespace's packets that were `denied` or `audited`.
-pub fn packets(verdict: &str, namespace: &str, direction: &str) -> String {
-    format!(r#"podfence_{verdict}_packets_total{{direction="{direction}",pod_namespace="{namespace}"}}"#)
+/// The series of a namespace's packets that were `denied`, or audited for the `node` or a `policy`.
+pub fn packets(kind: &str, namespace: &str, direction: &str) -> String {
+    let (verdict, scope) =
+        if kind == "denied" { (kind, String::new()) } else { ("audited", format!(r#",scope="{kind}""#)) };
+    format!(
+        r#"podfence_{verdict}_packets_total{{direction="{direction}",pod_namespace="{namespace}"{scope}}}"#
+    )
 }

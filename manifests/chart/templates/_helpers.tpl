@@ -101,7 +101,11 @@ securityContext:
   "ALLOW_PING" .Values.allowPing
   "ALLOW_SOURCE_CIDRS" (join "," .Values.allowSourceCIDRs)
   "API_SERVER" .Values.apiServer
+  "AUDIT" .Values.audit
+  "COUNT_RULES" .Values.countRules
   "DENY_ACTION" .Values.denyAction
+  "EVENTS" .Values.events
+  "FLOW_RATE" (ternary (toString .Values.flowRate) "" (hasKey .Values "flowRate"))
   "HEALTH_PORT" (toString .Values.health.port)
   "KUBE_ROUTER_METRICS" .Values.metrics.kubeRouter
   "LABEL_NODE" .Values.labelNode
@@ -154,6 +158,11 @@ rules:
   - apiGroups: [policy.networking.k8s.io]
     resources: [clusternetworkpolicies]
     verbs: [list, watch]
+  {{- if $root.Values.events }}
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  {{- end }}
   {{- if $root.Values.rbac.patchNodes }}
   - apiGroups: [""]
     resources: [nodes]

@@ -50,7 +50,7 @@ impl Api {
             },
             "type": "Warning",
             "reason": "NotEnforcedAsWritten",
-            "message": format!("It fails closed: {fault:.900}"),
+            "message": format!("It cannot be enforced as written: {fault:.900}"),
             "source": {"component": "podfence", "host": node},
             "firstTimestamp": now,
             "lastTimestamp": now,

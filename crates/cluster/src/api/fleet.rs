@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, net::IpAddr, path::Path, time::Duration};
 
-use futures::StreamExt;
+use futures::{SinkExt, StreamExt};
 use kube::{
     Client, Config,
     api::{AttachParams, ListParams},
@@ -18,7 +18,11 @@ use crate::objects::{Node, Object};
 const AGENTS: &str = "app.kubernetes.io/name=podfence,app.kubernetes.io/component=agent";
 const CONTAINER: &str = "agent";
 const TIMEOUT: Duration = Duration::from_secs(30);
+/// A proxy may cut a connection that is quiet for longer.
+const KEEPALIVE: Duration = Duration::from_secs(20);
+const LONGEST_COMMAND: Duration = Duration::from_secs(45);
 // The first byte of each message names its stream.
+const INPUT: u8 = 0;
 const OUTPUT: u8 = 1;
 const ERRORS: u8 = 2;
 const STATUS: u8 = 3;
@@ -79,9 +83,19 @@ impl Fleet {
         Ok(members)
     }
 
-    /// Runs podfence beside a node's agent, and gives `on_line` each line that it prints. Its standard
-    /// input stays open for as long as this is polled.
+    /// Runs podfence beside a node's agent, and gives `on_line` each line that it prints.
     pub async fn run(
+        &self,
+        member: &Member,
+        args: &[String],
+        on_line: impl FnMut(&[u8]),
+    ) -> Result<(), RequestError> {
+        let late = |_| RequestError::Command(format!("no answer within {LONGEST_COMMAND:?}"));
+        timeout(LONGEST_COMMAND, self.follow(member, args, on_line)).await.map_err(late)?
+    }
+
+    /// The same with no time limit. Its standard input stays open for as long as this is polled.
+    pub async fn follow(
         &self,
         member: &Member,
         args: &[String],
@@ -99,7 +113,17 @@ impl Fleet {
         )?;
         let mut messages = timeout(TIMEOUT, self.client.connect(request)).await??.into_stream();
         let (mut output, mut errors) = (Vec::new(), Vec::new());
-        while let Some(message) = messages.next().await {
+        loop {
+            let message = match timeout(KEEPALIVE, messages.next()).await {
+                Ok(Some(message)) => message,
+                Ok(None) => {
+                    return Err(RequestError::Command("the connection to its agent has ended".into()));
+                }
+                Err(_) => {
+                    messages.send(vec![INPUT].into()).await.map_err(std::io::Error::other)?;
+                    continue;
+                }
+            };
             let message = message.map_err(std::io::Error::other)?;
             match Some(message)
                 .filter(|message| message.is_binary())
@@ -122,7 +146,6 @@ impl Fleet {
                 _ => {}
             }
         }
-        Err(RequestError::Command("the connection to its agent has ended".into()))
     }
 
     fn pods_path(&self) -> String {

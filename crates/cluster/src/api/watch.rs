@@ -97,6 +97,8 @@ pub(super) struct Watch<'a, O: Object> {
     absent: bool,
     quiet_tries: usize,
     relists: watch::Receiver<()>,
+    /// Whether a relist is still owed.
+    asked: bool,
 }
 
 impl<'a, O: Object> Watch<'a, O> {
@@ -112,6 +114,7 @@ impl<'a, O: Object> Watch<'a, O> {
             absent: false,
             quiet_tries: 0,
             relists: api.relists.subscribe(),
+            asked: false,
         }
     }
 
@@ -192,16 +195,18 @@ impl<'a, O: Object> Watch<'a, O> {
 
     /// Reports the kind as it is now, and returns the version to watch from if there is such a kind.
     async fn look(&mut self) -> Result<Option<String>, Error> {
-        let (was_absent, was_asked, began) = (self.absent, self.must_relist(), Instant::now());
+        let (was_absent, began) = (self.absent, Instant::now());
+        self.asked |= self.must_relist();
         self.relists.mark_unchanged();
         let (events, version) = if O::CUSTOM && self.is_absent().await? {
-            if was_absent && !was_asked {
+            if was_absent && !self.asked {
                 return Ok(None);
             }
             (self.ledger.replace(List::default()), None)
         } else {
             self.list().await.map(|(events, version)| (events, Some(version)))?
         };
+        self.asked = false;
         let current = vec![(O::KIND, began)];
         (self.outlet)(Update { completes: vec![O::KIND], current, ..Update::of(events, Instant::now()) });
         Ok(version)
@@ -211,7 +216,7 @@ impl<'a, O: Object> Watch<'a, O> {
     /// never takes a policy away.
     async fn is_absent(&mut self) -> Result<bool, Error> {
         let mut absent = !self.api.serves::<O>().await?;
-        if absent && !self.absent {
+        if absent && (!self.absent || self.asked) {
             match self.api.send(Request::new(O::PATH).list(&ListParams::default().limit(1))).await {
                 Ok(_) => absent = false,
                 Err(error) if error.code() == Some(404) => {}

@@ -141,19 +141,26 @@ impl Enforcer {
 
     pub fn run(mut self, queue: &Receiver<Input>) {
         let mut retry = FIRST_RETRY;
-        let mut questions = Vec::new();
+        let (mut questions, mut next) = (Vec::new(), Instant::now());
         loop {
-            let settled = self.enforce();
-            self.report();
+            // Questions alone must not hurry a retry.
+            if Instant::now() >= next {
+                let settled = self.enforce();
+                self.report();
+                next = Instant::now() + if settled { self.look.remaining() } else { retry };
+                retry = if settled { FIRST_RETRY } else { LONGEST_RETRY.min(retry * 2) };
+            }
             questions.drain(..).for_each(|question| self.answer(question));
-            let wait = if settled { self.look.remaining() } else { retry };
-            retry = if settled { FIRST_RETRY } else { LONGEST_RETRY.min(retry * 2) };
-            let first = match queue.recv_timeout(wait) {
+            let first = match queue.recv_timeout(next.saturating_duration_since(Instant::now())) {
                 Ok(input) => input,
                 Err(RecvTimeoutError::Timeout) => continue,
                 Err(RecvTimeoutError::Disconnected) => return,
             };
+            let woken = Instant::now();
             for input in [first].into_iter().chain(queue.try_iter().take(MOST_DRAINED)) {
+                if !matches!(input, Input::Status(_) | Input::Packets(_)) {
+                    next = woken;
+                }
                 match input {
                     Input::Cluster(update) => self.apply(update),
                     Input::Troubles(troubles) => self.inputs.troubles = troubles,

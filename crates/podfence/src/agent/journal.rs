@@ -1,7 +1,9 @@
 //! The recent flows, with their repeats folded. It tells the log and the followers of each.
 
 use std::{
+    cmp::Reverse,
     collections::HashMap,
+    net::IpAddr,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::{Duration, Instant},
 };
@@ -49,9 +51,16 @@ impl Journal {
         let (mut flows, mut news) = (self.lock(), Vec::new());
         if flows.len() >= MOST_FLOWS && !flows.contains_key(&flow) {
             let mut all = Vec::from_iter(flows.drain());
-            all.sort_unstable_by_key(|(_, entry)| entry.last);
-            flows.extend(all.drain(MOST_FLOWS / 8..));
-            let untold = all.iter_mut().filter(|(_, entry)| entry.is_untold());
+            // Every sender keeps its newest before any keeps its second, so a scan pushes out only its own.
+            let mut newer: HashMap<IpAddr, usize> = HashMap::new();
+            all.sort_unstable_by_key(|(_, entry)| Reverse(entry.last));
+            let ranks = all.into_iter().map(|each| {
+                (*newer.entry(each.0.source.address).and_modify(|rank| *rank += 1).or_default(), each)
+            });
+            let mut all = Vec::from_iter(ranks);
+            all.sort_by_key(|(rank, _)| *rank);
+            flows.extend(all.drain(..MOST_FLOWS * 7 / 8).map(|(_, each)| each));
+            let untold = all.iter_mut().map(|(_, each)| each).filter(|(_, entry)| entry.is_untold());
             news.extend(untold.map(|(flow, entry)| self.announce(flow, entry)));
         }
         let entry = flows.entry(flow.clone().into()).or_insert(Entry {
@@ -135,7 +144,7 @@ mod tests {
     }
 
     #[test]
-    fn repeats_are_folded_and_the_oldest_flows_make_room() {
+    fn repeats_are_folded_and_the_oldest_flows_of_the_noisiest_sender_make_room() {
         let (journal, at) = (Journal::new("node".into()), |second| Timestamp::from_second(second).unwrap());
         let (_, mut told) = journal.since(Duration::MAX);
         (0..3).for_each(|second| journal.add(flow(0), 2, at(second)));
@@ -143,9 +152,13 @@ mod tests {
         assert_eq!((record.time, record.last_time, record.count, told.len()), (at(0), at(2), 6, 1));
         assert_eq!(told.try_recv().unwrap().count, 2);
 
+        let mut quiet = flow(1);
+        quiet.source.address = [10, 0, 0, 2].into();
+        journal.add(quiet.clone(), 1, at(5));
         (1..20_000).for_each(|port| journal.add(flow(port), 1, at(10 + i64::from(port))));
-        let ports =
-            Vec::from_iter(journal.since(Duration::MAX).0.iter().map(|record| record.flow.port.unwrap()));
+        let records = journal.since(Duration::MAX).0;
+        assert!(records[0].flow == quiet);
+        let ports = Vec::from_iter(records[1..].iter().map(|record| record.flow.port.unwrap()));
         assert!(
             (3000..=MOST_FLOWS).contains(&ports.len())
                 && ports.iter().rev().copied().eq((0..20_000).rev().take(ports.len()))

@@ -10,19 +10,19 @@ use policy::{Cluster, Id, Protocol};
 
 use crate::flow::{End, Flow, Verdict};
 
-/// `None` for a packet that someone else's rule has logged.
+/// `None` for a packet that someone else's rule has logged, or that the enforced policies have a record of.
 pub fn name(packet: &Logged, engine: &Engine, node: &str, routes: &Routes) -> Option<Flow> {
     let Notice { outcome, direction, cause } = Notice::parse(&packet.prefix)?;
     let &Logged { source, destination, port, .. } = packet;
     let known =
         engine.trial().filter(|_| outcome == Outcome::Tried).unwrap_or(engine).excerpt([source, destination]);
     let protocol = Protocol::ALL.into_iter().find(|each| each.number() == packet.protocol);
-    let verdict = known.evaluate_with_audited(&policy::Flow {
-        source,
-        destination,
-        port: protocol.zip(port),
-        sent_by: None,
-    });
+    let flow = policy::Flow { source, destination, port: protocol.zip(port), sent_by: None };
+    // In audit mode the trial sees those packets too.
+    if outcome == Outcome::Tried && !known.evaluate(&flow)[direction].passes() {
+        return None;
+    }
+    let verdict = known.evaluate_with_audited(&flow);
     // The model may have moved on since the packet. A reason of another kind is then left out.
     let (policies, rule) = match (cause, &verdict[direction]) {
         (Cause::Isolated, policy::End::Denied(policies)) => (&policies[..], None),

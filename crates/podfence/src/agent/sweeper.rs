@@ -165,6 +165,7 @@ impl Sweeper {
             }
             Note::Rebuilt(table, plan) => {
                 self.judge.edit_table(|old| *old = table);
+                self.marked |= self.mark.is_some();
                 self.note_claims(plan.iter().flat_map(|commit| &commit.ops).flat_map(reading::claims));
             }
             Note::Committed(effect) => {

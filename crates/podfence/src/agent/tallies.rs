@@ -36,7 +36,8 @@ pub struct Tallies {
     namespaces: HashMap<policy::Name, Instant>,
     rules: BTreeMap<Name, Origin>,
     denied: IntCounterVec,
-    audited: IntCounterVec,
+    /// By the node's mode, and by audited policies.
+    audited: [IntCounterVec; 2],
     suppressed: IntCounter,
     allowed: IntCounterVec,
     rules_omitted: IntGauge,
@@ -48,6 +49,13 @@ impl Tallies {
             add(registry, IntCounterVec::new(Opts::new(name, help), labels))
         };
         let by_end = ["pod_namespace", "direction"];
+        let audited = |scope: &str| {
+            let opts = Opts::new(
+                "podfence_audited_packets_total",
+                "Packets that would have been denied, and were let through.",
+            );
+            add(registry, IntCounterVec::new(opts.const_label("scope", scope), &by_end))
+        };
         let tallies = Self {
             nftables: None,
             seen: HashMap::new(),
@@ -55,11 +63,7 @@ impl Tallies {
             namespaces: HashMap::new(),
             rules: BTreeMap::new(),
             denied: counters("podfence_denied_packets_total", "Packets that the kernel denied.", &by_end)?,
-            audited: counters(
-                "podfence_audited_packets_total",
-                "Packets that would have been denied, and were let through.",
-                &by_end,
-            )?,
+            audited: [audited("node")?, audited("policy")?],
             suppressed,
             allowed: counters(
                 "podfence_rule_connections_total",
@@ -124,13 +128,9 @@ impl Tallies {
     }
 
     fn each_series(&self, namespace: &str, visit: impl Fn(&IntCounterVec, &[&str])) {
-        for (denied, direction) in kinds() {
-            visit(self.totals(denied), &[namespace, &direction.to_string()]);
+        for totals in self.audited.iter().chain([&self.denied]) {
+            Direction::ALL.iter().for_each(|direction| visit(totals, &[namespace, &direction.to_string()]));
         }
-    }
-
-    fn totals(&self, denied: bool) -> &IntCounterVec {
-        if denied { &self.denied } else { &self.audited }
     }
 
     fn read(&mut self, counts: bool) -> Result<(), Error> {
@@ -167,7 +167,7 @@ impl Tallies {
         let count_of = |name: &str| counters.get(name).copied().unwrap_or(0);
         put(SUPPRESSED.into(), None, self.suppressed.clone(), count_of(SUPPRESSED));
         for (denied, direction) in kinds() {
-            let totals = if denied { &self.denied } else { &self.audited };
+            let totals = if denied { &self.denied } else { &self.audited[usize::from(table == TRIAL_TABLE)] };
             let total = |namespace: &str| totals.with_label_values(&[namespace, &direction.to_string()]);
             let unowned = unowned_count(denied, direction);
             put(unowned.clone(), None, total(""), count_of(&unowned));

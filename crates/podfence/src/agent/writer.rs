@@ -83,9 +83,12 @@ impl Writer {
         self.doubt.is_some()
     }
 
-    /// Whether the kernel has a table, other than one that lacks the cluster-wide policies.
+    /// Whether the kernel has a table, other than one that lacks the cluster-wide policies or only audits.
     pub fn has_whole_table(&mut self) -> Result<bool, Error> {
-        Ok(self.nftables.read()?.is_some_and(|found| !reading::is_partial(&found.table)))
+        Ok(self
+            .nftables
+            .read()?
+            .is_some_and(|found| !reading::is_partial(&found.table) && !reading::is_auditing(&found.table)))
     }
 
     /// Gives the closure its full time again, in whichever table has one.

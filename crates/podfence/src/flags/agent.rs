@@ -18,9 +18,7 @@ use super::{
 #[derive(clap::Args)]
 pub struct Credentials {
     /// Credentials for the API server [default: the pod's service account]
-    #[arg(long, env = "PODFENCE_KUBECONFIG", value_name = "FILE", value_parser = OsStringValueParser::new().try_map(|text| {
-        (!text.is_empty()).then(|| values::existing_path(text.into())).transpose()
-    }))]
+    #[arg(long, env = "PODFENCE_KUBECONFIG", value_name = "FILE", value_parser = OsStringValueParser::new().try_map(values::optional_path))]
     kubeconfig: Option<Unsettable<PathBuf>>,
 
     /// The API server's address, in place of the one that comes with the credentials

@@ -134,6 +134,10 @@ pub fn existing_path(path: PathBuf) -> Result<PathBuf, String> {
 }
 
 /// Something that can be read again when it changes.
+pub fn optional_path(text: std::ffi::OsString) -> Result<Option<PathBuf>, String> {
+    (!text.is_empty()).then(|| existing_path(text.into())).transpose()
+}
+
 pub fn followed_path(path: PathBuf) -> Result<PathBuf, String> {
     if path == Path::new(STDIN) || path.exists() && !path.is_file() && !path.is_dir() {
         return Err("only a file or a folder can be followed".into());

@@ -67,7 +67,11 @@ async fn ask(
         Ok(line) => take(line),
         Err(error) => warn(&member.node, &format!("a record is not understood: {error}")),
     };
-    fleet.run(member, &remote, on_line).await
+    if args.follow {
+        fleet.follow(member, &remote, on_line).await
+    } else {
+        fleet.run(member, &remote, on_line).await
+    }
 }
 
 fn warn(node: &str, what: &str) {

@@ -3,7 +3,7 @@
 
 use std::time::{Duration, Instant};
 
-use compiler::{Commit, Effect, PAUSED, TABLE};
+use compiler::{Commit, Effect, PAUSED, STAND_IN_TABLE, TABLE};
 use jiff::Timestamp;
 use kernel::Error;
 use nft::Op;
@@ -20,9 +20,7 @@ impl Writer {
 
     /// With no table yet, it takes effect with the first.
     pub fn pause(&mut self, time: Option<Duration>) -> Result<(), Error> {
-        if self.nftables.exists(TABLE)? {
-            self.hold(time)?;
-        }
+        self.hold(time)?;
         self.note_pause(time);
         Ok(())
     }
@@ -37,7 +35,8 @@ impl Writer {
 
     /// Takes over an earlier agent's pause. One with no end is not an agent's.
     pub(super) fn inherit_pause(&mut self) -> Result<(), Error> {
-        let left = self.nftables.time_left(TABLE, PAUSED)?;
+        let left =
+            self.nftables.time_left(TABLE, PAUSED)?.max(self.nftables.time_left(STAND_IN_TABLE, PAUSED)?);
         self.note_pause(left.filter(|left| *left < Duration::MAX));
         Ok(())
     }
@@ -68,7 +67,14 @@ impl Writer {
     }
 
     fn hold(&mut self, time: Option<Duration>) -> Result<(), Error> {
-        self.commit(TABLE, &[Commit { effect: Effect::Mixed, ops: vec![Op::Hold(PAUSED.into(), time)] }])
+        let commit = [Commit { effect: Effect::Mixed, ops: vec![Op::Hold(PAUSED.into(), time)] }];
+        // A rebuild that was broken off leaves the stand-in.
+        for table in [STAND_IN_TABLE, TABLE] {
+            if self.nftables.exists(table)? {
+                self.commit(table, &commit)?;
+            }
+        }
+        Ok(())
     }
 
     fn note_pause(&mut self, time: Option<Duration>) {

@@ -1,0 +1,131 @@
+# For `promtool test rules`. Each case lists every alert that fires at a time.
+rule_files: [chart/files/alerts.yaml]
+evaluation_interval: 1m
+tests:
+  - name: a restart is no alert, and a node that stays unready is
+    interval: 1m
+    input_series:
+      - {series: 'podfence_build_info{instance="a"}', values: 1x100}
+      - {series: 'podfence_enforcing{instance="a"}', values: 1 0 0 1x7 0x20}
+      - {series: 'podfence_paused{instance="a"}', values: 0x40}
+    promql_expr_test:
+      - expr: count by (alertname, instance, pod_namespace) (ALERTS{alertstate="firing"})
+        eval_time: 2m
+        exp_samples: []
+      - expr: count by (alertname, instance, pod_namespace) (ALERTS{alertstate="firing"})
+        eval_time: 14m
+        exp_samples: []
+      - expr: count by (alertname, instance, pod_namespace) (ALERTS{alertstate="firing"})
+        eval_time: 17m
+        exp_samples:
+          - {labels: '{alertname="PodfenceNotEnforcing", instance="a"}', value: 1}
+
+  - name: a pause is one alert, at once
+    interval: 1m
+    input_series:
+      - {series: 'podfence_build_info{instance="a"}', values: 1x100}
+      - {series: 'podfence_enforcing{instance="a"}', values: 1 0x20}
+      - {series: 'podfence_paused{instance="a"}', values: 0 1x20}
+    promql_expr_test:
+      - expr: count by (alertname, instance, pod_namespace) (ALERTS{alertstate="firing"})
+        eval_time: 0m
+        exp_samples: []
+      - expr: count by (alertname, instance, pod_namespace) (ALERTS{alertstate="firing"})
+        eval_time: 1m
+        exp_samples:
+          - {labels: '{alertname="PodfencePaused", instance="a"}', value: 1}
+      - expr: count by (alertname, instance, pod_namespace) (ALERTS{alertstate="firing"})
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{alertname="PodfencePaused", instance="a"}', value: 1}
+
+  - name: an agent that is down, and no other target
+    interval: 1m
+    input_series:
+      - {series: 'podfence_build_info{instance="a"}', values: 1x100}
+      - {series: 'podfence_build_info{job="p", instance="b"}', values: 1 1 stale}
+      - {series: 'up{job="p", instance="b"}', values: 1 1 0x20}
+      - {series: 'up{job="other", instance="b"}', values: 0x20}
+    promql_expr_test:
+      - expr: count by (alertname, instance, pod_namespace) (ALERTS{alertstate="firing"})
+        eval_time: 4m
+        exp_samples: []
+      - expr: count by (alertname, instance, pod_namespace) (ALERTS{alertstate="firing"})
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{alertname="PodfenceAgentDown", instance="b"}', value: 1}
+
+  - name: no agent at all
+    interval: 1m
+    input_series:
+      - {series: 'up{job="other"}', values: 1x20}
+    promql_expr_test:
+      - expr: count by (alertname, instance, pod_namespace) (ALERTS{alertstate="firing"})
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{alertname="PodfenceAgentDown"}', value: 1}
+
+  - name: a silent API server and a failing watch
+    interval: 1m
+    input_series:
+      - {series: 'podfence_build_info{instance="a"}', values: 1x100}
+      - {series: 'podfence_api_silence_seconds{instance="a", kind="Pod"}', values: 20x9 20+60x20}
+      - {series: 'podfence_source_failing{instance="b", source="Pod"}', values: 0 1 0x7 1x20}
+    promql_expr_test:
+      - expr: count by (alertname, instance, pod_namespace) (ALERTS{alertstate="firing"})
+        eval_time: 9m
+        exp_samples: []
+      - expr: count by (alertname, instance, pod_namespace) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="PodfenceStale", instance="a"}', value: 1}
+          - {labels: '{alertname="PodfenceStale", instance="b"}', value: 1}
+
+  - name: one failed commit is no alert, and many are
+    interval: 1m
+    input_series:
+      - {series: 'podfence_build_info{instance="a"}', values: 1x100}
+      - {series: 'podfence_commit_failures_total{instance="a"}', values: 0 1x19 1+1x30}
+    promql_expr_test:
+      - expr: count by (alertname, instance, pod_namespace) (ALERTS{alertstate="firing"})
+        eval_time: 15m
+        exp_samples: []
+      - expr: count by (alertname, instance, pod_namespace) (ALERTS{alertstate="firing"})
+        eval_time: 40m
+        exp_samples:
+          - {labels: '{alertname="PodfenceCommitsFailing", instance="a"}', value: 1}
+
+  - name: a repair
+    interval: 1m
+    input_series:
+      - {series: 'podfence_build_info{instance="a"}', values: 1x100}
+      - {series: 'podfence_repairs_total{instance="a"}', values: 0x4 1x40}
+    promql_expr_test:
+      - expr: count by (alertname, instance, pod_namespace) (ALERTS{alertstate="firing"})
+        eval_time: 4m
+        exp_samples: []
+      - expr: count by (alertname, instance, pod_namespace) (ALERTS{alertstate="firing"})
+        eval_time: 6m
+        exp_samples:
+          - {labels: '{alertname="PodfenceTableRepaired", instance="a"}', value: 1}
+      - expr: count by (alertname, instance, pod_namespace) (ALERTS{alertstate="firing"})
+        eval_time: 30m
+        exp_samples: []
+
+  - name: steady denials and a trickle are no alert, and a jump is, also in a new namespace
+    interval: 1m
+    input_series:
+      - {series: 'podfence_build_info{instance="a"}', values: 1x100}
+      - {series: 'podfence_denied_packets_total{pod_namespace="steady", direction="ingress"}', values: 0+6000x100}
+      - {series: 'podfence_denied_packets_total{pod_namespace="trickle", direction="ingress"}', values: 0x79 0+30x20}
+      - {series: 'podfence_denied_packets_total{pod_namespace="shop", direction="ingress"}', values: 0+60x79 4800+6000x20}
+      - {series: 'podfence_denied_packets_total{pod_namespace="new", direction="egress"}', values: _x80 0+600x20}
+    promql_expr_test:
+      - expr: count by (alertname, instance, pod_namespace) (ALERTS{alertstate="firing"})
+        eval_time: 79m
+        exp_samples: []
+      - expr: count by (alertname, instance, pod_namespace) (ALERTS{alertstate="firing"})
+        eval_time: 90m
+        exp_samples:
+          - {labels: '{alertname="PodfenceDenialsJumped", pod_namespace="new"}', value: 1}
+          - {labels: '{alertname="PodfenceDenialsJumped", pod_namespace="shop"}', value: 1}

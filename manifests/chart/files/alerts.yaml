@@ -1,0 +1,55 @@
+groups:
+  - name: podfence
+    rules:
+      - alert: PodfenceNotEnforcing
+        expr: podfence_enforcing == 0 unless podfence_paused == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            The agent on {{ $labels.instance }} is not ready, or is in audit mode. Run podfence status there.
+      - alert: PodfenceAgentDown
+        expr: up == 0 and on (job, instance) max_over_time(podfence_build_info[1d]) or absent(podfence_build_info)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            An agent does not answer. Its table follows no change, and its new pods are open after five minutes.
+      - alert: PodfencePaused
+        expr: podfence_paused == 1
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            Nothing is denied on {{ $labels.instance }} until its pause ends. podfence resume ends it now.
+      - alert: PodfenceStale
+        expr: max without (kind) (podfence_api_silence_seconds) > 120 or max without (source) (podfence_source_failing) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            The agent on {{ $labels.instance }} cannot read the cluster, and enforces the last state that it saw.
+      - alert: PodfenceCommitsFailing
+        expr: increase(podfence_commit_failures_total[5m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            The kernel on {{ $labels.instance }} keeps refusing changes. The log names the chain or set.
+      - alert: PodfenceTableRepaired
+        expr: increase(podfence_repairs_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            Another program changed the table on {{ $labels.instance }}. The log names it.
+      - alert: PodfenceDenialsJumped
+        expr: |
+          sum by (pod_namespace, direction) (rate(podfence_denied_packets_total[5m]))
+          > 1 + 5 * (
+            sum by (pod_namespace, direction) (rate(podfence_denied_packets_total[1h] offset 15m))
+            or 0 * sum by (pod_namespace, direction) (rate(podfence_denied_packets_total[5m]))
+          )
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            Far more {{ $labels.direction }} packets are denied in namespace "{{ $labels.pod_namespace }}" than in the hour before. Run podfence flows.
