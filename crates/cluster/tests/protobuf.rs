@@ -39,9 +39,11 @@ fn pod() -> impl Strategy<Value = Value> {
     let uid = || maybe(&["u", "0b0f5a52-6c1e-4a52-9a3e-5d1c2b3a4f00", "5f1d3c0a9b8e7d6c5b4a39281706f5e4"]);
     let labels =
         btree_map(prop::char::range('a', 'd').prop_map(String::from), select(&["", "x", "y.z"][..]), 0..4);
-    let metadata = (uid(), time(), labels, uid()).prop_map(|(uid, deleted, labels, mirror)| {
+    let owner = (select(&["ReplicaSet", "Job"][..]), select(&["web", "web-x"][..]), option::of(any::<bool>()))
+        .prop_map(|(kind, name, controller)| json!({"kind": kind, "name": name, "uid": "1", "controller": controller}));
+    let metadata = (uid(), time(), labels, uid(), vec(owner, 0..3)).prop_map(|(uid, deleted, labels, mirror, owners)| {
         let annotations = mirror.map(|uid| json!({"kubernetes.io/config.mirror": uid, "other": "text"}));
-        json!({"namespace": "a", "uid": uid, "deletionTimestamp": deleted, "labels": labels, "annotations": annotations})
+        json!({"namespace": "a", "uid": uid, "deletionTimestamp": deleted, "labels": labels, "annotations": annotations, "ownerReferences": owners})
     });
     let spec = (maybe(&["one", "two"]), prop::bool::weighted(0.1), containers(), containers()).prop_map(
         |(node, host, main, init)| json!({"nodeName": node, "hostNetwork": host, "containers": main, "initContainers": init}),

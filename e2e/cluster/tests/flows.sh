@@ -3,8 +3,8 @@
 
 podfence() { "$OUT/unpacked/usr/local/bin/podfence" "$@"; }
 
-# Prints the outcomes of a pod's probes of both servers in both families: outcomes POD PORT
-outcomes() {
+# Prints the outcomes of a pod's probes of both servers in both families: try_servers POD PORT
+try_servers() {
   local targets
   mapfile -t targets < <(pod_addresses "$2")
   kubectl exec "$1" -- probe "${targets[@]}" | cut -d ' ' -f 2- | sort -u
@@ -24,7 +24,7 @@ a_denied_connection_shows_on_the_workstation_with_names_in_both_families() {
   follower=$!
   within 20 prints 2 relays
   began=$(date +%s%3N)
-  outcomes stranger-1 8099 >"$STATE/outcomes" &
+  try_servers stranger-1 8099 >"$STATE/outcomes" &
   probing=$!
   while (($(wc -l <"$STATE/followed") < 4 && $(date +%s%3N) - began < 20000)); do sleep 0.01; done
   note "all four were shown $(($(date +%s%3N) - began)) ms after the start of kubectl exec"
@@ -48,16 +48,16 @@ documented() { eval "$(awk -v wanted="$1" '/^```/ { inside = /sh$/ && ++seen == 
 the_documented_way_from_audit_to_enforcement_works() {
   policies
   documented 1
-  prints open outcomes friend-1 8080
-  prints open outcomes stranger-2 8080
+  prints open try_servers friend-1 8080
+  prints open try_servers stranger-2 8080
   podfence status --all-nodes | grep -c 'default/servers-admit-friends is audited' | grep -x 2
   documented 2 | tee "$STATE/audited"
   prints 4 grep -c 'audit ingress default/stranger-2 .* TCP/8080: no rule of default/servers-admit-friends' "$STATE/audited"
   prints 4 grep -c . "$STATE/audited"
   documented 3
   # There is no second try.
-  prints dropped outcomes stranger-2 8080
-  prints open outcomes friend-1 8080
+  prints dropped try_servers stranger-2 8080
+  prints open try_servers friend-1 8080
 }
 
 after_wait_no_probe_sees_the_old_policy() {

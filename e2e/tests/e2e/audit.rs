@@ -94,6 +94,7 @@ fn a_node_in_audit_mode_drops_nothing_and_lets_cut_connections_go_on() {
     let paths =
         probes(&[(&outside, &pod, Udp(81)), (&pod, &outside, Udp(81)), (&outside, &unclaimed, Udp(81))]);
     bed.enforce(&[deny_all("a")], &[], &paths);
+    bed.agent(ROUTED).await_at_least("podfence_revoked_flows_total", 2.0);
     connections.iter_mut().for_each(|connection| connection.expect_cut(Speaker::Client));
 
     bed.restart_with(Settings { mode: Mode::Audit, ..Settings::default() });

@@ -82,6 +82,7 @@ fn what_no_policy_names_has_a_cause_of_its_own() {
         &[],
         &probes(&[(&outside, &unclaimed, ECHO), (&unclaimed, &outside, ECHO)]),
     );
+    bed.agent(BRIDGED).await_at_least("podfence_revoked_flows_total", 2.0);
     connections.iter_mut().for_each(|connection| connection.expect_cut(Speaker::Client));
     let groups = alias(&pod, ["224.0.0.251", "ff02::fb"]);
     let (from, to) = (link_local(&other, "eth0"), link_local(&pod, "eth0"));

@@ -153,6 +153,7 @@ fn status_shows_each_local_pod_with_the_policies_that_isolate_it() {
         "version": env!("CARGO_PKG_VERSION"), "node": "routed", "ready": true, "awaiting": [], "faultyPolicies": [],
         "nodeAddresses": ["192.168.50.12", "fd00:50::c"], "pods": [db, free],
         "closedRanges": ["10.244.2.0/24", "fd00:244:2::/64"], "warnings": [status["warnings"][0]],
+        "mode": "enforcing", "pausedUntil": null, "auditedPolicies": [],
     });
     assert_eq!(status, expected);
     assert!(status["warnings"][0].as_str().unwrap().starts_with("a/db and 1 more: no record"));

@@ -1,6 +1,6 @@
 //! One agent follows another, or a table of another version, under traffic.
 
-use compiler::{STAND_IN_TABLE, Settings};
+use compiler::{STAND_IN_TABLE, Settings, TRIAL_TABLE};
 use podfence_e2e::{Agent, Bed, ROUTED, Traffic, nft, podfence};
 use sandbox::Host;
 use serde_json::json;
@@ -9,6 +9,9 @@ use crate::support::*;
 
 /// What version 0.1.0 wrote for [`shop`] before it had a closure and revocation.
 const EARLIER: &str = include_str!("tables/layout_1.nft");
+
+/// The last form of that layout, in which a Deny rule stops port 81. Its denials were not yet recorded.
+const EARLIER_WITH_TIERS: &str = include_str!("tables/layout_1_tiers.nft");
 
 /// A layout that no build knows, whose names stand for other things.
 const UNKNOWN: &str = r#"table inet podfence {
@@ -85,6 +88,23 @@ fn the_table_of_an_earlier_release_is_upgraded_in_place() {
 }
 
 #[test]
+fn a_table_that_recorded_nothing_is_upgraded_in_place_and_its_deny_rules_hold_throughout() {
+    let (mut bed, server, client) = shop();
+    let rule = json!({"from": [named("client")], "ports": [{"protocol": "UDP", "port": 80, "endPort": 81}]});
+    bed.apply(&[
+        ingress("a/server", json!([rule])),
+        tiered("Admin", "p", "server", &[acts("Deny", "from", pods("client"), 81)]),
+    ]);
+    load(&bed.node(ROUTED), EARLIER_WITH_TIERS);
+    let (before, traffic) = (listing(&bed), traffic(&bed, &server, &client));
+    bed.restart_with(Settings::default());
+    bed.sync();
+    bed.agent(ROUTED).await_flow(&json!({"port": 81, "cause": "rule", "policies": ["p"]}));
+    traffic.expect_clean("the upgrade");
+    assert_eq!(listing(&bed).lines().next(), before.lines().next());
+}
+
+#[test]
 fn a_layout_that_this_build_does_not_know_is_replaced_without_a_gap() {
     let stand_in = EARLIER.replace("table inet podfence", &format!("table inet {STAND_IN_TABLE}"));
     // The last two are what an agent that was killed halfway may leave.
@@ -100,9 +120,9 @@ fn a_layout_that_this_build_does_not_know_is_replaced_without_a_gap() {
 }
 
 #[test]
-fn cleanup_removes_a_stand_in_too() {
+fn cleanup_removes_a_stand_in_and_the_audit_table_too() {
     let netns = sandbox::Netns::new().unwrap();
-    nft(&netns, &[&format!("add table inet {STAND_IN_TABLE}")], "");
+    nft(&netns, &[&format!("add table inet {STAND_IN_TABLE}; add table inet {TRIAL_TABLE}")], "");
     let run_dir = tempfile::tempdir().unwrap();
     assert!(
         netns
