@@ -74,7 +74,6 @@ pub(crate) fn frame(settings: &Settings, draft: &mut Draft) {
     put(names::LAYOUT, Chain::default());
     put(CONTROL, control().into());
     put(FORGED, forged().into());
-
     if settings.revocation_mark.is_some() {
         put(REVOKED, revoked(settings).into());
     }

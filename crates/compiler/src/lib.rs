@@ -89,7 +89,6 @@ impl Compiler {
             node_addresses: Vec::new(),
             settings,
             draft,
-
             branches: HashMap::new(),
             tiers: TierChains::default(),
             any_policy: false,
@@ -131,7 +130,6 @@ impl Compiler {
                 }
                 Change::Endpoint(address, endpoint) => self.put_endpoint(address, endpoint),
                 Change::AnyPolicy(any) => self.any_policy = any,
-
                 Change::Closable(ranges) => self.closable = ranges,
                 Change::NodeAddresses(addresses) => self.set_node_addresses(addresses),
             }

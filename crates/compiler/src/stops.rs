@@ -76,7 +76,6 @@ pub(crate) fn write(settings: &Settings, draft: &mut Draft) {
         let by_policy = matches!(cause, Cause::Isolated | Cause::Rule);
         let outcome = if settings.mode == Mode::Trial { Outcome::Tried } else { Outcome::Audited };
         let passing = stops.record(notice(outcome), Ending::Accept);
-
         let audit = Goto(stops.put(chain_name("audit", direction, cause), passing));
         let rules = match settings.mode {
             Mode::Audit | Mode::Trial => vec![Rule::new([], audit)],

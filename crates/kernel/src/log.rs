@@ -4,16 +4,12 @@ use std::{io, net::IpAddr, sync::Arc, time::Duration};
 
 use etherparse::LaxIpSlice;
 use nft::Transport;
-use nix::{
-    errno::Errno,
-    libc::MSG_DONTWAIT,
-    sys::socket::{setsockopt, sockopt},
-};
+use nix::{errno::Errno, libc::MSG_DONTWAIT};
 use socket2::SockRef;
 
 use crate::{
     Error, Lock,
-    netfilter::{RECEIVE_BUFFER, attribute, messages, number, text},
+    netfilter::{RECEIVE_BUFFER, attribute, enlarge_queue, messages, number, text},
 };
 
 const PAYLOAD: u16 = 9;
@@ -47,8 +43,7 @@ impl PacketLog {
         let socket = &lock.socket;
         socket.set_non_blocking(false)?;
         SockRef::from(socket).set_read_timeout(Some(patience))?;
-        _ = setsockopt(socket, sockopt::RcvBufForce, &QUEUE)
-            .or_else(|_| setsockopt(socket, sockopt::RcvBuf, &QUEUE));
+        enlarge_queue(socket, QUEUE);
         Ok(Self { lock, buffer: Vec::with_capacity(RECEIVE_BUFFER), next: 0 })
     }
 

@@ -128,6 +128,12 @@ impl Netfilter {
     }
 }
 
+/// A user namespace refuses to force the size, and `rmem_max` then caps it.
+pub(crate) fn enlarge_queue(socket: &Socket, size: usize) {
+    _ = setsockopt(socket, sockopt::RcvBufForce, &size)
+        .or_else(|_| setsockopt(socket, sockopt::RcvBuf, &size));
+}
+
 pub(crate) fn serialize(message: NetfilterMessage, flags: u16, sequence: u32, out: &mut Vec<u8>) {
     let mut header = NetlinkHeader::default();
     header.flags = NLM_F_REQUEST | flags;

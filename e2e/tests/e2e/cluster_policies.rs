@@ -128,10 +128,6 @@ fn nodes_are_watched_only_while_a_rule_selects_them_and_a_deny_never_meets_them_
     bed.expect(&to_other, &to_own);
 }
 
-fn status(agent: &Agent) -> Value {
-    serde_json::from_str(&agent.run(&["status", "-o", "json"]).unwrap()).unwrap()
-}
-
 #[test]
 fn what_is_not_understood_fails_closed_and_is_reported() {
     let mut bed = Bed::start();
@@ -193,7 +189,7 @@ fn the_examples_are_accepted_and_status_shows_the_tiers_in_order_also_from_files
     bed.enforce(&objects, &allowed, &denied);
     let report = bed.agent(ROUTED).run(&["status"]).unwrap();
     assert!(report.contains("admin:allow-dns-and-monitoring,tenant-blue > a/pod-ingress"), "{report}");
-    let from_api = status(bed.agent(ROUTED))["pods"].take();
+    let from_api = bed.agent(ROUTED).status()["pods"].take();
     let egress = json!({
         "isolated": false,
         "policies": [],
@@ -213,7 +209,7 @@ fn the_examples_are_accepted_and_status_shows_the_tiers_in_order_also_from_files
         ["--node-name", NODES[ROUTED], "-f", folder, "-f", file.to_str().unwrap()],
     );
     agent.await_ready();
-    assert_eq!(status(&agent)["pods"], from_api);
+    assert_eq!(agent.status()["pods"], from_api);
     bed.machines[ROUTED].agent = Some(agent);
     bed.sync();
     bed.expect(&allowed, &denied);

@@ -73,16 +73,22 @@ fn two_tenants(bed: &mut Bed) -> [Host; 3] {
     hosts
 }
 
+/// The first pod has port 80 open.
+fn with_an_unforced_send_buffer() -> (Bed, [Host; 3]) {
+    let mut bed = Bed::without_agents();
+    let hosts = two_tenants(&mut bed);
+    start_failing(&mut bed, libc::SYS_setsockopt, (2, SeccompCmpOp::Eq, libc::SO_SNDBUFFORCE), libc::EPERM);
+    bed.apply(&[ingress("a/pod", json!([udp(80)]))]);
+    (bed, hosts)
+}
+
 fn fault(bed: &Bed) -> String {
     bed.agent(ROUTED).status()["faultyPolicies"].to_string()
 }
 
 #[test]
 fn a_table_of_many_megabytes_loads_and_changes_without_a_gap_where_the_send_buffer_cannot_be_forced() {
-    let mut bed = Bed::without_agents();
-    let [pod, _other, outside] = two_tenants(&mut bed);
-    start_failing(&mut bed, libc::SYS_setsockopt, (2, SeccompCmpOp::Eq, libc::SO_SNDBUFFORCE), libc::EPERM);
-    bed.apply(&[ingress("a/pod", json!([udp(80)]))]);
+    let (mut bed, [pod, _other, outside]) = with_an_unforced_send_buffer();
     let count = rules_past_the_send_buffer();
     let traffic = Traffic::start(&[(&outside, &pod, 80)], &[(&outside, &pod, 81)], STEADY);
     for first in [1000, 1001] {
@@ -99,10 +105,7 @@ fn a_table_of_many_megabytes_loads_and_changes_without_a_gap_where_the_send_buff
 
 #[test]
 fn a_long_chain_that_cannot_be_divided_changes_without_a_gap_where_the_send_buffer_cannot_be_forced() {
-    let mut bed = Bed::without_agents();
-    let [pod, _other, outside] = two_tenants(&mut bed);
-    start_failing(&mut bed, libc::SYS_setsockopt, (2, SeccompCmpOp::Eq, libc::SO_SNDBUFFORCE), libc::EPERM);
-    bed.apply(&[ingress("a/pod", json!([udp(80)]))]);
+    let (mut bed, [pod, _other, outside]) = with_an_unforced_send_buffer();
     let traffic = Traffic::start(&[(&outside, &pod, 80)], &[(&outside, &pod, 81)], STEADY);
     for first in [1000, 1001] {
         let wide = |index| json!({"ports": [{"protocol": "UDP", "port": first + index, "endPort": 65535}]});

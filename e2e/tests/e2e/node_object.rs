@@ -140,7 +140,7 @@ fn status_shows_each_local_pod_with_the_policies_that_isolate_it() {
     let _pods = [bed.pod("a/db", ROUTED), bed.pod("b/free", ROUTED)];
     bed.apply(&[Pod::new("a/remote", BRIDGED, 2).0, deny_all("a"), ingress("a/db", json!([{}]))]);
     let agent = bed.agent(ROUTED);
-    let status: Value = serde_json::from_str(&agent.run(&["status", "-o", "json"]).unwrap()).unwrap();
+    let status = agent.status();
     let judged = |policies: &[&str]| json!({"isolated": !policies.is_empty(), "policies": policies, "adminPolicies": [], "baselinePolicies": []});
     let open = judged(&[]);
     let db = json!({

@@ -1,7 +1,10 @@
 //! Builds the HTTP client. `kube`'s own sets no TCP keepalive, so it would go on waiting for a
 //! server that has been replaced or cut off.
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use http::{Response, StatusCode, header::RETRY_AFTER};
 use hyper_util::{
@@ -38,21 +41,17 @@ pub(super) struct Credentials {
 impl Credentials {
     pub async fn client(&self) -> Result<Client, Error> {
         let mut config = match &self.kubeconfig {
-            Some(path) => {
-                let load = async {
-                    Config::from_custom_kubeconfig(
-                        Kubeconfig::read_from(path)?,
-                        &KubeConfigOptions::default(),
-                    )
-                    .await
-                };
-                load.await.map_err(|error| Error::Kubeconfig(path.into(), error))?
-            }
+            Some(path) => load(path, &KubeConfigOptions::default()).await?,
             None => Config::incluster().map_err(Error::InCluster)?,
         };
         config.cluster_url = self.server.clone().unwrap_or(config.cluster_url);
         build(config).map_err(Error::Client)
     }
+}
+
+pub(super) async fn load(path: &Path, options: &KubeConfigOptions) -> Result<Config, Error> {
+    let read = async { Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, options).await };
+    read.await.map_err(|error| Error::Kubeconfig(path.into(), error))
 }
 
 pub(super) fn build(config: Config) -> kube::Result<Client> {

@@ -6,7 +6,7 @@ use futures::{SinkExt, StreamExt};
 use kube::{
     Client, Config,
     api::{AttachParams, ListParams},
-    config::{KubeConfigOptions, Kubeconfig},
+    config::KubeConfigOptions,
     core::Request,
 };
 use serde_json::Value;
@@ -49,11 +49,7 @@ impl Fleet {
     ) -> Result<Self, Error> {
         let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
         let config = match kubeconfig {
-            Some(path) => {
-                let load =
-                    async { Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await };
-                load.await.map_err(|error| Error::Kubeconfig(path.into(), error))?
-            }
+            Some(path) => client::load(path, &options).await?,
             None if options.context.is_some() => {
                 Config::from_kubeconfig(&options).await.map_err(|error| Error::NoCluster(error.into()))?
             }

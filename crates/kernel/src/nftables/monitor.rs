@@ -8,7 +8,6 @@ use nft::Name;
 use nix::{
     errno::Errno,
     libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W, MSG_DONTWAIT, NFNLGRP_NFTABLES},
-    sys::socket::{setsockopt, sockopt},
 };
 use socket2::{SockFilter, SockRef};
 
@@ -66,8 +65,7 @@ impl Nftables {
             step(BPF_RET | BPF_K, 0, 0),
             step(BPF_RET | BPF_K, 0, u32::MAX),
         ])?;
-        _ = setsockopt(&socket, sockopt::RcvBufForce, &QUEUE)
-            .or_else(|_| setsockopt(&socket, sockopt::RcvBuf, &QUEUE));
+        netfilter::enlarge_queue(&socket, QUEUE);
         socket.add_membership(NFNLGRP_NFTABLES.cast_unsigned())?;
         Ok(Monitor { socket, buffer: Vec::with_capacity(RECEIVE_BUFFER), commits: Commits::new(&self.table) })
     }
