@@ -34,7 +34,7 @@ e2e-vm word="":
 lint:
     e2e/lint.sh
 
-# Measure the agent beside its peers (comparison), and through events and faults (agent)
+# Measure the agent beside its peers (comparison) and through faults (agent), and the workbench
 bench *parts:
     e2e/bench.sh {{ parts }}
 

@@ -6,6 +6,7 @@ mod complaints;
 mod fleet;
 mod gate;
 mod ledger;
+mod listing;
 mod node_peers;
 pub mod offline;
 mod protobuf;
@@ -29,6 +30,7 @@ use policy::Kind;
 use self::{client::Credentials, gate::Gate, node_peers::NodePeers, watch::Watch};
 pub use self::{
     fleet::{Fleet, Member},
+    listing::{Lister, ListingError},
     requests::Right,
     watch::Error as RequestError,
 };

@@ -5,6 +5,7 @@
 //!                      ├─► objects (only the needed fields) ─► Update
 //! manifests ──► files ─┘
 //! CNI results ► records ─► live sandboxes
+//! either, once ► survey ─► Inventory
 //! ```
 
 pub mod api;
@@ -12,12 +13,17 @@ mod fault;
 pub mod files;
 mod objects;
 pub mod records;
+pub mod survey;
 mod taints;
+mod tree;
+pub mod writing;
 
 use std::time::Instant;
 
-use policy::{Event, Kind};
+use policy::{Event, Kind, Name};
 pub use taints::TaintEdits;
+
+pub const DEFAULT_NAMESPACE: Name = arcstr::literal!("default");
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Source {

@@ -7,7 +7,7 @@ mod network_policy;
 mod node;
 mod pod;
 mod port;
-mod selector;
+pub(crate) mod selector;
 mod wire;
 
 use std::{collections::BTreeMap, sync::Arc};
@@ -16,14 +16,14 @@ use bytes::Bytes;
 pub(crate) use cluster_policy::ClusterNetworkPolicy;
 pub(crate) use network_policy::NetworkPolicy;
 pub(crate) use node::Node;
-pub(crate) use pod::Pod;
+pub(crate) use pod::{Pod, Time};
 use policy::{Event, Id, Kind, Labels, Name, Pool};
 use serde::{
     Deserialize,
     de::{DeserializeOwned, IgnoredAny},
 };
 
-use crate::fault::Fault;
+use crate::{DEFAULT_NAMESPACE, fault::Fault};
 
 pub(crate) type Decoder<O> = fn(Bytes) -> Result<O, WireError>;
 
@@ -66,10 +66,16 @@ pub(crate) trait Object: DeserializeOwned + Send + 'static {
     }
 
     fn id(&self) -> Id {
+        self.id_in(&DEFAULT_NAMESPACE)
+    }
+
+    /// `home` is for an object that names no namespace.
+    fn id_in(&self, home: &Name) -> Id {
         let Metadata { name, namespace, .. } = self.metadata();
         let namespace = match namespace {
-            Some(namespace) if Self::NAMESPACED && !namespace.is_empty() => namespace.clone(),
-            _ => if Self::NAMESPACED { "default" } else { "" }.into(),
+            _ if !Self::NAMESPACED => Name::new(),
+            Some(namespace) if !namespace.is_empty() => namespace.clone(),
+            _ => home.clone(),
         };
         Id { namespace, name: name.clone().unwrap_or_default() }
     }
@@ -110,17 +116,20 @@ impl Metadata {
         value == Some("true")
     }
 
-    /// A Deployment names each ReplicaSet for itself and the hash that it also puts on the pods.
     fn workload(&self) -> Option<Name> {
         let owner = self.owner_references.as_ref()?.iter().find(|owner| owner.controller == Some(true))?;
         let (kind, name) = (owner.kind.as_deref()?, owner.name.as_deref()?);
         let hash = self.labels.as_ref().and_then(|labels| labels.get("pod-template-hash"));
-        let deployment = hash.and_then(|hash| name.strip_suffix(&**hash)?.strip_suffix('-'));
-        Some(match deployment.filter(|_| kind == "ReplicaSet") {
+        Some(match hash.and_then(|hash| deployment_of(kind, name, hash)) {
             Some(name) => format!("Deployment/{name}").into(),
             None => format!("{kind}/{name}").into(),
         })
     }
+}
+
+/// A Deployment names each ReplicaSet for itself and the hash that it also puts on the pods.
+pub(crate) fn deployment_of<'a>(kind: &str, name: &'a str, hash: &str) -> Option<&'a str> {
+    name.strip_suffix(hash)?.strip_suffix('-').filter(|_| kind == "ReplicaSet")
 }
 
 #[derive(Deserialize)]

@@ -111,7 +111,7 @@ pub struct Enforcement {
         long,
         env = "PODFENCE_SERVICE_NODE_PORT_RANGE",
         value_name = "FIRST-LAST",
-        default_value = "30000-32767",
+        default_value = values::NODE_PORTS,
         allow_hyphen_values = true,
         value_parser = values::port_range
     )]

@@ -1,6 +1,6 @@
 //! The flags of the commands that ask every node.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{anyhow, ensure};
 use clap::builder::{OsStringValueParser, TypedValueParser};
@@ -15,9 +15,8 @@ use crate::{
 pub const AT_ONCE: usize = 32;
 
 #[derive(clap::Args)]
-#[group(id = "fleet")]
-#[command(next_help_heading = "From a workstation")]
-pub struct Flags {
+#[group(skip)]
+pub struct Context {
     /// Credentials for the API server [default: as for kubectl]
     #[arg(long, env = "PODFENCE_KUBECONFIG", value_name = "FILE", value_parser = OsStringValueParser::new().try_map(values::optional_path))]
     kubeconfig: Option<Unsettable<PathBuf>>,
@@ -25,6 +24,24 @@ pub struct Flags {
     /// The kubeconfig's context [default: its current one]
     #[arg(long, env = "PODFENCE_CONTEXT", value_name = "NAME")]
     context: Option<String>,
+}
+
+impl Context {
+    pub fn kubeconfig(&self) -> Option<&Path> {
+        self.kubeconfig.as_ref().and_then(Option::as_deref)
+    }
+
+    pub fn name(&self) -> Option<String> {
+        self.context.clone()
+    }
+}
+
+#[derive(clap::Args)]
+#[group(id = "fleet")]
+#[command(next_help_heading = "From a workstation")]
+pub struct Flags {
+    #[command(flatten)]
+    context: Context,
 
     /// Where the agents run
     #[arg(long, env = "PODFENCE_AGENT_NAMESPACE", value_name = "NAME", default_value = "podfence", value_parser = values::node_name)]
@@ -42,12 +59,8 @@ pub struct Flags {
 
 impl Flags {
     pub async fn connect(&self) -> anyhow::Result<Fleet> {
-        Ok(Fleet::connect(
-            self.kubeconfig.as_ref().and_then(Option::as_deref),
-            self.context.clone(),
-            self.agent_namespace.to_string(),
-        )
-        .await?)
+        Ok(Fleet::connect(self.context.kubeconfig(), self.context.name(), self.agent_namespace.to_string())
+            .await?)
     }
 
     /// There is at least one, so that no answer about all nodes is true for want of any.

@@ -16,6 +16,7 @@ mod runtime;
 mod socket;
 mod status;
 mod wait;
+mod workbench;
 
 use std::{env, ffi::OsStr, io, process::ExitCode};
 
@@ -42,6 +43,8 @@ enum Command {
     Pause(pause::Args),
     /// End a pause
     Resume(flags::RunDir),
+    #[command(flatten)]
+    Workbench(workbench::Command),
     /// Check that this node can enforce, and give a remedy for each finding
     Doctor(doctor::Args),
     /// Print the table for a node, without touching the kernel
@@ -95,6 +98,7 @@ pub fn main() -> ExitCode {
         Command::Wait(args) => wait::run(&args),
         Command::Pause(args) => pause::run(&args),
         Command::Resume(args) => pause::resume(&args),
+        Command::Workbench(command) => return workbench::run(&command),
         Command::Doctor(args) => doctor::run(&args),
         Command::Compile(args) => compile::run(&args),
         Command::Close(args) => close::run(&args),

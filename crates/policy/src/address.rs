@@ -63,6 +63,17 @@ impl Block {
         self.cidr.contains(&address) && !self.except.iter().any(|hole| hole.contains(&address))
     }
 
+    /// Whether it has every address of a range.
+    pub fn covers(&self, range: &IpNet) -> bool {
+        let overlaps = |hole: &IpNet| hole.contains(range) || range.contains(hole);
+        self.cidr.contains(range) && !self.except.iter().any(overlaps)
+    }
+
+    /// Whether it has any.
+    pub fn touches(&self, range: &IpNet) -> bool {
+        self.ranges().iter().any(|(first, last)| *first <= range.broadcast() && range.network() <= *last)
+    }
+
     /// What is left of the block, as inclusive ranges.
     fn ranges(&self) -> Vec<(IpAddr, IpAddr)> {
         let last = self.cidr.broadcast();
@@ -83,7 +94,7 @@ impl Block {
 }
 
 /// The neighbouring address, if the family has one.
-fn step(address: IpAddr, by: i8) -> Option<IpAddr> {
+pub fn step(address: IpAddr, by: i8) -> Option<IpAddr> {
     Some(match address {
         IpAddr::V4(v4) => Ipv4Addr::from_bits(v4.to_bits().checked_add_signed(by.into())?).into(),
         IpAddr::V6(v6) => Ipv6Addr::from_bits(v6.to_bits().checked_add_signed(by.into())?).into(),
@@ -107,6 +118,11 @@ impl AddressSet {
             joins
         });
         Self(ranges)
+    }
+
+    pub fn contains(&self, address: IpAddr) -> bool {
+        let after = self.0.partition_point(|(first, _)| *first <= address);
+        self.0[..after].last().is_some_and(|(_, last)| address <= *last)
     }
 
     pub fn ranges(&self) -> &[(IpAddr, IpAddr)] {

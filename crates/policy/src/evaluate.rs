@@ -3,9 +3,11 @@
 
 use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
+use ipnet::IpNet;
+
 use crate::{
-    Action, Direction, Event, Id, Name, Namespace, Node, Origin, Peer, PerDirection, Pod, Policy, Port,
-    Protocol, Rule, Tier,
+    Action, Block, Direction, Event, Id, Name, Namespace, Node, Origin, Peer, PerDirection, Pod, Policy,
+    Port, Protocol, Rule, Tier,
 };
 
 /// A snapshot of the model.
@@ -26,6 +28,46 @@ pub struct Flow {
     pub port: Option<(Protocol, u16)>,
     /// The node whose own network stack sent the packet, if one did.
     pub sent_by: Option<Name>,
+}
+
+/// A flow whose ends have been looked up. It can also be about a pod that has no address yet.
+#[derive(Clone, Copy, Debug)]
+pub struct Question<'a> {
+    pub source: Party<'a>,
+    pub destination: Party<'a>,
+    pub port: Option<(Protocol, u16)>,
+    pub sent_by: Option<&'a Name>,
+    /// Both ends are one pod.
+    pub to_itself: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Party<'a> {
+    pub pod: Option<&'a Pod>,
+    pub at: Location<'a>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Location<'a> {
+    Address(IpAddr),
+    /// Somewhere in these ranges, of which there is at least one.
+    Within(&'a [IpNet]),
+}
+
+impl Location<'_> {
+    /// Whether a block is sure to match.
+    pub fn is_in(self, block: &Block) -> bool {
+        match self {
+            Self::Address(address) => block.contains(address),
+            Self::Within(ranges) => ranges.iter().all(|range| block.covers(range)),
+        }
+    }
+
+    /// Whether a block matches some of the addresses that it may turn out to be, and not all.
+    pub fn straddles(self, block: &Block) -> bool {
+        matches!(self, Self::Within(ranges) if ranges.iter().any(|range| block.touches(range)))
+            && !self.is_in(block)
+    }
 }
 
 /// What one end of a flow says, and why.
@@ -102,39 +144,61 @@ impl Cluster {
     }
 
     pub fn evaluate(&self, flow: &Flow) -> Verdict {
-        PerDirection::from_fn(|direction| self.end(flow, direction, false))
+        self.answer(&self.question(flow), false)
     }
 
     /// The verdict if the audited policies were enforced too.
     pub fn evaluate_with_audited(&self, flow: &Flow) -> Verdict {
-        PerDirection::from_fn(|direction| self.end(flow, direction, true))
+        self.answer(&self.question(flow), true)
     }
 
-    fn end(&self, flow: &Flow, direction: Direction, with_audited: bool) -> End {
-        let counted = || self.policies.values().filter(|policy| with_audited || !policy.audited);
-        let Some(pod) = self.holder(flow.subject(direction)) else { return End::Open };
-        if flow.sent_by.as_ref() == Some(&pod.node) {
+    pub fn answer(&self, question: &Question<'_>, with_audited: bool) -> Verdict {
+        PerDirection::from_fn(|direction| self.end(question, direction, with_audited))
+    }
+
+    fn question<'a>(&'a self, flow: &'a Flow) -> Question<'a> {
+        let party = |address| Party { pod: self.holder(address), at: Location::Address(address) };
+        Question {
+            source: party(flow.source),
+            destination: party(flow.destination),
+            port: flow.port,
+            sent_by: flow.sent_by.as_ref(),
+            to_itself: flow.source == flow.destination,
+        }
+    }
+
+    /// The policies that have a say in one direction of a pod, in the order in which they judge.
+    pub fn policies_of(&self, pod: &Pod, direction: Direction, with_audited: bool) -> Vec<&Policy> {
+        let Some(namespace) = self.namespaces.get(&pod.id.namespace) else { return Vec::new() };
+        let applies = |policy: &&Policy| {
+            (with_audited || !policy.audited)
+                && policy.rules[direction].is_some()
+                && policy.subject.matches(&namespace.labels, &pod.labels)
+        };
+        let mut policies = Vec::from_iter(self.policies.values().map(|policy| &**policy).filter(applies));
+        policies.sort_by_key(|policy| policy.rank());
+        policies
+    }
+
+    fn end(&self, question: &Question<'_>, direction: Direction, with_audited: bool) -> End {
+        let Some(pod) = question.subject(direction).pod else { return End::Open };
+        if question.sent_by == Some(&pod.node) {
             return End::Exempt;
         }
-        let isolated_by =
-            |policies| if flow.source == flow.destination { End::Exempt } else { End::Denied(policies) };
-        let Some(namespace) = self.namespaces.get(&pod.id.namespace).map(|namespace| &namespace.labels)
-        else {
-            return if counted().next().is_none() { End::Open } else { isolated_by(Vec::new()) };
-        };
-        let applies = |policy: &&Arc<Policy>| {
-            policy.rules[direction].is_some() && policy.subject.matches(namespace, &pod.labels)
-        };
-        let mut policies = Vec::from_iter(counted().filter(applies));
-        policies.sort_by_key(|policy| policy.rank());
+        let isolated_by = |policies| if question.to_itself { End::Exempt } else { End::Denied(policies) };
+        if !self.namespaces.contains_key(&pod.id.namespace) {
+            let any_counts = self.policies.values().any(|policy| with_audited || !policy.audited);
+            return if any_counts { isolated_by(Vec::new()) } else { End::Open };
+        }
+        let policies = self.policies_of(pod, direction, with_audited);
         let admin = policies.partition_point(|policy| policy.tier < Tier::Namespace);
         let baseline = policies.partition_point(|policy| policy.tier <= Tier::Namespace);
         let (admin, isolating, baseline) =
             (&policies[..admin], &policies[admin..baseline], &policies[baseline..]);
 
-        let decide = |tier: &[&Arc<Policy>]| {
+        let decide = |tier: &[&Policy]| {
             let mut rules = tier.iter().flat_map(|policy| policy.rules(direction));
-            let (origin, rule) = rules.find(|(_, rule)| self.matches(rule, direction, flow))?;
+            let (origin, rule) = rules.find(|(_, rule)| self.applies(rule, direction, question))?;
             match rule.action {
                 Action::Accept => Some(End::Allowed(origin)),
                 Action::Deny => Some(End::Refused(origin)),
@@ -150,34 +214,53 @@ impl Cluster {
 
     /// Whether a rule's peers and ports match a flow.
     pub fn matches(&self, rule: &Rule, direction: Direction, flow: &Flow) -> bool {
-        let address = flow.peer(direction);
-        (rule.peers.is_empty() || rule.peers.iter().any(|peer| self.is_peer(peer, address)))
-            && (rule.ports.is_empty() || rule.ports.iter().any(|port| self.is_port(port, flow)))
+        self.applies(rule, direction, &self.question(flow))
     }
 
-    fn is_peer(&self, peer: &Peer, address: IpAddr) -> bool {
+    pub fn applies(&self, rule: &Rule, direction: Direction, question: &Question<'_>) -> bool {
+        let other = question.subject(direction.opposite());
+        (rule.peers.is_empty() || rule.peers.iter().any(|peer| self.is_peer(peer, other)))
+            && question.has_port_of(rule)
+    }
+
+    pub fn is_peer(&self, peer: &Peer, party: Party<'_>) -> bool {
         match peer {
-            Peer::Block(block) => block.contains(address),
+            Peer::Block(block) => party.at.is_in(block),
             Peer::Nobody => false,
-            Peer::Nodes(selector) => self
-                .nodes
-                .values()
-                .any(|node| node.status_addresses.contains(&address) && selector.matches(&node.labels)),
-            Peer::Pods(selector) => self.holder(address).is_some_and(|pod| {
+            Peer::Nodes(selector) => self.nodes.values().any(|node| {
+                matches!(party.at, Location::Address(address) if node.status_addresses.contains(&address))
+                    && selector.matches(&node.labels)
+            }),
+            Peer::Pods(selector) => party.pod.is_some_and(|pod| {
                 let namespace = self.namespaces.get(&pod.id.namespace);
                 namespace.is_some_and(|namespace| selector.matches(&namespace.labels, &pod.labels))
             }),
         }
     }
+}
 
-    fn is_port(&self, port: &Port, flow: &Flow) -> bool {
-        let Some((protocol, number)) = flow.port else { return false };
+impl<'a> Question<'a> {
+    /// The end whose policies judge this direction.
+    pub fn subject(&self, direction: Direction) -> Party<'a> {
+        match direction {
+            Direction::Egress => self.source,
+            Direction::Ingress => self.destination,
+        }
+    }
+
+    pub fn has_port_of(&self, rule: &Rule) -> bool {
+        rule.ports.is_empty() || rule.ports.iter().any(|port| self.is_port(port))
+    }
+
+    pub fn is_port(&self, port: &Port) -> bool {
+        let Some((protocol, number)) = self.port else { return false };
         match port {
             Port::Numbers(wanted, range) => *wanted == protocol && range.contains(&number),
             Port::Named(name) => {
                 name.protocol == protocol
                     && self
-                        .holder(flow.destination)
+                        .destination
+                        .pod
                         .is_some_and(|pod| pod.resolve(name).any(|resolved| resolved == number))
             }
         }
@@ -190,13 +273,6 @@ impl Flow {
         match direction {
             Direction::Egress => self.source,
             Direction::Ingress => self.destination,
-        }
-    }
-
-    fn peer(&self, direction: Direction) -> IpAddr {
-        match direction {
-            Direction::Egress => self.destination,
-            Direction::Ingress => self.source,
         }
     }
 }

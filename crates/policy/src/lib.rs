@@ -5,6 +5,7 @@
 
 mod address;
 mod evaluate;
+pub mod inventory;
 mod model;
 mod node_ip;
 mod pool;
@@ -12,8 +13,8 @@ mod port;
 mod rule;
 mod selector;
 
-pub use address::{AddressError, AddressSet, Block, parse_address, parse_cidr};
-pub use evaluate::{Cluster, End, Flow, Verdict};
+pub use address::{AddressError, AddressSet, Block, parse_address, parse_cidr, step};
+pub use evaluate::{Cluster, End, Flow, Location, Party, Question, Verdict};
 pub use model::{Event, Id, Kind, Name, Namespace, Node, Phase, Pod, Sandbox, Seniority, Uid};
 pub use node_ip::{NodeIpError, parse_node_ips};
 pub use pool::Pool;

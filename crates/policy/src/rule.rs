@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use crate::{Block, Id, Name, PodSelector, Port, Selector};
+use crate::{Block, Id, Kind, Name, PodSelector, Port, Selector};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Direction {
@@ -95,6 +95,10 @@ impl Policy {
     /// Policies judge in this order. The name settles equal priorities.
     pub fn rank(&self) -> (Tier, &Id) {
         (self.tier, &self.id)
+    }
+
+    pub fn kind(&self) -> Kind {
+        if self.tier == Tier::Namespace { Kind::NetworkPolicy } else { Kind::ClusterNetworkPolicy }
     }
 
     pub fn rules(&self, direction: Direction) -> impl Iterator<Item = (Origin, &Rule)> {

@@ -56,7 +56,7 @@ impl Requirement {
         Self { key, operator: Operator::In([value].into()) }
     }
 
-    fn matches(&self, labels: &Labels) -> bool {
+    pub fn matches(&self, labels: &Labels) -> bool {
         let value = labels.get(&self.key);
         match &self.operator {
             Operator::In(values) => value.is_some_and(|value| values.contains(value)),

@@ -14,7 +14,7 @@ use hyper_util::{
 use kube::{
     Client, Config,
     client::ConfigExt,
-    config::{KubeConfigOptions, Kubeconfig},
+    config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
 use tower::{BoxError, ServiceBuilder};
 
@@ -49,12 +49,35 @@ impl Credentials {
     }
 }
 
-pub(super) async fn load(path: &Path, options: &KubeConfigOptions) -> Result<Config, Error> {
+/// Finds the credentials as kubectl does.
+pub(super) async fn of_workstation(
+    kubeconfig: Option<&Path>,
+    context: Option<String>,
+) -> Result<Client, Error> {
+    let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
+    let config = match kubeconfig {
+        Some(path) => load(path, &options).await?,
+        None => match Config::from_kubeconfig(&options).await {
+            Ok(config) => config,
+            Err(error) => Config::incluster()
+                .ok()
+                .filter(|_| options.context.is_none() && is_absent(&error))
+                .ok_or(Error::NoCluster(error.into()))?,
+        },
+    };
+    build(config).map_err(Error::Client)
+}
+
+fn is_absent(error: &KubeconfigError) -> bool {
+    matches!(error, KubeconfigError::FindPath | KubeconfigError::ReadConfig(..))
+}
+
+async fn load(path: &Path, options: &KubeConfigOptions) -> Result<Config, Error> {
     let read = async { Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, options).await };
     read.await.map_err(|error| Error::Kubeconfig(path.into(), error))
 }
 
-pub(super) fn build(config: Config) -> kube::Result<Client> {
+fn build(config: Config) -> kube::Result<Client> {
     if config.proxy_url.is_some() {
         // The library knows which proxies it was built for, and names one that it was not.
         return Client::try_from(config);

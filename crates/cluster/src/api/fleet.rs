@@ -4,9 +4,8 @@ use std::{collections::HashMap, net::IpAddr, path::Path, time::Duration};
 
 use futures::{SinkExt, StreamExt};
 use kube::{
-    Client, Config,
+    Client,
     api::{AttachParams, ListParams},
-    config::KubeConfigOptions,
     core::Request,
 };
 use serde_json::Value;
@@ -41,21 +40,12 @@ pub struct Member {
 }
 
 impl Fleet {
-    /// Finds the credentials as kubectl does.
     pub async fn connect(
         kubeconfig: Option<&Path>,
         context: Option<String>,
         namespace: String,
     ) -> Result<Self, Error> {
-        let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
-        let config = match kubeconfig {
-            Some(path) => client::load(path, &options).await?,
-            None if options.context.is_some() => {
-                Config::from_kubeconfig(&options).await.map_err(|error| Error::NoCluster(error.into()))?
-            }
-            None => Config::infer().await.map_err(|error| Error::NoCluster(error.into()))?,
-        };
-        Ok(Self { client: client::build(config).map_err(Error::Client)?, namespace })
+        Ok(Self { client: client::of_workstation(kubeconfig, context).await?, namespace })
     }
 
     /// The nodes that a label selector matches, by name.

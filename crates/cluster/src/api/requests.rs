@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use kube::{
+    Client,
     api::{GetParams, ListParams, Patch, PatchParams, PostParams},
     core::{Request, request},
 };
@@ -55,35 +56,12 @@ impl Api {
 
     /// Whether discovery shows a custom kind. It is an error if that shows only other versions of it.
     pub(super) async fn serves<O: Object>(&self) -> Result<bool, RequestError> {
-        let discover = async |path: &str| {
-            let request = http::Request::get(format!("/apis/{path}")).body(Vec::new());
-            match self.send(request.map_err(request::Error::BuildRequest)).await {
-                Err(error) if error.code() == Some(404) => Ok(Value::Null),
-                answer => answer,
-            }
-        };
-        let group = discover(O::API_VERSION.split('/').next().unwrap_or_default()).await?;
-        let mut other = None;
-        for version in group["versions"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter_map(|each| each["groupVersion"].as_str())
-        {
-            let resources = discover(version).await?;
-            if resources["resources"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .any(|each| each["kind"] == O::KIND.as_str())
-            {
-                if version == O::API_VERSION {
-                    return Ok(true);
-                }
-                other = Some(version);
-            }
+        let group = O::API_VERSION.split('/').next().unwrap_or_default();
+        match &discover(&self.client(), group, O::KIND.as_str()).await?[..] {
+            versions if versions.iter().any(|version| version == O::API_VERSION) => Ok(true),
+            [.., other] => Err(RequestError::Version(other.escape_debug().to_string())),
+            [] => Ok(false),
         }
-        other.map_or(Ok(false), |version| Err(RequestError::Version(version.escape_debug().to_string())))
     }
 
     /// Fails while the API server says that it is not ready. Until then its discovery may lack CRDs.
@@ -158,6 +136,32 @@ impl Api {
     ) -> Result<Value, RequestError> {
         Ok(timeout(TIMEOUT, self.client().request(request?)).await??)
     }
+}
+
+/// The versions of a group, such as `example.com/v1`, that have a kind. The preferred one is first.
+pub(super) async fn discover(client: &Client, group: &str, kind: &str) -> Result<Vec<String>, RequestError> {
+    let get = async |path: &str| {
+        let request = http::Request::get(format!("/apis/{path}"))
+            .body(Vec::new())
+            .map_err(request::Error::BuildRequest)?;
+        match timeout(TIMEOUT, client.request::<Value>(request)).await?.map_err(RequestError::from) {
+            Err(error) if error.code() == Some(404) => Ok(Value::Null),
+            answer => answer,
+        }
+    };
+    let mut versions = Vec::new();
+    for version in get(group).await?["versions"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(|each| each["groupVersion"].as_str())
+    {
+        if get(version).await?["resources"].as_array().into_iter().flatten().any(|each| each["kind"] == kind)
+        {
+            versions.push(version.into());
+        }
+    }
+    Ok(versions)
 }
 
 /// Holds only what differs. A merge patch replaces the whole list of taints, so it carries the

@@ -1,145 +1,236 @@
-//! YAML and JSON documents that remember their lines.
+//! Builds a tree for each document of a YAML or JSON stream.
+//!
+//! It works on the parser's events, because a deserializer that keeps lines takes several times as
+//! long, and most of a pod can be passed over.
 
-use std::{fmt, io::Read, path::Path};
-
-use serde::{
-    Deserialize, Deserializer,
-    de::{self, MapAccess, SeqAccess, Visitor},
+use std::{
+    borrow::Cow,
+    collections::{HashMap, HashSet},
+    io::Read,
+    path::Path,
 };
-use serde_json::Value;
-use serde_saphyr::{Spanned, UserMessageFormatter};
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use granit_parser::{Event, Options, Parser, ScalarStyle, StrInput};
 
 use super::Error;
-use crate::fault::Step;
+use crate::tree::{Shape, Tree};
 
-pub(super) struct Document {
-    pub value: Value,
-    pub lines: Lines,
+const DEEPEST: usize = 64;
+/// The bytes that anchors and aliases may add to one stream.
+const MOST_COPIED: usize = 128 << 20;
+
+/// Whether nothing that is read stands in a list or a mapping under this key. A policy has none of
+/// them, and their keys stay, so one there is still an unknown field.
+fn is_bulk(key: &str) -> bool {
+    matches!(
+        key,
+        "affinity"
+            | "containerStatuses"
+            | "data"
+            | "env"
+            | "initContainerStatuses"
+            | "livenessProbe"
+            | "managedFields"
+            | "openAPIV3Schema"
+            | "readinessProbe"
+            | "resources"
+            | "securityContext"
+            | "startupProbe"
+            | "stringData"
+            | "tolerations"
+            | "volumeMounts"
+            | "volumes"
+    )
 }
 
-/// The line of a value, and of everything in it.
-#[derive(Default)]
-pub(super) struct Lines {
-    line: Option<u64>,
-    children: Vec<(Step, Lines)>,
-}
-
-impl Lines {
-    /// The line of the deepest part of the path that the document has.
-    pub fn find(&self, path: &[Step]) -> Option<u64> {
-        let deeper = path.split_first().and_then(|(step, rest)| {
-            let child = match step {
-                Step::Index(index) => self.children.get(*index),
-                Step::Field(_) => self.children.iter().find(|(other, _)| other == step),
-            };
-            child?.1.find(rest)
-        });
-        deeper.or(self.line)
-    }
+/// UTF-8, or UTF-16 with a byte-order mark.
+pub(super) fn text(file: &Path, reader: impl Read) -> Result<String, Error> {
+    let (mut decoder, mut bytes) = (DecodeReaderBytesBuilder::new(), Vec::new());
+    let read = decoder.utf8_passthru(true).strip_bom(true).build(reader).read_to_end(&mut bytes);
+    read.map_err(|error| Error::new(file, None, error))?;
+    String::from_utf8(bytes).map_err(|error| {
+        let breaks =
+            error.as_bytes()[..error.utf8_error().valid_up_to()].iter().filter(|byte| **byte == b'\n');
+        Error::new(file, (breaks.count() + 1).try_into().ok(), "this is not UTF-8 text")
+    })
 }
 
 /// Calls `visit` with each document of a stream.
-pub(super) fn read(
+pub(crate) fn read(
     file: &Path,
-    mut reader: impl Read,
-    mut visit: impl FnMut(Document) -> Result<(), Error>,
+    reader: impl Read,
+    mut visit: impl FnMut(&Tree<'_>) -> Result<(), Error>,
 ) -> Result<(), Error> {
-    // The default budget suits a configuration file, not a list of all a cluster's pods. The
-    // limits on depth and on the expansion of aliases stay.
-    let options = serde_saphyr::options! {
-        strict_booleans: true,
-        // kubectl reads 0100 as octal, which few people mean.
-        leading_zero_numbers_as_strings: true,
-        with_snippet: false,
-        budget: serde_saphyr::budget! {
-            max_reader_input_bytes: None,
-            max_events: usize::MAX,
-            max_nodes: usize::MAX,
-            max_documents: usize::MAX,
-            max_total_scalar_bytes: usize::MAX,
-            enforce_alias_anchor_ratio: false,
-        },
+    let text = text(file, reader)?;
+    let mut options = Options::default();
+    options.set_emit_comments(false);
+    let mut builder = Builder {
+        file,
+        parser: Parser::new_from_str_with_options(&text, options),
+        line: None,
+        anchors: HashMap::new(),
+        copied: 0,
     };
-    for document in serde_saphyr::read_with_options::<_, Spanned<Document>>(&mut reader, options) {
-        let document = document.map_err(|error| {
-            Error::new(
-                file,
-                error.location().map(|at| at.line()),
-                error.render_with_formatter(&UserMessageFormatter),
-            )
-        })?;
-        visit(Document::placed(document))?;
-    }
-    Ok(())
-}
-
-impl Document {
-    fn placed(Spanned { mut value, referenced, .. }: Spanned<Self>) -> Self {
-        value.lines.line = Some(referenced.line());
-        value
-    }
-}
-
-impl<'de> Deserialize<'de> for Document {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Builder)
-    }
-}
-
-struct Builder;
-
-fn scalar<E>(value: impl Into<Value>) -> Result<Document, E> {
-    Ok(Document { value: value.into(), lines: Lines::default() })
-}
-
-impl<'de> Visitor<'de> for Builder {
-    type Value = Document;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a value that JSON can hold")
-    }
-
-    fn visit_unit<E: de::Error>(self) -> Result<Document, E> {
-        scalar(())
-    }
-
-    fn visit_bool<E: de::Error>(self, value: bool) -> Result<Document, E> {
-        scalar(value)
-    }
-
-    fn visit_i64<E: de::Error>(self, value: i64) -> Result<Document, E> {
-        scalar(value)
-    }
-
-    fn visit_u64<E: de::Error>(self, value: u64) -> Result<Document, E> {
-        scalar(value)
-    }
-
-    fn visit_f64<E: de::Error>(self, value: f64) -> Result<Document, E> {
-        scalar(value)
-    }
-
-    fn visit_str<E: de::Error>(self, value: &str) -> Result<Document, E> {
-        scalar(value)
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Document, A::Error> {
-        let (mut values, mut lines) = (Vec::new(), Lines::default());
-        while let Some(item) = items.next_element()?.map(Document::placed) {
-            lines.children.push((Step::Index(values.len()), item.lines));
-            values.push(item.value);
+    loop {
+        match builder.next()? {
+            Event::StreamEnd => return Ok(()),
+            Event::StreamStart | Event::DocumentStart(..) | Event::DocumentEnd => builder.anchors.clear(),
+            event => visit(&builder.tree(event, 0)?)?,
         }
-        Ok(Document { value: values.into(), lines })
+    }
+}
+
+struct Builder<'a> {
+    file: &'a Path,
+    parser: Parser<'a, StrInput<'a>>,
+    /// That of the last event.
+    line: Option<u32>,
+    anchors: HashMap<usize, Tree<'a>>,
+    copied: usize,
+}
+
+impl<'a> Builder<'a> {
+    fn next(&mut self) -> Result<Event<'a>, Error> {
+        match self.parser.next_event() {
+            Some(Ok((event, span))) => {
+                self.line = span.start.line().try_into().ok();
+                Ok(event)
+            }
+            Some(Err(error)) => {
+                Err(Error::new(self.file, error.marker().line().try_into().ok(), error.info()))
+            }
+            None => Err(self.error("the text ends too soon")),
+        }
     }
 
-    /// A field is on the line of its key.
-    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Document, A::Error> {
-        let (mut values, mut lines) = (serde_json::Map::new(), Lines::default());
-        while let Some((key, mut field)) = fields.next_entry::<Spanned<String>, Document>()? {
-            field.lines.line = Some(key.referenced.line());
-            lines.children.push((Step::Field(key.value.clone()), field.lines));
-            values.insert(key.value, field.value);
+    fn error(&self, message: &str) -> Error {
+        Error::new(self.file, self.line, message)
+    }
+
+    fn check_depth(&self, depth: usize) -> Result<(), Error> {
+        if depth > DEEPEST {
+            Err(self.error(&format!("the nesting is deeper than the limit of {DEEPEST}")))
+        } else {
+            Ok(())
         }
-        Ok(Document { value: values.into(), lines })
+    }
+
+    fn tree(&mut self, event: Event<'a>, depth: usize) -> Result<Tree<'a>, Error> {
+        self.check_depth(depth)?;
+        let (line, anchor) = (self.line, event.anchor_id());
+        let shape = match event {
+            Event::Scalar(text, style, _, tag) => {
+                let quoted = match tag.as_deref().and_then(|tag| tag.core_suffix()) {
+                    Some(suffix) => suffix == "str",
+                    None => style != ScalarStyle::Plain,
+                };
+                match &*text {
+                    _ if quoted => Shape::Text(text),
+                    "" | "~" | "null" | "Null" | "NULL" => Shape::Null,
+                    _ => Shape::Plain(text),
+                }
+            }
+            Event::SequenceStart(..) => {
+                let mut items = Vec::new();
+                loop {
+                    match self.next()? {
+                        Event::SequenceEnd => break Shape::List(items),
+                        event => items.push(self.tree(event, depth + 1)?),
+                    }
+                }
+            }
+            Event::MappingStart(..) => Shape::Fields(self.fields(depth + 1)?),
+            Event::Alias(id) => {
+                let tree =
+                    self.anchors.get(&id).ok_or_else(|| self.error("an alias refers to what contains it"))?;
+                self.copied = self.charge(tree, depth)?;
+                tree.shape.clone()
+            }
+            _ => return Err(self.error("a value is needed here")),
+        };
+        let tree = Tree { line, shape };
+        if let Some(id) = anchor {
+            self.copied = self.charge(&tree, depth)?;
+            self.anchors.insert(id, tree.clone());
+        }
+        Ok(tree)
+    }
+
+    fn fields(&mut self, depth: usize) -> Result<Vec<(Cow<'a, str>, Tree<'a>)>, Error> {
+        let (mut fields, mut merged) = (Vec::new(), Vec::new());
+        loop {
+            let event = self.next()?;
+            if event == Event::MappingEnd {
+                break;
+            }
+            let Tree { line, shape } = self.tree(event, depth)?;
+            let is_merge = matches!(&shape, Shape::Plain(key) if key == "<<");
+            let key = match shape {
+                Shape::Plain(key) | Shape::Text(key) => key,
+                Shape::Null => "null".into(),
+                _ => return Err(self.error("a key must be text (if this is a template, render it first)")),
+            };
+            let event = self.next()?;
+            let shape =
+                if is_bulk(&key) && matches!(event, Event::SequenceStart(..) | Event::MappingStart(..)) {
+                    self.skip(event, depth)?;
+                    Shape::List(Vec::new())
+                } else {
+                    self.tree(event, depth)?.shape
+                };
+            match shape {
+                Shape::List(items) if is_merge => merged.extend(items.into_iter().map(|item| item.shape)),
+                shape if is_merge => merged.push(shape),
+                shape => fields.push((key, Tree { line, shape })),
+            }
+        }
+        if !merged.is_empty() {
+            let mut keys: HashSet<_> = fields.iter().map(|(key, _)| key.clone()).collect();
+            for shape in merged {
+                match shape {
+                    Shape::Fields(more) => {
+                        fields.extend(more.into_iter().filter(|(key, _)| keys.insert(key.clone())))
+                    }
+                    Shape::Null => {}
+                    _ => return Err(self.error("`<<` needs a mapping, or a list of them")),
+                }
+            }
+        }
+        Ok(fields)
+    }
+
+    /// Passes over a value, apart from what has an anchor.
+    fn skip(&mut self, mut event: Event<'a>, depth: usize) -> Result<(), Error> {
+        let mut open = 0;
+        loop {
+            self.check_depth(depth + open)?;
+            match event {
+                _ if event.anchor_id().is_some() => drop(self.tree(event, depth + open)?),
+                Event::SequenceStart(..) | Event::MappingStart(..) => open += 1,
+                Event::SequenceEnd | Event::MappingEnd => open -= 1,
+                _ => {}
+            }
+            if open == 0 {
+                return Ok(());
+            }
+            event = self.next()?;
+        }
+    }
+
+    /// The bytes that will have been copied once this tree is, to this depth.
+    fn charge(&self, tree: &Tree<'_>, depth: usize) -> Result<usize, Error> {
+        let (mut copied, mut open) = (self.copied, vec![(tree, depth)]);
+        while let Some((tree, depth)) = open.pop() {
+            self.check_depth(depth)?;
+            copied += size_of::<Tree<'_>>() + tree.text().map_or(0, str::len);
+            copied += tree.fields().iter().map(|(key, _)| size_of_val(key) + key.len()).sum::<usize>();
+            let children = tree.items().iter().chain(tree.fields().iter().map(|(_, field)| field));
+            open.extend(children.map(|child| (child, depth + 1)));
+        }
+        if copied > MOST_COPIED {
+            return Err(self.error(&format!("aliases expand past the limit of {} MiB", MOST_COPIED >> 20)));
+        }
+        Ok(copied)
     }
 }

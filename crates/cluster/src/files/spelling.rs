@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::fault::Fault;
 
 const OBJECT_FIELDS: &[&str] = &["apiVersion", "kind", "metadata", "spec", "status"];
-const METADATA_FIELDS: &[&str] = &[
+pub(crate) const METADATA_FIELDS: &[&str] = &[
     "annotations",
     "clusterName",
     "creationTimestamp",
@@ -52,7 +52,7 @@ fn words(value: &Value, compared: bool) -> Result<(), Fault> {
     }
 }
 
-fn word(text: &str) -> Result<(), Fault> {
+pub(crate) fn word(text: &str) -> Result<(), Fault> {
     let joins = |c: char| matches!(c, '-' | '_' | '.' | '/');
     if text.chars().all(|c| c.is_ascii_alphanumeric() || joins(c)) && text.trim_matches(joins) == text {
         return Ok(());

@@ -68,7 +68,7 @@ struct Condition {
 /// Unix seconds. A time only breaks ties, so one that is out of range must not cost the pod its isolation.
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(from = "String")]
-struct Time(u32);
+pub(crate) struct Time(pub u32);
 
 impl From<i64> for Time {
     fn from(seconds: i64) -> Self {

@@ -8,7 +8,7 @@ use crate::fault::{Fault, each};
 /// Unknown fields are refused: a misspelt one would leave a selector that matches everything.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, expecting = "a label selector")]
-pub(super) struct LabelSelector {
+pub(crate) struct LabelSelector {
     match_labels: Option<BTreeMap<Name, Name>>,
     match_expressions: Option<Vec<Expression>>,
 }

@@ -12,6 +12,8 @@ use cluster::files::STDIN;
 use ipnet::IpNet;
 use policy::{Id, Name, NodeIpError, parse_address, parse_cidr, parse_node_ips};
 
+pub const NODE_PORTS: &str = "30000-32767";
+
 /// One flag's list. The alias keeps clap from taking it for several values.
 pub type Cidrs = Vec<IpNet>;
 

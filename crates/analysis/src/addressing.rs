@@ -1,0 +1,95 @@
+//! Address families, and where a pod that has no address yet will get one.
+
+use std::{
+    fmt,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+};
+
+use ipnet::IpNet;
+use policy::{
+    Location,
+    inventory::{Instance, Inventory},
+};
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub enum Family {
+    IPv4,
+    IPv6,
+}
+
+static EVERYWHERE: [IpNet; 2] = [
+    IpNet::new_assert(IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0),
+    IpNet::new_assert(IpAddr::V6(Ipv6Addr::UNSPECIFIED), 0),
+];
+
+impl Family {
+    pub const ALL: [Self; 2] = [Self::IPv4, Self::IPv6];
+
+    pub fn of(address: IpAddr) -> Self {
+        if address.is_ipv4() { Self::IPv4 } else { Self::IPv6 }
+    }
+
+    pub(crate) fn everywhere(self) -> &'static [IpNet; 1] {
+        std::array::from_ref(&EVERYWHERE[self as usize])
+    }
+}
+
+impl fmt::Display for Family {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+pub struct Addressing {
+    /// Empty for a family that the cluster lacks.
+    pod_ranges: [Vec<IpNet>; 2],
+    /// Nothing says which families the cluster has, so it is given both.
+    pub(crate) families_assumed: bool,
+    only: Option<Family>,
+}
+
+impl Addressing {
+    /// Without `given` ranges it takes the Nodes', unless a pod shows that the CNI ignores those.
+    pub fn new(inventories: &[&Inventory], given: &[IpNet], only: Option<Family>) -> Self {
+        let pods =
+            inventories.iter().flat_map(|inventory| &inventory.workloads).flat_map(|workload| &workload.pods);
+        let mut seen =
+            pods.filter(|instance| !instance.host_network).flat_map(|instance| &instance.pod.addresses);
+        let nodes = inventories.iter().flat_map(|inventory| inventory.cluster.nodes.values());
+        let mut ranges = IpNet::aggregate(&nodes.flat_map(|node| node.pod_ranges.clone()).collect());
+        let is_inside = |address: &IpAddr| {
+            let after = ranges.partition_point(|range| range.network() <= *address);
+            ranges[..after].last().is_some_and(|range| range.contains(address))
+        };
+        if !given.is_empty() {
+            ranges = given.into();
+        } else if !seen.clone().all(is_inside) {
+            ranges = IpNet::aggregate(
+                &seen.by_ref().map(|address| Family::of(*address).everywhere()[0]).collect(),
+            );
+        }
+        let families_assumed = ranges.is_empty();
+        let ranges = if families_assumed { &EVERYWHERE[..] } else { &ranges };
+        let pod_ranges = Family::ALL.map(|family| {
+            ranges.iter().copied().filter(|range| Family::of(range.addr()) == family).collect()
+        });
+        Self { pod_ranges, families_assumed, only }
+    }
+
+    pub(crate) fn includes(&self, family: Family) -> bool {
+        self.only.is_none_or(|only| only == family)
+    }
+
+    pub(crate) fn locate(&self, instance: &Instance, family: Family) -> Option<Location<'_>> {
+        let ranges = &self.pod_ranges[family as usize];
+        let location = match &instance.pod.addresses[..] {
+            [] if ranges.is_empty() => return None,
+            [] => Location::Within(if instance.host_network { family.everywhere() } else { ranges }),
+            addresses => {
+                Location::Address(*addresses.iter().find(|address| Family::of(**address) == family)?)
+            }
+        };
+        self.includes(family).then_some(location)
+    }
+}

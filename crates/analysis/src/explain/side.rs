@@ -1,0 +1,118 @@
+//! What one end says of a connection, and what could change that.
+
+use policy::{Action, Direction, End, Peer, Question, Tier};
+use serde::Serialize;
+
+use super::{Miss, miss};
+use crate::{Citation, Scene, words};
+
+#[derive(PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Side {
+    pub allowed: bool,
+    pub cause: Cause,
+    /// The rule that decides, or else the subject of each policy that isolates the pod.
+    pub policies: Vec<Citation>,
+    /// The Pass rule that left it to a later tier.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub passed_by: Option<Citation>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub nearest_miss: Option<Miss>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Cause {
+    NotAPod,
+    /// No policy decides.
+    Open,
+    OwnNode,
+    Itself,
+    Rule,
+    Isolated,
+}
+
+pub(super) fn side(scene: &Scene<'_>, question: &Question<'_>, direction: Direction, end: &End) -> Side {
+    let (cluster, other) = (scene.cluster, question.subject(direction.opposite()));
+    let pod = question.subject(direction).pod;
+    let judges = pod.map(|pod| cluster.policies_of(pod, direction, false)).unwrap_or_default();
+    let isolating = || judges.iter().copied().filter(|policy| policy.tier == Tier::Namespace);
+    let (cause, policies) = match end {
+        End::Open if pod.is_none() => (Cause::NotAPod, Vec::new()),
+        End::Open => (Cause::Open, Vec::new()),
+        End::Exempt => (if question.to_itself { Cause::Itself } else { Cause::OwnNode }, Vec::new()),
+        End::Allowed(origin) | End::Refused(origin) => (
+            Cause::Rule,
+            vec![scene.cite_match(&cluster.policies[&origin.policy], direction, origin.rule, other)],
+        ),
+        End::Denied(_) => (Cause::Isolated, isolating().map(|policy| scene.cite_subject(policy)).collect()),
+    };
+    let mut rules = judges
+        .iter()
+        .flat_map(|policy| policy.rules(direction).map(move |(origin, rule)| (*policy, origin.rule, rule)));
+    let first = rules.find(|(.., rule)| cluster.applies(rule, direction, question));
+    let passed = first.filter(|(policy, _, rule)| {
+        rule.action == Action::Pass
+            && cause != Cause::OwnNode
+            && (policy.tier < Tier::Namespace || isolating().next().is_none())
+    });
+    Side {
+        allowed: end.passes(),
+        cause,
+        policies,
+        passed_by: passed.map(|(policy, index, _)| scene.cite_match(policy, direction, index, other)),
+        nearest_miss: match end {
+            End::Denied(_) => miss::nearest(scene, question, direction, isolating(), None),
+            End::Refused(origin) => {
+                let earlier = judges
+                    .iter()
+                    .copied()
+                    .filter(|policy| policy.rank() <= cluster.policies[&origin.policy].rank());
+                miss::nearest(scene, question, direction, earlier, Some(origin))
+            }
+            _ => None,
+        },
+    }
+}
+
+pub(super) fn if_audited(
+    scene: &Scene<'_>,
+    question: &Question<'_>,
+    direction: Direction,
+    end: &End,
+) -> Option<String> {
+    let pod = question.subject(direction).pod?;
+    let audited = scene.cluster.policies_of(pod, direction, true).into_iter().filter(|policy| policy.audited);
+    let audited = words::some(audited.map(|policy| &policy.id));
+    let outcome = if end.passes() { "denied" } else { "allowed" };
+    (!audited.is_empty() && scene.cluster.answer(question, true)[direction].passes() != end.passes())
+        .then(|| format!("{direction} would be {outcome} if the audited {audited} were enforced"))
+}
+
+/// The blocks that would turn the verdict if the other end got an address in them.
+pub(super) fn uncertain_blocks(
+    scene: &Scene<'_>,
+    question: &Question<'_>,
+    direction: Direction,
+    end: &End,
+) -> Vec<String> {
+    let other = question.subject(direction.opposite());
+    let Some(pod) = question.subject(direction).pod.filter(|_| *end != End::Exempt) else {
+        return Vec::new();
+    };
+    let mut notes = Vec::new();
+    for policy in scene.cluster.policies_of(pod, direction, false) {
+        let is_contrary = |action| action == Action::Pass || (action == Action::Accept) != end.passes();
+        for (origin, rule) in policy.rules(direction).filter(|(_, rule)| is_contrary(rule.action)) {
+            let uncertain = rule
+                .peers
+                .iter()
+                .position(|peer| matches!(peer, Peer::Block(block) if other.at.straddles(block)));
+            if uncertain.is_some() && question.has_port_of(rule) {
+                let block = scene.site(policy, direction, origin.rule).peer(uncertain);
+                notes.push(format!("the other end has no address yet, and is taken to be outside the block of {block}; --pod-cidrs can settle that"));
+            }
+        }
+    }
+    notes
+}

@@ -1,0 +1,181 @@
+//! Resolves the references of Ingresses, gateways, routes and TLS policies.
+
+use policy::{
+    Name,
+    inventory::{Entrance, Inventory, Listener, Object, PortName, Reference, Role},
+};
+
+use super::{Link, Status};
+
+type Resolution = (Status, String);
+
+/// Each reference, and each grant that permits one.
+pub(super) fn all(inventory: &Inventory) -> Vec<(Object, Object, Link)> {
+    let mut links = Vec::new();
+    for (from, entrance) in &inventory.entrances {
+        for reference in &entrance.references {
+            let mut to = reference.to.clone();
+            if reference.role == Role::Class && to.name.is_empty() {
+                let default =
+                    inventory.entrances.iter().find(|(id, class)| id.kind == to.kind && class.is_default);
+                to.name = default.map_or("(default)".into(), |(id, _)| id.name.clone());
+            }
+            let first =
+                Object { namespace: to.namespace.clone(), kind: "ReferenceGrant".into(), name: Name::new() };
+            let mut grants =
+                inventory.entrances.range(&first..).take_while(|(id, _)| id.namespace == first.namespace);
+            let grant = grants.find(|(_, grant)| needs_grant(from, reference) && permits(grant, from, &to));
+            let (status, cause) = resolve(inventory, (from, entrance), reference, &to, grant.is_some());
+            let r#type = match reference.role {
+                Role::Class => "class",
+                Role::Parent => "parent",
+                Role::Backend => "backend",
+                Role::Certificate => "tls",
+                Role::Target => "tls-target",
+                Role::Authority => "tls-ca",
+            };
+            let detail = reference
+                .port
+                .as_ref()
+                .map(PortName::to_string)
+                .or(reference.section.as_ref().map(Name::to_string));
+            let label = detail.map_or(r#type.into(), |detail| format!("{type} {detail}"));
+            let mut explanation = vec![format!("{}: {cause}.", status.in_words())];
+            if let Some((id, grant)) = grant {
+                explanation.push(format!("{id} permits it."));
+                let explanation = vec![format!("It lets {from} refer to {to}.")];
+                let label = format!("permits {}/{}", from.namespace, from.kind);
+                let field = policy::inventory::Field { path: "spec.to".into(), ..grant.field.clone() };
+                links.push((
+                    id.clone(),
+                    to.clone(),
+                    Link { r#type: "permits", label, status: Some(Status::Resolved), field, explanation },
+                ));
+            }
+            links.push((
+                from.clone(),
+                to,
+                Link { r#type, label, status: Some(status), field: reference.field.clone(), explanation },
+            ));
+        }
+    }
+    links
+}
+
+/// A Gateway's listeners say which routes may attach, so that takes no grant.
+fn needs_grant(from: &Object, reference: &Reference) -> bool {
+    !matches!(reference.role, Role::Class | Role::Parent) && reference.to.namespace != from.namespace
+}
+
+fn permits(grant: &Entrance, from: &Object, to: &Object) -> bool {
+    grant.grantees.iter().any(|grantee| grantee.kind == from.kind && grantee.name == from.namespace)
+        && grant.granted.iter().any(|each| {
+            each.namespace == to.namespace
+                && each.kind == to.kind
+                && (each.name.is_empty() || each.name == to.name)
+        })
+}
+
+fn resolve(
+    inventory: &Inventory,
+    (from, entrance): (&Object, &Entrance),
+    reference: &Reference,
+    to: &Object,
+    is_granted: bool,
+) -> Resolution {
+    let supported: &[&str] = match reference.role {
+        Role::Class => &["IngressClass", "GatewayClass"],
+        Role::Parent => &["Gateway"],
+        Role::Backend | Role::Target => &["Service"],
+        Role::Certificate => &["Secret"],
+        Role::Authority => &["ConfigMap", "Secret"],
+    };
+    let absent = |kind: &str, otherwise: Resolution| {
+        inventory
+            .gap(kind, Some(&*to.namespace).filter(|name| !name.is_empty()))
+            .map_or(otherwise, |gap| (Status::Unknown, gap.to_string()))
+    };
+    if !supported.contains(&&*to.kind) {
+        return (Status::Unsupported, format!("podfence does not follow this reference to a {}", to.kind));
+    }
+    if needs_grant(from, reference) && !is_granted {
+        return absent(
+            "ReferenceGrant",
+            (Status::NotPermitted, format!("no ReferenceGrant in {} permits it", to.namespace)),
+        );
+    }
+    let missing = || match inventory.unread.contains(&&*to.kind) {
+        true => (Status::Unknown, format!("{}s are not read", to.kind)),
+        false => absent(&to.kind, (Status::NotFound, format!("there is no {to}"))),
+    };
+    let found = || (Status::Resolved, format!("{to} exists"));
+    if to.kind == "Service" {
+        let Some(service) = inventory.services.get(&to.id()) else { return missing() };
+        let has = |wanted: &PortName| {
+            service.ports.iter().any(|port| {
+                *wanted == PortName::Number(port.number) || *wanted == PortName::Name(port.name.clone())
+            })
+        };
+        return match &reference.port {
+            Some(port) if !has(port) && service.external_name.is_none() => {
+                (Status::NotFound, format!("{to} has no port {port}"))
+            }
+            _ => found(),
+        };
+    }
+    match inventory.entrances.get(to) {
+        None => missing(),
+        Some(gateway) if reference.role == Role::Parent => {
+            attach(inventory, (from, entrance), reference, gateway)
+        }
+        Some(_) => found(),
+    }
+}
+
+fn attach(
+    inventory: &Inventory,
+    (from, route): (&Object, &Entrance),
+    reference: &Reference,
+    gateway: &Entrance,
+) -> Resolution {
+    let is_named = |listener: &&Listener| {
+        reference.section.as_ref().is_none_or(|name| *name == listener.name)
+            && reference
+                .port
+                .as_ref()
+                .is_none_or(|port| listener.port.map(PortName::Number).as_ref() == Some(port))
+    };
+    let listeners = Vec::from_iter(gateway.listeners.iter().filter(is_named));
+    let suits = |listener: &&&Listener| {
+        let shares_host = |host: &Name| {
+            route.hostnames.is_empty()
+                || route.hostnames.iter().any(|other| is_under(host, other) || is_under(other, host))
+        };
+        listener.kinds.contains(&from.kind) && listener.hostname.as_ref().is_none_or(shares_host)
+    };
+    let namespace = inventory.cluster.namespaces.get(&from.namespace);
+    let mut selectors = listeners
+        .iter()
+        .filter(suits)
+        .filter_map(|listener| Some((&listener.name, listener.namespaces.as_ref()?)));
+    let by_label = |selector: &policy::Selector| {
+        selector.requirements().iter().any(|each| each.key != policy::NAMESPACE_NAME_LABEL)
+    };
+    let gap = inventory.gap("Namespace", None);
+    let takes = |selector: &policy::Selector| {
+        !(gap.is_some() && by_label(selector))
+            && namespace.is_some_and(|namespace| selector.matches(&namespace.labels))
+    };
+    match (selectors.clone().find(|(_, selector)| takes(selector)), gap) {
+        (Some((name, _)), _) => (Status::Resolved, format!("the listener {name} takes it")),
+        (_, Some(gap)) if selectors.any(|(_, selector)| by_label(selector)) => {
+            (Status::Unknown, gap.to_string())
+        }
+        _ if listeners.is_empty() => (Status::NotFound, format!("{} has no such listener", reference.to)),
+        _ => (Status::NotPermitted, "no listener takes a route of this namespace, kind and host name".into()),
+    }
+}
+
+fn is_under(host: &str, pattern: &str) -> bool {
+    host == pattern || pattern.strip_prefix('*').is_some_and(|suffix| host.ends_with(suffix))
+}

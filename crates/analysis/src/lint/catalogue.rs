@@ -1,0 +1,136 @@
+//! The lints. Their ids are a stable interface.
+
+use serde::{Serialize, Serializer, ser::SerializeMap};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Lint {
+    pub id: &'static str,
+    pub level: Level,
+    pub summary: &'static str,
+    pub remedy: &'static str,
+}
+
+/// Named as SARIF names them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Level {
+    Error,
+    Warning,
+    Note,
+}
+
+impl Level {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Error => "error",
+            Self::Warning => "warning",
+            Self::Note => "note",
+        }
+    }
+}
+
+impl Lint {
+    pub const DNS_BLOCKED: Self = Self {
+        id: "dns-blocked",
+        level: Level::Error,
+        summary: "Egress rules block DNS",
+        remedy: "Allow UDP and TCP port 53 to the pods with k8s-app=kube-dns in kube-system.",
+    };
+    pub const SPLIT_PEER: Self = Self {
+        id: "split-peer",
+        level: Level::Warning,
+        summary: "Two peers stand where one with both selectors was probably meant",
+        remedy: "Remove the dash before the second selector. If both peers are meant, give each a rule of its own.",
+    };
+    pub const IGNORED_RULES: Self = Self {
+        id: "ignored-rules",
+        level: Level::Error,
+        summary: "policyTypes leaves out a direction that has rules",
+        remedy: "Add the direction to spec.policyTypes, or delete its rules.",
+    };
+    pub const UNMATCHED_SELECTOR: Self = Self {
+        id: "unmatched-selector",
+        level: Level::Warning,
+        summary: "A selector matches nothing",
+        remedy: "Compare it with the labels of the pod template and of the namespace, or delete it.",
+    };
+    pub const UNMATCHED_PORT_NAME: Self = Self {
+        id: "unmatched-port-name",
+        level: Level::Warning,
+        summary: "No destination has a port of this name",
+        remedy: "Use the name and protocol of a containerPort, not of a Service's port, or use the number.",
+    };
+    pub const SERVICE_PORT: Self = Self {
+        id: "service-port",
+        level: Level::Error,
+        summary: "A rule names a Service's port in place of its target port",
+        remedy: "Name the target port, since policy is judged after the Service has translated it.",
+    };
+    pub const NODE_PORT: Self = Self {
+        id: "node-port",
+        level: Level::Error,
+        summary: "A rule names a node port in place of the target port",
+        remedy: "Name the pod's own port, since policy is judged after the node port has been translated.",
+    };
+    pub const ONE_SIDED: Self = Self {
+        id: "one-sided",
+        level: Level::Warning,
+        summary: "One end allows what the other denies",
+        remedy: "Allow it at the other end too, which `podfence explain` drafts, or delete this entry.",
+    };
+    pub const REDUNDANT_RULE: Self = Self {
+        id: "redundant-rule",
+        level: Level::Note,
+        summary: "Another rule already does all that this one does",
+        remedy: "Delete this rule, or narrow the other if it is wider than meant.",
+    };
+    pub const SHADOWED_RULE: Self = Self {
+        id: "shadowed-rule",
+        level: Level::Warning,
+        summary: "An earlier rule with another action matches all that this one does",
+        remedy: "Put this rule first, narrow the earlier one, or delete this one.",
+    };
+    pub const EQUAL_PRIORITY: Self = Self {
+        id: "equal-priority",
+        level: Level::Warning,
+        summary: "Two policies that can select one pod have the same tier and priority",
+        remedy: "Give them different priorities. podfence orders them by name, and other agents may not.",
+    };
+    pub const OLD_CIDR: Self = Self {
+        id: "old-cidr",
+        level: Level::Warning,
+        summary: "A CIDR has leading zeros, host bits or an IPv4-mapped form",
+        remedy: "Write it in its plain form, which every program reads alike.",
+    };
+    pub const UNISOLATED: Self = Self {
+        id: "unisolated",
+        level: Level::Note,
+        summary: "No policy can deny anything to or from a workload",
+        remedy: "Select it with a NetworkPolicy, such as one that denies by default in its namespace.",
+    };
+
+    pub const ALL: [Self; 13] = [
+        Self::DNS_BLOCKED,
+        Self::SPLIT_PEER,
+        Self::IGNORED_RULES,
+        Self::UNMATCHED_SELECTOR,
+        Self::UNMATCHED_PORT_NAME,
+        Self::SERVICE_PORT,
+        Self::NODE_PORT,
+        Self::ONE_SIDED,
+        Self::REDUNDANT_RULE,
+        Self::SHADOWED_RULE,
+        Self::EQUAL_PRIORITY,
+        Self::OLD_CIDR,
+        Self::UNISOLATED,
+    ];
+}
+
+impl Serialize for Lint {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut fields = serializer.serialize_map(None)?;
+        fields.serialize_entry("id", self.id)?;
+        fields.serialize_entry("level", self.level.as_str())?;
+        fields.serialize_entry("remedy", self.remedy)?;
+        fields.end()
+    }
+}

@@ -1,0 +1,157 @@
+//! The classes that each selector and each list of blocks matches, found without a scan of them all.
+
+use std::{collections::HashMap, net::IpAddr, ops::Index};
+
+use policy::{AddressSet, Block, Labels, Location, Name, Operator, PodSelector, Selector};
+
+use crate::Scene;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct SetId(usize);
+
+pub(crate) struct Sets<'a> {
+    scene: &'a Scene<'a>,
+    /// Each is sorted.
+    members: Vec<Vec<usize>>,
+    by_selector: HashMap<&'a PodSelector, SetId>,
+    by_addresses: HashMap<(AddressSet, Vec<bool>), SetId>,
+    by_pod_label: LabelIndex<'a>,
+    by_namespace_label: LabelIndex<'a>,
+    addressed: Vec<(IpAddr, usize)>,
+    /// The classes with no address yet, by the few places where they may get one.
+    unplaced: Vec<(Location<'a>, Vec<usize>)>,
+}
+
+/// The classes that have a label, and under no value those that have its key.
+#[derive(Default)]
+struct LabelIndex<'a>(HashMap<(&'a Name, Option<&'a Name>), Vec<usize>>);
+
+impl<'a> LabelIndex<'a> {
+    fn add(&mut self, labels: &'a Labels, class: usize) {
+        for (key, value) in labels.iter() {
+            [Some(value), None]
+                .into_iter()
+                .for_each(|value| self.0.entry((key, value)).or_default().push(class));
+        }
+    }
+
+    /// For each requirement that needs a label, disjoint lists of the classes that have it.
+    fn narrow(&self, selector: &'a Selector) -> impl Iterator<Item = Vec<&[usize]>> {
+        selector.requirements().iter().filter_map(|requirement| {
+            let list = |value| self.0.get(&(&requirement.key, value)).map_or(&[][..], Vec::as_slice);
+            match &requirement.operator {
+                Operator::In(values) => Some(values.iter().map(|value| list(Some(value))).collect()),
+                Operator::Exists => Some(vec![list(None)]),
+                Operator::NotIn(_) | Operator::DoesNotExist => None,
+            }
+        })
+    }
+}
+
+impl<'a> Sets<'a> {
+    pub const ALL: SetId = SetId(0);
+    /// Those on the host's network, which no selector matches.
+    pub const HOSTS: SetId = SetId(1);
+    const PODS: SetId = SetId(2);
+
+    pub fn new(scene: &'a Scene<'a>) -> Self {
+        let all = 0..scene.classes.len();
+        let (hosts, pods) = all.clone().partition(|class| scene.classes[*class].party.pod.is_none());
+        let mut sets = Self {
+            scene,
+            members: vec![all.collect(), hosts, pods],
+            by_selector: HashMap::new(),
+            by_addresses: HashMap::new(),
+            by_pod_label: LabelIndex::default(),
+            by_namespace_label: LabelIndex::default(),
+            addressed: Vec::new(),
+            unplaced: Vec::new(),
+        };
+        for (index, class) in scene.classes.iter().enumerate() {
+            if let Some((namespace, pod)) = sets.labels(index) {
+                sets.by_namespace_label.add(namespace, index);
+                sets.by_pod_label.add(pod, index);
+            }
+            match (class.party.at, sets.unplaced.iter_mut().find(|(at, _)| *at == class.party.at)) {
+                (Location::Address(address), _) => sets.addressed.push((address, index)),
+                (_, Some((_, classes))) => classes.push(index),
+                (at, None) => sets.unplaced.push((at, vec![index])),
+            }
+        }
+        sets.addressed.sort_unstable();
+        sets
+    }
+
+    fn labels(&self, class: usize) -> Option<(&'a Labels, &'a Labels)> {
+        let pod = self.scene.classes[class].party.pod?;
+        Some((&self.scene.cluster.namespaces.get(&pod.id.namespace)?.labels, &pod.labels))
+    }
+
+    pub fn select(&mut self, selector: &'a PodSelector) -> SetId {
+        if let Some(known) = self.by_selector.get(selector) {
+            return *known;
+        }
+        let choices = self
+            .by_namespace_label
+            .narrow(&selector.namespaces)
+            .chain(self.by_pod_label.narrow(&selector.pods));
+        let fewest = choices.min_by_key(|lists| lists.iter().map(|list| list.len()).sum::<usize>());
+        let candidates = fewest.unwrap_or_else(|| vec![&self[Self::PODS]]).into_iter().flatten().copied();
+        let matches = |class: &usize| {
+            self.labels(*class).is_some_and(|(namespace, pod)| selector.matches(namespace, pod))
+        };
+        let members = Vec::from_iter(candidates.filter(matches));
+        let id = if members.len() == self[Self::PODS].len() { Self::PODS } else { self.add(members) };
+        self.by_selector.insert(selector, id);
+        id
+    }
+
+    /// What a selector of one of the policies matches.
+    pub fn selected(&self, selector: &PodSelector) -> &[usize] {
+        self.by_selector.get(selector).map_or(&[], |id| &self[*id])
+    }
+
+    /// `addresses` is the union of `blocks`.
+    pub fn at(&mut self, addresses: &AddressSet, blocks: &[Block]) -> SetId {
+        let sure =
+            Vec::from_iter(self.unplaced.iter().map(|(at, _)| blocks.iter().any(|block| at.is_in(block))));
+        let key = (addresses.clone(), sure);
+        if let Some(known) = self.by_addresses.get(&key) {
+            return *known;
+        }
+        let inside = addresses.ranges().iter().flat_map(|(first, last)| {
+            let rest = &self.addressed[self.addressed.partition_point(|(address, _)| address < first)..];
+            rest.iter().take_while(move |(address, _)| address <= last).map(|(_, class)| *class)
+        });
+        let unplaced =
+            self.unplaced.iter().zip(&key.1).filter(|(_, sure)| **sure).flat_map(|((_, classes), _)| classes);
+        let id = self.add(inside.chain(unplaced.copied()).collect());
+        self.by_addresses.insert(key, id);
+        id
+    }
+
+    fn add(&mut self, mut members: Vec<usize>) -> SetId {
+        if members.len() == self[Self::ALL].len() {
+            return Self::ALL;
+        }
+        members.sort_unstable();
+        self.members.push(members);
+        SetId(self.members.len() - 1)
+    }
+
+    pub fn has(&self, set: SetId, class: usize) -> bool {
+        set == Self::ALL || self[set].binary_search(&class).is_ok()
+    }
+
+    pub fn has_every_pod(set: SetId) -> bool {
+        set == Self::ALL || set == Self::PODS
+    }
+}
+
+impl Index<SetId> for Sets<'_> {
+    type Output = [usize];
+
+    fn index(&self, id: SetId) -> &[usize] {
+        &self.members[id.0]
+    }
+}

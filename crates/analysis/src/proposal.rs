@@ -1,0 +1,285 @@
+//! Drafts the smallest policies that allow some connections.
+//!
+//! A NetworkPolicy isolates what it selects. So where a pod is isolated already, a draft's selector includes
+//! that of a policy which does so, and then cannot isolate a pod that was open.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use policy::{
+    Action, Block, Direction, End, Id, Labels, Name, Peer, PerDirection, PodSelector, Policy, Port,
+    Requirement, Rule, Selector, Tier, inventory::Object,
+};
+
+use crate::{
+    Scene,
+    ends::{self, Actor, Member},
+    words,
+};
+
+/// Labels that differ between a workload's pods, or between its rollouts.
+const FLEETING: [&str; 14] = [
+    "apps.kubernetes.io/pod-index",
+    "batch.kubernetes.io/controller-uid",
+    "batch.kubernetes.io/job-completion-index",
+    "batch.kubernetes.io/job-name",
+    "chart",
+    "controller-revision-hash",
+    "controller-uid",
+    "helm.sh/chart",
+    "job-name",
+    "pod-template-generation",
+    "pod-template-hash",
+    "rollouts-pod-template-hash",
+    "service.istio.io/canonical-revision",
+    "statefulset.kubernetes.io/pod-name",
+];
+/// Labels that a release changes. They are used only where they tell two workloads apart.
+const VERSIONS: [&str; 2] = ["app.kubernetes.io/version", "version"];
+
+pub(crate) struct Proposal<'a> {
+    scene: &'a Scene<'a>,
+    drafts: BTreeMap<Key, Draft>,
+    selectors: HashMap<(&'a Object, &'a Labels), PodSelector>,
+    notes: BTreeSet<String>,
+    /// Something that was asked for cannot be allowed.
+    pub falls_short: bool,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Key {
+    subject: PodSelector,
+    direction: Direction,
+    tier: Tier,
+    audited: bool,
+}
+
+struct Draft {
+    /// The workload that it is named for.
+    owner: Id,
+    /// A policy of the same priority that it must come before.
+    before: Option<Name>,
+    /// By their description.
+    peers: BTreeMap<String, (Peer, BTreeSet<ends::Port>)>,
+}
+
+impl<'a> Proposal<'a> {
+    pub fn new(scene: &'a Scene<'a>) -> Self {
+        Self {
+            scene,
+            drafts: BTreeMap::new(),
+            selectors: HashMap::new(),
+            notes: BTreeSet::new(),
+            falls_short: false,
+        }
+    }
+
+    /// Has one end allow a connection, unless it does. `end` is its verdict so far.
+    pub fn allow(
+        &mut self,
+        direction: Direction,
+        ends: [&Actor<'a>; 2],
+        port: ends::Port,
+        end: &End,
+        audited: bool,
+    ) -> bool {
+        !end.passes() && self.add(direction, ends, port, end, audited)
+    }
+
+    /// The same, even where that isolates an open pod. It says whether the drafts have grown.
+    pub fn add(
+        &mut self,
+        direction: Direction,
+        [from, to]: [&Actor<'a>; 2],
+        port: ends::Port,
+        end: &End,
+        audited: bool,
+    ) -> bool {
+        let (subject, other) = if direction == Direction::Egress { (from, to) } else { (to, from) };
+        let Some(member) = subject.member.filter(|member| !member.instance.host_network) else {
+            return false;
+        };
+        let (policies, mut selector, mut before) =
+            (&self.scene.cluster.policies, self.selector(member), None);
+        let tier = match end {
+            End::Refused(origin) => {
+                let denier = &policies[&origin.policy];
+                self.notes.insert(format!("only a ClusterNetworkPolicy can outrank the Deny of {origin}: ask whoever owns that first"));
+                before =
+                    matches!(denier.tier, Tier::Admin(0) | Tier::Baseline(0)).then(|| denier.id.name.clone());
+                match denier.tier {
+                    Tier::Admin(priority) => Tier::Admin(priority.saturating_sub(1)),
+                    Tier::Baseline(priority) => Tier::Baseline(priority.saturating_sub(1)),
+                    Tier::Namespace => Tier::Namespace,
+                }
+            }
+            End::Denied(isolating) => {
+                let widest = isolating.iter().filter_map(|id| policies.get(id)).map(|policy| {
+                    let more = policy
+                        .subject
+                        .pods
+                        .requirements()
+                        .iter()
+                        .filter(|more| !is_implied(more, &selector.pods));
+                    selector.pods.requirements().iter().chain(more).cloned().collect::<Selector>()
+                });
+                if let Some(pods) = widest.min_by_key(|pods| pods.requirements().len()) {
+                    selector.pods = pods;
+                }
+                Tier::Namespace
+            }
+            _ => {
+                self.notes.insert(format!("nothing isolates the {direction} of {subject} yet: with its policy, only what is listed there passes"));
+                Tier::Namespace
+            }
+        };
+        let peer = match (other.member.filter(|member| !member.instance.host_network), other.address()) {
+            (Some(member), _) => Peer::Pods(self.selector(member)),
+            (None, Some(address)) if tier == Tier::Namespace || direction == Direction::Egress => {
+                Peer::Block(Block { cidr: address.into(), except: Vec::new() })
+            }
+            _ => {
+                self.notes.insert(format!(
+                    "no policy that could be added can name {other} for the {direction} of {subject}"
+                ));
+                self.falls_short = true;
+                return false;
+            }
+        };
+        if port.is_none() {
+            self.notes.insert("a rule cannot name ICMP, so the one that allows it opens every port".into());
+        }
+        let draft = self.drafts.entry(Key { subject: selector, direction, tier, audited });
+        let draft = draft.or_insert_with(|| Draft {
+            owner: member.workload.id.id(),
+            before: None,
+            peers: BTreeMap::new(),
+        });
+        draft.before = draft.before.take().into_iter().chain(before).min();
+        draft.peers.entry(words::peer(&peer)).or_insert((peer, BTreeSet::new())).1.insert(port)
+    }
+
+    /// Selects a pod and its replicas, now and after a rollout.
+    fn selector(&mut self, Member { workload, instance, .. }: Member<'a>) -> PodSelector {
+        let labels = &instance.pod.labels;
+        let known = self.selectors.entry((&workload.id, labels));
+        let selector = known.or_insert_with(|| {
+            let with = |more: &[&str]| -> Selector {
+                let is_kept =
+                    |key: &str| more.contains(&key) || !FLEETING.contains(&key) && !VERSIONS.contains(&key);
+                labels
+                    .iter()
+                    .filter(|(key, _)| is_kept(key))
+                    .map(|(key, value)| Requirement::equals(key.clone(), value.clone()))
+                    .collect()
+            };
+            let others = |selector: &Selector| {
+                let others =
+                    self.scene.inventory.workloads_in(&workload.id.namespace).iter().filter(|other| {
+                        let is_revision = other.id.kind == "ReplicaSet"
+                            && other.id.name.rsplit_once('-').map(|(stem, _)| stem)
+                                == workload.id.name.rsplit_once('-').map(|(stem, _)| stem);
+                        other.id != workload.id
+                            && !is_revision
+                            && other.pods.iter().any(|other| selector.matches(&other.pod.labels))
+                    });
+                Vec::from_iter(others.map(|other| &other.id))
+            };
+            let job = if workload.id.kind == "Job" { &["batch.kubernetes.io/job-name"][..] } else { &[] };
+            let choices = [with(&[]), with(job), with(&VERSIONS)];
+            let pods = choices.into_iter().min_by_key(|selector| others(selector).len()).unwrap_or_default();
+            if let also @ [_, ..] = &others(&pods)[..] {
+                self.notes.insert(format!(
+                    "the stable labels of {} also match {}",
+                    workload.id,
+                    words::some(also)
+                ));
+            } else if pods.requirements().is_empty() {
+                self.notes.insert(format!(
+                    "{} has no stable label, so its whole namespace is selected",
+                    workload.id
+                ));
+            }
+            PodSelector { namespaces: Selector::namespace(workload.id.namespace.clone()), pods }
+        });
+        selector.clone()
+    }
+
+    /// None has the name of a policy that exists, since it would replace that.
+    pub fn policies(&mut self) -> Vec<Policy> {
+        let mut policies = BTreeMap::new();
+        for (Key { subject, direction, tier, audited }, draft) in &self.drafts {
+            let owner =
+                draft.owner.name.replace(|c: char| !c.is_ascii_lowercase() && !c.is_ascii_digit(), "-");
+            let (namespace, stem) = match tier {
+                Tier::Namespace => (draft.owner.namespace.clone(), format!("allow-{owner:.180}-{direction}")),
+                _ => (Name::new(), format!("allow-{}-{owner:.160}-{direction}", draft.owner.namespace)),
+            };
+            // At priority 0 the name decides.
+            let is_early = |stem: &String| {
+                draft
+                    .before
+                    .as_ref()
+                    .is_none_or(|before| stem.as_str() < before.as_str() && !before.starts_with(stem))
+            };
+            let Some(stem) =
+                ["", "0-", "0-0-"].into_iter().map(|prefix| format!("{prefix}{stem}")).find(is_early)
+            else {
+                self.notes.insert(format!(
+                    "no policy can come before {}: add an Accept rule to it",
+                    words::listed(&draft.before)
+                ));
+                self.falls_short = true;
+                continue;
+            };
+            // The API takes 25 rules in a cluster-wide policy, and 25 ports in a rule.
+            let most = if *tier == Tier::Namespace { usize::MAX } else { 25 };
+            let rules =
+                Vec::from_iter(draft.peers.values().flat_map(|(peer, ports)| rules(peer, ports, most)));
+            for rules in rules.chunks(most) {
+                let names =
+                    (1..).map(|count| if count == 1 { stem.clone() } else { format!("{stem}-{count}") });
+                let is_free =
+                    |id: &Id| !self.scene.cluster.policies.contains_key(id) && !policies.contains_key(id);
+                let Some(id) = names.map(|name| Id::new(&namespace, name)).find(is_free) else { continue };
+                let rules = PerDirection::from_fn(|each| (each == *direction).then(|| rules.to_vec()));
+                policies.insert(
+                    id.clone(),
+                    Policy {
+                        id,
+                        tier: *tier,
+                        subject: subject.clone(),
+                        rules,
+                        fault: None,
+                        audited: *audited,
+                    },
+                );
+            }
+        }
+        policies.into_values().collect()
+    }
+
+    pub fn notes(self) -> Vec<String> {
+        Vec::from_iter(self.notes)
+    }
+}
+
+fn is_implied(requirement: &Requirement, exact: &Selector) -> bool {
+    exact.requirements().iter().any(|known| crate::logic::implies(known, requirement))
+}
+
+fn rules(peer: &Peer, ports: &BTreeSet<ends::Port>, most: usize) -> Vec<Rule> {
+    let rule = |ports: &[Port]| Rule {
+        name: None,
+        action: Action::Accept,
+        peers: [peer.clone()].into(),
+        ports: ports.into(),
+    };
+    match ports
+        .iter()
+        .map(|port| port.map(|(protocol, number)| Port::Numbers(protocol, number..=number)))
+        .collect::<Option<Vec<_>>>()
+    {
+        Some(ports) => ports.chunks(most).map(rule).collect(),
+        None => vec![rule(&[])],
+    }
+}

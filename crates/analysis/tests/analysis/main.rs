@@ -1,0 +1,5 @@
+mod equalities;
+mod lints;
+mod proposals;
+mod support;
+mod work;

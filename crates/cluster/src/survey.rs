@@ -1,0 +1,308 @@
+//! Reads a cluster once, from an API server or from files, for the commands that answer questions.
+//!
+//! Only policies are validated. Of any other object the survey takes what it can understand, and
+//! warns of the rest.
+
+mod entrances;
+mod kinds;
+mod policies;
+mod services;
+mod validation;
+mod workloads;
+
+use std::{
+    collections::BTreeMap,
+    io::Read,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+pub use kinds::Scope;
+pub(crate) use kinds::{KINDS, Known};
+use policy::{
+    Id, Kind, Labels, Name, Namespace, Node, Policy, Pool,
+    inventory::{Endpoint, Entrance, Field, Gap, Inventory, Object, Service, Source},
+};
+
+use self::workloads::Template;
+use crate::{
+    fault::{Fault, decode},
+    files::{self, Bounded, Error, Found, Place, document, implied_namespace, spelling},
+    objects::{self, Object as _},
+    tree::{Shape, Tree},
+};
+
+#[derive(Clone)]
+pub struct Survey {
+    /// For objects that name none.
+    namespace: Name,
+    /// An object of a later layer replaces that of an earlier one.
+    layer: usize,
+    entries: BTreeMap<Object, Entry>,
+    pub(crate) gaps: Vec<Gap>,
+    pub(crate) unread: Vec<&'static str>,
+    pub warnings: Vec<Error>,
+}
+
+#[derive(Clone)]
+struct Entry {
+    item: Item,
+    field: Field,
+    layer: usize,
+}
+
+#[derive(Clone)]
+enum Item {
+    Namespace(Arc<Namespace>),
+    Node(Arc<Node>),
+    Policy(Arc<Policy>, Box<Source>),
+    /// A pod, or a controller.
+    Pods(Box<Template>),
+    Service(Box<Service>),
+    /// The name of a Service, and some of its endpoints.
+    Slice(Name, Vec<Endpoint>),
+    Entrance(Box<Entrance>),
+}
+
+/// One object on its way in.
+struct Reading<'a> {
+    found: Found<'a>,
+    id: Object,
+    /// `None` for an object from an API server.
+    file: Option<Name>,
+    warnings: &'a mut Vec<Error>,
+}
+
+impl Survey {
+    pub fn new(namespace: Name) -> Self {
+        Self {
+            namespace,
+            layer: 0,
+            entries: BTreeMap::new(),
+            gaps: Vec::new(),
+            unread: vec!["Secret"],
+            warnings: Vec::new(),
+        }
+    }
+
+    pub fn namespace(&self) -> &Name {
+        &self.namespace
+    }
+
+    /// Lays files and folders over what has been read. `progress` is told of each file.
+    pub fn load(&mut self, paths: &[PathBuf], progress: &dyn Fn(&Path)) -> Result<(), Error> {
+        self.layer += 1;
+        files::for_each(paths, &mut |name, file| {
+            progress(name);
+            self.read(name, Bounded::from(file))
+        })
+    }
+
+    /// Adds the documents of one stream. `file` is its name in errors.
+    pub fn read(&mut self, file: &Path, reader: impl Read) -> Result<(), Error> {
+        let name = Name::from(file.to_string_lossy());
+        document::read(file, reader, |document| {
+            let trees =
+                if let Shape::List(items) = &document.shape { items } else { std::slice::from_ref(document) };
+            trees.iter().try_for_each(|tree| {
+                Found::document(file, tree).each(&mut |found| self.add(found, Some(&name)))
+            })
+        })
+    }
+
+    pub(crate) fn add(&mut self, found: Found<'_>, file: Option<&Name>) -> Result<(), Error> {
+        let tree = found.tree;
+        if found.kind.is_empty() && ["metadata", "spec", "items"].iter().all(|key| tree.get(key).is_none()) {
+            // One warning for a file is enough.
+            if self.warnings.last().is_none_or(|last| last.place.file != found.file) {
+                self.warnings.push(found.error(&Fault::new("skipped, since it has no kind")));
+            }
+            return Ok(());
+        }
+        let modelled = found.recognise()?;
+        let Some((kind, namespaced)) = kinds::classify(&found, modelled) else {
+            self.warnings.extend(found.foreign_policy());
+            return Ok(());
+        };
+        let metadata = &tree["metadata"];
+        let name = metadata["name"]
+            .text()
+            .or(metadata["generateName"].text().map(|name| name.trim_end_matches('-')));
+        let namespace = if namespaced {
+            name_in(&metadata["namespace"]).unwrap_or_else(|| self.namespace.clone())
+        } else {
+            Name::new()
+        };
+        let id = Object { namespace, kind: kind.into(), name: name.unwrap_or_default().into() };
+        let mut reading = Reading { found, id, file: file.cloned(), warnings: &mut self.warnings };
+        let item = match modelled {
+            Some(Kind::NetworkPolicy) => Some(reading.policy::<objects::NetworkPolicy>()?),
+            Some(Kind::ClusterNetworkPolicy) => Some(reading.policy::<objects::ClusterNetworkPolicy>()?),
+            _ => reading.other(),
+        };
+        let (field, id) = (reading.field(String::new(), tree), reading.id);
+        item.map_or(Ok(()), |item| self.put(id, Entry { item, field, layer: self.layer }, &found))
+    }
+
+    fn put(&mut self, id: Object, mut entry: Entry, found: &Found<'_>) -> Result<(), Error> {
+        if let Some(old) = self.entries.get(&id) {
+            let same = match (&old.item, &entry.item) {
+                (Item::Namespace(old), Item::Namespace(new)) => old == new,
+                (Item::Policy(old, _), Item::Policy(new, _)) => old == new,
+                (Item::Pods(old), Item::Pods(new)) => old.makes_the_pods_of(new),
+                _ => old.field == entry.field,
+            };
+            let first =
+                Place { file: old.field.file.as_deref().unwrap_or_default().into(), line: old.field.line };
+            match entry.item {
+                _ if same => entry.layer = old.layer,
+                _ if old.layer < entry.layer => {}
+                Item::Policy(..) => {
+                    return Err(found.error(&Fault::new(format!(
+                        "{} {} is defined differently at {first}",
+                        id.kind,
+                        id.id()
+                    ))));
+                }
+                _ => self
+                    .warnings
+                    .push(found.error(&Fault::new(format!("{id} replaces its definition at {first}")))),
+            }
+        }
+        self.entries.insert(id, entry);
+        Ok(())
+    }
+
+    pub fn finish(self) -> Inventory {
+        let mut inventory = Inventory { gaps: self.gaps, unread: self.unread, ..Inventory::default() };
+        let (mut templates, mut slices, mut pool) = (BTreeMap::new(), Vec::new(), Pool::default());
+        for (object, Entry { item, field, layer }) in self.entries {
+            let cluster = &mut inventory.cluster;
+            if !object.namespace.is_empty() && !cluster.namespaces.contains_key(&object.namespace) {
+                cluster.namespaces.insert(object.namespace.clone(), implied_namespace(&object.namespace));
+            }
+            match item {
+                Item::Namespace(namespace) => drop(cluster.namespaces.insert(object.name, namespace)),
+                Item::Node(node) => drop(cluster.nodes.insert(object.name, node)),
+                Item::Policy(policy, source) => {
+                    inventory.sources.insert(object.id(), *source);
+                    cluster.policies.insert(object.id(), policy);
+                }
+                Item::Pods(mut template) => {
+                    pool.pod(&mut template.instance.pod);
+                    templates.insert(object, (*template, field, layer));
+                }
+                Item::Service(service) => {
+                    drop(inventory.services.insert(object.id(), Service { field, ..*service }))
+                }
+                Item::Slice(service, endpoints) => {
+                    slices.push((Id::new(object.namespace, service), endpoints))
+                }
+                Item::Entrance(entrance) => {
+                    drop(inventory.entrances.insert(object, Entrance { field, ..*entrance }))
+                }
+            }
+        }
+        for (id, endpoints) in slices {
+            inventory.services.entry(id).and_modify(|service| service.endpoints.extend(endpoints));
+        }
+        inventory.workloads = workloads::gather(&templates);
+        inventory
+    }
+}
+
+impl Reading<'_> {
+    fn other(&mut self) -> Option<Item> {
+        let metadata = &self.found.tree["metadata"];
+        if self.id.name.is_empty() {
+            self.warn(self.found.tree, "it has no metadata.name, and is skipped");
+            return None;
+        }
+        if let Err(fault) = spelling::word(&self.id.namespace) {
+            self.warn(&metadata["namespace"], &fault.to_string());
+        }
+        if let Some((key, field)) =
+            metadata.fields().iter().find(|(key, _)| !spelling::METADATA_FIELDS.contains(&&**key))
+        {
+            self.warn(field, &format!("metadata.{key} is not a field, and is ignored"));
+        }
+        Some(match &*self.id.kind {
+            "Namespace" => {
+                let labels = Labels::of_namespace(&self.id.name.clone(), self.labels(&metadata["labels"]));
+                Item::Namespace(Namespace { id: self.id.id(), labels }.into())
+            }
+            "Node" => Item::Node(self.node()?.into()),
+            "Pod" => Item::Pods(self.pod().into()),
+            _ if kinds::pod_template(self.found.tree).is_some() || kinds::is_controller(&self.id.kind) => {
+                Item::Pods(self.controller()?.into())
+            }
+            "Service" => Item::Service(self.service().into()),
+            "EndpointSlice" => self.slice()?,
+            _ => Item::Entrance(self.entrance().into()),
+        })
+    }
+
+    fn node(&mut self) -> Option<Node> {
+        let object = self.found.tree.to_value().and_then(|value| decode::<objects::Node>(&value));
+        let node = object.and_then(|node| node.convert(&self.id.id()).map_err(|rejected| rejected.fault));
+        node.map_err(|fault| self.warn(self.found.tree, &format!("it is skipped: {fault}"))).ok()?
+    }
+
+    fn field(&self, path: String, tree: &Tree<'_>) -> Field {
+        Field { path, file: self.file.clone(), line: tree.line.or(self.found.tree.line) }
+    }
+
+    fn warn(&mut self, at: &Tree<'_>, message: &str) {
+        self.warnings.push(Error::new(
+            self.found.file,
+            at.line.or(self.found.tree.line),
+            format!("{}: {message}", self.id),
+        ));
+    }
+
+    /// A value counts as it is spelt, so `1.10` needs no quotes.
+    fn labels(&mut self, tree: &Tree<'_>) -> BTreeMap<Name, Name> {
+        if !matches!(tree.shape, Shape::Fields(_) | Shape::Null) {
+            self.warn(tree, "labels need the form `key: value`, so these are ignored");
+        }
+        let mut labels = BTreeMap::new();
+        for (key, field) in tree.fields() {
+            let value = field.text().unwrap_or_default();
+            if let Err(fault) = spelling::word(key).and_then(|()| spelling::word(value)) {
+                self.warn(field, &format!("in a label, {fault}"));
+            }
+            if labels.insert(key.as_ref().into(), value.into()).is_some() {
+                self.warn(field, &format!("the label {key:?} is given twice, and the later one counts"));
+            }
+        }
+        labels
+    }
+
+    /// Reads a scalar, and warns if there is one that `parse` does not take.
+    fn parsed<T>(&mut self, tree: &Tree<'_>, what: &str, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
+        let text = tree.text().filter(|text| !text.is_empty())?;
+        parse(text).or_else(|| {
+            self.warn(tree, &format!("{text:?} is not {what}, and is ignored"));
+            None
+        })
+    }
+
+    fn port(&mut self, tree: &Tree<'_>) -> Option<u16> {
+        self.parsed(tree, "a port number", |text| text.parse().ok().filter(|_| !text.starts_with('0')))
+    }
+
+    fn protocol(&mut self, tree: &Tree<'_>) -> policy::Protocol {
+        let parse = |text: &str| {
+            policy::Protocol::ALL.into_iter().find(|known| known.as_str().eq_ignore_ascii_case(text))
+        };
+        self.parsed(tree, "a protocol", parse).unwrap_or(policy::Protocol::Tcp)
+    }
+
+    fn address(&mut self, tree: &Tree<'_>) -> Option<std::net::IpAddr> {
+        self.parsed(tree, "an IP address", |text| policy::parse_address(text).ok())
+    }
+}
+
+fn name_in(tree: &Tree<'_>) -> Option<Name> {
+    tree.text().filter(|text| !text.is_empty()).map(Name::from)
+}

@@ -1,0 +1,244 @@
+//! A cluster as its users think of it: workloads, the ways in, and the place where each was written.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    net::IpAddr,
+};
+
+use serde::Serialize;
+
+use crate::{Cluster, Direction, Id, Name, PerDirection, Pod, Protocol, Selector};
+
+#[derive(Clone, Debug, Default)]
+pub struct Inventory {
+    /// The namespaces, nodes and policies. The pods are those of the workloads.
+    pub cluster: Cluster,
+    /// Sorted.
+    pub workloads: Vec<Workload>,
+    /// One for each policy.
+    pub sources: BTreeMap<Id, Source>,
+    pub services: BTreeMap<Id, Service>,
+    /// Ingresses, gateways, routes, and the objects that they refer to apart from Services.
+    pub entrances: BTreeMap<Object, Entrance>,
+    pub gaps: Vec<Gap>,
+    /// The kinds that were not asked for, on purpose.
+    pub unread: Vec<&'static str>,
+}
+
+impl Inventory {
+    pub fn workloads_in(&self, namespace: &str) -> &[Workload] {
+        let first = self.workloads.partition_point(|workload| *workload.id.namespace < *namespace);
+        let rest = &self.workloads[first..];
+        &rest[..rest.partition_point(|workload| *workload.id.namespace == *namespace)]
+    }
+
+    /// Why objects of a kind may be missing from a namespace, or from any.
+    pub fn gap(&self, kind: &str, namespace: Option<&str>) -> Option<&Gap> {
+        let hides = |gap: &Gap| namespace.is_none_or(|namespace| !gap.except.contains(namespace));
+        self.gaps.iter().find(|gap| gap.kind == kind && hides(gap))
+    }
+}
+
+/// Names an object of any kind. A cluster-scoped one has an empty namespace.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub struct Object {
+    #[serde(skip_serializing_if = "str::is_empty")]
+    pub namespace: Name,
+    pub kind: Name,
+    pub name: Name,
+}
+
+impl Object {
+    pub fn new(kind: impl Into<Name>, id: &Id) -> Self {
+        Self { namespace: id.namespace.clone(), kind: kind.into(), name: id.name.clone() }
+    }
+
+    pub fn id(&self) -> Id {
+        Id::new(&self.namespace, &self.name)
+    }
+}
+
+/// As `namespace/kind/name`, with control characters escaped.
+impl fmt::Display for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.namespace.is_empty() {
+            write!(f, "{}/", self.namespace.escape_debug())?;
+        }
+        write!(f, "{}/{}", self.kind.escape_debug(), self.name.escape_debug())
+    }
+}
+
+/// A place in an object. What comes from an API server has no file.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub struct Field {
+    /// Such as `spec.ingress[0].from[1]`, or empty for the whole object.
+    #[serde(rename = "field", skip_serializing_if = "String::is_empty")]
+    pub path: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub file: Option<Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub line: Option<u32>,
+}
+
+/// Objects that could not be read. They are unknown, which is not the same as absent.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Gap {
+    pub kind: &'static str,
+    /// The namespaces in which they could.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub except: BTreeSet<Name>,
+    pub cause: String,
+}
+
+impl fmt::Display for Gap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} objects", self.kind)?;
+        if !self.except.is_empty() {
+            write!(f, " outside {}", Vec::from_iter(self.except.iter().map(Name::as_str)).join(", "))?;
+        }
+        write!(f, " are unknown: {}", self.cause)
+    }
+}
+
+/// A controller with its pods, or a pod that has none.
+#[derive(Clone, Debug)]
+pub struct Workload {
+    pub id: Object,
+    pub field: Field,
+    /// There is at least one. Where none exists yet, the controller's template stands for them.
+    pub pods: Vec<Instance>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Instance {
+    pub pod: Pod,
+    /// Then its addresses are its node's, and no selector matches it.
+    pub host_network: bool,
+    /// The container ports, with a name or without.
+    pub declared: Vec<(Protocol, u16)>,
+}
+
+/// How a policy was written.
+#[derive(Clone, Debug, Default)]
+pub struct Source {
+    pub subject: Field,
+    pub priority: Field,
+    pub rules: PerDirection<Vec<WrittenRule>>,
+    /// Lists of rules whose direction `policyTypes` leaves out.
+    pub ignored: Vec<(Direction, Field)>,
+    /// Each CIDR as it was spelt.
+    pub cidrs: Vec<(String, Field)>,
+}
+
+/// Its peers and ports stand at the same indexes as in the model's rule.
+#[derive(Clone, Debug, Default)]
+pub struct WrittenRule {
+    pub field: Field,
+    pub peers: Vec<(PeerForm, Field)>,
+    pub ports: Vec<Field>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PeerForm {
+    OnlyNamespaceSelector,
+    OnlyPodSelector,
+    Other,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Service {
+    pub field: Field,
+    pub selector: Option<Selector>,
+    pub ports: Vec<ServicePort>,
+    /// Cluster, external and load-balancer addresses.
+    pub addresses: Vec<IpAddr>,
+    pub external_name: Option<Name>,
+    /// Its clients connect to the pods themselves, so no port is translated.
+    pub headless: bool,
+    /// A node port leads only to the backends on its own node.
+    pub local_traffic: bool,
+    /// What EndpointSlices give a Service that has no selector.
+    pub endpoints: Vec<Endpoint>,
+}
+
+#[derive(Clone, Debug)]
+pub struct ServicePort {
+    pub name: Name,
+    pub protocol: Protocol,
+    pub number: u16,
+    pub target: PortName,
+    pub node_port: Option<u16>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum PortName {
+    Number(u16),
+    Name(Name),
+}
+
+impl fmt::Display for PortName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Number(number) => write!(f, "{number}"),
+            Self::Name(name) => write!(f, "{}", name.escape_debug()),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Endpoint {
+    pub address: IpAddr,
+    /// That of the Service's port.
+    pub port_name: Name,
+    pub port: u16,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Entrance {
+    pub field: Field,
+    pub references: Vec<Reference>,
+    /// A route's.
+    pub hostnames: Vec<Name>,
+    /// A Gateway's.
+    pub listeners: Vec<Listener>,
+    /// A ReferenceGrant's: the kinds that may refer, each with its namespace as the name,
+    pub grantees: Vec<Object>,
+    /// and what they may refer to. An empty name is any.
+    pub granted: Vec<Object>,
+    /// An IngressClass that serves the Ingresses that name none.
+    pub is_default: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Reference {
+    pub role: Role,
+    /// A kind of a group that is not known is `Kind.group`. An empty name is the default class.
+    pub to: Object,
+    /// A Service's port, or a Gateway's.
+    pub port: Option<PortName>,
+    /// A Gateway's listener.
+    pub section: Option<Name>,
+    pub field: Field,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Class,
+    Parent,
+    Backend,
+    Certificate,
+    /// The Service of a BackendTLSPolicy.
+    Target,
+    Authority,
+}
+
+#[derive(Clone, Debug)]
+pub struct Listener {
+    pub name: Name,
+    pub port: Option<u16>,
+    pub hostname: Option<Name>,
+    /// The routes that may attach. `None` is those of no namespace.
+    pub namespaces: Option<Selector>,
+    pub kinds: Vec<Name>,
+}
