@@ -129,6 +129,17 @@ need_test_bed() {
   fi
 }
 
+# Ubuntu's package is a snap, which cannot start in the tests' namespaces, so Chrome serves as well.
+need_browser() {
+  have chromium && return 0
+  if have google-chrome; then
+    mkdir -p "$TOOLS/bin"
+    ln -sf "$(command -v google-chrome)" "$TOOLS/bin/chromium"
+  else
+    need_packages chromium:chromium
+  fi
+}
+
 # Runs a command with no link to the machine's network, and with the right to make namespaces.
 isolated() {
   if ((EUID == 0)); then

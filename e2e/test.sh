@@ -5,5 +5,6 @@ set -euo pipefail
 source "$(dirname "$0")/setup.sh"
 
 need_test_bed
+need_browser
 cargo test --locked --workspace --no-run
 isolated cargo test --frozen --workspace --no-fail-fast "$@"

@@ -15,6 +15,7 @@
 mod agent;
 mod api;
 mod bed;
+mod browser;
 mod connection;
 mod control_plane;
 pub mod crd;
@@ -28,6 +29,7 @@ pub mod usage;
 pub use agent::{Agent, podfence};
 pub use api::{Api, collection};
 pub use bed::{BRIDGED, Bed, Machine, ROUTED};
+pub use browser::Browser;
 pub use connection::{Connection, Speaker};
 pub use control_plane::ControlPlane;
 pub use process::{Process, eventually, nft, tool};

@@ -1,7 +1,8 @@
-//! A manifest file, all the way to the table's text.
+//! A manifest file, all the way to the table's text and to the workbench's answers.
 #![no_main]
 
-use cluster::files::Manifests;
+use analysis::{Addressing, Matrix, Scene, graph, lint::lint};
+use cluster::{DEFAULT_NAMESPACE, files::Manifests, survey::Survey};
 use compiler::{Settings, TABLE, compile};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
@@ -13,4 +14,15 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         Err(error) => error.to_string(),
     };
     assert!(!text.contains(|c: char| c.is_control() && c != '\n' && c != '\t'), "{text:?}");
+
+    let mut survey = Survey::new(DEFAULT_NAMESPACE);
+    if survey.read("input".as_ref(), bytes).is_ok() {
+        let inventory = survey.finish();
+        let addressing = Addressing::new(&[&inventory], &[], None);
+        let scene = Scene::new(&inventory, &addressing);
+        let matrix = Matrix::new(&scene);
+        lint(&matrix, 30000..=32767);
+        graph::connections(&matrix, None, 100);
+        graph::declarations(&matrix, None, 100);
+    }
 });

@@ -187,11 +187,8 @@ impl<'a> Finder<'a> {
         };
         let mut actors = pods(true, &|_, instance| may_be("Pod") && instance.pod.id.name == name);
         // A Deployment that was not read is known by its ReplicaSets' names.
-        actors.extend(pods(false, &|workload, instance| {
-            let hash =
-                instance.pod.labels.get("pod-template-hash").filter(|_| workload.id.kind == "ReplicaSet");
-            may_be("Deployment") && hash.is_some_and(|hash| workload.id.name == format!("{name}-{hash}"))
-        }));
+        actors
+            .extend(pods(false, &|workload, _| may_be("Deployment") && workload.deployment() == Some(name)));
         match service {
             _ if !actors.is_empty() => Ok(Named::Actors(actors)),
             Some((id, service)) => Ok(Named::Service(id, service)),

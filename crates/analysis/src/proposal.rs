@@ -7,7 +7,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use policy::{
     Action, Block, Direction, End, Id, Labels, Name, Peer, PerDirection, PodSelector, Policy, Port,
-    Requirement, Rule, Selector, Tier, inventory::Object,
+    Requirement, Rule, Selector, Tier,
+    inventory::{Object, Workload},
 };
 
 use crate::{
@@ -150,7 +151,7 @@ impl<'a> Proposal<'a> {
         }
         let draft = self.drafts.entry(Key { subject: selector, direction, tier, audited });
         let draft = draft.or_insert_with(|| Draft {
-            owner: member.workload.id.id(),
+            owner: Id::new(&member.workload.id.namespace, lasting_name(member.workload)),
             before: None,
             peers: BTreeMap::new(),
         });
@@ -175,9 +176,8 @@ impl<'a> Proposal<'a> {
             let others = |selector: &Selector| {
                 let others =
                     self.scene.inventory.workloads_in(&workload.id.namespace).iter().filter(|other| {
-                        let is_revision = other.id.kind == "ReplicaSet"
-                            && other.id.name.rsplit_once('-').map(|(stem, _)| stem)
-                                == workload.id.name.rsplit_once('-').map(|(stem, _)| stem);
+                        let is_revision =
+                            other.deployment().is_some() && other.deployment() == workload.deployment();
                         other.id != workload.id
                             && !is_revision
                             && other.pods.iter().any(|other| selector.matches(&other.pod.labels))
@@ -261,6 +261,11 @@ impl<'a> Proposal<'a> {
     pub fn notes(self) -> Vec<String> {
         Vec::from_iter(self.notes)
     }
+}
+
+/// A ReplicaSet goes by the name of its Deployment.
+fn lasting_name(workload: &Workload) -> &str {
+    workload.deployment().unwrap_or(&workload.id.name)
 }
 
 fn is_implied(requirement: &Requirement, exact: &Selector) -> bool {

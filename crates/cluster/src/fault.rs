@@ -28,10 +28,6 @@ impl Fault {
         Self::new(message).under(field)
     }
 
-    pub fn duplicate(key: &str) -> Self {
-        Self::at(key, "duplicate key (between two documents, `---` is needed)")
-    }
-
     pub fn under(mut self, field: &str) -> Self {
         self.path.insert(0, Step::Field(field.into()));
         self

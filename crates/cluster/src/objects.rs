@@ -17,7 +17,7 @@ pub(crate) use cluster_policy::ClusterNetworkPolicy;
 pub(crate) use network_policy::NetworkPolicy;
 pub(crate) use node::Node;
 pub(crate) use pod::{Pod, Time};
-use policy::{Event, Id, Kind, Labels, Name, Pool};
+use policy::{Event, Id, Kind, Labels, Name, Pool, inventory::deployment_of};
 use serde::{
     Deserialize,
     de::{DeserializeOwned, IgnoredAny},
@@ -125,11 +125,6 @@ impl Metadata {
             None => format!("{kind}/{name}").into(),
         })
     }
-}
-
-/// A Deployment names each ReplicaSet for itself and the hash that it also puts on the pods.
-pub(crate) fn deployment_of<'a>(kind: &str, name: &'a str, hash: &str) -> Option<&'a str> {
-    name.strip_suffix(hash)?.strip_suffix('-').filter(|_| kind == "ReplicaSet")
 }
 
 #[derive(Deserialize)]

@@ -243,7 +243,7 @@ impl Reading<'_> {
     }
 
     fn node(&mut self) -> Option<Node> {
-        let object = self.found.tree.to_value().and_then(|value| decode::<objects::Node>(&value));
+        let object = decode::<objects::Node>(&self.found.tree.to_value());
         let node = object.and_then(|node| node.convert(&self.id.id()).map_err(|rejected| rejected.fault));
         node.map_err(|fault| self.warn(self.found.tree, &format!("it is skipped: {fault}"))).ok()?
     }

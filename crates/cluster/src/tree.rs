@@ -2,9 +2,9 @@
 
 use std::{borrow::Cow, ops::Index};
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-use crate::fault::{Fault, Step};
+use crate::fault::Step;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Tree<'a> {
@@ -92,34 +92,27 @@ impl<'a> Tree<'a> {
         deeper.or(self.line)
     }
 
-    pub fn check_keys(&self) -> Result<(), Fault> {
-        let mut keys = Vec::from_iter(self.fields().iter().map(|(key, _)| key));
-        keys.sort_unstable();
-        keys.windows(2).find(|pair| pair[0] == pair[1]).map_or(Ok(()), |pair| Err(Fault::duplicate(pair[0])))
+    /// A key that is given twice among its own fields, with the later value.
+    pub fn repeated_key(&self) -> Option<&(Cow<'a, str>, Self)> {
+        let mut fields = Vec::from_iter(self.fields());
+        fields.sort_by_key(|(key, _)| key);
+        fields.windows(2).find(|pair| pair[0].0 == pair[1].0).map(|pair| pair[1])
     }
 
-    pub fn to_value(&self) -> Result<Value, Fault> {
-        Ok(match &self.shape {
+    pub fn children(&self) -> impl Iterator<Item = &Self> {
+        self.items().iter().chain(self.fields().iter().map(|(_, field)| field))
+    }
+
+    pub fn to_value(&self) -> Value {
+        match &self.shape {
             Shape::Null => Value::Null,
             Shape::Plain(text) => typed(text).unwrap_or_else(|| text.as_ref().into()),
             Shape::Text(text) => text.as_ref().into(),
-            Shape::List(items) => {
-                let items = items.iter().enumerate();
-                items
-                    .map(|(at, item)| item.to_value().map_err(|fault| fault.under_index(at)))
-                    .collect::<Result<_, _>>()?
-            }
+            Shape::List(items) => items.iter().map(Self::to_value).collect(),
             Shape::Fields(fields) => {
-                let mut values = Map::new();
-                for (key, field) in fields {
-                    let value = field.to_value().map_err(|fault| fault.under(key))?;
-                    if values.insert(key.to_string(), value).is_some() {
-                        return Err(Fault::duplicate(key));
-                    }
-                }
-                values.into()
+                fields.iter().map(|(key, field)| (key.as_ref(), field.to_value())).collect()
             }
-        })
+        }
     }
 }
 

@@ -68,9 +68,24 @@ fn a_bad_value_exits_2_with_the_whole_value_and_the_wrong_part() {
 #[test]
 fn every_flag_has_a_variable_and_is_in_the_docs() {
     let docs = include_str!("../../../docs/flags.md");
-    for command in
-        ["agent", "doctor", "compile", "status", "flows", "wait", "pause", "cleanup", "await-rollout"]
-    {
+    for command in [
+        "agent",
+        "doctor",
+        "compile",
+        "status",
+        "flows",
+        "wait",
+        "pause",
+        "cleanup",
+        "await-rollout",
+        "explain",
+        "reach",
+        "graph",
+        "diff",
+        "lint",
+        "test",
+        "suggest",
+    ] {
         let output = podfence(&[command, "--help"], &[]);
         let help = text(&output.stdout);
         let flags: Vec<_> = (help.lines().map(str::trim_start).filter(|line| line.starts_with('-')))

@@ -110,6 +110,18 @@ pub struct Workload {
     pub pods: Vec<Instance>,
 }
 
+impl Workload {
+    /// For a ReplicaSet whose Deployment was not read, the name of that.
+    pub fn deployment(&self) -> Option<&str> {
+        deployment_of(&self.id.kind, &self.id.name, self.pods.first()?.pod.labels.get("pod-template-hash")?)
+    }
+}
+
+/// A Deployment names each ReplicaSet for itself and the hash that it also puts on the pods.
+pub fn deployment_of<'a>(kind: &str, name: &'a str, hash: &str) -> Option<&'a str> {
+    name.strip_suffix(hash)?.strip_suffix('-').filter(|_| kind == "ReplicaSet")
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Instance {
     pub pod: Pod,

@@ -225,8 +225,7 @@ impl<'a> Builder<'a> {
             self.check_depth(depth)?;
             copied += size_of::<Tree<'_>>() + tree.text().map_or(0, str::len);
             copied += tree.fields().iter().map(|(key, _)| size_of_val(key) + key.len()).sum::<usize>();
-            let children = tree.items().iter().chain(tree.fields().iter().map(|(_, field)| field));
-            open.extend(children.map(|child| (child, depth + 1)));
+            open.extend(tree.children().map(|child| (child, depth + 1)));
         }
         if copied > MOST_COPIED {
             return Err(self.error(&format!("aliases expand past the limit of {} MiB", MOST_COPIED >> 20)));

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use policy::{Id, Kind, Name};
+use serde_json::Value;
 
 use super::{Error, Place, spelling};
 use crate::{
@@ -31,10 +32,9 @@ impl<'a> Found<'a> {
         let tree = self.tree;
         match &tree.shape {
             Shape::Null => return Ok(()),
-            Shape::Fields(_) => tree.check_keys().map_err(|fault| self.error(&fault))?,
+            Shape::Fields(_) => self.check_keys(tree)?,
             _ => {
-                let start: String =
-                    tree.to_value().unwrap_or_default().to_string().chars().take(40).collect();
+                let start: String = tree.to_value().to_string().chars().take(40).collect();
                 return Err(self.error(&Fault::new(format!(
                     "an object with fields is needed, and this reads as {start}"
                 ))));
@@ -53,6 +53,23 @@ impl<'a> Found<'a> {
             Some(Shape::Null) => Ok(()),
             _ => Err(self.error(&Fault::at("items", "a list is needed here"))),
         }
+    }
+
+    fn check_keys(&self, tree: &Tree<'_>) -> Result<(), Error> {
+        let Some((key, field)) = tree.repeated_key() else { return Ok(()) };
+        let hint =
+            if std::ptr::eq(tree, self.tree) { " (between two documents, `---` is needed)" } else { "" };
+        Err(Error::new(self.file, field.line, format!("duplicate key {key:?}{hint}")))
+    }
+
+    /// It is an error if any key in it is given twice.
+    pub fn value(&self) -> Result<Value, Error> {
+        let mut open = vec![self.tree];
+        while let Some(tree) = open.pop() {
+            self.check_keys(tree)?;
+            open.extend(tree.children());
+        }
+        Ok(self.tree.to_value())
     }
 
     pub fn place(&self) -> Place {
@@ -111,12 +128,13 @@ impl<'a> Found<'a> {
     /// No API server has checked the object, so what one would refuse is an error. It is in
     /// `namespace` unless it names one.
     pub fn convert<O: Object>(&self, namespace: &Name) -> Result<(Id, Option<O::Model>), Error> {
+        let value = self.value()?;
         let convert = || {
             if self.version != O::API_VERSION {
                 let message = format!("a {} needs {}, not {:?}", O::KIND, O::API_VERSION, self.version);
                 return Err(Fault::at("apiVersion", message));
             }
-            let value = self.tree.to_value()?;
+
             spelling::check(&value)?;
             let object: O = decode(&value)?;
             let id = object.id_in(namespace);

@@ -24,8 +24,7 @@ pub fn yaml_records<T: DeserializeOwned>(path: &Path, key: &str) -> Result<Vec<(
         };
         for tree in trees {
             let found = Found::document(file, tree);
-            let record =
-                tree.to_value().and_then(|value| decode(&value)).map_err(|fault| found.error(&fault))?;
+            let record = decode(&found.value()?).map_err(|fault| found.error(&fault))?;
             records.push((found.place(), record));
         }
         Ok(())

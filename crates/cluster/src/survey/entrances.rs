@@ -102,7 +102,7 @@ impl Reading<'_> {
             None | Some("Same") => Some(Selector::namespace(self.id.namespace.clone())),
             Some("All") => Some(Selector::default()),
             Some("Selector") => {
-                let written = from["selector"].to_value().and_then(|value| decode::<LabelSelector>(&value));
+                let written = decode::<LabelSelector>(&from["selector"].to_value());
                 let selector = written.and_then(|selector| selector.convert("selector"));
                 selector.map_err(|fault| self.warn(from, &format!("a listener takes no route: {fault}"))).ok()
             }

@@ -17,11 +17,7 @@ impl Reading<'_> {
             validation::check(&found)?;
             policy
         } else {
-            let object = found
-                .tree
-                .to_value()
-                .and_then(|value| decode::<O>(&value))
-                .map_err(|fault| found.error(&fault))?;
+            let object = decode::<O>(&found.tree.to_value()).map_err(|fault| found.error(&fault))?;
             object.convert(&self.id.id()).unwrap_or_else(|rejected| rejected.stand_in.map(|policy| *policy))
         };
         let policy = policy.ok_or_else(|| {

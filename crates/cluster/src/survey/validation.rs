@@ -89,7 +89,7 @@ fn selectors(tree: &Tree<'_>) -> Result<(), (Option<u32>, String)> {
             ),
         ));
     }
-    tree.items().iter().chain(tree.fields().iter().map(|(_, field)| field)).try_for_each(selectors)
+    tree.children().try_for_each(selectors)
 }
 
 fn has_smaller_holes(block: &Tree<'_>) -> bool {

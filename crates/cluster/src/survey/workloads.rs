@@ -4,14 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use policy::{
     Id, Labels, Name, NamedPort, Phase, Pod, Seniority,
-    inventory::{Field, Instance, Object, Workload},
+    inventory::{Field, Instance, Object, Workload, deployment_of},
 };
 
 use super::{Reading, kinds, name_in};
-use crate::{
-    objects::{Time, deployment_of},
-    tree::Tree,
-};
+use crate::{objects::Time, tree::Tree};
 
 /// A StatefulSet's pods have labels of their own. Up to this many are made from its template.
 const MOST_ORDINALS: u32 = 100;

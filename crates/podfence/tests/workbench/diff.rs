@@ -1,0 +1,63 @@
+use serde_json::json;
+
+use crate::{podfence, policy, shop};
+
+fn cache(rules: &str) -> String {
+    policy(
+        "shop/cache",
+        &format!(
+            "podSelector: {{matchLabels: {{app: cache}}}}, policyTypes: [Ingress, Egress], ingress: [{rules}]"
+        ),
+    )
+}
+
+#[test]
+fn it_shows_connections_and_not_text() {
+    shop("diff", &cache("{ports: [{port: 6379}], from: [{podSelector: {matchExpressions: [{key: app, operator: In, values: [cart]}]}}]}")).says(0, &["No connection changes."]);
+    let change = cache("{from: [{ipBlock: {cidr: 203.0.113.0/24}}], ports: [{port: 6379}, {port: 6380}]}");
+    let [cart, cache] =
+        ["cart", "cache"].map(|name| json!({"namespace": "shop", "kind": "Deployment", "name": name}));
+    assert_eq!(
+        shop("diff -o json", &change).says(1, &[]).json(),
+        json!({
+            "opened": [{"from": {"cidrs": ["203.0.113.0/24"]}, "to": cache, "ports": ["TCP/6379-6380"]}],
+            "closed": [{"from": cart, "to": cache, "ports": ["TCP/6379"]}],
+            "unknown": [],
+        })
+    );
+    shop("diff -o markdown", &change).says(1, &["1 connection opened, 1 closed.", "#### Closed\n\n| From | To | Ports |\n|---|---|---|\n| shop/Deployment/cart | shop/Deployment/cache | TCP/6379 |"]);
+    shop("diff -n edge", &change).says(0, &[]);
+}
+
+#[test]
+fn two_sets_of_files_are_compared_whole_or_over_shared_ones() {
+    podfence("diff examples/shop examples/shop", "").says(0, &[]);
+    podfence("diff examples/shop -", &cache("")).says(1, &["0 connections opened, 13 closed."]);
+    podfence("diff -f examples/shop -", &cache("")).says(1, &["0 connections opened, 13 closed."]);
+    podfence("diff -f examples/shop/workloads.yaml examples/shop/policies.yaml -", "")
+        .says(1, &["+ 0.0.0.0/0, ::/0 -> shop/StatefulSet/db on all", " 0 closed."]);
+    podfence("diff", "").says(2, &["nothing to compare"]);
+}
+
+#[test]
+fn a_change_for_one_pod_or_one_family_shows_though_another_had_the_connection() {
+    let open = |index, cidr| {
+        policy(
+            &format!("shop/p{index}"),
+            &format!(
+                "podSelector: {{matchLabels: {{apps.kubernetes.io/pod-index: '{index}'}}}}, ingress: [{{from: [{{ipBlock: {{cidr: '{cidr}'}}}}]}}]"
+            ),
+        )
+    };
+    let folder = tempfile::tempdir().unwrap();
+    let base = folder.path().join("base.yaml");
+    std::fs::write(
+        &base,
+        open(0, "0.0.0.0/0") + &policy("shop/out", "podSelector: {matchLabels: {app: web}}, egress: [{}]"),
+    )
+    .unwrap();
+    for change in [open(1, "0.0.0.0/0"), open(0, "::/0").replace("p0", "six")] {
+        shop(&format!("diff -f {}", base.display()), &change)
+            .says(1, &["+ shop/Deployment/web -> shop/StatefulSet/db on all (partly)"]);
+    }
+}
