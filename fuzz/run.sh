@@ -14,7 +14,7 @@ need_packages g++:g++
 have cargo-fuzz || cargo install --locked cargo-fuzz
 mkdir -p "$work"/corpus/{flags,manifests,netlink,protobuf,records}
 cp -r fuzz/seeds/* "$work/corpus"
-cp e2e/cluster/objects/*.yaml "$work/corpus/manifests"
+cp e2e/cluster/objects/*.yaml examples/shop/*.yaml "$work/corpus/manifests"
 cargo build --locked --workspace --features podfence-fuzz/targets --bin seeds
 "$work/../debug/seeds" "$work/corpus"
 

@@ -218,8 +218,9 @@ impl Reading<'_> {
             self.warn(self.found.tree, "it has no metadata.name, and is skipped");
             return None;
         }
-        if let Err(fault) = spelling::word(&self.id.namespace) {
-            self.warn(&metadata["namespace"], &fault.to_string());
+        let (key, namespace) = if self.id.kind == "Namespace" { ("name", &self.id.name) } else { ("namespace", &self.id.namespace) };
+        if !validation::is_namespace(namespace) {
+            self.warn(&metadata[key], validation::NAMESPACE_RULE);
         }
         if let Some((key, field)) =
             metadata.fields().iter().find(|(key, _)| !spelling::METADATA_FIELDS.contains(&&**key))
@@ -288,7 +289,7 @@ impl Reading<'_> {
     }
 
     fn port(&mut self, tree: &Tree<'_>) -> Option<u16> {
-        self.parsed(tree, "a port number", |text| text.parse().ok().filter(|_| !text.starts_with('0')))
+        self.parsed(tree, "a port number", |text| text.strip_suffix(".0").unwrap_or(text).parse().ok().filter(|_| !text.starts_with('0')))
     }
 
     fn protocol(&mut self, tree: &Tree<'_>) -> policy::Protocol {

@@ -119,6 +119,7 @@ fn a_workload_as_people_save_it_equals_the_clean_one() {
         format!("---\n# Source: empty.yaml\n---\n{DEPLOYMENT}---\nkind: Secret\ndata: {{1: a, 1: b}}\n")
             .into_bytes(),
         DEPLOYMENT.replace("80", "'80', protocol: tcp").into_bytes(),
+DEPLOYMENT.replace("80", "80.0").into_bytes(),
         DEPLOYMENT
             .replace("name: web", "name: web, namespace: '', annotations: {a: 1, a: true}")
             .into_bytes(),
@@ -147,7 +148,8 @@ fn what_is_not_understood_outside_a_policy_is_a_warning_with_its_line() {
             "f:3: default/Deployment/web: metadata.namespce is not a field",
         ),
         ("  template:", "  templat:", "f:1: default/Deployment/web: it has no pod template"),
-        (DEPLOYMENT, "replicaCount: 2", "f:1: skipped, since it has no kind"),
+        ("name: web", "name: web, namespace: Shop", "f:3: Shop/Deployment/web: a namespace has"),
+(DEPLOYMENT, "replicaCount: 2", "f:1: skipped, since it has no kind"),
     ] {
         let warnings = survey(DEPLOYMENT.replace(right, wrong)).unwrap().warnings;
         assert!(warnings.len() == 1 && warnings[0].to_string().starts_with(warning), "{wrong}: {warnings:?}");

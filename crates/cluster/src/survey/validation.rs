@@ -11,6 +11,13 @@ use crate::{
 /// Of a ClusterNetworkPolicy's rules, and of each list in one.
 const LONGEST_LIST: usize = 25;
 
+pub(super) const NAMESPACE_RULE: &str = "a namespace has up to 63 lower-case letters, digits and '-'";
+
+/// The empty name stands for the default.
+pub(super) fn is_namespace(name: &str) -> bool {
+    name.is_empty() || name.len() <= 63 && is_word(name)
+}
+
 pub(super) fn check(found: &Found<'_>) -> Result<(), Error> {
     let tree = found.tree;
     let demand = |pattern: &str, holds: &dyn Fn(&Tree<'_>) -> bool, rule: &str| {
@@ -25,12 +32,8 @@ pub(super) fn check(found: &Found<'_>) -> Result<(), Error> {
         &text(is_subdomain),
         "a name has up to 253 lower-case letters, digits, '-' and '.', with no '-' or '.' at an end",
     )?;
-    demand(
-        "metadata.namespace",
-        &text(|name| name.is_empty() || name.len() <= 63 && is_word(name)),
-        "a namespace has up to 63 lower-case letters, digits and '-'",
-    )?;
-    demand("spec.policyTypes", &|types| types.items().len() <= 2, "there are at most two")?;
+    demand("metadata.namespace", &text(is_namespace), NAMESPACE_RULE)?;
+demand("spec.policyTypes", &|types| types.items().len() <= 2, "there are at most two")?;
     for (rules, peers) in [("spec.ingress", "from"), ("spec.egress", "to")] {
         let peers = format!("{rules}[].{peers}");
         demand(
