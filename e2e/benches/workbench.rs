@@ -13,7 +13,7 @@ use fixtures::workload::{self, PODS_PER_NAMESPACE, Workload};
 use podfence_e2e::podfence;
 use serde_json::{Value, json};
 
-const RUNS: usize = 5;
+const RUNS: usize = 3;
 
 fn main() {
     let folder = tempfile::tempdir().unwrap();

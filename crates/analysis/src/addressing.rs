@@ -23,6 +23,14 @@ static EVERYWHERE: [IpNet; 2] = [
     IpNet::new_assert(IpAddr::V6(Ipv6Addr::UNSPECIFIED), 0),
 ];
 
+/// Where pods are taken to be if nothing says.
+const PRIVATE: [IpNet; 4] = [
+    IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(10, 0, 0, 0)), 8),
+    IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(172, 16, 0, 0)), 12),
+    IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(192, 168, 0, 0)), 16),
+    IpNet::new_assert(IpAddr::V6(Ipv6Addr::new(0xfc00, 0, 0, 0, 0, 0, 0, 0)), 7),
+];
+
 impl Family {
     pub const ALL: [Self; 2] = [Self::IPv4, Self::IPv6];
 
@@ -54,7 +62,7 @@ impl Addressing {
     pub fn new(inventories: &[&Inventory], given: &[IpNet], only: Option<Family>) -> Self {
         let pods =
             inventories.iter().flat_map(|inventory| &inventory.workloads).flat_map(|workload| &workload.pods);
-        let mut seen =
+        let seen =
             pods.filter(|instance| !instance.host_network).flat_map(|instance| &instance.pod.addresses);
         let nodes = inventories.iter().flat_map(|inventory| inventory.cluster.nodes.values());
         let mut ranges = IpNet::aggregate(&nodes.flat_map(|node| node.pod_ranges.clone()).collect());
@@ -65,12 +73,10 @@ impl Addressing {
         if !given.is_empty() {
             ranges = given.into();
         } else if !seen.clone().all(is_inside) {
-            ranges = IpNet::aggregate(
-                &seen.by_ref().map(|address| Family::of(*address).everywhere()[0]).collect(),
-            );
+            ranges = IpNet::aggregate(&seen.flat_map(|address| likely_ranges(*address)).collect());
         }
         let families_assumed = ranges.is_empty();
-        let ranges = if families_assumed { &EVERYWHERE[..] } else { &ranges };
+        let ranges = if families_assumed { &PRIVATE[..] } else { &ranges };
         let pod_ranges = Family::ALL.map(|family| {
             ranges.iter().copied().filter(|range| Family::of(range.addr()) == family).collect()
         });
@@ -79,6 +85,11 @@ impl Addressing {
 
     pub(crate) fn includes(&self, family: Family) -> bool {
         self.only.is_none_or(|only| only == family)
+    }
+
+    /// Where a new pod would be, in the first family that there is.
+    pub(crate) fn anywhere(&self) -> Location<'_> {
+        Location::Within(&self.pod_ranges[usize::from(self.pod_ranges[0].is_empty())])
     }
 
     pub(crate) fn locate(&self, instance: &Instance, family: Family) -> Option<Location<'_>> {
@@ -92,4 +103,11 @@ impl Addressing {
         };
         self.includes(family).then_some(location)
     }
+}
+
+/// Where the pods beside one with this address may be.
+fn likely_ranges(address: IpAddr) -> impl Iterator<Item = IpNet> {
+    let private = PRIVATE.into_iter().filter(move |range| Family::of(range.addr()) == Family::of(address));
+    let is_public = !private.clone().any(|range| range.contains(&address));
+    private.chain(is_public.then_some(Family::of(address).everywhere()[0]))
 }

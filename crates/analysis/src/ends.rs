@@ -7,13 +7,13 @@ use std::{collections::HashMap, fmt, net::IpAddr};
 
 use policy::{
     Id, Location, Name, Node, Party, Question,
-    inventory::{Gap, Instance, Service, Workload},
+    inventory::{Gap, Instance, Object, Service, Workload},
     parse_address,
 };
 pub(crate) use services::target_port;
 pub use wanted::Wanted;
 
-use crate::{Family, Scene, words};
+use crate::{Family, Scene, proposal::lasting, words};
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -40,6 +40,9 @@ pub(crate) struct Member<'a> {
     pub alone: bool,
 }
 
+/// What two pods must share for one to stand for the other, in a verdict and in a draft.
+pub(crate) type Likeness<'a> = (Option<&'a Object>, usize, Vec<&'a (Name, Name)>);
+
 pub(crate) enum Named<'a> {
     Actors(Vec<Actor<'a>>),
     Service(&'a Id, &'a Service),
@@ -52,6 +55,11 @@ impl<'a> Actor<'a> {
             .zip(destination.member)
             .is_some_and(|(from, to)| from.alone && std::ptr::eq(from.instance, to.instance));
         Question { source: self.party, destination: destination.party, port, sent_by: self.node, to_itself }
+    }
+
+    pub fn likeness(&self) -> Result<Likeness<'a>, Option<IpAddr>> {
+        let Member { workload, instance, class, .. } = self.member.ok_or(self.address())?;
+        Ok((Some(&workload.id).filter(|id| id.kind != "Pod"), class, lasting(&instance.pod.labels)))
     }
 
     pub fn address(&self) -> Option<IpAddr> {

@@ -12,7 +12,7 @@ pub use miss::{Miss, Reason};
 use policy::{Direction, PerDirection, Policy, inventory::Gap};
 use serde::Serialize;
 pub use side::{Cause, Side};
-use side::{if_audited, side, uncertain_blocks};
+use side::{assumptions, if_audited, side};
 
 use crate::{
     Family, NoAnswer, Scene, Wanted,
@@ -40,8 +40,8 @@ pub struct Explanation<'a> {
     #[serde(skip)]
     pub fix: Vec<Policy>,
     pub notes: Vec<String>,
-    /// A block was taken not to match a pod that has no address yet, and that mattered.
-    #[serde(skip)]
+    /// The verdict rests on where a pod will be, which is not known yet. A note says how.
+    #[serde(rename = "guess")]
     pub is_guess: bool,
     pub unknown: Vec<&'a Gap>,
 }
@@ -97,16 +97,26 @@ impl<'a> Explainer<'a> {
         for case in &cases {
             let verdicts =
                 Vec::from_iter(case.iter().map(|attempt| scene.cluster.answer(&attempt.question, false)));
-            let is_allowed = verdicts.iter().any(policy::Verdict::allowed);
+            let is_allowed = verdicts[0].allowed();
             allowed_cases += usize::from(is_allowed);
             for (attempt @ Attempt { from, to, question, .. }, verdict) in case.iter().zip(verdicts) {
                 for direction in Direction::ALL {
                     notes.extend(if_audited(scene, question, direction, &verdict[direction]));
-                    guesses.extend(uncertain_blocks(scene, question, direction, &verdict[direction]));
+
                     if !is_allowed {
                         proposal.allow(direction, [from, to], question.port, &verdict[direction], false);
                     }
                 }
+                if !verdict.allowed()
+                    && !question.to_itself
+                    && from.member.zip(to.member).is_some_and(|(from, to)| from.workload.id == to.workload.id)
+                {
+                    notes.push(
+                        "this is about two of the workload's pods: no NetworkPolicy keeps a pod from itself"
+                            .into(),
+                    );
+                }
+                guesses.extend(assumptions(scene, attempt, &verdict));
                 let path = Path::new(scene, attempt, &verdict);
                 match paths.iter_mut().find(|known| known.is_like(&path)) {
                     Some(known) if known.families != path.families => known.families = Family::ALL.into(),
@@ -119,7 +129,7 @@ impl<'a> Explainer<'a> {
         let unknown = self.unknown(&cases);
         let verdict = match allowed_cases {
             _ if !unknown.is_empty() => Verdict::Unknown,
-            0 => Verdict::Denied,
+            _ if paths.iter().all(|path| !path.allowed) => Verdict::Denied,
             count if count == cases.len() => Verdict::Allowed,
             _ => Verdict::Partly,
         };

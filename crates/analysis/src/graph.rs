@@ -131,13 +131,6 @@ impl Builder {
         }
     }
 
-    fn link(&mut self, from: &Node, to: Node, link: Link) {
-        let group = |node: &Node| {
-            if node.namespace.is_empty() { Err(node.kind.clone()) } else { Ok(node.namespace.clone()) }
-        };
-        self.edge([group(from), group(&to)], link.r#type, link.status, || (from.clone(), to, link));
-    }
-
     fn push(&mut self, from: Node, to: Node, Link { r#type, label, status, field, explanation }: Link) {
         self.edges.push(Edge {
             from: from.id.clone(),

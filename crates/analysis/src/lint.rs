@@ -32,12 +32,20 @@ struct Linter<'a> {
     matrix: &'a Matrix<'a>,
     scene: &'a Scene<'a>,
     node_ports: RangeInclusive<u16>,
+    /// For each class.
+    fronts: Vec<ports::Front<'a>>,
     findings: Vec<Finding>,
 }
 
 /// In the order of their files and lines.
 pub fn lint<'a>(matrix: &'a Matrix<'a>, node_ports: RangeInclusive<u16>) -> Vec<Finding> {
-    let mut linter = Linter { matrix, scene: matrix.scene, node_ports, findings: Vec::new() };
+    let mut linter = Linter {
+        matrix,
+        scene: matrix.scene,
+        node_ports,
+        fronts: ports::fronts(matrix.scene),
+        findings: Vec::new(),
+    };
     for compiled in &matrix.policies {
         linter.spelling(compiled.policy);
         linter.unmatched_subject(compiled);

@@ -3,8 +3,11 @@
 //! A NetworkPolicy isolates what it selects. So where a pod is isolated already, a draft's selector includes
 //! that of a policy which does so, and then cannot isolate a pod that was open.
 
+mod labels;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+pub(crate) use labels::lasting;
 use policy::{
     Action, Block, Direction, End, Id, Labels, Name, Peer, PerDirection, PodSelector, Policy, Port,
     Requirement, Rule, Selector, Tier,
@@ -16,26 +19,6 @@ use crate::{
     ends::{self, Actor, Member},
     words,
 };
-
-/// Labels that differ between a workload's pods, or between its rollouts.
-const FLEETING: [&str; 14] = [
-    "apps.kubernetes.io/pod-index",
-    "batch.kubernetes.io/controller-uid",
-    "batch.kubernetes.io/job-completion-index",
-    "batch.kubernetes.io/job-name",
-    "chart",
-    "controller-revision-hash",
-    "controller-uid",
-    "helm.sh/chart",
-    "job-name",
-    "pod-template-generation",
-    "pod-template-hash",
-    "rollouts-pod-template-hash",
-    "service.istio.io/canonical-revision",
-    "statefulset.kubernetes.io/pod-name",
-];
-/// Labels that a release changes. They are used only where they tell two workloads apart.
-const VERSIONS: [&str; 2] = ["app.kubernetes.io/version", "version"];
 
 pub(crate) struct Proposal<'a> {
     scene: &'a Scene<'a>,
@@ -104,7 +87,7 @@ impl<'a> Proposal<'a> {
         let tier = match end {
             End::Refused(origin) => {
                 let denier = &policies[&origin.policy];
-                self.notes.insert(format!("only a ClusterNetworkPolicy can outrank the Deny of {origin}: ask whoever owns that first"));
+                self.notes.insert(format!("a ClusterNetworkPolicy is drafted to outrank the Deny of {origin}: ask whoever owns that first"));
                 before =
                     matches!(denier.tier, Tier::Admin(0) | Tier::Baseline(0)).then(|| denier.id.name.clone());
                 match denier.tier {
@@ -159,49 +142,13 @@ impl<'a> Proposal<'a> {
         draft.peers.entry(words::peer(&peer)).or_insert((peer, BTreeSet::new())).1.insert(port)
     }
 
-    /// Selects a pod and its replicas, now and after a rollout.
     fn selector(&mut self, Member { workload, instance, .. }: Member<'a>) -> PodSelector {
-        let labels = &instance.pod.labels;
-        let known = self.selectors.entry((&workload.id, labels));
-        let selector = known.or_insert_with(|| {
-            let with = |more: &[&str]| -> Selector {
-                let is_kept =
-                    |key: &str| more.contains(&key) || !FLEETING.contains(&key) && !VERSIONS.contains(&key);
-                labels
-                    .iter()
-                    .filter(|(key, _)| is_kept(key))
-                    .map(|(key, value)| Requirement::equals(key.clone(), value.clone()))
-                    .collect()
-            };
-            let others = |selector: &Selector| {
-                let others =
-                    self.scene.inventory.workloads_in(&workload.id.namespace).iter().filter(|other| {
-                        let is_revision =
-                            other.deployment().is_some() && other.deployment() == workload.deployment();
-                        other.id != workload.id
-                            && !is_revision
-                            && other.pods.iter().any(|other| selector.matches(&other.pod.labels))
-                    });
-                Vec::from_iter(others.map(|other| &other.id))
-            };
-            let job = if workload.id.kind == "Job" { &["batch.kubernetes.io/job-name"][..] } else { &[] };
-            let choices = [with(&[]), with(job), with(&VERSIONS)];
-            let pods = choices.into_iter().min_by_key(|selector| others(selector).len()).unwrap_or_default();
-            if let also @ [_, ..] = &others(&pods)[..] {
-                self.notes.insert(format!(
-                    "the stable labels of {} also match {}",
-                    workload.id,
-                    words::some(also)
-                ));
-            } else if pods.requirements().is_empty() {
-                self.notes.insert(format!(
-                    "{} has no stable label, so its whole namespace is selected",
-                    workload.id
-                ));
-            }
-            PodSelector { namespaces: Selector::namespace(workload.id.namespace.clone()), pods }
-        });
-        selector.clone()
+        let known = self.selectors.entry((&workload.id, &instance.pod.labels));
+        known
+            .or_insert_with(|| {
+                labels::selector(self.scene.inventory, workload, &instance.pod.labels, &mut self.notes)
+            })
+            .clone()
     }
 
     /// None has the name of a policy that exists, since it would replace that.

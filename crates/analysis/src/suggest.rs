@@ -48,9 +48,7 @@ pub fn suggest<'a>(scene: &'a Scene<'a>, seen: &[Seen]) -> Suggestion {
             }
         };
         for (from, to) in sources.iter().flat_map(|from| destinations.iter().map(move |to| (*from, *to))) {
-            let likeness = [from, to].map(|actor| {
-                actor.member.map(|member| (&member.workload.id, member.class)).ok_or(actor.address())
-            });
+            let likeness = [from.likeness(), to.likeness()];
             let question = from.question(&to, Some(flow.port));
             if known.insert((likeness, flow.port, flow.direction, question.to_itself)) {
                 flows.push((index, from, to, question, flow.direction));
@@ -115,7 +113,7 @@ fn find<'a>(finder: &mut Finder<'a>, end: &Sighted) -> Result<Vec<Actor<'a>>, No
             if let Named::Actors(actors) = named? { actors } else { Vec::new() }
         }
     };
-    let mut classes = HashSet::new();
-    actors.retain(|actor| actor.family == family && classes.insert(actor.member.map(|member| member.class)));
+    let mut known = HashSet::new();
+    actors.retain(|actor| actor.family == family && known.insert(actor.likeness()));
     if actors.is_empty() { Err(NoAnswer(format!("an end has no {family} address here"))) } else { Ok(actors) }
 }

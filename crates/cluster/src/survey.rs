@@ -7,6 +7,7 @@ mod entrances;
 mod kinds;
 mod policies;
 mod services;
+mod skipped;
 mod validation;
 mod workloads;
 
@@ -38,6 +39,8 @@ pub struct Survey {
     namespace: Name,
     /// An object of a later layer replaces that of an earlier one.
     layer: usize,
+    /// Of all objects so far, also those of no interest.
+    count: usize,
     entries: BTreeMap<Object, Entry>,
     pub(crate) gaps: Vec<Gap>,
     pub(crate) unread: Vec<&'static str>,
@@ -48,7 +51,9 @@ pub struct Survey {
 struct Entry {
     item: Item,
     field: Field,
+    /// The one that gave it, and the last in which it changed.
     layer: usize,
+    changed: usize,
 }
 
 #[derive(Clone)]
@@ -78,6 +83,7 @@ impl Survey {
         Self {
             namespace,
             layer: 0,
+            count: 0,
             entries: BTreeMap::new(),
             gaps: Vec::new(),
             unread: vec!["Secret"],
@@ -90,18 +96,32 @@ impl Survey {
     }
 
     /// Lays files and folders over what has been read. `progress` is told of each file.
-    pub fn load(&mut self, paths: &[PathBuf], progress: &dyn Fn(&Path)) -> Result<(), Error> {
+    /// It returns how many objects they had.
+    pub fn load(&mut self, paths: &[PathBuf], progress: &dyn Fn(&Path)) -> Result<usize, Error> {
         self.layer += 1;
-        files::for_each(paths, &mut |name, file| {
-            progress(name);
-            self.read(name, Bounded::from(file))
-        })
+        let first = self.count;
+        for path in paths {
+            let before = self.count;
+            files::for_each(std::slice::from_ref(path), &mut |name, file| {
+                progress(name);
+                self.read(name, Bounded::from(file))
+            })?;
+            self.warnings.extend((self.count == before).then(|| Error::new(path, None, "it has no object")));
+        }
+        Ok(self.count - first)
     }
 
     /// Adds the documents of one stream. `file` is its name in errors.
     pub fn read(&mut self, file: &Path, reader: impl Read) -> Result<(), Error> {
         let name = Name::from(file.to_string_lossy());
         document::read(file, reader, |document| {
+            if name_in(&document["metadata"]["continue"]).is_some() {
+                return Err(Error::new(
+                    file,
+                    document["metadata"]["continue"].line,
+                    "this is only one page of a list",
+                ));
+            }
             let trees =
                 if let Shape::List(items) = &document.shape { items } else { std::slice::from_ref(document) };
             trees.iter().try_for_each(|tree| {
@@ -112,6 +132,10 @@ impl Survey {
 
     pub(crate) fn add(&mut self, found: Found<'_>, file: Option<&Name>) -> Result<(), Error> {
         let tree = found.tree;
+        if let Some(warning) = skipped::kustomization(&found) {
+            self.warnings.push(warning);
+            return Ok(());
+        }
         if found.kind.is_empty() && ["metadata", "spec", "items"].iter().all(|key| tree.get(key).is_none()) {
             // One warning for a file is enough.
             if self.warnings.last().is_none_or(|last| last.place.file != found.file) {
@@ -120,8 +144,9 @@ impl Survey {
             return Ok(());
         }
         let modelled = found.recognise()?;
+        self.count += 1;
         let Some((kind, namespaced)) = kinds::classify(&found, modelled) else {
-            self.warnings.extend(found.foreign_policy());
+            self.warnings.extend(skipped::check(&found)?);
             return Ok(());
         };
         let metadata = &tree["metadata"];
@@ -141,7 +166,9 @@ impl Survey {
             _ => reading.other(),
         };
         let (field, id) = (reading.field(String::new(), tree), reading.id);
-        item.map_or(Ok(()), |item| self.put(id, Entry { item, field, layer: self.layer }, &found))
+        item.map_or(Ok(()), |item| {
+            self.put(id, Entry { item, field, layer: self.layer, changed: self.layer }, &found)
+        })
     }
 
     fn put(&mut self, id: Object, mut entry: Entry, found: &Found<'_>) -> Result<(), Error> {
@@ -155,7 +182,7 @@ impl Survey {
             let first =
                 Place { file: old.field.file.as_deref().unwrap_or_default().into(), line: old.field.line };
             match entry.item {
-                _ if same => entry.layer = old.layer,
+                _ if same => entry.changed = old.changed,
                 _ if old.layer < entry.layer => {}
                 Item::Policy(..) => {
                     return Err(found.error(&Fault::new(format!(
@@ -176,7 +203,7 @@ impl Survey {
     pub fn finish(self) -> Inventory {
         let mut inventory = Inventory { gaps: self.gaps, unread: self.unread, ..Inventory::default() };
         let (mut templates, mut slices, mut pool) = (BTreeMap::new(), Vec::new(), Pool::default());
-        for (object, Entry { item, field, layer }) in self.entries {
+        for (object, Entry { item, field, changed, .. }) in self.entries {
             let cluster = &mut inventory.cluster;
             if !object.namespace.is_empty() && !cluster.namespaces.contains_key(&object.namespace) {
                 cluster.namespaces.insert(object.namespace.clone(), implied_namespace(&object.namespace));
@@ -190,7 +217,7 @@ impl Survey {
                 }
                 Item::Pods(mut template) => {
                     pool.pod(&mut template.instance.pod);
-                    templates.insert(object, (*template, field, layer));
+                    templates.insert(object, (*template, field, changed));
                 }
                 Item::Service(service) => {
                     drop(inventory.services.insert(object.id(), Service { field, ..*service }))
@@ -218,14 +245,17 @@ impl Reading<'_> {
             self.warn(self.found.tree, "it has no metadata.name, and is skipped");
             return None;
         }
-        let (key, namespace) = if self.id.kind == "Namespace" { ("name", &self.id.name) } else { ("namespace", &self.id.namespace) };
+        let (key, namespace) = if self.id.kind == "Namespace" {
+            ("name", &self.id.name)
+        } else {
+            ("namespace", &self.id.namespace)
+        };
         if !validation::is_namespace(namespace) {
             self.warn(&metadata[key], validation::NAMESPACE_RULE);
         }
-        if let Some((key, field)) =
-            metadata.fields().iter().find(|(key, _)| !spelling::METADATA_FIELDS.contains(&&**key))
-        {
-            self.warn(field, &format!("metadata.{key} is not a field, and is ignored"));
+        self.check_fields(metadata, spelling::METADATA_FIELDS, "metadata");
+        if !["ConfigMap", "EndpointSlice"].contains(&&*self.id.kind) {
+            self.check_fields(self.found.tree, spelling::OBJECT_FIELDS, "the object");
         }
         Some(match &*self.id.kind {
             "Namespace" => {
@@ -261,6 +291,15 @@ impl Reading<'_> {
         ));
     }
 
+    /// A slip in these few places would change a verdict in silence.
+    fn check_fields(&mut self, tree: &Tree<'_>, known: &[&str], place: &str) {
+        if let Some((key, field)) = tree.fields().iter().find(|(key, _)| !known.contains(&&**key)) {
+            self.warn(field, &format!("{key:?} is not a field of {place}, and is ignored"));
+        } else if let Some((key, field)) = tree.repeated_key() {
+            self.warn(field, &format!("{key:?} is given twice in {place}, and the later one counts"));
+        }
+    }
+
     /// A value counts as it is spelt, so `1.10` needs no quotes.
     fn labels(&mut self, tree: &Tree<'_>) -> BTreeMap<Name, Name> {
         if !matches!(tree.shape, Shape::Fields(_) | Shape::Null) {
@@ -269,6 +308,9 @@ impl Reading<'_> {
         let mut labels = BTreeMap::new();
         for (key, field) in tree.fields() {
             let value = field.text().unwrap_or_default();
+            if field.text().is_none() && !field.is_null() {
+                self.warn(field, &format!("the label {key:?} needs a plain value"));
+            }
             if let Err(fault) = spelling::word(key).and_then(|()| spelling::word(value)) {
                 self.warn(field, &format!("in a label, {fault}"));
             }
@@ -289,7 +331,12 @@ impl Reading<'_> {
     }
 
     fn port(&mut self, tree: &Tree<'_>) -> Option<u16> {
-        self.parsed(tree, "a port number", |text| text.strip_suffix(".0").unwrap_or(text).parse().ok().filter(|_| !text.starts_with('0')))
+        if tree.text() == Some("0") {
+            return None;
+        }
+        self.parsed(tree, "a port number", |text| {
+            text.strip_suffix(".0").unwrap_or(text).parse().ok().filter(|_| !text.starts_with('0'))
+        })
     }
 
     fn protocol(&mut self, tree: &Tree<'_>) -> policy::Protocol {

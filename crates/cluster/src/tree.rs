@@ -137,8 +137,8 @@ fn typed(text: &str) -> Option<Value> {
     match text.trim_start_matches(['+', '-']).as_bytes() {
         [b'0', b'0'..=b'9', ..] => return None,
         [b'0'..=b'9' | b'.', ..] => {}
-        _ if text.eq_ignore_ascii_case("true") => return Some(true.into()),
-        _ => return text.eq_ignore_ascii_case("false").then_some(false.into()),
+        b"true" | b"True" | b"TRUE" if !text.starts_with(['+', '-']) => return Some(true.into()),
+        _ => return ["false", "False", "FALSE"].contains(&text).then_some(false.into()),
     }
     let digits = text.replace('_', "");
     let whole = [("0x", 16), ("0o", 8), ("0b", 2), ("", 10)]

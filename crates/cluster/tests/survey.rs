@@ -119,12 +119,13 @@ fn a_workload_as_people_save_it_equals_the_clean_one() {
         format!("---\n# Source: empty.yaml\n---\n{DEPLOYMENT}---\nkind: Secret\ndata: {{1: a, 1: b}}\n")
             .into_bytes(),
         DEPLOYMENT.replace("80", "'80', protocol: tcp").into_bytes(),
-DEPLOYMENT.replace("80", "80.0").into_bytes(),
+        DEPLOYMENT.replace("80", "80.0").into_bytes(),
+        DEPLOYMENT.replace("app: web", "app: !!binary d2Vi").into_bytes(),
         DEPLOYMENT
             .replace("name: web", "name: web, namespace: '', annotations: {a: 1, a: true}")
             .into_bytes(),
         format!(
-            "volumes: [{{name: &app web}}]\n{}",
+            "status: {{volumes: [{{name: &app web}}]}}\n{}",
             DEPLOYMENT.replace("app: web", "<<: [{app: *app}, {app: later}]")
         )
         .into_bytes(),
@@ -145,11 +146,42 @@ fn what_is_not_understood_outside_a_policy_is_a_warning_with_its_line() {
         (
             "name: web",
             "name: web, namespce: shop",
-            "f:3: default/Deployment/web: metadata.namespce is not a field",
+            "f:3: default/Deployment/web: \"namespce\" is not a field of metadata",
         ),
         ("  template:", "  templat:", "f:1: default/Deployment/web: it has no pod template"),
         ("name: web", "name: web, namespace: Shop", "f:3: Shop/Deployment/web: a namespace has"),
-(DEPLOYMENT, "replicaCount: 2", "f:1: skipped, since it has no kind"),
+        (
+            "labels:",
+            "lables:",
+            "f:7: default/Deployment/web: \"lables\" is not a field of the pod template's metadata",
+        ),
+        (
+            "  labels:",
+            "labels:",
+            "f:7: default/Deployment/web: \"labels\" is not a field of the pod template",
+        ),
+        (
+            "  template:",
+            "  selector: {matchLabels: {app: wbe}}\n  template:",
+            "f:5: default/Deployment/web: its selector has",
+        ),
+        (
+            "app: web",
+            "matchLabels: {app: web}",
+            "f:7: default/Deployment/web: the label \"matchLabels\" needs",
+        ),
+        (
+            DEPLOYMENT,
+            "{kind: Service, metadata: {name: s}, spec: {ports: [{port: 1, targetport: 2}]}}",
+            "f:1: default/Service/s: \"targetport\" is not",
+        ),
+        (DEPLOYMENT, "{kind: Pods, spec: {containers: [{image: a}]}}", "f:1: the pods of a Pods"),
+        (
+            DEPLOYMENT,
+            "{kind: Kustomization, apiVersion: kustomize.config.k8s.io/v1beta1}",
+            "f:1: a kustomization is not applied",
+        ),
+        (DEPLOYMENT, "replicaCount: 2", "f:1: skipped, since it has no kind"),
     ] {
         let warnings = survey(DEPLOYMENT.replace(right, wrong)).unwrap().warnings;
         assert!(warnings.len() == 1 && warnings[0].to_string().starts_with(warning), "{wrong}: {warnings:?}");
@@ -166,6 +198,16 @@ fn a_policy_that_the_api_server_would_refuse_is_an_error_with_its_line() {
         ("- from", "- resources", "f:7: spec.ingress[0].resources: unknown field"),
         ("kind: NetworkPolicy", "Kind: NetworkPolicy", "f:1: kind: missing"),
         ("apiVersion", "kind: Service\napiVersion", "f:3: duplicate key \"kind\" (between two documents"),
+        (policy, "{kind: NetworkPolcy, apiVersion: networking.k8s.io/v1beta1}", "f:1: \"NetworkPolcy\" of"),
+        (policy, "{kind: list, items: [{kind: NetworkPolicy}]}", "f:1: the policies in a list are not read"),
+        (
+            policy,
+            "{kind: Status, status: Failure, message: forbidden}",
+            "f:1: this is an API server's refusal: forbidden",
+        ),
+        (policy, "{kind: List, metadata: {continue: more}, items: []}", "f:1: this is only one page"),
+        (policy, "{kind: A}\n{kind: B}", "f:2: did not find expected <document start> (several objects"),
+        ("{app: db}", "{<<: {app: a, app: b}}", "f:5: duplicate key \"app\""),
         ("name: db", "name: Db", "f:3: metadata.name: a name has"),
         ("name: db", "name: db, namespace: a.b", "f:3: metadata.namespace: a namespace has"),
         ("app: db", "a/b/c: db", "f:5: \"a/b/c\" is not a label key"),

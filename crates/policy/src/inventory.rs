@@ -33,6 +33,28 @@ impl Inventory {
         &rest[..rest.partition_point(|workload| *workload.id.namespace == *namespace)]
     }
 
+    /// Shows the ReplicaSets whose Deployment only `other` has as that, so that the two can be compared.
+    pub fn name_as(&mut self, other: &Self) {
+        for workload in &mut self.workloads {
+            let id = workload
+                .deployment()
+                .map(|name| Object::new("Deployment", &Id::new(&workload.id.namespace, name)));
+            if let Some(id) =
+                id.filter(|id| other.workloads.binary_search_by(|other| other.id.cmp(id)).is_ok())
+            {
+                workload.id = id;
+            }
+        }
+        self.workloads.sort_by(|one, other| one.id.cmp(&other.id));
+        self.workloads.dedup_by(|next, kept| {
+            let is_same = next.id == kept.id;
+            if is_same {
+                kept.pods.append(&mut next.pods);
+            }
+            is_same
+        });
+    }
+
     /// Why objects of a kind may be missing from a namespace, or from any.
     pub fn gap(&self, kind: &str, namespace: Option<&str>) -> Option<&Gap> {
         let hides = |gap: &Gap| namespace.is_none_or(|namespace| !gap.except.contains(namespace));
@@ -129,6 +151,8 @@ pub struct Instance {
     pub host_network: bool,
     /// The container ports, with a name or without.
     pub declared: Vec<(Protocol, u16)>,
+    /// Each port of its node that leads to it, and then its own.
+    pub host_ports: Vec<(Protocol, u16, u16)>,
 }
 
 /// How a policy was written.

@@ -64,7 +64,12 @@ impl<'a> Finder<'a> {
                 is_there(backend) && (!service.local_traffic || is_local(backend))
             });
         }
-        let mut targets = Vec::new();
+        let mut targets = node.map(|node| self.behind_host_port(node, wanted)).unwrap_or_default();
+        targets.retain(|(backend, _)| is_there(backend));
+        if !targets.is_empty() {
+            self.notes.push(format!("{wanted} is a host port, which leads to a pod"));
+            return Ok(targets);
+        }
         for actor in actors {
             match wanted {
                 Wanted::Icmp => targets.push((actor, None)),
@@ -83,6 +88,18 @@ impl<'a> Finder<'a> {
             }
         }
         Ok(targets)
+    }
+
+    fn behind_host_port(&self, node: &str, wanted: &Wanted) -> Targets<'a> {
+        let inner = |instance: &Instance| {
+            let found =
+                instance.host_ports.iter().find(|(protocol, outer, _)| wanted.is(*protocol, *outer, ""));
+            let may_be_there = !instance.host_network && [node, ""].contains(&&*instance.pod.node);
+            found.filter(|_| may_be_there).map(|(protocol, _, inner)| (*protocol, *inner))
+        };
+        let actors = (0..self.scene.casts.len())
+            .flat_map(|workload| self.members(workload, false, |instance| inner(instance).is_some()));
+        actors.map(|actor| (actor, actor.member.and_then(|member| inner(member.instance)))).collect()
     }
 
     fn follow(

@@ -17,25 +17,21 @@ pub(super) struct Attempt<'a> {
     pub question: Question<'a>,
 }
 
-/// A case is allowed if any of its attempts is. It has two only where the families are assumed.
+/// A case has a second attempt only where the families are assumed. That is IPv6, which the cluster may lack.
 pub(super) fn cases<'a>(
     scene: &Scene<'a>,
     mut sources: Vec<Actor<'a>>,
     targets: Vec<(Actor<'a>, Port)>,
 ) -> Vec<Vec<Attempt<'a>>> {
     let mut seen = HashSet::new();
-    sources.retain(|actor| {
-        actor.member.is_none_or(|member| seen.insert((&member.workload.id, member.class, actor.node)))
-    });
+    sources.retain(|actor| seen.insert((actor.likeness(), actor.family, actor.node)));
     let (name_source, name_target) = (namer(sources.iter()), namer(targets.iter().map(|(to, _)| to)));
     let (mut cases, mut seen) = (BTreeMap::<_, Vec<_>>::new(), HashSet::new());
     for (index, from) in sources.iter().enumerate() {
         for (to, port) in targets.iter().filter(|(to, _)| to.family == from.family) {
             let question = from.question(to, *port);
             let is_own_node = question.destination.pod.is_some_and(|pod| from.node == Some(&pod.node));
-            let owner = to.member.map(|member| &member.workload.id).filter(|id| id.kind != "Pod");
-            let likeness = to.member.map(|member| member.class).ok_or(to.address());
-            if seen.insert((index, owner, likeness, *port, is_own_node, question.to_itself)) {
+            if seen.insert((index, to.likeness(), *port, is_own_node, question.to_itself)) {
                 let pods = [from, to]
                     .map(|actor| actor.member.map(|member| (&member.workload.id, &member.instance.pod.id)));
                 let either = scene.addressing.families_assumed && from.address().or(to.address()).is_none();

@@ -1,9 +1,9 @@
 //! What one end says of a connection, and what could change that.
 
-use policy::{Action, Direction, End, Peer, Question, Tier};
+use policy::{Action, Direction, End, Peer, PerDirection, Question, Tier, Verdict};
 use serde::Serialize;
 
-use super::{Miss, miss};
+use super::{Miss, cases::Attempt, miss};
 use crate::{Citation, Scene, words};
 
 #[derive(PartialEq, Serialize)]
@@ -89,8 +89,30 @@ pub(super) fn if_audited(
         .then(|| format!("{direction} would be {outcome} if the audited {audited} were enforced"))
 }
 
+/// What was assumed of pods that have no address or no node yet, if the contrary could turn the verdict.
+pub(super) fn assumptions(scene: &Scene<'_>, attempt: &Attempt<'_>, verdict: &Verdict) -> Vec<String> {
+    let Attempt { from, question, .. } = attempt;
+    let mut doubts =
+        PerDirection::from_fn(|direction| uncertain_blocks(scene, question, direction, &verdict[direction]));
+    let is_host = from.party.pod.is_none() && (from.node.is_some() || from.member.is_some());
+    if is_host
+        && !verdict.ingress.passes()
+        && question.destination.pod.is_some_and(|pod| pod.node.is_empty() || from.node.is_none())
+    {
+        doubts.ingress.push(
+            "the two ends are taken to be on different nodes: a node may always reach its own pods".into(),
+        );
+    }
+    let deciding =
+        Direction::ALL.into_iter().filter(|direction| verdict.allowed() || !verdict[*direction].passes());
+    if !verdict.allowed() && deciding.clone().any(|direction| doubts[direction].is_empty()) {
+        return Vec::new();
+    }
+    deciding.flat_map(|direction| doubts[direction].clone()).collect()
+}
+
 /// The blocks that would turn the verdict if the other end got an address in them.
-pub(super) fn uncertain_blocks(
+fn uncertain_blocks(
     scene: &Scene<'_>,
     question: &Question<'_>,
     direction: Direction,

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use policy::{
-    Direction, Peer, PodSelector, Selector,
+    Direction, Name, Peer, PodSelector, Selector,
     inventory::{Field, Object},
 };
 
-use super::{Builder, Graph, Link, Node, Status, references};
+use super::{Builder, Graph, Group, Link, Node, Status, references};
 use crate::{Citation, Matrix, words};
 
 struct Drawing<'a> {
@@ -36,11 +36,24 @@ pub fn declarations<'a>(matrix: &'a Matrix<'a>, namespace: Option<&'a str>, budg
     drawing.builder.finish("declarations")
 }
 
+fn is_wanted(namespace: Option<&str>, from: &Object, to: &str) -> bool {
+    namespace.is_none_or(|namespace| from.namespace == namespace || to == namespace)
+}
+
+fn group(namespace: &Name, kind: &Name) -> Group {
+    if namespace.is_empty() { Err(kind.clone()) } else { Ok(namespace.clone()) }
+}
+
+fn cited(from: &Object, mut link: Link) -> Link {
+    link.explanation.push(Citation::of(from, &link.field).to_string());
+    link
+}
+
 impl Drawing<'_> {
-    fn link(&mut self, from: &Object, to: Node, mut link: Link) {
-        if self.namespace.is_none_or(|namespace| from.namespace == namespace || to.namespace == namespace) {
-            link.explanation.push(Citation::of(from, &link.field).to_string());
-            self.builder.link(&Node::of(from), to, link);
+    fn link(&mut self, from: &Object, to: Node, link: Link) {
+        if is_wanted(self.namespace, from, &to.namespace) {
+            let groups = [group(&from.namespace, &from.kind), group(&to.namespace, &to.kind)];
+            self.builder.edge(groups, link.r#type, link.status, || (Node::of(from), to, cited(from, link)));
         }
     }
 
@@ -62,8 +75,12 @@ impl Drawing<'_> {
             link.explanation.push(gap.map_or("No workload matches.".into(), ToString::to_string));
             self.link(from, Node::other("Selector", words::pods(selector)), link);
         }
-        for workload in workloads {
-            self.link(from, Node::of(workload), Link { status: Some(Status::Resolved), ..link() });
+        let r#type = link().r#type;
+        for workload in workloads.into_iter().filter(|to| is_wanted(self.namespace, from, &to.namespace)) {
+            let groups = [from, workload].map(|end| group(&end.namespace, &end.kind));
+            self.builder.edge(groups, r#type, Some(Status::Resolved), || {
+                (Node::of(from), Node::of(workload), cited(from, link()))
+            });
         }
     }
 

@@ -1,6 +1,9 @@
 //! Finds egress rules that leave a pod without DNS.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::{IpAddr, Ipv4Addr},
+};
 
 use policy::{
     Action, Block, Direction, End, Id, Labels, Location, Name, NamedPort, Namespace, Operator, Party, Peer,
@@ -8,10 +11,12 @@ use policy::{
 };
 
 use super::{Lint, Linter};
-use crate::{Citation, Family, words};
+use crate::{Citation, words};
 
 pub(super) const SYSTEM: &str = "kube-system";
 const DNS: u16 = 53;
+/// The link-local address that clouds use for something else.
+const METADATA: Ipv4Addr = Ipv4Addr::new(169, 254, 169, 254);
 
 pub(super) fn dns_labels() -> Labels {
     BTreeMap::from([("k8s-app".into(), "kube-dns".into())]).into()
@@ -46,7 +51,7 @@ fn subject_of(policy: &Policy) -> Pod {
 /// range, unless that is one address, as a Service's is, or has holes, as "the internet" has.
 fn may_hold_dns(block: &Block, server: Location<'_>) -> bool {
     let is_range = block.cidr.prefix_len() < block.cidr.max_prefix_len() && block.except.is_empty();
-    matches!(block.cidr.addr(), std::net::IpAddr::V4(address) if address.is_link_local())
+    matches!(block.cidr.addr(), IpAddr::V4(address) if address.is_link_local() && address != METADATA)
         || is_range && server.straddles(block)
 }
 
@@ -81,7 +86,7 @@ impl Linter<'_> {
             .flat_map(|(_, classes)| classes.iter().flatten());
         let mut servers =
             Vec::from_iter(BTreeSet::from_iter(known).into_iter().map(|class| scene.classes[*class].party));
-        let anywhere = Location::Within(Family::IPv4.everywhere());
+        let anywhere = scene.addressing.anywhere();
         servers.extend(servers.is_empty().then_some(Party { pod: Some(&usual), at: anywhere }));
 
         let lonely = cluster.policies.values().filter(|policy| {

@@ -1,14 +1,14 @@
 //! Lints of ports that the destination does not have.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use policy::{
-    Direction, Id, Peer, Port,
+    Direction, Id, Peer, Pod, Port, Protocol,
     inventory::{Field, Instance},
 };
 
 use super::{Lint, Linter, Rule};
-use crate::{ends::target_port, words};
+use crate::{Scene, ends::target_port, proposal::lasting, words};
 
 impl<'a> Linter<'a> {
     /// The classes that a rule names as destinations. `None` if it names more than pods.
@@ -59,67 +59,99 @@ impl<'a> Linter<'a> {
     }
 
     pub(super) fn translated_ports(&mut self, rule: &Rule<'_>) {
-        let (inventory, classes) = (self.scene.inventory, &self.scene.classes);
         let Some(sets) = self.destinations(rule) else { return };
         for (index, port) in rule.step.rule.ports.iter().enumerate() {
             let Port::Numbers(protocol, range) = port else { continue };
             let (protocol, number) = (*protocol, *range.start());
-            let workloads =
-                sets.iter().copied().flatten().flat_map(|class| classes[*class].workloads.first());
-            let pods = workloads.flat_map(|workload| inventory.workloads[*workload].pods.first());
-            let behind = |instance: &'a Instance| {
-                let namespace = &instance.pod.id.namespace;
-                let services = inventory
-                    .services
-                    .range(Id::new(namespace, "")..)
-                    .take_while(move |(id, _)| id.namespace == *namespace);
-                let services = services.filter(move |(_, service)| {
-                    service.selector.as_ref().is_some_and(|selector| selector.matches(&instance.pod.labels))
-                });
-                let ports =
-                    services.flat_map(|(id, service)| service.ports.iter().map(move |port| (id, port)));
-                ports.filter(move |(_, port)| port.protocol == protocol).filter_map(move |(id, port)| {
-                    Some((id, port, target_port(port, &instance.pod)?, instance))
-                })
-            };
-            let listens = |instance: &'a Instance| {
-                instance.declared.contains(&(protocol, number))
-                    || behind(instance).any(|(_, _, target, _)| target == number)
-            };
-            if range.end() != range.start() || pods.clone().any(listens) {
+            let fronts = sets.iter().copied().flatten().map(|class| &self.fronts[*class]);
+            if range.end() != range.start()
+                || fronts.clone().any(|front| front.listening.contains(&(protocol, number)))
+            {
                 continue;
             }
-            let mut by_lint = [(Lint::SERVICE_PORT, BTreeSet::new()), (Lint::NODE_PORT, BTreeSet::new())];
-            for (id, port, target, instance) in pods.clone().flat_map(behind) {
-                // A rule that names both has one too many, and works.
-                let is_named = rule.step.ports(Some(&instance.pod)).contains(Some((protocol, target)));
-                for (is_it, (_, found)) in
-                    [port.number == number && !is_named, port.node_port == Some(number)]
-                        .into_iter()
-                        .zip(&mut by_lint)
-                {
-                    found.extend(is_it.then(|| format!("{id} to {target}")));
-                }
+            // A policy that names both has one too many, and works.
+            let steps = rule.compiled.steps[rule.direction].iter().filter(|step| {
+                step.rule.action == rule.step.rule.action && step.rule.peers == rule.step.rule.peers
+            });
+            let works = |(lint, _, target, pod): &&Translation<'_>| {
+                *lint == Lint::SERVICE_PORT
+                    && steps.clone().any(|step| step.ports(Some(pod)).contains(Some((protocol, *target))))
+            };
+            let mut found = BTreeMap::<_, BTreeSet<_>>::new();
+            for (lint, id, target, _) in fronts
+                .filter_map(|front| front.translated.get(&(protocol, number)))
+                .flatten()
+                .filter(|each| !works(each))
+            {
+                found.entry(*lint).or_default().insert((*id, *target));
             }
-            let in_range =
-                self.node_ports.contains(&number) && by_lint.iter().all(|(_, found)| found.is_empty());
-            for (lint, found) in by_lint.iter().filter(|(_, found)| !found.is_empty()) {
-                self.report(
-                    *lint,
-                    rule.site.port(index),
-                    format!(
-                        "no packet arrives on {protocol}/{number}: it is translated by the Service {}",
-                        words::some(found)
-                    ),
-                );
-            }
-            if in_range {
+            if found.is_empty() && self.node_ports.contains(&number) {
                 self.report(
                     Lint::NODE_PORT,
                     rule.site.port(index),
                     format!("{protocol}/{number} is in the node-port range, and no destination declares it"),
                 );
             }
+            for (lint, services) in found {
+                let services = words::some(services.iter().map(|(id, target)| format!("{id} to {target}")));
+                self.report(
+                    lint,
+                    rule.site.port(index),
+                    format!(
+                        "no packet arrives on {protocol}/{number}: it is translated by the Service {services}"
+                    ),
+                );
+            }
         }
     }
+}
+
+/// The ports of one class's pods, and those that Services translate for them.
+#[derive(Default)]
+pub(super) struct Front<'a> {
+    listening: HashSet<(Protocol, u16)>,
+    translated: HashMap<(Protocol, u16), Vec<Translation<'a>>>,
+}
+
+/// What it is a mistake to name, the Service, its target port, and the pod behind it.
+type Translation<'a> = (Lint, &'a Id, u16, &'a Pod);
+
+pub(super) fn fronts<'a>(scene: &Scene<'a>) -> Vec<Front<'a>> {
+    let inventory = scene.inventory;
+    let mut fronts = Vec::from_iter(scene.classes.iter().map(|_| Front::default()));
+    let mut seen = HashSet::new();
+    for (workload, cast) in inventory.workloads.iter().zip(&scene.casts) {
+        for (Instance { pod, declared, .. }, classes) in workload.pods.iter().zip(&cast.pods) {
+            let Some(&class) = classes.iter().flatten().next() else { continue };
+            if !seen.insert((class, lasting(&pod.labels), declared)) {
+                continue;
+            }
+            fronts[class].listening.extend(declared);
+            let services = inventory
+                .services
+                .range(Id::new(&pod.id.namespace, "")..)
+                .take_while(|(id, _)| id.namespace == pod.id.namespace);
+            for (id, service) in services.filter(|(_, service)| {
+                service.selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels))
+            }) {
+                for (port, target) in
+                    service.ports.iter().filter_map(|port| Some((port, target_port(port, pod)?)))
+                {
+                    fronts[class].listening.insert((port.protocol, target));
+                    for (lint, outer) in
+                        [(Lint::SERVICE_PORT, Some(port.number)), (Lint::NODE_PORT, port.node_port)]
+                    {
+                        outer.into_iter().for_each(|outer| {
+                            fronts[class]
+                                .translated
+                                .entry((port.protocol, outer))
+                                .or_default()
+                                .push((lint, id, target, pod))
+                        });
+                    }
+                }
+            }
+        }
+    }
+    fronts
 }

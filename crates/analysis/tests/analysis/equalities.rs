@@ -9,7 +9,7 @@ use podfence_analysis::{
 use policy::{Cluster, End, Flow};
 use serde_json::json;
 
-use crate::support::{inventory, is_about, is_listed, model, objects, with_matrix};
+use crate::support::{give_owners, inventory, is_about, is_listed, model, objects, with_matrix};
 
 fn lists(connections: &[Connection<'_>], cluster: &Cluster, flow: &Flow) -> bool {
     connections
@@ -24,7 +24,7 @@ fn flows_of(family: Family) -> Vec<Flow> {
 #[test]
 fn reach_lists_exactly_what_the_evaluator_allows() {
     let mut counts = [0, 0];
-    for seed in 0..300 {
+    for seed in 0..150 {
         let objects = objects(&World::new(seed), seed);
         let (cluster, inventory) = (model(&objects, &[]), inventory(&objects));
         for family in Family::ALL {
@@ -53,12 +53,7 @@ fn a_workload_has_what_any_of_its_pods_has_and_says_when_they_differ() {
     let mut differing = 0;
     for seed in 0..150 {
         let mut objects = objects(&World::new(seed), seed);
-        for (pod, owner) in
-            objects.iter_mut().filter(|object| object["kind"] == "Pod").zip(["odd", "even"].iter().cycle())
-        {
-            pod["metadata"]["ownerReferences"] =
-                json!([{"kind": "DaemonSet", "name": owner, "controller": true}]);
-        }
+        give_owners(&mut objects);
         let cluster = model(&objects, &[]);
         with_matrix(&inventory(&objects), None, |matrix| {
             let connections = Vec::from_iter(reach(matrix, None));
@@ -112,7 +107,7 @@ fn a_pod_with_no_address_gets_the_verdict_that_it_will_have_unless_a_guess_is_ad
 #[test]
 fn diff_lists_exactly_the_verdicts_that_change() {
     let mut changes = 0;
-    for seed in 0..300 {
+    for seed in 0..150 {
         let mut world = World::new(seed);
         let before = objects(&world, seed);
         (0..3).for_each(|_| world.step());

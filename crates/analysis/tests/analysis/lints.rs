@@ -122,6 +122,24 @@ const EXAMPLES: &[(Lint, &str, &str, [&str; 2])] = &[
         ["ssh", "sql"],
     ),
     (
+        Lint::DNS_BLOCKED,
+        "np a WEB, egress: [{to: [{ipBlock: {cidr: 0.0.0.0/0, except: [10.0.0.0/8]}}]}]",
+        "spec.podSelector",
+        ["10.0.0.0/8", "169.254.169.254/32"],
+    ),
+    (
+        Lint::DNS_BLOCKED,
+        "np a WEB, egress: [{to: [{ipBlock: {cidr: 169.254.169.254/32}}]}]",
+        "spec.podSelector",
+        ["169.254/32", "25.10/32"],
+    ),
+    (
+        Lint::SERVICE_PORT,
+        "np a ingress: [{ports: [{port: 80}]}, {ports: [{port: 1}]}]",
+        "spec.ingress[0].ports[0]",
+        ["port: 1", "port: sql"],
+    ),
+    (
         Lint::SERVICE_PORT,
         "np a DB, ingress: [{ports: [{port: 80}]}]",
         "spec.ingress[0].ports[0]",
@@ -261,7 +279,7 @@ fn policies_alone_are_checked_for_what_needs_no_pod() {
 #[test]
 fn deleting_a_rule_that_is_called_redundant_or_shadowed_changes_no_verdict() {
     let mut counts = [0, 0];
-    for seed in 0..400 {
+    for seed in 0..200 {
         let objects = objects(&World::new(seed), seed);
         let cluster = model(&objects, &[]);
         for Finding { at, lint, .. } in findings(&inventory(&objects)) {

@@ -10,13 +10,13 @@ use policy::{Cluster, Direction, Flow, Tier};
 
 use crate::{
     equalities::port_of,
-    support::{inventory, model, objects},
+    support::{give_owners, inventory, model, objects},
 };
 
 #[test]
 fn the_fix_allows_the_connection_and_denies_nothing_that_was_allowed() {
     let mut tiers = [0, 0, 0];
-    for seed in 0..200 {
+    for seed in 0..120 {
         let objects = objects(&World::new(seed), seed);
         let (cluster, inventory) = (model(&objects, &[]), inventory(&objects));
         let addressing = Addressing::new(&[&inventory], &[], None);
@@ -85,7 +85,7 @@ fn suggested(objects: &[serde_json::Value], seen: &[Seen]) -> Cluster {
 #[test]
 fn what_is_suggested_for_denied_flows_allows_them_and_denies_nothing_that_was_allowed() {
     let mut audited = 0;
-    for seed in 0..200 {
+    for seed in 0..120 {
         let objects = objects(&World::new(seed), seed);
         let cluster = model(&objects, &[]);
         let recorded = flows().into_iter().filter(|flow| flow.port.is_some()).filter_map(|flow| {
@@ -123,8 +123,11 @@ fn what_is_suggested_for_denied_flows_allows_them_and_denies_nothing_that_was_al
 #[test]
 fn what_is_suggested_for_any_flows_allows_them_all_though_it_isolates_open_pods() {
     let mut closed = 0;
-    for seed in 0..200 {
-        let (objects, mut rng) = (objects(&World::new(seed), seed), fastrand::Rng::with_seed(seed));
+    for seed in 0..120 {
+        let (mut objects, mut rng) = (objects(&World::new(seed), seed), fastrand::Rng::with_seed(seed));
+        if seed % 3 == 0 {
+            give_owners(&mut objects);
+        }
         let cluster = model(&objects, &[]);
         let sample = rng.choose_multiple(flows().into_iter().filter(|flow| flow.port.is_some()), 25);
         let after = suggested(

@@ -40,6 +40,15 @@ pub fn objects(world: &World, seed: u64) -> Vec<Value> {
     objects
 }
 
+/// Puts the pods under two owners, each pod with a label that no policy selects.
+pub fn give_owners(objects: &mut [Value]) {
+    for (index, pod) in objects.iter_mut().filter(|object| object["kind"] == "Pod").enumerate() {
+        pod["metadata"]["ownerReferences"] =
+            json!([{"kind": "DaemonSet", "name": format!("set{}", index % 2), "controller": true}]);
+        pod["metadata"]["labels"]["role"] = format!("role{index}").into();
+    }
+}
+
 pub fn with_matrix<T>(
     inventory: &Inventory,
     family: Option<Family>,

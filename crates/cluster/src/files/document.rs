@@ -98,7 +98,13 @@ impl<'a> Builder<'a> {
                 Ok(event)
             }
             Some(Err(error)) => {
-                Err(Error::new(self.file, error.marker().line().try_into().ok(), error.info()))
+                let info = error.info();
+                let hint = if info.contains("<document start>") {
+                    " (several objects need `---` between them, or a list around them)"
+                } else {
+                    ""
+                };
+                Err(Error::new(self.file, error.marker().line().try_into().ok(), info + hint))
             }
             None => Err(self.error("the text ends too soon")),
         }
@@ -120,6 +126,10 @@ impl<'a> Builder<'a> {
         self.check_depth(depth)?;
         let (line, anchor) = (self.line, event.anchor_id());
         let shape = match event {
+            Event::Scalar(text, _, _, Some(tag)) if tag.suffix() == "binary" => {
+                let decoded = serde_saphyr::from_str::<String>(&format!("!!binary {text:?}"));
+                Shape::Text(decoded.map_or(text, Cow::Owned))
+            }
             Event::Scalar(text, style, _, tag) => {
                 let quoted = match tag.as_deref().and_then(|tag| tag.core_suffix()) {
                     Some(suffix) => suffix == "str",
@@ -179,25 +189,37 @@ impl<'a> Builder<'a> {
                 } else {
                     self.tree(event, depth)?.shape
                 };
-            match shape {
-                Shape::List(items) if is_merge => merged.extend(items.into_iter().map(|item| item.shape)),
-                shape if is_merge => merged.push(shape),
-                shape => fields.push((key, Tree { line, shape })),
+            match is_merge {
+                true => merged.push(Tree { line, shape }),
+                false => fields.push((key, Tree { line, shape })),
             }
         }
         if !merged.is_empty() {
             let mut keys: HashSet<_> = fields.iter().map(|(key, _)| key.clone()).collect();
-            for shape in merged {
-                match shape {
-                    Shape::Fields(more) => {
-                        fields.extend(more.into_iter().filter(|(key, _)| keys.insert(key.clone())))
-                    }
-                    Shape::Null => {}
-                    _ => return Err(self.error("`<<` needs a mapping, or a list of them")),
-                }
-            }
+            merged.into_iter().try_for_each(|tree| self.merge(tree, &mut fields, &mut keys))?;
         }
         Ok(fields)
+    }
+
+    /// A key that a mapping has already stays as it is.
+    fn merge(
+        &self,
+        tree: Tree<'a>,
+        fields: &mut Vec<(Cow<'a, str>, Tree<'a>)>,
+        keys: &mut HashSet<Cow<'a, str>>,
+    ) -> Result<(), Error> {
+        if let Some((key, field)) = tree.repeated_key() {
+            return Err(Error::new(self.file, field.line, format!("duplicate key {key:?}")));
+        }
+        match tree.shape {
+            Shape::Fields(more) => {
+                fields.extend(more.into_iter().filter(|(key, _)| keys.insert(key.clone())))
+            }
+            Shape::List(items) => items.into_iter().try_for_each(|item| self.merge(item, fields, keys))?,
+            Shape::Null => {}
+            _ => return Err(Error::new(self.file, tree.line, "`<<` needs a mapping, or a list of them")),
+        }
+        Ok(())
     }
 
     /// Passes over a value, apart from what has an anchor.

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::fault::Fault;
 
-const OBJECT_FIELDS: &[&str] = &["apiVersion", "kind", "metadata", "spec", "status"];
+pub(crate) const OBJECT_FIELDS: &[&str] = &["apiVersion", "kind", "metadata", "spec", "status"];
 pub(crate) const METADATA_FIELDS: &[&str] = &[
     "annotations",
     "clusterName",

@@ -30,14 +30,19 @@ impl Reading<'_> {
     }
 
     fn service_port(&mut self, port: &Tree<'_>) -> Option<ServicePort> {
+        self.check_fields(
+            port,
+            &["appProtocol", "name", "nodePort", "port", "protocol", "targetPort"],
+            "a port",
+        );
         let number = self.port(&port["port"])?;
-        let given = |key| Some(&port[key]).filter(|tree| tree.text() != Some("0"));
+        let target = port_name(&port["targetPort"]).filter(|target| *target != PortName::Number(0));
         Some(ServicePort {
             name: name_in(&port["name"]).unwrap_or_default(),
             protocol: self.protocol(&port["protocol"]),
             number,
-            target: given("targetPort").and_then(port_name).unwrap_or(PortName::Number(number)),
-            node_port: given("nodePort").and_then(|tree| self.port(tree)),
+            target: target.unwrap_or(PortName::Number(number)),
+            node_port: self.port(&port["nodePort"]),
         })
     }
 

@@ -33,7 +33,7 @@ pub(super) fn check(found: &Found<'_>) -> Result<(), Error> {
         "a name has up to 253 lower-case letters, digits, '-' and '.', with no '-' or '.' at an end",
     )?;
     demand("metadata.namespace", &text(is_namespace), NAMESPACE_RULE)?;
-demand("spec.policyTypes", &|types| types.items().len() <= 2, "there are at most two")?;
+    demand("spec.policyTypes", &|types| types.items().len() <= 2, "there are at most two")?;
     for (rules, peers) in [("spec.ingress", "from"), ("spec.egress", "to")] {
         let peers = format!("{rules}[].{peers}");
         demand(

@@ -1,6 +1,9 @@
 //! Pods and controllers, and how they make up workloads.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use policy::{
     Id, Labels, Name, NamedPort, Phase, Pod, Seniority,
@@ -8,7 +11,7 @@ use policy::{
 };
 
 use super::{Reading, kinds, name_in};
-use crate::{objects::Time, tree::Tree};
+use crate::{files::spelling::METADATA_FIELDS, objects::Time, tree::Tree};
 
 /// A StatefulSet's pods have labels of their own. Up to this many are made from its template.
 const MOST_ORDINALS: u32 = 100;
@@ -27,7 +30,7 @@ pub(super) struct Template {
 
 impl Template {
     pub fn makes_the_pods_of(&self, other: &Self) -> bool {
-        self.instance == other.instance && self.idle == other.idle
+        self.instance == other.instance && self.idle == other.idle && self.ordinals == other.ordinals
     }
 
     /// What the controller would make of it, with the labels that it would add.
@@ -53,7 +56,7 @@ impl Template {
                     )
                 })
                 .collect(),
-            "Job" => {
+            "Job" | "CronJob" => {
                 vec![with(&id.name, &[("job-name", &id.name), ("batch.kubernetes.io/job-name", &id.name)])]
             }
             _ => vec![self.instance.clone()],
@@ -98,10 +101,26 @@ impl Reading<'_> {
         let ended = tree["status"]["conditions"].items().iter().any(|condition| {
             matches!(condition["type"].text(), Some("Complete" | "Failed")) && condition["status"].is_true()
         });
+        self.check_fields(written, &["metadata", "spec"], "the pod template");
+        self.check_fields(&written["metadata"], METADATA_FIELDS, "the pod template's metadata");
+        let template = self.template(written);
+        let lacks = |(key, value): &&(_, Tree<'_>)| {
+            template.instance.pod.labels.get(key as &Cow<'_, str>).map(|value| &**value)
+                != value.text().or(Some(""))
+        };
+        if let Some((key, value)) = spec["selector"]["matchLabels"].fields().iter().find(lacks) {
+            self.warn(
+                value,
+                &format!("its selector has a label {key:?} that its pod template does not match"),
+            );
+        }
+        let ordinals =
+            replicas.filter(|_| self.id.kind == "StatefulSet").unwrap_or(1).clamp(1, MOST_ORDINALS);
+        let is_old = self.id.kind == "ReplicaSet" && replicas == Some(0) && template.owner.is_some();
         Some(Template {
-            idle: self.id.kind == "Job" && ended || self.id.kind == "ReplicaSet" && replicas == Some(0),
-            ordinals: first..first + replicas.unwrap_or(1).clamp(1, MOST_ORDINALS),
-            ..self.template(written)
+            idle: self.id.kind == "Job" && ended || is_old,
+            ordinals: first..first + ordinals,
+            ..template
         })
     }
 
@@ -113,11 +132,17 @@ impl Reading<'_> {
             .items()
             .iter()
             .filter(|each| each["restartPolicy"].text() == Some("Always"));
-        let (mut named, mut declared) = (BTreeSet::new(), BTreeSet::new());
+        let (mut named, mut declared, mut host_ports) = (BTreeSet::new(), BTreeSet::new(), Vec::new());
         for port in spec["containers"].items().iter().chain(sidecars).flat_map(|each| each["ports"].items()) {
+            self.check_fields(
+                port,
+                &["containerPort", "hostIP", "hostPort", "name", "protocol"],
+                "a container port",
+            );
             let protocol = self.protocol(&port["protocol"]);
             if let Some(number) = self.port(&port["containerPort"]) {
                 declared.insert((protocol, number));
+                host_ports.extend(self.port(&port["hostPort"]).map(|outer| (protocol, outer, number)));
                 named.extend(name_in(&port["name"]).map(|name| (NamedPort { protocol, name }, number)));
             }
         }
@@ -137,8 +162,12 @@ impl Reading<'_> {
             let kind = name_in(&owner["kind"]).filter(|kind| kind != "Node")?;
             Some(Object { namespace: self.id.namespace.clone(), kind, name: name_in(&owner["name"])? })
         });
-        let instance =
-            Instance { pod, host_network: spec["hostNetwork"].is_true(), declared: Vec::from_iter(declared) };
+        let instance = Instance {
+            pod,
+            host_network: spec["hostNetwork"].is_true(),
+            declared: Vec::from_iter(declared),
+            host_ports,
+        };
         Template { instance, owner, idle: false, ordinals: 0..1 }
     }
 }

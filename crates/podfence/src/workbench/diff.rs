@@ -3,7 +3,7 @@
 use std::{io, path::PathBuf, slice};
 
 use analysis::{Connection, Diff, Matrix, Scene, diff};
-use anyhow::bail;
+use anyhow::{bail, ensure};
 use cluster::survey::{Scope, Survey};
 use policy::inventory::Gap;
 use serde::Serialize;
@@ -53,7 +53,10 @@ struct Json<'a> {
 }
 
 pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
-    let inventories = args.input.finish(sides(args)?)?;
+    let [mut before, mut after] = args.input.finish(sides(args)?)?;
+    before.name_as(&after);
+    after.name_as(&before);
+    let inventories = [before, after];
     let addressing = args.input.addressing(&inventories.each_ref());
     let [before, after] = inventories.each_ref().map(|inventory| Scene::new(inventory, &addressing));
     let is_complete = vouch(&[&before, &after])?;
@@ -70,7 +73,12 @@ pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
 
 fn sides(Args { sets, input, .. }: &Args) -> anyhow::Result<[Survey; 2]> {
     input.check_stdin(sets)?;
-    let over = |mut survey: Survey, paths: &[PathBuf]| lay(&mut survey, paths).map(|()| survey);
+    let over = |mut survey: Survey, paths: &[PathBuf]| lay(&mut survey, paths).map(|_| survey);
+    // A render that failed must not pass for a change that does nothing.
+    let applied = |mut survey: Survey, paths: &[PathBuf]| {
+        ensure!(lay(&mut survey, paths)? > 0 || paths.is_empty(), "the change has no object");
+        Ok(survey)
+    };
     let base = || {
         if input.filename.is_empty() {
             input.cluster(Scope::Workloads, [])
@@ -91,11 +99,11 @@ fn sides(Args { sets, input, .. }: &Args) -> anyhow::Result<[Survey; 2]> {
         [] if !input.with.is_empty() => base().map(|base| [base.clone(), base])?,
         [] if !input.filename.is_empty() => {
             let cluster = input.cluster(Scope::Workloads, [])?;
-            [cluster.clone(), over(cluster, &input.filename)?]
+            [cluster.clone(), applied(cluster, &input.filename)?]
         }
         _ => bail!("there is nothing to compare: give OLD NEW, or --with FILE"),
     };
-    Ok([before, over(after, &input.with)?])
+    Ok([before, applied(after, &input.with)?])
 }
 
 fn summary(diff: &Diff<'_>) -> String {

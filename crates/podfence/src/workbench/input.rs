@@ -185,7 +185,8 @@ impl Input {
     }
 }
 
-pub fn lay(survey: &mut Survey, paths: &[PathBuf]) -> anyhow::Result<()> {
+/// Returns how many objects there were.
+pub fn lay(survey: &mut Survey, paths: &[PathBuf]) -> anyhow::Result<usize> {
     let progress = Progress::start();
     Ok(survey.load(paths, &|file| progress.say(format!("reading {}", file.display())))?)
 }

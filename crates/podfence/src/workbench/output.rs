@@ -50,7 +50,7 @@ impl Write for Out {
 }
 
 pub fn warn(message: impl Display) {
-    eprintln!("warning: {}", printable(&message.to_string()));
+    _ = writeln!(io::stderr(), "warning: {}", printable(&message.to_string()));
 }
 
 /// Writes every character that might mean something to Markdown or Mermaid as `{prefix}#NUMBER;`.

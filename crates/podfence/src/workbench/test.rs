@@ -87,9 +87,14 @@ pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
     let mut explainer = Explainer::new(&scene, &loaded.home);
     let outcomes = Vec::from_iter(cases.iter().map(|(place, Case { name, from, to, port, expect })| {
         let answer = explainer.explain(from, to, port.as_ref());
-        let result = match (answer.as_ref().map(|explanation| explanation.verdict), expect) {
-            (Err(_) | Ok(Verdict::Unknown), _) => "unknown",
-            (Ok(Verdict::Allowed), Expectation::Allowed) | (Ok(Verdict::Denied), Expectation::Denied) => {
+        let verdict = answer
+            .as_ref()
+            .ok()
+            .filter(|explanation| !explanation.is_guess)
+            .map(|explanation| explanation.verdict);
+        let result = match (verdict, expect) {
+            (None | Some(Verdict::Unknown), _) => "unknown",
+            (Some(Verdict::Allowed), Expectation::Allowed) | (Some(Verdict::Denied), Expectation::Denied) => {
                 "passed"
             }
             _ => "failed",
@@ -137,7 +142,6 @@ fn text(out: &mut Out, outcome: &Outcome<'_>, place: &str) -> io::Result<()> {
         port.unwrap_or_default()
     ))?;
     outcome.error.iter().try_for_each(|error| out.line(format_args!("         {error}")))?;
-    let mut shown =
-        outcome.explanation.iter().filter(|explanation| *result != "passed" || explanation.is_guess);
+    let mut shown = outcome.explanation.iter().filter(|_| *result != "passed");
     shown.try_for_each(|explanation| explain::describe(out, explanation, "         "))
 }

@@ -37,6 +37,7 @@ fn two_sets_of_files_are_compared_whole_or_over_shared_ones() {
     podfence("diff -f examples/shop/workloads.yaml examples/shop/policies.yaml -", "")
         .says(1, &["+ 0.0.0.0/0, ::/0 -> shop/StatefulSet/db on all", " 0 closed."]);
     podfence("diff", "").says(2, &["nothing to compare"]);
+    shop("diff", "").says(2, &["the change has no object"]);
 }
 
 #[test]
@@ -60,4 +61,16 @@ fn a_change_for_one_pod_or_one_family_shows_though_another_had_the_connection() 
         shop(&format!("diff -f {}", base.display()), &change)
             .says(1, &["+ shop/Deployment/web -> shop/StatefulSet/db on all (partly)"]);
     }
+}
+
+#[test]
+fn pods_without_their_deployment_are_compared_with_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let pod = folder.path().join("pod.yaml");
+    std::fs::write(&pod, "{kind: Pod, metadata: {name: p, labels: {pod-template-hash: x}, ownerReferences: [{kind: ReplicaSet, name: d-x, controller: true}]}}").unwrap();
+    podfence(
+        &format!("diff {} -", pod.display()),
+        "{kind: Deployment, metadata: {name: d}, spec: {template: {}}}",
+    )
+    .says(0, &[]);
 }

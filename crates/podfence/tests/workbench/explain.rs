@@ -124,6 +124,11 @@ fn a_block_matches_a_pod_with_no_address_only_if_it_is_sure_to() {
         )
     };
     podfence("explain a b -p 1 -f -", &files("0.0.0.0/0")).says(0, &[]);
+    podfence("explain a b -p 1 -f -", &files("0.0.0.0/0, except: [169.254.169.254/32]")).says(0, &[]);
+    podfence("explain a b -p 1 -f -", &files("'::/0'")).says(1, &["partly allowed"]);
+    let is_guess =
+        |cidr| podfence("explain a b -p 1 -f - -o json", &files(cidr)).says(1, &[]).json()["guess"] == true;
+    assert!(is_guess("10.0.0.0/8") && !is_guess("203.0.113.0/24"));
     podfence("explain a b -p 1 -f -", &files("10.0.0.0/8")).says(1, &["--pod-cidrs can settle that"]);
     podfence("explain a b -p 1 -f - --pod-cidrs 10.42.0.0/16", &files("10.0.0.0/8")).says(0, &[]);
     assert!(
@@ -163,4 +168,37 @@ fn a_question_that_cannot_be_answered_exits_2_and_says_why() {
     ] {
         podfence(&format!("explain {ends} -f -"), PODS).says(2, &[cause]);
     }
+}
+
+#[test]
+fn the_fix_serves_all_the_pods_of_a_workload_and_no_other() {
+    let pod = |name: &str, owner: &str, labels: &str| {
+        format!(
+            "---\n{{kind: Pod, metadata: {{name: {name}, labels: {{{labels}}}, ownerReferences: [{{kind: {owner}, name: {}, controller: true}}]}}}}\n",
+            &name[..2]
+        )
+    };
+    let files = [
+        pod("db-0", "StatefulSet", "app: db, role: primary"),
+        pod("db-1", "StatefulSet", "app: db, role: replica"),
+        pod("mi-x", "Job", "job-name: mi"),
+        pod("no-x", "DaemonSet", ""),
+        pod("we-x", "DaemonSet", "app: web"),
+        policy("default/closed", ""),
+    ]
+    .concat();
+    for source in ["mi", "no"] {
+        let run = podfence(&format!("explain {source} db -p 1 -f -"), &files);
+        let fixed = format!("{files}{}", run.says(1, &[]).out.split_once("\n\n").unwrap().1);
+        podfence(&format!("explain {source} db -p 1 -f -"), &fixed).says(0, &[]);
+        podfence("explain we db -p 1 -f -", &fixed).says(1, &[]);
+    }
+}
+
+#[test]
+fn a_host_port_is_followed_to_its_pod() {
+    let files = with_ingress("{ports: [{port: 81}]}")
+        .replace("containerPort: 8080", "containerPort: 8080, hostPort: 81");
+    podfence("explain a n -p 81 -f -", &files).says(1, &["-> default/Pod/b on TCP/8080"]);
+    podfence("explain a m -p 81 -f -", &files).says(0, &["-> node/m on TCP/81"]);
 }

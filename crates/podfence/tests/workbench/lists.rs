@@ -112,6 +112,7 @@ fn test_fails_on_a_wrong_verdict_and_has_no_answer_for_a_wrong_list() {
             2,
             "standard input:1: port: \"70000\" is neither",
         ),
+        ("- {from: node-1, to: shop/cart, port: 1, expect: denied}", 2, "taken to be on different nodes"),
         ("# nothing yet", 2, "lists no connection"),
     ] {
         podfence("test - -f examples/shop", list).says(code, &[said]);
