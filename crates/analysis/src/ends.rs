@@ -1,85 +1,29 @@
 //! Finds what the ends of a question mean.
 
+mod actor;
 mod services;
 mod wanted;
 
-use std::{collections::HashMap, fmt, net::IpAddr};
+use std::{collections::HashMap, net::IpAddr};
 
+pub(crate) use actor::{Actor, Member, Port};
 use policy::{
-    Id, Location, Name, Node, Party, Question,
-    inventory::{Gap, Instance, Object, Service, Workload},
+    Id, Location, Node, Party,
+    inventory::{Gap, Instance, Service, Workload},
     parse_address,
 };
 pub(crate) use services::target_port;
 pub use wanted::Wanted;
 
-use crate::{Family, Scene, proposal::lasting, words};
+use crate::{Family, Scene, words};
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct NoAnswer(pub(crate) String);
 
-pub(crate) type Port = Option<(policy::Protocol, u16)>;
-
-/// One pod, node or address, in one family.
-#[derive(Clone, Copy)]
-pub(crate) struct Actor<'a> {
-    pub party: Party<'a>,
-    pub family: Family,
-    pub member: Option<Member<'a>>,
-    /// The node whose own network stack it uses.
-    pub node: Option<&'a Name>,
-}
-
-#[derive(Clone, Copy)]
-pub(crate) struct Member<'a> {
-    pub workload: &'a Workload,
-    pub instance: &'a Instance,
-    pub class: usize,
-    /// It was asked for by itself, and does not stand for the others of its workload.
-    pub alone: bool,
-}
-
-/// What two pods must share for one to stand for the other, in a verdict and in a draft.
-pub(crate) type Likeness<'a> = (Option<&'a Object>, usize, Vec<&'a (Name, Name)>);
-
 pub(crate) enum Named<'a> {
     Actors(Vec<Actor<'a>>),
     Service(&'a Id, &'a Service),
-}
-
-impl<'a> Actor<'a> {
-    pub fn question(&self, destination: &Self, port: Port) -> Question<'a> {
-        let to_itself = self
-            .member
-            .zip(destination.member)
-            .is_some_and(|(from, to)| from.alone && std::ptr::eq(from.instance, to.instance));
-        Question { source: self.party, destination: destination.party, port, sent_by: self.node, to_itself }
-    }
-
-    pub fn likeness(&self) -> Result<Likeness<'a>, Option<IpAddr>> {
-        let Member { workload, instance, class, .. } = self.member.ok_or(self.address())?;
-        Ok((Some(&workload.id).filter(|id| id.kind != "Pod"), class, lasting(&instance.pod.labels)))
-    }
-
-    pub fn address(&self) -> Option<IpAddr> {
-        if let Location::Address(address) = self.party.at { Some(address) } else { None }
-    }
-}
-
-impl fmt::Display for Actor<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (self.member, self.node, self.address()) {
-            (Some(Member { workload, instance, alone, .. }), ..)
-                if alone && instance.pod.id.name != workload.id.name =>
-            {
-                instance.pod.id.fmt(f)
-            }
-            (Some(member), ..) => member.workload.id.fmt(f),
-            (_, Some(node), _) => write!(f, "node/{}", node.escape_debug()),
-            (.., address) => address.iter().try_for_each(|address| address.fmt(f)),
-        }
-    }
 }
 
 /// The short names and plurals that kubectl takes.

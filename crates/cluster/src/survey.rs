@@ -6,6 +6,7 @@
 mod entrances;
 mod kinds;
 mod policies;
+mod reading;
 mod services;
 mod skipped;
 mod validation;
@@ -21,16 +22,19 @@ use std::{
 pub use kinds::Scope;
 pub(crate) use kinds::{KINDS, Known};
 use policy::{
-    Id, Kind, Labels, Name, Namespace, Node, Policy, Pool,
+    Id, Kind, Name, Namespace, Node, Policy, Pool,
     inventory::{Endpoint, Entrance, Field, Gap, Inventory, Object, Service, Source},
 };
 
-use self::workloads::Template;
+use self::{
+    reading::{Reading, name_in},
+    workloads::Template,
+};
 use crate::{
-    fault::{Fault, decode},
-    files::{self, Bounded, Error, Found, Place, document, implied_namespace, spelling},
-    objects::{self, Object as _},
-    tree::{Shape, Tree},
+    fault::Fault,
+    files::{self, Bounded, Error, Found, Place, document, implied_namespace},
+    objects,
+    tree::Shape,
 };
 
 #[derive(Clone)]
@@ -67,15 +71,6 @@ enum Item {
     /// The name of a Service, and some of its endpoints.
     Slice(Name, Vec<Endpoint>),
     Entrance(Box<Entrance>),
-}
-
-/// One object on its way in.
-struct Reading<'a> {
-    found: Found<'a>,
-    id: Object,
-    /// `None` for an object from an API server.
-    file: Option<Name>,
-    warnings: &'a mut Vec<Error>,
 }
 
 impl Survey {
@@ -236,121 +231,4 @@ impl Survey {
         inventory.workloads = workloads::gather(&templates);
         inventory
     }
-}
-
-impl Reading<'_> {
-    fn other(&mut self) -> Option<Item> {
-        let metadata = &self.found.tree["metadata"];
-        if self.id.name.is_empty() {
-            self.warn(self.found.tree, "it has no metadata.name, and is skipped");
-            return None;
-        }
-        let (key, namespace) = if self.id.kind == "Namespace" {
-            ("name", &self.id.name)
-        } else {
-            ("namespace", &self.id.namespace)
-        };
-        if !validation::is_namespace(namespace) {
-            self.warn(&metadata[key], validation::NAMESPACE_RULE);
-        }
-        self.check_fields(metadata, spelling::METADATA_FIELDS, "metadata");
-        if !["ConfigMap", "EndpointSlice"].contains(&&*self.id.kind) {
-            self.check_fields(self.found.tree, spelling::OBJECT_FIELDS, "the object");
-        }
-        Some(match &*self.id.kind {
-            "Namespace" => {
-                let labels = Labels::of_namespace(&self.id.name.clone(), self.labels(&metadata["labels"]));
-                Item::Namespace(Namespace { id: self.id.id(), labels }.into())
-            }
-            "Node" => Item::Node(self.node()?.into()),
-            "Pod" => Item::Pods(self.pod().into()),
-            _ if kinds::pod_template(self.found.tree).is_some() || kinds::is_controller(&self.id.kind) => {
-                Item::Pods(self.controller()?.into())
-            }
-            "Service" => Item::Service(self.service().into()),
-            "EndpointSlice" => self.slice()?,
-            _ => Item::Entrance(self.entrance().into()),
-        })
-    }
-
-    fn node(&mut self) -> Option<Node> {
-        let object = decode::<objects::Node>(&self.found.tree.to_value());
-        let node = object.and_then(|node| node.convert(&self.id.id()).map_err(|rejected| rejected.fault));
-        node.map_err(|fault| self.warn(self.found.tree, &format!("it is skipped: {fault}"))).ok()?
-    }
-
-    fn field(&self, path: String, tree: &Tree<'_>) -> Field {
-        Field { path, file: self.file.clone(), line: tree.line.or(self.found.tree.line) }
-    }
-
-    fn warn(&mut self, at: &Tree<'_>, message: &str) {
-        self.warnings.push(Error::new(
-            self.found.file,
-            at.line.or(self.found.tree.line),
-            format!("{}: {message}", self.id),
-        ));
-    }
-
-    /// A slip in these few places would change a verdict in silence.
-    fn check_fields(&mut self, tree: &Tree<'_>, known: &[&str], place: &str) {
-        if let Some((key, field)) = tree.fields().iter().find(|(key, _)| !known.contains(&&**key)) {
-            self.warn(field, &format!("{key:?} is not a field of {place}, and is ignored"));
-        } else if let Some((key, field)) = tree.repeated_key() {
-            self.warn(field, &format!("{key:?} is given twice in {place}, and the later one counts"));
-        }
-    }
-
-    /// A value counts as it is spelt, so `1.10` needs no quotes.
-    fn labels(&mut self, tree: &Tree<'_>) -> BTreeMap<Name, Name> {
-        if !matches!(tree.shape, Shape::Fields(_) | Shape::Null) {
-            self.warn(tree, "labels need the form `key: value`, so these are ignored");
-        }
-        let mut labels = BTreeMap::new();
-        for (key, field) in tree.fields() {
-            let value = field.text().unwrap_or_default();
-            if field.text().is_none() && !field.is_null() {
-                self.warn(field, &format!("the label {key:?} needs a plain value"));
-            }
-            if let Err(fault) = spelling::word(key).and_then(|()| spelling::word(value)) {
-                self.warn(field, &format!("in a label, {fault}"));
-            }
-            if labels.insert(key.as_ref().into(), value.into()).is_some() {
-                self.warn(field, &format!("the label {key:?} is given twice, and the later one counts"));
-            }
-        }
-        labels
-    }
-
-    /// Reads a scalar, and warns if there is one that `parse` does not take.
-    fn parsed<T>(&mut self, tree: &Tree<'_>, what: &str, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
-        let text = tree.text().filter(|text| !text.is_empty())?;
-        parse(text).or_else(|| {
-            self.warn(tree, &format!("{text:?} is not {what}, and is ignored"));
-            None
-        })
-    }
-
-    fn port(&mut self, tree: &Tree<'_>) -> Option<u16> {
-        if tree.text() == Some("0") {
-            return None;
-        }
-        self.parsed(tree, "a port number", |text| {
-            text.strip_suffix(".0").unwrap_or(text).parse().ok().filter(|_| !text.starts_with('0'))
-        })
-    }
-
-    fn protocol(&mut self, tree: &Tree<'_>) -> policy::Protocol {
-        let parse = |text: &str| {
-            policy::Protocol::ALL.into_iter().find(|known| known.as_str().eq_ignore_ascii_case(text))
-        };
-        self.parsed(tree, "a protocol", parse).unwrap_or(policy::Protocol::Tcp)
-    }
-
-    fn address(&mut self, tree: &Tree<'_>) -> Option<std::net::IpAddr> {
-        self.parsed(tree, "an IP address", |text| policy::parse_address(text).ok())
-    }
-}
-
-fn name_in(tree: &Tree<'_>) -> Option<Name> {
-    tree.text().filter(|text| !text.is_empty()).map(Name::from)
 }

@@ -19,8 +19,7 @@ impl FromStr for Wanted {
         if text.eq_ignore_ascii_case("icmp") || text.eq_ignore_ascii_case("icmpv6") {
             return Ok(Self::Icmp);
         }
-        let protocol =
-            |text: &str| Protocol::ALL.into_iter().find(|known| known.as_str().eq_ignore_ascii_case(text));
+        let protocol = Protocol::parse;
         let (protocol, port) = match text.split_once('/') {
             None => (None, text),
             Some((port, last)) if protocol(last).is_some() => (protocol(last), port),

@@ -57,9 +57,7 @@ impl Record {
         if let Some(cause @ ("forged" | "multicast" | "link-local" | "unclaimed")) = self.cause.as_deref() {
             return Err(format!("no policy allows a packet that is denied as {cause}"));
         }
-        let protocol =
-            Protocol::ALL.into_iter().find(|protocol| protocol.as_str().eq_ignore_ascii_case(&self.protocol));
-        let port = protocol.zip(self.port.filter(|port| *port > 0));
+        let port = Protocol::parse(&self.protocol).zip(self.port.filter(|port| *port > 0));
         let direction = Direction::ALL.into_iter().find(|direction| direction.to_string() == self.direction);
         let sighted =
             |End { address, namespace, pod, workload, .. }| Sighted { address, namespace, pod, workload };
