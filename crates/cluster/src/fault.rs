@@ -5,12 +5,7 @@ use std::fmt;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_path_to_error::Segment;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Step {
-    Field(String),
-    Index(usize),
-}
+use yaml::Step;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Fault {

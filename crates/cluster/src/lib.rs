@@ -15,7 +15,6 @@ mod objects;
 pub mod records;
 pub mod survey;
 mod taints;
-mod tree;
 pub mod writing;
 
 use std::time::Instant;

@@ -30,11 +30,12 @@ use self::{
     reading::{Reading, name_in},
     workloads::Template,
 };
+use yaml::Shape;
+
 use crate::{
     fault::Fault,
     files::{self, Bounded, Error, Found, Place, document, implied_namespace},
     objects,
-    tree::Shape,
 };
 
 #[derive(Clone)]

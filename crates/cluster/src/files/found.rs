@@ -4,12 +4,12 @@ use std::path::Path;
 
 use policy::{Id, Kind, Name};
 use serde_json::Value;
+use yaml::{Shape, Tree};
 
 use super::{Error, Place, spelling};
 use crate::{
     fault::{Fault, decode},
     objects::{ClusterNetworkPolicy, NetworkPolicy, Object},
-    tree::{Shape, Tree},
 };
 
 #[derive(Clone, Copy)]

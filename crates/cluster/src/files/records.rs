@@ -4,9 +4,10 @@ use std::path::Path;
 
 use serde::de::DeserializeOwned;
 use serde_json::{Deserializer, value::RawValue};
+use yaml::Shape;
 
 use super::{Bounded, Error, Found, Place, document, open};
-use crate::{fault::decode, tree::Shape};
+use crate::fault::decode;
 
 /// Each document is a list of records, has one under `key`, or is one record.
 pub fn yaml_records<T: DeserializeOwned>(path: &Path, key: &str) -> Result<Vec<(Place, T)>, Error> {

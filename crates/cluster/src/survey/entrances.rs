@@ -4,9 +4,10 @@ use policy::{
     Name, Selector,
     inventory::{Entrance, Listener, Object, Reference, Role},
 };
+use yaml::Tree;
 
 use super::{KINDS, Reading, kinds::GATEWAY_GROUP, name_in, services::port_name};
-use crate::{fault::decode, objects::selector::LabelSelector, tree::Tree};
+use crate::{fault::decode, objects::selector::LabelSelector};
 
 /// Where each kind has references, and the group and kind that they mean unless they say otherwise.
 fn references_of(kind: &str) -> &'static [(&'static str, Role, &'static str, &'static str)] {

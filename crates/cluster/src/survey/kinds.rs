@@ -1,8 +1,9 @@
 //! The kinds that a survey reads.
 
 use policy::Kind;
+use yaml::Tree;
 
-use crate::{files::Found, tree::Tree};
+use crate::files::Found;
 
 /// How much is asked of an API server. Each scope includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -4,9 +4,10 @@ use policy::{
     Direction, PerDirection, Policy, Protocol,
     inventory::{Field, PeerForm, Source, WrittenRule},
 };
+use yaml::Tree;
 
 use super::{Item, Reading, validation};
-use crate::{fault::decode, files::Error, objects::Object, tree::Tree};
+use crate::{fault::decode, files::Error, objects::Object};
 
 impl Reading<'_> {
     /// A fault in a file is an error. One from an API server fails closed, as it does in the agent.

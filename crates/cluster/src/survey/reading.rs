@@ -7,13 +7,13 @@ use policy::{
     inventory::{Field, Object},
     parse_address,
 };
+use yaml::{Shape, Tree};
 
 use super::{Item, kinds, validation};
 use crate::{
     fault::decode,
     files::{Error, Found, spelling},
     objects::{self, Object as _},
-    tree::{Shape, Tree},
 };
 
 pub(super) struct Reading<'a> {

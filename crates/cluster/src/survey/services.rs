@@ -4,9 +4,9 @@ use policy::{
     Requirement,
     inventory::{Endpoint, PortName, Service, ServicePort},
 };
+use yaml::Tree;
 
 use super::{Item, Reading, name_in};
-use crate::tree::Tree;
 
 impl Reading<'_> {
     pub(super) fn service(&mut self) -> Service {

@@ -1,9 +1,9 @@
 //! Objects that are not read, and whose absence may make an answer wrong.
+use yaml::Tree;
 
 use crate::{
     fault::Fault,
     files::{Error, Found},
-    tree::Tree,
 };
 
 /// It moves and patches the files beside it.

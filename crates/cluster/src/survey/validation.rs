@@ -2,11 +2,9 @@
 //! file, but not applied, so an answer about it would be about nothing.
 
 use policy::parse_cidr;
+use yaml::Tree;
 
-use crate::{
-    files::{Error, Found},
-    tree::Tree,
-};
+use crate::files::{Error, Found};
 
 /// Of a ClusterNetworkPolicy's rules, and of each list in one.
 const LONGEST_LIST: usize = 25;

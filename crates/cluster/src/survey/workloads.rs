@@ -9,9 +9,10 @@ use policy::{
     Id, Labels, Name, NamedPort, Phase, Pod, Seniority,
     inventory::{Field, Instance, Object, Workload, deployment_of},
 };
+use yaml::Tree;
 
 use super::{Reading, kinds, name_in};
-use crate::{files::spelling::METADATA_FIELDS, objects::Time, tree::Tree};
+use crate::{files::spelling::METADATA_FIELDS, objects::Time};
 
 /// A StatefulSet's pods have labels of their own. Up to this many are made from its template.
 const MOST_ORDINALS: u32 = 100;

@@ -4,17 +4,21 @@ use std::{borrow::Cow, ops::Index};
 
 use serde_json::Value;
 
-use crate::fault::Step;
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Step {
+    Field(String),
+    Index(usize),
+}
 
 #[derive(Clone, Debug)]
-pub(crate) struct Tree<'a> {
+pub struct Tree<'a> {
     /// A field is on the line of its key.
     pub line: Option<u32>,
     pub shape: Shape<'a>,
 }
 
 #[derive(Clone, Debug)]
-pub(crate) enum Shape<'a> {
+pub enum Shape<'a> {
     Null,
     /// Without quotes, so it may be a number or a boolean.
     Plain(Cow<'a, str>),
