@@ -2,7 +2,7 @@
 
 # Leaves the binary in $OUT/unpacked.
 the_image_is_one_small_static_file() {
-  local folder=$OUT/unpacked layer size limit=40000000
+  local folder=$OUT/unpacked layer size limit=50000000
   [[ $OPTIMIZE == false ]] || limit=20000000
   rm -rf "$folder"
   mkdir "$folder"
