@@ -135,6 +135,22 @@ fn another_apis_policy_is_reported_as_not_enforced() {
 }
 
 #[test]
+fn a_namespace_that_no_server_would_take_is_a_warning() {
+    let warnings = |text: &str| {
+        let mut manifests = Manifests::default();
+        manifests.read(Path::new("f.yaml"), text.as_bytes()).unwrap();
+        Vec::from_iter(manifests.warnings.iter().map(ToString::to_string))
+    };
+    let rule = "a namespace has up to 63 lower-case letters, digits and '-'";
+    assert!(warnings(POLICY).is_empty());
+    assert_eq!(warnings(&POLICY.replace("shop", "Shop")), [format!("f.yaml:5: metadata.namespace: {rule}")]);
+    assert_eq!(
+        warnings("apiVersion: v1\nkind: Namespace\nmetadata: {name: Shop}"),
+        [format!("f.yaml:3: metadata.name: {rule}")]
+    );
+}
+
+#[test]
 fn aliases_that_multiply_are_refused() {
     let levels = (1..30).map(|level| format!("a{level}: &a{level} [*a{0}, *a{0}, *a{0}]\n", level - 1));
     assert!(read(format!("kind: Service\na0: &a0 x\n{}", levels.collect::<String>())).is_err());

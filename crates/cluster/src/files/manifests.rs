@@ -10,7 +10,7 @@ use std::{
 use policy::{Cluster, Event, Id, Kind, Labels, Name};
 use serde_json::Value;
 
-use super::{Error, Found, Place, document};
+use super::{Error, Found, Place, document, spelling};
 use crate::{
     DEFAULT_NAMESPACE,
     fault::Fault,
@@ -20,7 +20,7 @@ use crate::{
 #[derive(Debug, Default)]
 pub struct Manifests {
     objects: BTreeMap<(Kind, Id), (Event, Place)>,
-    /// The policies that are not enforced, or not as written.
+    /// The policies that are not enforced, or not as written, and what is probably a slip.
     pub warnings: Vec<Error>,
 }
 
@@ -74,6 +74,11 @@ impl Manifests {
         let (id, model) = found.convert::<O>(&DEFAULT_NAMESPACE)?;
         if let Some(shortfall) = model.as_ref().and_then(O::shortfall) {
             self.warnings.push(found.error(&Fault::new(format!("{} {id}: {shortfall}", O::KIND))));
+        }
+        let (key, namespace) =
+            if O::KIND == Kind::Namespace { ("name", &id.name) } else { ("namespace", &id.namespace) };
+        if !spelling::is_namespace(namespace) {
+            self.warnings.push(found.error(&Fault::at(key, spelling::NAMESPACE_RULE).under("metadata")));
         }
         let event = O::event(id.clone(), model.map(Arc::new));
         match self.objects.entry((O::KIND, id)) {

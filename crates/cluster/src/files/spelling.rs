@@ -60,6 +60,19 @@ pub(crate) fn word(text: &str) -> Result<(), Fault> {
     Err(Fault::new(format!("{text:?} must be ASCII letters and digits, with only - _ . / between them")))
 }
 
+pub(crate) const NAMESPACE_RULE: &str = "a namespace has up to 63 lower-case letters, digits and '-'";
+
+/// The empty name stands for the default.
+pub(crate) fn is_namespace(name: &str) -> bool {
+    name.is_empty() || name.len() <= 63 && is_dns_word(name)
+}
+
+pub(crate) fn is_dns_word(text: &str) -> bool {
+    !text.is_empty()
+        && text.trim_matches('-') == text
+        && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+}
+
 fn only_fields(object: &Value, known: &[&str]) -> Result<(), Fault> {
     let mut fields = object.as_object().into_iter().flat_map(|fields| fields.keys());
     match fields.find(|field| !known.contains(&field.as_str())) {

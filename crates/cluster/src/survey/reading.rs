@@ -9,7 +9,7 @@ use policy::{
 };
 use yaml::{Shape, Tree};
 
-use super::{Item, kinds, validation};
+use super::{Item, kinds};
 use crate::{
     fault::decode,
     files::{Error, Found, spelling},
@@ -37,8 +37,8 @@ impl Reading<'_> {
         } else {
             ("namespace", &self.id.namespace)
         };
-        if !validation::is_namespace(namespace) {
-            self.warn(&metadata[key], validation::NAMESPACE_RULE);
+        if !spelling::is_namespace(namespace) {
+            self.warn(&metadata[key], spelling::NAMESPACE_RULE);
         }
         self.check_fields(metadata, spelling::METADATA_FIELDS, "metadata");
         if !["ConfigMap", "EndpointSlice"].contains(&&*self.id.kind) {

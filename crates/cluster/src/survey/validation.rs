@@ -4,17 +4,13 @@
 use policy::parse_cidr;
 use yaml::Tree;
 
-use crate::files::{Error, Found};
+use crate::files::{
+    Error, Found,
+    spelling::{NAMESPACE_RULE, is_dns_word, is_namespace},
+};
 
 /// Of a ClusterNetworkPolicy's rules, and of each list in one.
 const LONGEST_LIST: usize = 25;
-
-pub(super) const NAMESPACE_RULE: &str = "a namespace has up to 63 lower-case letters, digits and '-'";
-
-/// The empty name stands for the default.
-pub(super) fn is_namespace(name: &str) -> bool {
-    name.is_empty() || name.len() <= 63 && is_word(name)
-}
 
 pub(super) fn check(found: &Found<'_>) -> Result<(), Error> {
     let tree = found.tree;
@@ -98,14 +94,8 @@ fn has_smaller_holes(block: &Tree<'_>) -> bool {
     block["except"].items().iter().all(|hole| cidr(hole) != cidr(&block["cidr"]))
 }
 
-fn is_word(text: &str) -> bool {
-    !text.is_empty()
-        && text.trim_matches('-') == text
-        && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
-}
-
 fn is_subdomain(text: &str) -> bool {
-    text.len() <= 253 && text.split('.').all(is_word)
+    text.len() <= 253 && text.split('.').all(is_dns_word)
 }
 
 /// A number has no '-', and the letters of a name have been checked already.
