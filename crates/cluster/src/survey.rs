@@ -25,13 +25,12 @@ use policy::{
     Id, Kind, Name, Namespace, Node, Policy, Pool,
     inventory::{Endpoint, Entrance, Field, Gap, Inventory, Object, Service, Source},
 };
+use yaml::Shape;
 
 use self::{
     reading::{Reading, name_in},
     workloads::Template,
 };
-use yaml::Shape;
-
 use crate::{
     fault::Fault,
     files::{self, Bounded, Error, Found, Place, document, implied_namespace},

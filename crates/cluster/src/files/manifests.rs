@@ -75,9 +75,7 @@ impl Manifests {
         if let Some(shortfall) = model.as_ref().and_then(O::shortfall) {
             self.warnings.push(found.error(&Fault::new(format!("{} {id}: {shortfall}", O::KIND))));
         }
-        let (key, namespace) =
-            if O::KIND == Kind::Namespace { ("name", &id.name) } else { ("namespace", &id.namespace) };
-        if !spelling::is_namespace(namespace) {
+        if let Some(key) = spelling::misnamed_namespace(O::KIND.as_str(), &id) {
             self.warnings.push(found.error(&Fault::at(key, spelling::NAMESPACE_RULE).under("metadata")));
         }
         let event = O::event(id.clone(), model.map(Arc::new));

@@ -1,5 +1,6 @@
 //! Slips that an API server would refuse, and that would otherwise change verdicts in silence.
 
+use policy::Id;
 use serde_json::Value;
 
 use crate::fault::Fault;
@@ -65,6 +66,12 @@ pub(crate) const NAMESPACE_RULE: &str = "a namespace has up to 63 lower-case let
 /// The empty name stands for the default.
 pub(crate) fn is_namespace(name: &str) -> bool {
     name.is_empty() || name.len() <= 63 && is_dns_word(name)
+}
+
+/// The field of an object's metadata that has a namespace's name and breaks [`NAMESPACE_RULE`].
+pub(crate) fn misnamed_namespace(kind: &str, id: &Id) -> Option<&'static str> {
+    let (key, name) = if kind == "Namespace" { ("name", &id.name) } else { ("namespace", &id.namespace) };
+    (!is_namespace(name)).then_some(key)
 }
 
 pub(crate) fn is_dns_word(text: &str) -> bool {

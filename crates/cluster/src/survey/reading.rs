@@ -32,12 +32,7 @@ impl Reading<'_> {
             self.warn(self.found.tree, "it has no metadata.name, and is skipped");
             return None;
         }
-        let (key, namespace) = if self.id.kind == "Namespace" {
-            ("name", &self.id.name)
-        } else {
-            ("namespace", &self.id.namespace)
-        };
-        if !spelling::is_namespace(namespace) {
+        if let Some(key) = spelling::misnamed_namespace(&self.id.kind, &self.id.id()) {
             self.warn(&metadata[key], spelling::NAMESPACE_RULE);
         }
         self.check_fields(metadata, spelling::METADATA_FIELDS, "metadata");

@@ -1,4 +1,5 @@
 //! Objects that are not read, and whose absence may make an answer wrong.
+
 use yaml::Tree;
 
 use crate::{
