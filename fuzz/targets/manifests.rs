@@ -1,9 +1,10 @@
 //! A manifest file, all the way to the table's text and to the workbench's answers.
 #![no_main]
 
-use analysis::{Addressing, Matrix, Scene, graph, lint::lint};
-use cluster::{DEFAULT_NAMESPACE, files::Manifests, survey::Survey};
 use compiler::{Settings, TABLE, compile};
+use k8s::DEFAULT_NAMESPACE;
+use loader::{files::Manifests, survey::Survey};
+use workbench::{Addressing, Matrix, Scene, graph, lint::lint};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let mut manifests = Manifests::default();

@@ -1,7 +1,7 @@
 //! A list or a watch of Pods.
 #![no_main]
 
-use cluster::api::offline::Follower;
+use k8s::api::offline::Follower;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let mut follower = Follower::default();

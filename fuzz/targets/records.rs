@@ -3,7 +3,7 @@
 
 use std::time::SystemTime;
 
-use cluster::records::Record;
+use k8s::records::Record;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if let Some(record) = Record::parse(bytes, SystemTime::UNIX_EPOCH) {

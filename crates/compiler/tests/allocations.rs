@@ -1,12 +1,12 @@
 //! What the benchmark's workload takes of the heap, from the API server's bytes to the plan.
 
 use allocation_counter::measure;
-use cluster::api::offline::Follower;
 use engine::Engine;
 use fixtures::{
     NODES, namespace, protobuf,
     workload::{NODE, PODS_PER_NAMESPACE, Workload, labels, policies},
 };
+use k8s::api::offline::Follower;
 use podfence_compiler::{Commit, Compiler, Settings};
 use policy::Event;
 use serde_json::{Value, json};

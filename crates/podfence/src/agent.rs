@@ -104,7 +104,7 @@ async fn serve(flags: AgentFlags) -> anyhow::Result<()> {
             Some(api) => api.follow(&node, feed).await,
             None => {
                 let failure =
-                    on_thread("files", move || cluster::files::follow(&flags.filename, &*feed))?.await?;
+                    on_thread("files", move || loader::files::follow(&flags.filename, &*feed))?.await?;
                 return Err(failure).context("cannot watch the files");
             }
         }
@@ -128,8 +128,7 @@ async fn serve(flags: AgentFlags) -> anyhow::Result<()> {
 async fn follow_records(folder: Option<PathBuf>, inputs: mpsc::Sender<Input>) -> anyhow::Result<()> {
     let Some(folder) = folder else { return std::future::pending().await };
     let report = move |live, released| _ = inputs.send(Input::Records(live, released));
-    let following =
-        on_thread("records", move || cluster::records::follow(&folder, kernel::link_names, report))?;
+    let following = on_thread("records", move || k8s::records::follow(&folder, kernel::link_names, report))?;
     following.await.context("the reader of the runtime's records has ended")
 }
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{anyhow, ensure};
 use clap::builder::{OsStringValueParser, TypedValueParser};
-use cluster::api::{Fleet, Member};
+use k8s::api::{Fleet, Member};
 
 use crate::{
     flags::{Unsettable, values},

@@ -1,7 +1,7 @@
 //! What a real API server writes in protobuf means the same as its JSON.
 
-use cluster::api::offline::Follower;
 use fixtures::{Pod, random::World, workload::ordinary};
+use k8s::api::offline::Follower;
 use podfence_e2e::ControlPlane;
 use policy::Cluster;
 use serde_json::{Value, json};

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use cluster::api::Api;
+use k8s::api::Api;
 use policy::{Id, Name};
 use tokio::{sync::watch, time::timeout};
 

@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, bail};
-use cluster::api::Api;
+use k8s::api::Api;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, BufWriter},
     net::{UnixListener, UnixStream},

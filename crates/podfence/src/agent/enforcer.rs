@@ -13,9 +13,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use cluster::{Source, Update};
 use compiler::{Compiler, Mode};
 use engine::Engine;
+use k8s::{Source, Update};
 use kernel::{Edit, Routes};
 use policy::{Name, Sandbox};
 use tokio::sync::{oneshot, watch};

@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, Mutex, PoisonError, mpsc::Sender},
 };
 
-use cluster::{Sink, Source, Update};
+use k8s::{Sink, Source, Update};
 use policy::Kind;
 
 use super::{Input, Metrics, Readiness, readiness::Condition};

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cluster::Source;
+use k8s::Source;
 use policy::Kind;
 
 use super::writer::Writer;

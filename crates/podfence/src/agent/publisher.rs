@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use cluster::{TaintEdits, api::Api};
+use k8s::{TaintEdits, api::Api};
 use policy::Name;
 use tokio::{sync::watch, time::timeout};
 

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Instant};
 
-use cluster::api::Api;
+use k8s::api::Api;
 use policy::Kind;
 use tokio::sync::oneshot;
 

@@ -1,6 +1,6 @@
 //! Checks of the agent's source of truth.
 
-use cluster::api::{Api, Right};
+use k8s::api::{Api, Right};
 use policy::{Name, Node};
 
 use super::Check;
@@ -10,7 +10,7 @@ use crate::flags::AgentFlags;
 pub async fn check(flags: &AgentFlags, name: &Name) -> ([Check; 2], Option<Node>) {
     let no_rbac = |api| ([api, Check::skipped("rbac", "it needs an API server")], None);
     if !flags.filename.is_empty() {
-        return match cluster::files::load(&flags.filename) {
+        return match loader::files::load(&flags.filename) {
             Ok(manifests) => {
                 let node = manifests.cluster().nodes.get(name).map(|node| (**node).clone());
                 (no_rbac(Check::ok("api", "the files that stand in for it can be read")).0, node)

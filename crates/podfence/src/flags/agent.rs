@@ -8,7 +8,7 @@ use std::{
 
 use axum::http::Uri;
 use clap::builder::{OsStringValueParser, PathBufValueParser, TypedValueParser};
-use cluster::{TaintEdits, api::Api};
+use k8s::{TaintEdits, api::Api};
 
 use super::{
     Enforcement, KubeRouter, Logging, NodeName, RunDir, Switch, Unsettable, usage,
@@ -27,7 +27,7 @@ pub struct Credentials {
 }
 
 impl Credentials {
-    pub async fn connect(&self) -> Result<Api, cluster::api::Error> {
+    pub async fn connect(&self) -> Result<Api, k8s::api::Error> {
         Api::connect(self.kubeconfig.as_ref().and_then(Option::as_deref), self.api_server.clone().flatten())
             .await
     }

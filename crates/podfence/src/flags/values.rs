@@ -8,8 +8,8 @@ use std::{
 };
 
 use axum::http::Uri;
-use cluster::files::STDIN;
 use ipnet::IpNet;
+use loader::files::STDIN;
 use policy::{Id, Name, NodeIpError, parse_address, parse_cidr, parse_node_ips};
 
 pub const NODE_PORTS: &str = "30000-32767";

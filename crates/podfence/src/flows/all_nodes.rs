@@ -9,9 +9,9 @@ use std::{
 };
 
 use anyhow::ensure;
-use cluster::api::{Fleet, Member, RequestError};
 use futures::{StreamExt, stream, stream::FuturesUnordered};
 use jiff::Timestamp;
+use k8s::api::{Fleet, Member, RequestError};
 use tokio::sync::mpsc;
 
 use super::Args;

@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 
 use anyhow::ensure;
-use cluster::api::{Fleet, Member};
 use futures::{StreamExt, stream};
+use k8s::api::{Fleet, Member};
 use serde_json::json;
 
 use super::{Args, Status, printable};

@@ -2,11 +2,11 @@
 
 use std::{io, path::PathBuf, slice};
 
-use analysis::{Connection, Diff, Matrix, Scene, diff};
 use anyhow::{bail, ensure};
-use cluster::survey::{Scope, Survey};
+use loader::survey::{Scope, Survey};
 use policy::inventory::Gap;
 use serde::Serialize;
+use workbench::{Connection, Diff, Matrix, Scene, diff};
 
 use super::{
     Answer,

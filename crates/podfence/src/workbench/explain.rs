@@ -2,13 +2,13 @@
 
 use std::io;
 
-use analysis::{
+use loader::{survey::Scope, writing};
+use serde::Serialize;
+use serde_json::Value;
+use workbench::{
     Wanted,
     explain::{Cause, Explainer, Explanation, Path, Side, Verdict},
 };
-use cluster::{survey::Scope, writing};
-use serde::Serialize;
-use serde_json::Value;
 
 use super::{
     Answer,

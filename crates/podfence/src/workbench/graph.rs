@@ -5,13 +5,13 @@ use std::{
     io::{self, Write},
 };
 
-use analysis::{
+use loader::survey::Scope;
+use policy::inventory::Gap;
+use serde::Serialize;
+use workbench::{
     Matrix,
     graph::{Edge, Graph, Node, Status, connections, declarations},
 };
-use cluster::survey::Scope;
-use policy::inventory::Gap;
-use serde::Serialize;
 
 use super::{
     Answer,

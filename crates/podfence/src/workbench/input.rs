@@ -5,16 +5,16 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use analysis::{Addressing, Family, Scene};
 use anyhow::{bail, ensure};
 use clap::builder::{PathBufValueParser, TypedValueParser};
-use cluster::{
-    DEFAULT_NAMESPACE,
-    api::Lister,
+use k8s::DEFAULT_NAMESPACE;
+use loader::{
     files::STDIN,
+    listing::Lister,
     survey::{Scope, Survey},
 };
 use policy::{Name, inventory::Inventory};
+use workbench::{Addressing, Family, Scene};
 
 use super::output::{Progress, warn};
 use crate::{

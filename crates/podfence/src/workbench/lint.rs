@@ -2,15 +2,15 @@
 
 use std::{io, ops::RangeInclusive};
 
-use analysis::{
-    Matrix,
-    lint::{Finding, Lint, lint},
-};
 use clap::builder::PossibleValuesParser;
-use cluster::survey::Scope;
+use loader::survey::Scope;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use policy::inventory::Gap;
 use serde_json::{Value, json};
+use workbench::{
+    Matrix,
+    lint::{Finding, Lint, lint},
+};
 
 use super::{
     Answer,

@@ -34,7 +34,7 @@ impl Out {
 
     pub fn policies(&mut self, policies: &[policy::Policy]) -> io::Result<()> {
         policies.iter().try_for_each(|policy| {
-            write!(self, "---\n{}", cluster::writing::yaml(policy).map_err(io::Error::other)?)
+            write!(self, "---\n{}", loader::writing::yaml(policy).map_err(io::Error::other)?)
         })
     }
 }

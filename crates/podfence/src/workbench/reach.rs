@@ -2,9 +2,9 @@
 
 use std::io::{self, IsTerminal, Write};
 
-use analysis::{Connection, Endpoint, Matrix, reach};
-use cluster::survey::Scope;
+use loader::survey::Scope;
 use policy::inventory::Inventory;
+use workbench::{Connection, Endpoint, Matrix, reach};
 
 use super::{
     Answer,

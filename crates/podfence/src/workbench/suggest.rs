@@ -2,8 +2,7 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
-use analysis::suggest::{Seen, Sighted, suggest};
-use cluster::{
+use loader::{
     files::{STDIN, json_records},
     survey::Scope,
     writing,
@@ -11,6 +10,7 @@ use cluster::{
 use policy::{Direction, Protocol};
 use serde::Deserialize;
 use serde_json::json;
+use workbench::suggest::{Seen, Sighted, suggest};
 
 use super::{
     Answer,

@@ -2,14 +2,14 @@
 
 use std::{io, path::PathBuf};
 
-use analysis::{
+use anyhow::ensure;
+use loader::{files::yaml_records, survey::Scope};
+use serde::{Deserialize, Deserializer, Serialize, de::Error as _};
+use serde_json::{Value, json};
+use workbench::{
     Wanted,
     explain::{Explainer, Explanation, Verdict},
 };
-use anyhow::ensure;
-use cluster::{files::yaml_records, survey::Scope};
-use serde::{Deserialize, Deserializer, Serialize, de::Error as _};
-use serde_json::{Value, json};
 
 use super::{
     Answer, explain,
