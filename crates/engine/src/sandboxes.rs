@@ -8,7 +8,7 @@ use std::{
     sync::Arc,
 };
 
-use policy::{Id, Labels, Name, Phase, Pod, Sandbox, Seniority, Uid};
+use policy::{Id, Labels, Name, Phase, Pod, Precedence, Sandbox, Uid};
 
 #[derive(Default)]
 pub(crate) struct Sandboxes {
@@ -43,7 +43,7 @@ impl Sandboxes {
     pub fn overlay(&mut self, id: &Id, shown: Option<Arc<Pod>>, node: &Name) -> [(Id, Option<Arc<Pod>>); 2] {
         let is_own = |sandbox: &&Sandbox| {
             shown.as_ref().is_some_and(|pod| {
-                let (uid, recorded) = (&pod.seniority.uid, Uid::from(&*sandbox.uid));
+                let (uid, recorded) = (&pod.precedence.uid, Uid::from(&*sandbox.uid));
                 // Pods in files have no UID, and old runtimes record none.
                 pod.node == *node && (recorded == *uid || recorded == Uid::None || *uid == Uid::None)
             })
@@ -60,7 +60,7 @@ impl Sandboxes {
             phase: Phase::Orphaned,
             addresses: Default::default(),
             ports: Arc::default(),
-            seniority: Seniority::default(),
+            precedence: Precedence::default(),
         };
         let recorded = shown.as_deref().and_then(|pod| with_records(pod, &own));
         match shown.clone().filter(|_| recorded.is_some()) {
@@ -76,7 +76,7 @@ fn with_records(pod: &Pod, records: &[&Sandbox]) -> Option<Arc<Pod>> {
     let addresses: BTreeSet<_> = records.iter().flat_map(|record| &record.addresses).copied().collect();
     Some(Arc::new(Pod {
         addresses: addresses.into_iter().collect(),
-        seniority: Seniority { recorded, ..pod.seniority.clone() },
+        precedence: Precedence { recorded, ..pod.precedence.clone() },
         ..pod.clone()
     }))
 }

@@ -17,7 +17,7 @@ pub use cluster_policy::ClusterNetworkPolicy;
 pub use network_policy::NetworkPolicy;
 pub use node::Node;
 pub use pod::{Pod, Time};
-use policy::{Event, Id, Kind, Labels, Name, Pool, inventory::deployment_of};
+use policy::{Event, Id, Interner, Kind, Labels, Name, inventory::deployment_of};
 use serde::{
     Deserialize,
     de::{DeserializeOwned, IgnoredAny},
@@ -58,7 +58,7 @@ pub trait Object: DeserializeOwned + Send + 'static {
     fn event(id: Id, model: Option<Arc<Self::Model>>) -> Event;
 
     /// Has the model share what it can with others of its kind.
-    fn share(model: &mut Self::Model, pool: &mut Pool);
+    fn share(model: &mut Self::Model, pool: &mut Interner);
 
     /// What is valid in the object, and still not enforced as written.
     fn shortfall(_: &Self::Model) -> Option<&str> {
@@ -176,7 +176,7 @@ impl Object for Namespace {
         Event::Namespace(id.name, model)
     }
 
-    fn share(namespace: &mut Self::Model, pool: &mut Pool) {
+    fn share(namespace: &mut Self::Model, pool: &mut Interner) {
         pool.labels(&mut namespace.labels);
     }
 }

@@ -2,6 +2,7 @@
 
 use std::str::FromStr;
 
+use policy::names::{is_dns_subdomain, is_label_value, split_qualified_name};
 use serde_json::{Value, json};
 
 const EFFECTS: [&str; 3] = ["NoSchedule", "PreferNoSchedule", "NoExecute"];
@@ -85,8 +86,8 @@ impl Taint {
             }
             None => (text, "", None),
         };
-        let (prefix, name) = key.split_once('/').map_or((None, key), |(prefix, name)| (Some(prefix), name));
-        if let Some(prefix) = prefix.filter(|prefix| !is_subdomain(prefix)) {
+        let (prefix, name) = split_qualified_name(key);
+        if let Some(prefix) = prefix.filter(|prefix| !is_dns_subdomain(prefix)) {
             return Err(format!(
                 "the key's prefix {prefix:?} is not a lower-case DNS name of at most 253 characters"
             ));
@@ -94,7 +95,7 @@ impl Taint {
         for (part, text) in
             [("key's name", name)].into_iter().chain((!value.is_empty()).then_some(("value", value)))
         {
-            if text.len() > 63 || !is_word(text, |c| c.is_ascii_alphanumeric(), "-_.") {
+            if text.is_empty() || !is_label_value(text) {
                 return Err(format!(
                     "the {part} {text:?} is not 1 to 63 letters and digits with only - _ . between them"
                 ));
@@ -114,13 +115,4 @@ impl Taint {
         }
         taint
     }
-}
-
-fn is_subdomain(text: &str) -> bool {
-    text.len() <= 253
-        && text.split('.').all(|label| is_word(label, |c| c.is_ascii_lowercase() || c.is_ascii_digit(), "-"))
-}
-
-fn is_word(text: &str, plain: fn(char) -> bool, joiners: &str) -> bool {
-    text.starts_with(plain) && text.ends_with(plain) && text.chars().all(|c| plain(c) || joiners.contains(c))
 }

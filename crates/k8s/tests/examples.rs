@@ -1,7 +1,7 @@
 //! The evaluator against stated examples, from manifests to reasons.
 
 use fixtures::{Pod, model, namespace, pod_addresses, policy};
-use policy::{Cluster, Direction, End, Flow, Id, Origin, Protocol};
+use policy::{Cluster, Decision, Direction, Flow, Id, Origin, Protocol};
 use serde_json::{Value, json};
 
 const SERVER: u8 = 2;
@@ -33,18 +33,18 @@ fn a_verdict_names_the_rule_that_allows_or_the_policies_that_deny() {
     );
     let id = Id::new("a", "p");
     let allowed =
-        End::Allowed(Origin { policy: id.clone(), direction: Direction::Ingress, rule: 1, name: None });
+        Decision::Allowed(Origin { policy: id.clone(), direction: Direction::Ingress, rule: 1, name: None });
     for port in 80..=82 {
         let verdict = cluster.evaluate(&flow(Protocol::Tcp, port));
-        assert_eq!((verdict.egress, verdict.ingress), (End::Open, allowed.clone()));
+        assert_eq!((verdict.egress, verdict.ingress), (Decision::Open, allowed.clone()));
     }
     let ping = Flow { port: None, ..flow(Protocol::Tcp, 80) };
     for flow in [flow(Protocol::Tcp, 79), flow(Protocol::Tcp, 83), flow(Protocol::Udp, 80), ping.clone()] {
-        assert_eq!(cluster.evaluate(&flow).ingress, End::Denied(vec![id.clone()]));
+        assert_eq!(cluster.evaluate(&flow).ingress, Decision::Isolated(vec![id.clone()]));
     }
     assert_eq!(
         cluster.evaluate(&Flow { sent_by: Some("bridged".into()), ..ping.clone() }).ingress,
-        End::Exempt
+        Decision::Exempt
     );
     assert!(!cluster.evaluate(&Flow { sent_by: Some("routed".into()), ..ping }).allowed());
 }

@@ -22,7 +22,7 @@ use std::{
 pub use kinds::Scope;
 pub(crate) use kinds::{KINDS, Known};
 use policy::{
-    Id, Kind, Name, Namespace, Node, Policy, Pool,
+    Id, Interner, Kind, Name, Namespace, Node, Policy,
     inventory::{Endpoint, Entrance, Field, Gap, Inventory, Object, Service, Source},
 };
 
@@ -195,7 +195,7 @@ impl Survey {
 
     pub fn finish(self) -> Inventory {
         let mut inventory = Inventory { gaps: self.gaps, unread: self.unread, ..Inventory::default() };
-        let (mut templates, mut slices, mut pool) = (BTreeMap::new(), Vec::new(), Pool::default());
+        let (mut templates, mut slices, mut pool) = (BTreeMap::new(), Vec::new(), Interner::default());
         for (object, Entry { item, field, changed, .. }) in self.entries {
             let cluster = &mut inventory.cluster;
             if !object.namespace.is_empty() && !cluster.namespaces.contains_key(&object.namespace) {

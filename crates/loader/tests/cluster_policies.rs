@@ -6,7 +6,7 @@ use fixtures::{
     Pod, cluster_policy, lan_addresses, model, namespace, node, node_addresses, parse, pod_addresses, policy,
 };
 use podfence_loader::files::{Manifests, load};
-use policy::{Cluster, End, Flow, Protocol};
+use policy::{Cluster, Decision, Flow, Protocol};
 use serde_json::{Value, json};
 
 type Host = [IpAddr; 2];
@@ -18,8 +18,8 @@ fn flow(from: Host, to: Host, family: usize, port: (Protocol, u16)) -> Flow {
 fn ends(cluster: &Cluster, from: Host, to: Host, port: u16) -> [String; 2] {
     let verdict = cluster.evaluate(&flow(from, to, 0, (Protocol::Tcp, port)));
     [verdict.egress, verdict.ingress].map(|end| match end {
-        End::Allowed(origin) => format!("allowed by {origin}"),
-        End::Refused(origin) => format!("refused by {origin}"),
+        Decision::Allowed(origin) => format!("allowed by {origin}"),
+        Decision::Denied(origin) => format!("refused by {origin}"),
         other => format!("{other:?}").split('(').next().unwrap().to_lowercase(),
     })
 }

@@ -1,4 +1,4 @@
-//! The reference evaluator. It scans everything for every question, so that it can be checked
+//! The reference evaluator. It scans everything for every flow, so that it can be checked
 //! by reading it beside the API's text.
 
 use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
@@ -30,19 +30,19 @@ pub struct Flow {
     pub sent_by: Option<Name>,
 }
 
-/// A flow whose ends have been looked up. It can also be about a pod that has no address yet.
+/// A flow whose endpoints have been looked up. It can also be about a pod that has no address yet.
 #[derive(Clone, Copy, Debug)]
-pub struct Question<'a> {
-    pub source: Party<'a>,
-    pub destination: Party<'a>,
+pub struct ResolvedFlow<'a> {
+    pub source: FlowEndpoint<'a>,
+    pub destination: FlowEndpoint<'a>,
     pub port: Option<(Protocol, u16)>,
     pub sent_by: Option<&'a Name>,
-    /// Both ends are one pod.
+    /// Both endpoints are one pod.
     pub to_itself: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Party<'a> {
+pub struct FlowEndpoint<'a> {
     pub pod: Option<&'a Pod>,
     pub at: Location<'a>,
 }
@@ -70,9 +70,9 @@ impl Location<'_> {
     }
 }
 
-/// What one end of a flow says, and why.
+/// What the policies of one endpoint decide about a flow, and why.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum End {
+pub enum Decision {
     /// The address is no pod's, or no tier decides.
     Open,
     /// The pod's own node is talking to it, which no policy can block. Or the pod is talking to
@@ -82,19 +82,19 @@ pub enum End {
     Allowed(Origin),
     /// These policies isolate the pod, and none of their rules matches. There are none if the pod
     /// is closed because its Namespace is still unseen.
-    Denied(Vec<Id>),
+    Isolated(Vec<Id>),
     /// The first rule that matches is a Deny.
-    Refused(Origin),
+    Denied(Origin),
 }
 
-impl End {
+impl Decision {
     pub fn passes(&self) -> bool {
-        !matches!(self, Self::Denied(_) | Self::Refused(_))
+        !matches!(self, Self::Isolated(_) | Self::Denied(_))
     }
 }
 
 /// The source's egress and the destination's ingress.
-pub type Verdict = PerDirection<End>;
+pub type Verdict = PerDirection<Decision>;
 
 impl Verdict {
     pub fn allowed(&self) -> bool {
@@ -144,23 +144,23 @@ impl Cluster {
     }
 
     pub fn evaluate(&self, flow: &Flow) -> Verdict {
-        self.answer(&self.question(flow), false)
+        self.evaluate_resolved(&self.resolve(flow), false)
     }
 
     /// The verdict if the audited policies were enforced too.
     pub fn evaluate_with_audited(&self, flow: &Flow) -> Verdict {
-        self.answer(&self.question(flow), true)
+        self.evaluate_resolved(&self.resolve(flow), true)
     }
 
-    pub fn answer(&self, question: &Question<'_>, with_audited: bool) -> Verdict {
-        PerDirection::from_fn(|direction| self.end(question, direction, with_audited))
+    pub fn evaluate_resolved(&self, flow: &ResolvedFlow<'_>, with_audited: bool) -> Verdict {
+        PerDirection::from_fn(|direction| self.decide(flow, direction, with_audited))
     }
 
-    fn question<'a>(&'a self, flow: &'a Flow) -> Question<'a> {
-        let party = |address| Party { pod: self.holder(address), at: Location::Address(address) };
-        Question {
-            source: party(flow.source),
-            destination: party(flow.destination),
+    fn resolve<'a>(&'a self, flow: &'a Flow) -> ResolvedFlow<'a> {
+        let endpoint = |address| FlowEndpoint { pod: self.holder(address), at: Location::Address(address) };
+        ResolvedFlow {
+            source: endpoint(flow.source),
+            destination: endpoint(flow.destination),
             port: flow.port,
             sent_by: flow.sent_by.as_ref(),
             to_itself: flow.source == flow.destination,
@@ -180,15 +180,16 @@ impl Cluster {
         policies
     }
 
-    fn end(&self, question: &Question<'_>, direction: Direction, with_audited: bool) -> End {
-        let Some(pod) = question.subject(direction).pod else { return End::Open };
-        if question.sent_by == Some(&pod.node) {
-            return End::Exempt;
+    fn decide(&self, flow: &ResolvedFlow<'_>, direction: Direction, with_audited: bool) -> Decision {
+        let Some(pod) = flow.subject(direction).pod else { return Decision::Open };
+        if flow.sent_by == Some(&pod.node) {
+            return Decision::Exempt;
         }
-        let isolated_by = |policies| if question.to_itself { End::Exempt } else { End::Denied(policies) };
+        let isolated_by =
+            |policies| if flow.to_itself { Decision::Exempt } else { Decision::Isolated(policies) };
         if !self.namespaces.contains_key(&pod.id.namespace) {
             let any_counts = self.policies.values().any(|policy| with_audited || !policy.audited);
-            return if any_counts { isolated_by(Vec::new()) } else { End::Open };
+            return if any_counts { isolated_by(Vec::new()) } else { Decision::Open };
         }
         let policies = self.policies_of(pod, direction, with_audited);
         let admin = policies.partition_point(|policy| policy.tier < Tier::Namespace);
@@ -196,42 +197,42 @@ impl Cluster {
         let (admin, isolating, baseline) =
             (&policies[..admin], &policies[admin..baseline], &policies[baseline..]);
 
-        let decide = |tier: &[&Policy]| {
+        let first_match = |tier: &[&Policy]| {
             let mut rules = tier.iter().flat_map(|policy| policy.rules(direction));
-            let (origin, rule) = rules.find(|(_, rule)| self.applies(rule, direction, question))?;
+            let (origin, rule) = rules.find(|(_, rule)| self.applies(rule, direction, flow))?;
             match rule.action {
-                Action::Accept => Some(End::Allowed(origin)),
-                Action::Deny => Some(End::Refused(origin)),
+                Action::Accept => Some(Decision::Allowed(origin)),
+                Action::Deny => Some(Decision::Denied(origin)),
                 Action::Pass => None,
             }
         };
-        decide(admin).unwrap_or_else(|| match isolating {
-            [] => decide(baseline).unwrap_or(End::Open),
-            _ => decide(isolating)
+        first_match(admin).unwrap_or_else(|| match isolating {
+            [] => first_match(baseline).unwrap_or(Decision::Open),
+            _ => first_match(isolating)
                 .unwrap_or_else(|| isolated_by(isolating.iter().map(|policy| policy.id.clone()).collect())),
         })
     }
 
     /// Whether a rule's peers and ports match a flow.
     pub fn matches(&self, rule: &Rule, direction: Direction, flow: &Flow) -> bool {
-        self.applies(rule, direction, &self.question(flow))
+        self.applies(rule, direction, &self.resolve(flow))
     }
 
-    pub fn applies(&self, rule: &Rule, direction: Direction, question: &Question<'_>) -> bool {
-        let other = question.subject(direction.opposite());
+    pub fn applies(&self, rule: &Rule, direction: Direction, flow: &ResolvedFlow<'_>) -> bool {
+        let other = flow.subject(direction.opposite());
         (rule.peers.is_empty() || rule.peers.iter().any(|peer| self.is_peer(peer, other)))
-            && question.has_port_of(rule)
+            && flow.has_port_of(rule)
     }
 
-    pub fn is_peer(&self, peer: &Peer, party: Party<'_>) -> bool {
+    pub fn is_peer(&self, peer: &Peer, endpoint: FlowEndpoint<'_>) -> bool {
         match peer {
-            Peer::Block(block) => party.at.is_in(block),
+            Peer::Block(block) => endpoint.at.is_in(block),
             Peer::Nobody => false,
             Peer::Nodes(selector) => self.nodes.values().any(|node| {
-                matches!(party.at, Location::Address(address) if node.status_addresses.contains(&address))
+                matches!(endpoint.at, Location::Address(address) if node.status_addresses.contains(&address))
                     && selector.matches(&node.labels)
             }),
-            Peer::Pods(selector) => party.pod.is_some_and(|pod| {
+            Peer::Pods(selector) => endpoint.pod.is_some_and(|pod| {
                 let namespace = self.namespaces.get(&pod.id.namespace);
                 namespace.is_some_and(|namespace| selector.matches(&namespace.labels, &pod.labels))
             }),
@@ -239,9 +240,9 @@ impl Cluster {
     }
 }
 
-impl<'a> Question<'a> {
-    /// The end whose policies judge this direction.
-    pub fn subject(&self, direction: Direction) -> Party<'a> {
+impl<'a> ResolvedFlow<'a> {
+    /// The endpoint whose policies judge this direction.
+    pub fn subject(&self, direction: Direction) -> FlowEndpoint<'a> {
         match direction {
             Direction::Egress => self.source,
             Direction::Ingress => self.destination,

@@ -1,23 +1,27 @@
-//! The model of a cluster that verdicts rest on, and a slow, obvious evaluator of it.
+//! The model of a cluster that verdicts rest on, a slow, obvious evaluator of it, and
+//! Kubernetes' rules for [`names`].
 //!
 //! This crate knows no Kubernetes type and does no I/O. [`Cluster::evaluate`] is the
 //! reference that the engine, the table and real packets are tested against.
 
 mod address;
 mod evaluate;
+mod id;
+mod interner;
 pub mod inventory;
 mod model;
+pub mod names;
 mod node_ip;
-mod pool;
 mod port;
 mod rule;
 mod selector;
 
 pub use address::{AddressError, AddressSet, Block, parse_address, parse_cidr, step};
-pub use evaluate::{Cluster, End, Flow, Location, Party, Question, Verdict};
-pub use model::{Event, Id, Kind, Name, Namespace, Node, Phase, Pod, Sandbox, Seniority, Uid};
+pub use evaluate::{Cluster, Decision, Flow, FlowEndpoint, Location, ResolvedFlow, Verdict};
+pub use id::{Id, Kind, Name};
+pub use interner::Interner;
+pub use model::{Event, Namespace, Node, Phase, Pod, Precedence, Sandbox, Uid};
 pub use node_ip::{NodeIpError, parse_node_ips};
-pub use pool::Pool;
 pub use port::{NamedPort, Port, Protocol};
 pub use rule::{Action, Direction, Origin, Peer, PerDirection, Policy, Rule, Tier};
 pub use selector::{Labels, NAMESPACE_NAME_LABEL, Operator, PodSelector, Requirement, Selector};

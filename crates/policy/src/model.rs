@@ -1,42 +1,11 @@
 //! The objects of a cluster, cut down to the fields that a verdict rests on.
 
-use std::{cmp::Ordering, collections::BTreeSet, fmt, net::IpAddr, sync::Arc, time::SystemTime};
+use std::{cmp::Ordering, collections::BTreeSet, net::IpAddr, sync::Arc, time::SystemTime};
 
-use arcstr::ArcStr;
 use ipnet::IpNet;
 use smallvec::SmallVec;
 
-use crate::{Labels, NamedPort, Policy};
-
-/// Immutable text that is cheap to share.
-pub type Name = ArcStr;
-
-/// Names an object. A cluster-scoped one has an empty namespace.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Id {
-    pub namespace: Name,
-    pub name: Name,
-}
-
-impl Id {
-    pub fn new(namespace: impl Into<Name>, name: impl Into<Name>) -> Self {
-        Self { namespace: namespace.into(), name: name.into() }
-    }
-
-    pub fn is_cluster_scoped(&self) -> bool {
-        self.namespace.is_empty()
-    }
-}
-
-/// Escapes control characters, since names in files are arbitrary text.
-impl fmt::Display for Id {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if !self.is_cluster_scoped() {
-            write!(f, "{}/", self.namespace.escape_debug())?;
-        }
-        write!(f, "{}", self.name.escape_debug())
-    }
-}
+use crate::{Id, Kind, Labels, Name, NamedPort, Policy};
 
 /// The phases in which a pod can hold an address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,17 +33,16 @@ pub struct Pod {
     pub addresses: SmallVec<[IpAddr; 2]>,
     /// Sorted and distinct. Two containers may give one name different numbers.
     pub ports: Arc<Vec<(NamedPort, u16)>>,
-    pub seniority: Seniority,
+    pub precedence: Precedence,
 }
 
 /// What decides between pods that show the same address. The fields compare in order, and
 /// the greater value wins.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Seniority {
+pub struct Precedence {
     /// When the container runtime recorded the address, if it did. Only local pods pay for the time.
     pub recorded: Option<Box<SystemTime>>,
-    /// The pod is not terminating.
-    pub staying: bool,
+    pub not_terminating: bool,
     /// When `PodReadyToStartContainers` last changed, in Unix seconds, or else 0.
     pub sandbox_changed: u32,
     pub started: u32,
@@ -112,7 +80,7 @@ impl Pod {
 
     /// Orders two claims to one address. The greater holds it.
     pub fn cmp_claim(&self, other: &Self) -> Ordering {
-        (&self.seniority, &self.id).cmp(&(&other.seniority, &other.id))
+        (&self.precedence, &self.id).cmp(&(&other.precedence, &other.id))
     }
 
     /// The numbers that this pod gives to a port name.
@@ -150,36 +118,6 @@ pub struct Node {
     pub status_addresses: BTreeSet<IpAddr>,
     /// What was not understood, and so was left out.
     pub fault: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Kind {
-    Namespace,
-    Node,
-    Pod,
-    NetworkPolicy,
-    ClusterNetworkPolicy,
-}
-
-impl Kind {
-    pub const ALL: [Self; 5] =
-        [Self::Namespace, Self::Node, Self::Pod, Self::NetworkPolicy, Self::ClusterNetworkPolicy];
-
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Namespace => "Namespace",
-            Self::Node => "Node",
-            Self::Pod => "Pod",
-            Self::NetworkPolicy => "NetworkPolicy",
-            Self::ClusterNetworkPolicy => "ClusterNetworkPolicy",
-        }
-    }
-}
-
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.as_str())
-    }
 }
 
 /// The new state of one object. `None` means that it has left the model.

@@ -8,7 +8,7 @@ use std::{collections::HashMap, net::IpAddr};
 
 pub(crate) use actor::{Actor, Member, Port};
 use policy::{
-    Id, Location, Node, Party,
+    FlowEndpoint, Id, Location, Node,
     inventory::{Gap, Instance, Service, Workload},
     parse_address,
 };
@@ -191,7 +191,7 @@ impl<'a> Finder<'a> {
             classes.iter().flatten().filter_map(move |&class| {
                 let (family, pod) = (scene.classes[class].family, &instance.pod);
                 Some(Actor {
-                    party: Party {
+                    party: FlowEndpoint {
                         pod: (!instance.host_network).then_some(pod),
                         at: scene.addressing.locate(instance, family)?,
                     },
@@ -226,7 +226,8 @@ impl<'a> Finder<'a> {
                 .filter_map(|kind| self.scene.inventory.gap(kind, None))
                 .filter(|_| node.is_none()),
         );
-        let (party, family) = (Party { pod: None, at: Location::Address(address) }, Family::of(address));
+        let (party, family) =
+            (FlowEndpoint { pod: None, at: Location::Address(address) }, Family::of(address));
         self.scene.addressing.includes(family).then_some(Actor {
             party,
             family,
@@ -245,7 +246,7 @@ impl<'a> Finder<'a> {
         Named::Actors(
             places
                 .map(|(family, at)| Actor {
-                    party: Party { pod: None, at },
+                    party: FlowEndpoint { pod: None, at },
                     family,
                     member: None,
                     node: Some(&node.id.name),

@@ -95,8 +95,9 @@ impl<'a> Explainer<'a> {
         let (mut paths, mut proposal, mut allowed_cases) = (Vec::<Path>::new(), Proposal::new(scene), 0);
         let (mut notes, mut guesses) = (std::mem::take(&mut self.finder.notes), Vec::new());
         for case in &cases {
-            let verdicts =
-                Vec::from_iter(case.iter().map(|attempt| scene.cluster.answer(&attempt.question, false)));
+            let verdicts = Vec::from_iter(
+                case.iter().map(|attempt| scene.cluster.evaluate_resolved(&attempt.question, false)),
+            );
             let is_allowed = verdicts[0].allowed();
             allowed_cases += usize::from(is_allowed);
             for (attempt @ Attempt { from, to, question, .. }, verdict) in case.iter().zip(verdicts) {

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 pub(crate) use labels::lasting;
 use policy::{
-    Action, Block, Direction, End, Id, Labels, Name, Peer, PerDirection, PodSelector, Policy, Port,
+    Action, Block, Decision, Direction, Id, Labels, Name, Peer, PerDirection, PodSelector, Policy, Port,
     Requirement, Rule, Selector, Tier,
     inventory::{Object, Workload},
 };
@@ -63,7 +63,7 @@ impl<'a> Proposal<'a> {
         direction: Direction,
         ends: [&Actor<'a>; 2],
         port: ends::Port,
-        end: &End,
+        end: &Decision,
         audited: bool,
     ) -> bool {
         !end.passes() && self.add(direction, ends, port, end, audited)
@@ -75,7 +75,7 @@ impl<'a> Proposal<'a> {
         direction: Direction,
         [from, to]: [&Actor<'a>; 2],
         port: ends::Port,
-        end: &End,
+        end: &Decision,
         audited: bool,
     ) -> bool {
         let (subject, other) = if direction == Direction::Egress { (from, to) } else { (to, from) };
@@ -85,7 +85,7 @@ impl<'a> Proposal<'a> {
         let (policies, mut selector, mut before) =
             (&self.scene.cluster.policies, self.selector(member), None);
         let tier = match end {
-            End::Refused(origin) => {
+            Decision::Denied(origin) => {
                 let denier = &policies[&origin.policy];
                 self.notes.insert(format!("a ClusterNetworkPolicy is drafted to outrank the Deny of {origin}: ask whoever owns that first"));
                 before =
@@ -96,7 +96,7 @@ impl<'a> Proposal<'a> {
                     Tier::Namespace => Tier::Namespace,
                 }
             }
-            End::Denied(isolating) => {
+            Decision::Isolated(isolating) => {
                 let widest = isolating.iter().filter_map(|id| policies.get(id)).map(|policy| {
                     let more = policy
                         .subject

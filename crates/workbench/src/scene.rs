@@ -6,7 +6,7 @@ use std::{
 };
 
 use policy::{
-    Cluster, Direction, Kind, Location, NAMESPACE_NAME_LABEL, Name, Party, Peer, PodSelector, Rule,
+    Cluster, Direction, FlowEndpoint, Kind, Location, NAMESPACE_NAME_LABEL, Name, Peer, PodSelector, Rule,
     inventory::{Gap, Instance, Inventory},
     step,
 };
@@ -25,7 +25,7 @@ pub struct Scene<'a> {
 /// Pods of one namespace, in one address family.
 pub(crate) struct Class<'a> {
     /// Any one of them.
-    pub party: Party<'a>,
+    pub party: FlowEndpoint<'a>,
     pub namespace: &'a Name,
     pub family: Family,
     pub workloads: Vec<usize>,
@@ -62,7 +62,7 @@ impl<'a> Scene<'a> {
                     let likeness =
                         (&pod.id.namespace, labels.clone(), &pod.ports, host_network, family, stretch);
                     let class = *known.entry(likeness).or_insert_with(|| {
-                        let party = Party { pod: (!host_network).then_some(pod), at };
+                        let party = FlowEndpoint { pod: (!host_network).then_some(pod), at };
                         classes.push(Class {
                             party,
                             namespace: &pod.id.namespace,

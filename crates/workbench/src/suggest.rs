@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, net::IpAddr, sync::Arc};
 
-use policy::{Direction, End, Policy, Protocol};
+use policy::{Decision, Direction, Policy, Protocol};
 
 use crate::{
     Family, NoAnswer, Scene,
@@ -60,9 +60,9 @@ pub fn suggest<'a>(scene: &'a Scene<'a>, seen: &[Seen]) -> Suggestion {
     for (_, from, to, question, direction) in &flows {
         if [false, true]
             .iter()
-            .all(|audited| scene.cluster.answer(question, *audited)[*direction] == End::Open)
+            .all(|audited| scene.cluster.evaluate_resolved(question, *audited)[*direction] == Decision::Open)
         {
-            proposal.add(*direction, [from, to], question.port, &End::Open, false);
+            proposal.add(*direction, [from, to], question.port, &Decision::Open, false);
         }
     }
     // A new policy may isolate the far end of another flow. Each round but the last adds a port, so they end.
@@ -74,7 +74,7 @@ pub fn suggest<'a>(scene: &'a Scene<'a>, seen: &[Seen]) -> Suggestion {
             .extend(proposal.policies().into_iter().map(|policy| (policy.id.clone(), Arc::new(policy))));
         let mut has_grown = false;
         for (_, from, to, question, _) in &flows {
-            let verdict = cluster.answer(question, audited);
+            let verdict = cluster.evaluate_resolved(question, audited);
             for direction in Direction::ALL {
                 has_grown |=
                     proposal.allow(direction, [from, to], question.port, &verdict[direction], audited);
@@ -85,7 +85,7 @@ pub fn suggest<'a>(scene: &'a Scene<'a>, seen: &[Seen]) -> Suggestion {
         }
     };
     let denied = flows.iter().filter(|(.., question, _)| {
-        [false, true].iter().any(|audited| !cluster.answer(question, *audited).allowed())
+        [false, true].iter().any(|audited| !cluster.evaluate_resolved(question, *audited).allowed())
     });
     skipped.extend(denied.map(|(index, ..)| (*index, "no policy that could be added allows it".into())));
     skipped.sort();

@@ -3,8 +3,8 @@
 use std::fmt;
 
 use policy::{
-    Direction, NAMESPACE_NAME_LABEL, Name, Operator, Party, Peer, PodSelector, Policy, Port, Requirement,
-    Selector,
+    Direction, FlowEndpoint, NAMESPACE_NAME_LABEL, Name, Operator, Peer, PodSelector, Policy, Port,
+    Requirement, Selector,
     inventory::{Field, Object, WrittenRule},
 };
 use serde::Serialize;
@@ -61,7 +61,7 @@ impl<'a> Scene<'a> {
         policy: &'a Policy,
         direction: Direction,
         index: usize,
-        party: Party<'_>,
+        party: FlowEndpoint<'_>,
     ) -> Citation {
         let mut peers = policy.rules[direction].iter().flat_map(|rules| &*rules[index].peers);
         self.site(policy, direction, index).peer(peers.position(|peer| self.cluster.is_peer(peer, party)))

@@ -127,7 +127,7 @@ fn a_terminating_pod_keeps_its_isolation_and_its_place_among_peers_until_it_is_g
     bed.control.api.begin_deleting(&object.0);
     // The watch is in order, so a later pod in the table shows that the deletion was seen.
     let _later = [BRIDGED, ROUTED].map(|node| bed.pod(&format!("a/later{node}"), node));
-    assert!(bed.sync().pods.values().any(|pod| !pod.seniority.staying));
+    assert!(bed.sync().pods.values().any(|pod| !pod.precedence.not_terminating));
     bed.expect(&out, &back);
 
     bed.delete(&object.0);

@@ -8,7 +8,7 @@ use fixtures::{
 };
 use nft::{Op, Table, trace};
 use podfence_compiler::{Commit, Effect};
-use policy::{Action, Cluster, Direction, End, Flow, Id, Rule, Tier};
+use policy::{Action, Cluster, Decision, Direction, Flow, Id, Rule, Tier};
 use serde_json::{Value, json};
 
 use crate::node::{Node, packet, perform};
@@ -20,36 +20,38 @@ fn promised(before: &Cluster, after: &Cluster, flow: &Flow, end: Direction) -> O
         let local = cluster.holder(flow.subject(end)).is_some_and(|pod| *pod.node == *NODES[0]);
         match local {
             true => match cluster.evaluate(flow)[end].clone() {
-                End::Allowed(origin)
+                Decision::Allowed(origin)
                     if flow.source == flow.destination && !origin.policy.is_cluster_scoped() =>
                 {
-                    End::Exempt
+                    Decision::Exempt
                 }
                 verdict => verdict,
             },
-            false if fixtures::is_closed(cluster, 0, flow.subject(end)) => End::Denied(Vec::new()),
-            false => End::Open,
+            false if fixtures::is_closed(cluster, 0, flow.subject(end)) => Decision::Isolated(Vec::new()),
+            false => Decision::Open,
         }
     });
     // The closure may come or go while the address has no pod.
     let claimed = [before, after].map(|cluster| cluster.holder(flow.subject(end)).is_some());
     if claimed[0] != claimed[1]
         && before.policies.is_empty() != after.policies.is_empty()
-        && verdicts.iter().all(End::passes)
+        && verdicts.iter().all(Decision::passes)
     {
         return None;
     }
     match &verdicts {
         [old, new] if !old.passes() && !new.passes() => Some(false),
         _ if cluster_rules(before, flow, end) != cluster_rules(after, flow, end) => None,
-        [End::Allowed(old), End::Allowed(new)]
+        [Decision::Allowed(old), Decision::Allowed(new)]
             if old.policy.is_cluster_scoped() && old.policy == new.policy =>
         {
             Some(true)
         }
-        [End::Exempt, End::Open] if claimed[1] => Some(true),
-        [End::Open, End::Open] | [End::Open | End::Exempt, End::Exempt] => Some(true),
-        [End::Allowed(old), End::Allowed(new)] if old.policy == new.policy => {
+        [Decision::Exempt, Decision::Open] if claimed[1] => Some(true),
+        [Decision::Open, Decision::Open] | [Decision::Open | Decision::Exempt, Decision::Exempt] => {
+            Some(true)
+        }
+        [Decision::Allowed(old), Decision::Allowed(new)] if old.policy == new.policy => {
             let rules = |cluster: &Cluster| cluster.policies[&old.policy].rules[end].clone().unwrap();
             let kept = rules(before).into_iter().filter(|rule| rules(after).contains(rule));
             kept.into_iter()

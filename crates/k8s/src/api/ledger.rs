@@ -8,7 +8,7 @@ use std::{
     sync::Arc,
 };
 
-use policy::{Event, Id, Pool};
+use policy::{Event, Id, Interner};
 
 use super::answer::News;
 use crate::objects::Object;
@@ -46,12 +46,12 @@ impl<O: Object> Hash for Held<O> {
 
 pub(super) struct Ledger<O: Object> {
     held: List<O>,
-    pool: Pool,
+    pool: Interner,
 }
 
 impl<O: Object> Default for Ledger<O> {
     fn default() -> Self {
-        Self { held: List::default(), pool: Pool::default() }
+        Self { held: List::default(), pool: Interner::default() }
     }
 }
 

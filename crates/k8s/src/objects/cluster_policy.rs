@@ -5,7 +5,7 @@ mod rule;
 
 use std::sync::Arc;
 
-use policy::{Direction, Event, Id, Kind, PerDirection, PodSelector, Policy, Pool, Tier};
+use policy::{Direction, Event, Id, Interner, Kind, PerDirection, PodSelector, Policy, Tier};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 
@@ -119,7 +119,7 @@ impl Object for ClusterNetworkPolicy {
         Event::Policy(id, model)
     }
 
-    fn share(policy: &mut Policy, pool: &mut Pool) {
+    fn share(policy: &mut Policy, pool: &mut Interner) {
         pool.policy(policy);
     }
 

@@ -4,17 +4,13 @@
 use std::sync::Arc;
 
 use policy::{
-    Action, Block, Event, Id, Kind, NamedPort, Peer, PerDirection, PodSelector, Policy, Pool, Port, Rule,
-    Selector, Tier, parse_cidr,
+    Action, Block, Event, Id, Interner, Kind, NamedPort, Peer, PerDirection, PodSelector, Policy, Port, Rule,
+    Selector, Tier, names::looks_like_port_name, parse_cidr,
 };
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{
-    Metadata, Object, Protocol, Rejected,
-    port::{is_port_name, port_number},
-    selector::LabelSelector,
-};
+use super::{Metadata, Object, Protocol, Rejected, port::port_number, selector::LabelSelector};
 use crate::fault::{Fault, decode, each};
 
 #[derive(Deserialize)]
@@ -106,7 +102,7 @@ impl Object for NetworkPolicy {
         Event::Policy(id, model)
     }
 
-    fn share(policy: &mut Policy, pool: &mut Pool) {
+    fn share(policy: &mut Policy, pool: &mut Interner) {
         pool.policy(policy);
     }
 }
@@ -197,10 +193,10 @@ impl RulePort {
         let protocol = self.protocol.unwrap_or_default().into();
         match (self.port, self.end_port) {
             (None, None) => Ok(Port::Numbers(protocol, 0..=u16::MAX)),
-            (Some(Value::String(name)), None) if is_port_name(&name) => {
+            (Some(Value::String(name)), None) if looks_like_port_name(&name) => {
                 Ok(Port::Named(NamedPort { protocol, name: name.into() }))
             }
-            (Some(Value::String(text)), _) if !is_port_name(&text) => Err(Fault::at(
+            (Some(Value::String(text)), _) if !looks_like_port_name(&text) => Err(Fault::at(
                 "port",
                 format!(
                     "{text:?} is not a port name (write a number without quotes, and a range with endPort)"

@@ -1,6 +1,6 @@
 use std::{collections::BTreeSet, sync::Arc};
 
-use policy::{Event, Id, Kind, Pool, parse_address, parse_cidr, parse_node_ips};
+use policy::{Event, Id, Interner, Kind, parse_address, parse_cidr, parse_node_ips};
 use serde::Deserialize;
 
 use super::{Metadata, Object, Rejected};
@@ -83,7 +83,7 @@ impl Object for Node {
         Event::Node(id.name, model)
     }
 
-    fn share(node: &mut Self::Model, pool: &mut Pool) {
+    fn share(node: &mut Self::Model, pool: &mut Interner) {
         pool.labels(&mut node.labels);
     }
 }

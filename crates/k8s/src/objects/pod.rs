@@ -3,7 +3,7 @@ mod wire;
 use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
 use jiff::Timestamp;
-use policy::{Event, Id, Kind, Name, NamedPort, Phase, Pool, Seniority, parse_address};
+use policy::{Event, Id, Interner, Kind, Name, NamedPort, Phase, Precedence, parse_address};
 use serde::Deserialize;
 
 use super::{Decoder, Metadata, Object, Protocol, Rejected};
@@ -123,9 +123,9 @@ impl Object for Pod {
             phase,
             addresses: addresses.into_iter().collect(),
             ports: Vec::from_iter(named_ports(spec.containers, spec.init_containers)).into(),
-            seniority: Seniority {
+            precedence: Precedence {
                 recorded: None,
-                staying: self.metadata.deletion_timestamp.is_none(),
+                not_terminating: self.metadata.deletion_timestamp.is_none(),
                 sandbox_changed: sandbox
                     .and_then(|condition| condition.last_transition_time)
                     .unwrap_or_default()
@@ -144,7 +144,7 @@ impl Object for Pod {
         Event::Pod(id, model)
     }
 
-    fn share(pod: &mut Self::Model, pool: &mut Pool) {
+    fn share(pod: &mut Self::Model, pool: &mut Interner) {
         pool.pod(pod);
     }
 }

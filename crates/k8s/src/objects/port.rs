@@ -8,8 +8,3 @@ pub(super) fn port_number(field: &str, value: &Value) -> Result<u16, Fault> {
     let number = value.as_u64().and_then(|number| u16::try_from(number).ok()).filter(|number| *number > 0);
     number.ok_or_else(|| Fault::at(field, format!("{value} is not a port number from 1 to 65535")))
 }
-
-pub(super) fn is_port_name(text: &str) -> bool {
-    text.bytes().any(|byte| byte.is_ascii_lowercase())
-        && text.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-')
-}

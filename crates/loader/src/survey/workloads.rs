@@ -6,7 +6,7 @@ use std::{
 };
 
 use policy::{
-    Id, Labels, Name, NamedPort, Phase, Pod, Seniority,
+    Id, Labels, Name, NamedPort, Phase, Pod, Precedence,
     inventory::{Field, Instance, Object, Workload, deployment_of},
 };
 
@@ -81,9 +81,9 @@ impl Reading<'_> {
             BTreeSet::from_iter(listed.filter_map(|entry| self.address(entry))).into_iter().collect();
         let metadata = &tree["metadata"];
         let uid = metadata["annotations"]["kubernetes.io/config.mirror"].text().or(metadata["uid"].text());
-        pod.seniority = Seniority {
+        pod.precedence = Precedence {
             recorded: None,
-            staying: metadata["deletionTimestamp"].is_null(),
+            not_terminating: metadata["deletionTimestamp"].is_null(),
             sandbox_changed: sandbox.map_or(0, |condition| time(&condition["lastTransitionTime"])),
             started: time(&status["startTime"]),
             uid: uid.unwrap_or_default().into(),
@@ -157,7 +157,7 @@ impl Reading<'_> {
             phase: Phase::Running,
             addresses: Default::default(),
             ports: Vec::from_iter(named).into(),
-            seniority: Seniority::default(),
+            precedence: Precedence::default(),
         };
         let owners = self.found.tree["metadata"]["ownerReferences"].items();
         let owner = owners.iter().find(|owner| owner["controller"].is_true()).and_then(|owner| {

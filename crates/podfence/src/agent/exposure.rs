@@ -72,7 +72,7 @@ impl Exposure {
         };
         [
             Finding {
-                pods: local(&|_, pod| self.reads_records && pod.seniority.recorded.is_none()),
+                pods: local(&|_, pod| self.reads_records && pod.precedence.recorded.is_none()),
                 meaning: "no record from the runtime, so new pods may wait for their status (check --cni-results-dir)",
             },
             Finding {

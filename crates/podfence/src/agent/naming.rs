@@ -25,8 +25,10 @@ pub fn name(packet: &Logged, engine: &Engine, node: &str, routes: &Routes) -> Op
     let verdict = known.evaluate_with_audited(&flow);
     // The model may have moved on since the packet. A reason of another kind is then left out.
     let (policies, rule) = match (cause, &verdict[direction]) {
-        (Cause::Isolated, policy::End::Denied(policies)) => (&policies[..], None),
-        (Cause::Rule, policy::End::Refused(origin)) => (std::slice::from_ref(&origin.policy), Some(origin)),
+        (Cause::Isolated, policy::Decision::Isolated(policies)) => (&policies[..], None),
+        (Cause::Rule, policy::Decision::Denied(origin)) => {
+            (std::slice::from_ref(&origin.policy), Some(origin))
+        }
         _ => (&[][..], None),
     };
     let end = |address| end(address, &known, routes.is_own(address).then_some(node));

@@ -3,7 +3,7 @@
 use std::{fmt, net::IpAddr};
 
 use policy::{
-    Location, Name, Party, Question,
+    FlowEndpoint, Location, Name, ResolvedFlow,
     inventory::{Instance, Object, Workload},
 };
 
@@ -14,7 +14,7 @@ pub(crate) type Port = Option<(policy::Protocol, u16)>;
 /// One pod, node or address, in one family.
 #[derive(Clone, Copy)]
 pub(crate) struct Actor<'a> {
-    pub party: Party<'a>,
+    pub party: FlowEndpoint<'a>,
     pub family: Family,
     pub member: Option<Member<'a>>,
     /// The node whose own network stack it uses.
@@ -34,12 +34,18 @@ pub(crate) struct Member<'a> {
 pub(crate) type Likeness<'a> = (Option<&'a Object>, usize, Vec<&'a (Name, Name)>);
 
 impl<'a> Actor<'a> {
-    pub fn question(&self, destination: &Self, port: Port) -> Question<'a> {
+    pub fn question(&self, destination: &Self, port: Port) -> ResolvedFlow<'a> {
         let to_itself = self
             .member
             .zip(destination.member)
             .is_some_and(|(from, to)| from.alone && std::ptr::eq(from.instance, to.instance));
-        Question { source: self.party, destination: destination.party, port, sent_by: self.node, to_itself }
+        ResolvedFlow {
+            source: self.party,
+            destination: destination.party,
+            port,
+            sent_by: self.node,
+            to_itself,
+        }
     }
 
     pub fn likeness(&self) -> Result<Likeness<'a>, Option<IpAddr>> {

@@ -115,7 +115,7 @@ impl<'a> Finder<'a> {
             let first = inventory.workloads.partition_point(|workload| workload.id.namespace < id.namespace);
             for workload in first..first + inventory.workloads_in(&id.namespace).len() {
                 for actor in self.members(workload, false, |Instance { pod, .. }| {
-                    pod.seniority.staying | pod.addresses.is_empty() && selector.matches(&pod.labels)
+                    pod.precedence.not_terminating | pod.addresses.is_empty() && selector.matches(&pod.labels)
                 }) {
                     let number = actor.member.and_then(|member| target_port(port, &member.instance.pod));
                     targets.extend(number.map(|number| (actor, Some((port.protocol, number)))));

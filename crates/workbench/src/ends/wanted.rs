@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use policy::{Protocol, inventory::PortName};
+use policy::{Protocol, inventory::PortName, names::looks_like_port_name};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Wanted {
@@ -26,11 +26,9 @@ impl FromStr for Wanted {
             Some((first, port)) if protocol(first).is_some() => (protocol(first), port),
             Some(_) => return Err(format!("{text:?} names none of tcp, udp and sctp, as 5432/tcp does")),
         };
-        let is_name = port.contains(|c: char| c.is_ascii_lowercase())
-            && port.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
         match port.parse() {
             Ok(number) if !port.starts_with('0') => Ok(Self::Port(protocol, PortName::Number(number))),
-            _ if is_name => Ok(Self::Port(protocol, PortName::Name(port.into()))),
+            _ if looks_like_port_name(port) => Ok(Self::Port(protocol, PortName::Name(port.into()))),
             _ => Err(format!("{port:?} is neither a port number from 1 to 65535 nor a port's name")),
         }
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use policy::Question;
+use policy::ResolvedFlow;
 
 use crate::{
     Scene,
@@ -14,7 +14,7 @@ pub(super) struct Attempt<'a> {
     pub from: Actor<'a>,
     pub to: Actor<'a>,
     pub names: [String; 2],
-    pub question: Question<'a>,
+    pub question: ResolvedFlow<'a>,
 }
 
 /// A case has a second attempt only where the families are assumed. That is IPv6, which the cluster may lack.

@@ -1,8 +1,8 @@
 //! The rule that came closest to allowing a connection.
 
 use policy::{
-    Action, Direction, Labels, Location, NAMESPACE_NAME_LABEL, Operator, Origin, Party, Peer, Policy, Port,
-    Question, Selector,
+    Action, Direction, FlowEndpoint, Labels, Location, NAMESPACE_NAME_LABEL, Operator, Origin, Peer, Policy,
+    Port, ResolvedFlow, Selector,
 };
 use serde::Serialize;
 
@@ -35,7 +35,7 @@ const OTHER_KIND: usize = 7;
 /// Among the Accept rules of some policies, up to the one that denies.
 pub(super) fn nearest<'a>(
     scene: &Scene<'a>,
-    question: &Question<'_>,
+    question: &ResolvedFlow<'_>,
     direction: Direction,
     policies: impl Iterator<Item = &'a Policy>,
     until: Option<&Origin>,
@@ -69,7 +69,7 @@ fn distance(reasons: &[Reason]) -> (usize, usize) {
     reasons.iter().fold((0, 0), |sum, reason| (sum.0 + reason.distance.0, sum.1 + reason.distance.1))
 }
 
-fn of_peer(scene: &Scene<'_>, peer: &Peer, party: Party<'_>) -> Vec<Reason> {
+fn of_peer(scene: &Scene<'_>, peer: &Peer, party: FlowEndpoint<'_>) -> Vec<Reason> {
     let namespace = party.pod.and_then(|pod| scene.cluster.namespaces.get(&pod.id.namespace));
     let address = match party.at {
         Location::Address(address) => address.to_string(),
@@ -113,7 +113,7 @@ fn of_labels<'a>(
 }
 
 /// The index of the nearest entry, unless one matches.
-fn of_ports(ports: &[Port], question: &Question<'_>) -> Option<(usize, Reason)> {
+fn of_ports(ports: &[Port], question: &ResolvedFlow<'_>) -> Option<(usize, Reason)> {
     let found = words::port(question.port);
     let is_miss = !ports.iter().any(|port| question.is_port(port));
     let described = ports.iter().filter(|_| is_miss).map(|port| {

@@ -1,6 +1,6 @@
 //! What one end says of a connection, and what could change that.
 
-use policy::{Action, Direction, End, Peer, PerDirection, Question, Tier, Verdict};
+use policy::{Action, Decision, Direction, Peer, PerDirection, ResolvedFlow, Tier, Verdict};
 use serde::Serialize;
 
 use super::{Miss, cases::Attempt, miss};
@@ -32,20 +32,27 @@ pub enum Cause {
     Isolated,
 }
 
-pub(super) fn side(scene: &Scene<'_>, question: &Question<'_>, direction: Direction, end: &End) -> Side {
+pub(super) fn side(
+    scene: &Scene<'_>,
+    question: &ResolvedFlow<'_>,
+    direction: Direction,
+    end: &Decision,
+) -> Side {
     let (cluster, other) = (scene.cluster, question.subject(direction.opposite()));
     let pod = question.subject(direction).pod;
     let judges = pod.map(|pod| cluster.policies_of(pod, direction, false)).unwrap_or_default();
     let isolating = || judges.iter().copied().filter(|policy| policy.tier == Tier::Namespace);
     let (cause, policies) = match end {
-        End::Open if pod.is_none() => (Cause::NotAPod, Vec::new()),
-        End::Open => (Cause::Open, Vec::new()),
-        End::Exempt => (if question.to_itself { Cause::Itself } else { Cause::OwnNode }, Vec::new()),
-        End::Allowed(origin) | End::Refused(origin) => (
+        Decision::Open if pod.is_none() => (Cause::NotAPod, Vec::new()),
+        Decision::Open => (Cause::Open, Vec::new()),
+        Decision::Exempt => (if question.to_itself { Cause::Itself } else { Cause::OwnNode }, Vec::new()),
+        Decision::Allowed(origin) | Decision::Denied(origin) => (
             Cause::Rule,
             vec![scene.cite_match(&cluster.policies[&origin.policy], direction, origin.rule, other)],
         ),
-        End::Denied(_) => (Cause::Isolated, isolating().map(|policy| scene.cite_subject(policy)).collect()),
+        Decision::Isolated(_) => {
+            (Cause::Isolated, isolating().map(|policy| scene.cite_subject(policy)).collect())
+        }
     };
     let mut rules = judges
         .iter()
@@ -62,8 +69,8 @@ pub(super) fn side(scene: &Scene<'_>, question: &Question<'_>, direction: Direct
         policies,
         passed_by: passed.map(|(policy, index, _)| scene.cite_match(policy, direction, index, other)),
         nearest_miss: match end {
-            End::Denied(_) => miss::nearest(scene, question, direction, isolating(), None),
-            End::Refused(origin) => {
+            Decision::Isolated(_) => miss::nearest(scene, question, direction, isolating(), None),
+            Decision::Denied(origin) => {
                 let earlier = judges
                     .iter()
                     .copied()
@@ -77,16 +84,17 @@ pub(super) fn side(scene: &Scene<'_>, question: &Question<'_>, direction: Direct
 
 pub(super) fn if_audited(
     scene: &Scene<'_>,
-    question: &Question<'_>,
+    question: &ResolvedFlow<'_>,
     direction: Direction,
-    end: &End,
+    end: &Decision,
 ) -> Option<String> {
     let pod = question.subject(direction).pod?;
     let audited = scene.cluster.policies_of(pod, direction, true).into_iter().filter(|policy| policy.audited);
     let audited = words::some(audited.map(|policy| &policy.id));
     let outcome = if end.passes() { "denied" } else { "allowed" };
-    (!audited.is_empty() && scene.cluster.answer(question, true)[direction].passes() != end.passes())
-        .then(|| format!("{direction} would be {outcome} if the audited {audited} were enforced"))
+    (!audited.is_empty()
+        && scene.cluster.evaluate_resolved(question, true)[direction].passes() != end.passes())
+    .then(|| format!("{direction} would be {outcome} if the audited {audited} were enforced"))
 }
 
 /// What was assumed of pods that have no address or no node yet, if the contrary could turn the verdict.
@@ -114,12 +122,12 @@ pub(super) fn assumptions(scene: &Scene<'_>, attempt: &Attempt<'_>, verdict: &Ve
 /// The blocks that would turn the verdict if the other end got an address in them.
 fn uncertain_blocks(
     scene: &Scene<'_>,
-    question: &Question<'_>,
+    question: &ResolvedFlow<'_>,
     direction: Direction,
-    end: &End,
+    end: &Decision,
 ) -> Vec<String> {
     let other = question.subject(direction.opposite());
-    let Some(pod) = question.subject(direction).pod.filter(|_| *end != End::Exempt) else {
+    let Some(pod) = question.subject(direction).pod.filter(|_| *end != Decision::Exempt) else {
         return Vec::new();
     };
     let mut notes = Vec::new();

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use policy::{Direction, Location, Party, inventory::Object};
+use policy::{Direction, FlowEndpoint, Location, inventory::Object};
 
 use super::{Builder, Graph, Link, Node};
 use crate::{Connection, Endpoint, Family, Matrix, Ports, matrix::Other, reach};
@@ -71,7 +71,7 @@ fn reasons(matrix: &Matrix<'_>, connection: &Connection<'_>) -> Vec<String> {
                         (scene.classes[far].party, matrix.end(far, direction.opposite(), Other::Class(class)))
                     }
                     Other::Address(address) => {
-                        (Party { pod: None, at: Location::Address(address) }, Ports::all())
+                        (FlowEndpoint { pod: None, at: Location::Address(address) }, Ports::all())
                     }
                 };
                 matrix.trace(class, direction, other, |step, ports| {

@@ -6,8 +6,8 @@ use std::{
 };
 
 use policy::{
-    Action, Block, Direction, End, Id, Labels, Location, Name, NamedPort, Namespace, Operator, Party, Peer,
-    Phase, Pod, Policy, Protocol, Question, Tier,
+    Action, Block, Decision, Direction, FlowEndpoint, Id, Labels, Location, Name, NamedPort, Namespace,
+    Operator, Peer, Phase, Pod, Policy, Protocol, ResolvedFlow, Tier,
 };
 
 use super::{Lint, Linter};
@@ -23,7 +23,7 @@ pub(super) fn dns_labels() -> Labels {
 }
 
 fn imagined(namespace: &str, labels: Labels, ports: Vec<(NamedPort, u16)>) -> Pod {
-    let (node, workload, addresses, seniority) = Default::default();
+    let (node, workload, addresses, precedence) = Default::default();
     Pod {
         id: Id::new(namespace, ""),
         node,
@@ -32,7 +32,7 @@ fn imagined(namespace: &str, labels: Labels, ports: Vec<(NamedPort, u16)>) -> Po
         phase: Phase::Running,
         addresses,
         ports: ports.into(),
-        seniority,
+        precedence,
     }
 }
 
@@ -87,7 +87,7 @@ impl Linter<'_> {
         let mut servers =
             Vec::from_iter(BTreeSet::from_iter(known).into_iter().map(|class| scene.classes[*class].party));
         let anywhere = scene.addressing.anywhere();
-        servers.extend(servers.is_empty().then_some(Party { pod: Some(&usual), at: anywhere }));
+        servers.extend(servers.is_empty().then_some(FlowEndpoint { pod: Some(&usual), at: anywhere }));
 
         let lonely = cluster.policies.values().filter(|policy| {
             policy.tier == Tier::Namespace && inventory.workloads_in(&policy.id.namespace).is_empty()
@@ -110,16 +110,17 @@ impl Linter<'_> {
                 .iter()
                 .map(|policy| (policy.id.clone(), cluster.policies[&policy.id].clone()))
                 .collect();
-            let source = Party { pod: Some(pod), at: anywhere };
-            let ask = |destination| Question {
+            let source = FlowEndpoint { pod: Some(pod), at: anywhere };
+            let ask = |destination| ResolvedFlow {
                 source,
                 destination,
                 port: Some((Protocol::Udp, DNS)),
                 sent_by: None,
                 to_itself: false,
             };
-            let ends =
-                Vec::from_iter(servers.iter().map(|server| excerpt.answer(&ask(*server), false).egress));
+            let ends = Vec::from_iter(
+                servers.iter().map(|server| excerpt.evaluate_resolved(&ask(*server), false).egress),
+            );
 
             let mut rules = judges
                 .iter()
@@ -133,9 +134,11 @@ impl Linter<'_> {
                         .any(|peer| matches!(peer, Peer::Block(block) if may_hold_dns(block, servers[0].at)))
             });
             let at = match &ends[0] {
-                _ if may_pass || ends.iter().any(End::passes) => continue,
-                End::Denied(ids) if let Some(id) = ids.first() => scene.cite_subject(&cluster.policies[id]),
-                End::Refused(origin) => {
+                _ if may_pass || ends.iter().any(Decision::passes) => continue,
+                Decision::Isolated(ids) if let Some(id) = ids.first() => {
+                    scene.cite_subject(&cluster.policies[id])
+                }
+                Decision::Denied(origin) => {
                     scene.site(&scene.cluster.policies[&origin.policy], Direction::Egress, origin.rule).rule()
                 }
                 _ => continue,

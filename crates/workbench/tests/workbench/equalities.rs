@@ -6,7 +6,7 @@ use podfence_workbench::{
     explain::{Explainer, Verdict},
     reach,
 };
-use policy::{Cluster, End, Flow};
+use policy::{Cluster, Decision, Flow};
 use serde_json::json;
 
 use crate::support::{give_owners, inventory, is_about, is_listed, model, objects, with_matrix};
@@ -170,9 +170,9 @@ fn explain_gives_the_evaluators_verdict_and_rule_for_each_end() {
                 let cited = Vec::from_iter(side.policies.iter().map(|citation| citation.object.id()));
                 assert_eq!(side.allowed, end.passes());
                 match end {
-                    End::Open | End::Exempt => assert_eq!(cited, []),
-                    End::Denied(policies) => assert_eq!(cited, *policies),
-                    End::Allowed(origin) | End::Refused(origin) => {
+                    Decision::Open | Decision::Exempt => assert_eq!(cited, []),
+                    Decision::Isolated(policies) => assert_eq!(cited, *policies),
+                    Decision::Allowed(origin) | Decision::Denied(origin) => {
                         assert_eq!(cited, std::slice::from_ref(&origin.policy));
                         assert!(
                             side.policies[0]

@@ -1,4 +1,4 @@
-//! Lets objects share the parts in which they are equal, as the replicas of a workload mostly are.
+//! Interns labels, ports and selectors, which the replicas of a workload mostly have in common.
 
 use std::{collections::HashSet, hash::Hash, sync::Arc};
 
@@ -8,24 +8,24 @@ use crate::{Direction, Labels, Name, NamedPort, Peer, Pod, PodSelector, Policy, 
 const LONGEST_SHARED: usize = 8;
 
 #[derive(Default)]
-pub struct Pool {
-    names: Shelf<Name>,
-    labels: Shelf<Arc<Vec<(Name, Name)>>>,
-    ports: Shelf<Arc<Vec<(NamedPort, u16)>>>,
-    rule_ports: Shelf<Arc<[Port]>>,
-    peers: Shelf<Arc<[Peer]>>,
-    selectors: Shelf<Arc<[Requirement]>>,
+pub struct Interner {
+    names: InternSet<Name>,
+    labels: InternSet<Arc<Vec<(Name, Name)>>>,
+    ports: InternSet<Arc<Vec<(NamedPort, u16)>>>,
+    rule_ports: InternSet<Arc<[Port]>>,
+    peers: InternSet<Arc<[Peer]>>,
+    selectors: InternSet<Arc<[Requirement]>>,
 }
 
-impl Pool {
+impl Interner {
     pub fn name(&mut self, name: &mut Name) {
-        self.names.share(name, |_| {});
+        self.names.intern(name, |_| {});
     }
 
     pub fn labels(&mut self, labels: &mut Labels) {
-        self.labels.share(&mut labels.0, |pairs| {
+        self.labels.intern(&mut labels.0, |pairs| {
             for name in Arc::make_mut(pairs).iter_mut().flat_map(|(key, value)| [key, value]) {
-                self.names.share(name, |_| {});
+                self.names.intern(name, |_| {});
             }
         });
     }
@@ -34,17 +34,17 @@ impl Pool {
         self.name(&mut pod.node);
         self.name(&mut pod.workload);
         self.labels(&mut pod.labels);
-        self.ports.share(&mut pod.ports, |_| {});
+        self.ports.intern(&mut pod.ports, |_| {});
     }
 
     pub fn policy(&mut self, policy: &mut Policy) {
-        self.selectors.share_both(&mut policy.subject);
+        self.selectors.intern_both(&mut policy.subject);
         for direction in Direction::ALL {
             policy.rules[direction].iter_mut().for_each(Vec::shrink_to_fit);
             for rule in policy.rules[direction].iter_mut().flatten() {
                 for peer in Arc::make_mut(&mut rule.peers) {
                     match peer {
-                        Peer::Pods(selector) => self.selectors.share_both(selector),
+                        Peer::Pods(selector) => self.selectors.intern_both(selector),
                         Peer::Block(block) => block.except.shrink_to_fit(),
                         Peer::Nodes(_) | Peer::Nobody => {}
                     }
@@ -52,43 +52,43 @@ impl Pool {
                 let length =
                     |peer: &Peer| if let Peer::Block(block) = peer { 1 + block.except.len() } else { 1 };
                 if rule.peers.iter().map(length).sum::<usize>() <= LONGEST_SHARED {
-                    self.peers.share(&mut rule.peers, |_| {});
+                    self.peers.intern(&mut rule.peers, |_| {});
                 }
                 if rule.ports.len() <= LONGEST_SHARED {
-                    self.rule_ports.share(&mut rule.ports, |_| {});
+                    self.rule_ports.intern(&mut rule.ports, |_| {});
                 }
             }
         }
     }
 }
 
-trait Counted: Clone + Eq + Hash {
+trait RefCounted: Clone + Eq + Hash {
     fn is_last(&self) -> bool;
 }
 
-impl Counted for Name {
+impl RefCounted for Name {
     fn is_last(&self) -> bool {
         Self::strong_count(self).is_none_or(|count| count == 1)
     }
 }
 
-impl<T: Eq + Hash + ?Sized> Counted for Arc<T> {
+impl<T: Eq + Hash + ?Sized> RefCounted for Arc<T> {
     fn is_last(&self) -> bool {
         Self::strong_count(self) == 1
     }
 }
 
-struct Shelf<T>(HashSet<T>);
+struct InternSet<T>(HashSet<T>);
 
-impl<T> Default for Shelf<T> {
+impl<T> Default for InternSet<T> {
     fn default() -> Self {
         Self(HashSet::new())
     }
 }
 
-impl<T: Counted> Shelf<T> {
+impl<T: RefCounted> InternSet<T> {
     /// Replaces a value with its shared copy. One that is new becomes that copy, after `prepare`.
-    fn share(&mut self, value: &mut T, prepare: impl FnOnce(&mut T)) {
+    fn intern(&mut self, value: &mut T, prepare: impl FnOnce(&mut T)) {
         if let Some(shared) = self.0.get(value) {
             return value.clone_from(shared);
         }
@@ -102,10 +102,10 @@ impl<T: Counted> Shelf<T> {
     }
 }
 
-impl Shelf<Arc<[Requirement]>> {
-    fn share_both(&mut self, PodSelector { namespaces, pods }: &mut PodSelector) {
+impl InternSet<Arc<[Requirement]>> {
+    fn intern_both(&mut self, PodSelector { namespaces, pods }: &mut PodSelector) {
         for selector in [namespaces, pods] {
-            self.share(&mut selector.0, |_| {});
+            self.intern(&mut selector.0, |_| {});
         }
     }
 }
@@ -116,21 +116,21 @@ mod tests {
 
     #[test]
     fn equal_values_become_one_and_those_out_of_use_do_not_pile_up() {
-        let mut pool = Pool::default();
+        let mut interner = Interner::default();
         let mut shared = |text: String| {
             let mut name = Name::from(text);
-            pool.name(&mut name);
+            interner.name(&mut name);
             name
         };
         let kept = shared("kept".into());
         (0..10_000).for_each(|number| drop(shared(number.to_string())));
         assert!(Name::ptr_eq(&kept, &shared("kept".into())));
-        assert!(pool.names.0.capacity() < 100);
+        assert!(interner.names.0.capacity() < 100);
     }
 
     #[test]
     fn a_long_list_of_peers_is_freed_with_its_policy() {
-        let mut pool = Pool::default();
+        let mut interner = Interner::default();
         let mut outlives_its_policy = |peers: usize| {
             let rule = crate::Rule {
                 peers: vec![Peer::Nobody; peers].into(),
@@ -144,7 +144,7 @@ mod tests {
                 fault: None,
                 audited: false,
             };
-            pool.policy(&mut policy);
+            interner.policy(&mut policy);
             let list = Arc::downgrade(&policy.rules.ingress.as_ref().unwrap()[0].peers);
             drop(policy);
             list.strong_count() > 0
