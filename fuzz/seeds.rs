@@ -24,8 +24,8 @@ fn main() -> io::Result<()> {
             (Engine::new(NODES[0].into(), Vec::new()), Compiler::new(Settings::default()));
         world.model().since(&Default::default()).into_iter().for_each(|event| engine.apply(event));
         compiler.apply(engine.changes());
-        let ops = compiler.plan_from(None).into_iter().flat_map(|commit| commit.ops);
-        for (index, message) in ops.flat_map(|op| kernel::offline::encode(&op)).enumerate() {
+        let ops = compiler.desired.plan_from(None).into_iter().flat_map(|commit| commit.ops);
+        for (index, message) in ops.flat_map(|op| netlink::fuzzing::encode(&op)).enumerate() {
             fs::write(folder.join(format!("netlink/world{seed}-{index}")), message)?;
         }
     }

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fs, path::PathBuf, sync::MutexGuard, time::Dura
 use compiler::{DenyAction, Mode, Settings, TABLE};
 use fixtures::{NODES, OUTSIDE, Pod, lan_addresses, node_number, pod_ranges};
 use ipnet::IpNet;
-use kernel::Nftables;
+use netlink::Nftables;
 use nft::{Diff, Element, Set, SetKind, Table};
 use policy::Cluster;
 use sandbox::{BRIDGE, Host, Netns, Node, Outcome, Probe, Prober, Service, Wiring};
@@ -36,8 +36,8 @@ impl Machine {
     pub const UPLINK: &str = "eth0";
 
     pub fn table(&self) -> Option<Table> {
-        let mut nftables = self.host.netns.enter(|| Ok(Nftables::open(TABLE))).unwrap().unwrap();
-        nftables.read().unwrap().map(|found| found.table)
+        let mut nftables = self.host.netns.enter(|| Ok(Nftables::open())).unwrap().unwrap();
+        nftables.read(TABLE).unwrap().map(|found| found.table)
     }
 }
 

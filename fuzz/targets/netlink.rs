@@ -1,4 +1,4 @@
 //! A datagram from the kernel.
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| kernel::offline::decode(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| netlink::fuzzing::decode(bytes));

@@ -7,27 +7,30 @@
 use std::sync::Arc;
 
 use engine::{Group, Profile, Scope};
-use nft::{Family, Name, Rule, Side, Verdict};
+use nft::{Family, Name, Rule, Side, TableId};
 use policy::{Action, Direction, Id, Operator, Origin, PodSelector, Selector};
 use sha2::{Digest as _, Sha256};
 
-/// In the `inet` family.
-pub const TABLE: &str = "podfence";
-/// Enforces in its place while a table that cannot be changed in place is rebuilt.
-pub const STAND_IN_TABLE: &str = "podfence_changeover";
+use crate::{Cause, ChainRole, Layout, SetRole, plan::role::original};
+
+pub const TABLE: TableId = TableId::inet("podfence");
 /// Judges by the audited policies too, while there are any. It drops nothing.
-pub const TRIAL_TABLE: &str = "podfence_audit";
+pub const AUDIT_TABLE: TableId = TableId::inet("podfence_audit");
+/// Every table of podfence's, with the temporary one that takes its place while it is replaced.
+pub const TABLES: [(TableId, TableId); 2] = [
+    (TABLE, TableId::inet("podfence_changeover")),
+    (AUDIT_TABLE, TableId::inet("podfence_audit_changeover")),
+];
+
 /// The switch that lets everything through for a time.
 pub const PAUSED: &str = "paused";
 /// Counts the denied and audited packets that were not logged.
 pub const SUPPRESSED: &str = "suppressed";
-/// The lease on which the closure of unclaimed addresses hangs.
-pub const CLOSURE: &str = "closure";
+/// The lease on which the default deny for unclaimed addresses hangs.
+pub const DEFAULT_DENY: &str = "closure";
 
-/// An empty chain that records which layout wrote the table.
-pub(crate) const LAYOUT: &str = "layout_2";
-/// It can be changed into this one in place, and not the other way round.
-pub(crate) const EARLIER_LAYOUT: &str = "layout_1";
+pub(crate) const LAYOUT: Layout = Layout { version: "layout_2", set_role, chain_role };
+pub(crate) const REVERSE_PATH: &str = "reverse_path";
 /// An empty chain that marks a table which was written without the cluster-wide policies.
 pub(crate) const PARTIAL: &str = "cluster_policies_unread";
 pub(crate) const POD_INTERFACES: &str = "pod_interfaces";
@@ -82,54 +85,19 @@ pub(crate) fn node_addresses(family: Family) -> Name {
     format!("node_addresses{}", digit(family)).into()
 }
 
-/// Whether a chain or set is a profile's or a group's, and not part of the frame.
-pub fn is_from_policies(name: &str) -> bool {
-    name.contains('/')
+/// Closes the unclaimed addresses.
+pub(crate) fn unclaimed(direction: Direction) -> Name {
+    format!("{direction}_unclaimed").into()
 }
 
-/// Whether a chain is there for ClusterNetworkPolicy, so that the order of its rules matters.
-pub(crate) fn is_tiered(chain: &str) -> bool {
-    chain.split_once('/').is_some_and(|(kind, _)| kind.ends_with("_egress") || kind.ends_with("_ingress"))
+/// Where the chain of a pod's NetworkPolicies ends.
+pub(crate) fn deny(direction: Direction) -> Name {
+    format!("deny_{direction}").into()
 }
 
-pub(crate) fn leads_to_tiers(verdict: &Verdict) -> bool {
-    verdict.target().is_some_and(|chain| is_tiered(chain))
-}
-
-/// The name under which a chain or set stands beside its earlier version for a moment.
-pub(crate) fn copy(name: &str, number: usize) -> Name {
-    format!("{name}/copy_{number}").into()
-}
-
-fn original(name: &str) -> &str {
-    name.rsplit_once('/').filter(|(_, last)| last.starts_with("copy_")).map_or(name, |(original, _)| original)
-}
-
-/// What an element of a set does to a packet that matches it.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Role {
-    Allows,
-    Denies,
-    /// Sends it on to the next tier, which may do either.
-    Passes,
-    /// Drops an address that the map failed to decide.
-    Guards,
-    /// Matters only while the address is in the map.
-    Accompanies,
-}
-
-pub(crate) fn role(set: &str) -> Role {
-    if set == POD_INTERFACES || set == CLOSURE || set.starts_with("deny_") {
-        Role::Denies
-    } else if set.starts_with("pass_") {
-        Role::Passes
-    } else if set.starts_with("egress_isolated") || set.starts_with("ingress_isolated") {
-        Role::Guards
-    } else if set.starts_with("hairpin") || set.starts_with("local_pods") || set.starts_with("count_") {
-        Role::Accompanies
-    } else {
-        Role::Allows
-    }
+/// Such as `stop_ingress_rule`: where a denial is recorded and carried out.
+pub(crate) fn deny_chain(kind: &str, direction: Direction, cause: Cause) -> Name {
+    format!("{kind}_{direction}_{}", cause.as_str().replace('-', "_")).into()
 }
 
 /// Such as `ingress/shop/web-and-2-more/…`: the first policy for people, and a digest of all.
@@ -145,10 +113,6 @@ pub(crate) fn branch(root: &str, rules: &[Rule]) -> Name {
     let mut digest = Digest::default();
     rules.iter().for_each(|rule| _ = digest.text(&rule.to_string()));
     format!("{root}/branch_{}", digest.finish()).into()
-}
-
-pub(crate) fn is_branch(chain: &str) -> bool {
-    whole(chain) != original(chain)
 }
 
 /// The chain or set that a name stands for, or is a copy or a branch of.
@@ -168,7 +132,7 @@ pub(crate) fn tier(tier: &str, direction: Direction, profiles: &[Arc<Profile>]) 
 }
 
 /// The chain that leads a pod through the chains of its tiers.
-pub(crate) fn head<'a>(direction: Direction, chains: impl Iterator<Item = &'a Name>) -> Name {
+pub(crate) fn tiers<'a>(direction: Direction, chains: impl Iterator<Item = &'a Name>) -> Name {
     let mut digest = Digest::default();
     chains.for_each(|chain| _ = digest.text(chain));
     format!("tiers_{direction}/{}", digest.finish()).into()
@@ -229,6 +193,30 @@ pub(crate) fn group(group: &Group) -> impl Fn(Family) -> Name {
     };
     let digest = digest.finish();
     move |family| format!("{role}{kind}{}/{digest}", digit(family)).into()
+}
+
+/// The role of a group's set that was read back. Any other name has none.
+fn set_role(name: &str) -> Option<SetRole> {
+    let kind = name.split_once('/')?.0.strip_suffix(['4', '6'])?;
+    let (role, kind) = match kind.split_once('_') {
+        None => (SetRole::Allows, kind),
+        Some(("deny", kind)) => (SetRole::Denies, kind),
+        Some(("pass", kind)) => (SetRole::Passes, kind),
+        Some(_) => return None,
+    };
+    ["peers", "nodes", "ports", "blocks"].contains(&kind).then_some(role)
+}
+
+/// The same of a chain that was made for policies.
+fn chain_role(name: &str) -> Option<ChainRole> {
+    let kind = name.split_once('/')?.0;
+    match kind.strip_suffix("ingress").or(kind.strip_suffix("egress"))?.replace(char::is_numeric, "").as_str()
+    {
+        "" if whole(name) == name => Some(ChainRole::Allows),
+        "" => Some(ChainRole::Branch),
+        "tiers_" | "admin_" | "baseline_" | "rules_" => Some(ChainRole::Ordered),
+        _ => None,
+    }
 }
 
 fn digit(family: Family) -> char {

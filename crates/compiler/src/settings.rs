@@ -37,9 +37,9 @@ impl Settings {
 
     /// Those of the table that judges by the audited policies too.
     #[must_use]
-    pub fn for_trial(&self) -> Self {
+    pub fn for_audit_table(&self) -> Self {
         Self {
-            mode: Mode::Trial,
+            mode: Mode::AuditTable,
             close_unclaimed: false,
             revocation_mark: None,
             count_rules: false,
@@ -81,5 +81,5 @@ pub enum Mode {
     /// What would be denied is recorded and let through.
     Audit,
     /// The same in a second table, whose hooks come after those of the first.
-    Trial,
+    AuditTable,
 }

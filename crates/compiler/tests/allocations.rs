@@ -39,7 +39,7 @@ impl Agent {
     fn apply(&mut self, events: Vec<Event>) -> Vec<Commit> {
         events.into_iter().for_each(|event| self.engine.apply(event));
         self.compiler.apply(self.engine.changes());
-        self.compiler.plan()
+        self.compiler.desired.plan()
     }
 
     /// The allocations and the netlink messages that an update of a pod takes.
@@ -51,7 +51,7 @@ impl Agent {
         });
         (
             cost.count_total,
-            plan.iter().flat_map(|commit| &commit.ops).flat_map(kernel::offline::encode).count(),
+            plan.iter().flat_map(|commit| &commit.ops).flat_map(netlink::fuzzing::encode).count(),
         )
     }
 }

@@ -3,11 +3,9 @@
 use std::{net::IpAddr, sync::Arc};
 
 use ipnet::IpNet;
-use policy::{
-    Action, AddressSet, Direction, Id, NamedPort, PerDirection, PodSelector, Policy, Protocol, Selector,
-};
+use policy::{Direction, Id, PerDirection, Policy};
 
-use crate::Term;
+use crate::{Group, GroupId, Member, Term};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {
@@ -20,9 +18,8 @@ pub enum Change {
     Profile(Arc<Profile>, Option<Vec<Term>>),
     /// The state of a local address, or `None` when no local pod holds it any more.
     Endpoint(IpAddr, Option<Endpoint>),
-    /// Whether the cluster has any policy that is enforced, on whichever node.
+    /// Whether there is any policy, for whichever node.
     AnyPolicy(bool),
-
     /// The addresses that the cluster knows this node by.
     NodeAddresses(Vec<IpAddr>),
     /// The ranges in which every pod is local, so that an address with no endpoint is unclaimed.
@@ -65,55 +62,9 @@ impl Profile {
 }
 
 /// One policy's part of a profile.
-pub struct Share {
+pub struct PolicyUsage {
     pub policy: Arc<Policy>,
     pub terms: usize,
     /// One entry for each reference that the terms hold.
     pub groups: Vec<GroupId>,
-}
-
-/// A handle that is valid between `GroupAdded` and `GroupRemoved`. It depends on the order of
-/// events, so nothing may be named after it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct GroupId(pub(crate) u64);
-
-/// A set that rules match against. Rules share equal groups, but only with rules of the same
-/// action: when a member may join depends on whether that allows or denies.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Group {
-    /// The addresses of the pods that any of the selectors matches.
-    ///
-    /// One group serves all the selectors of a rule. With a group each, a pod relabelled from
-    /// one to another would leave before it joined, and the rule would drop it meanwhile.
-    Pods(Action, Vec<PodSelector>),
-    /// The addresses of the nodes that any of the selectors matches.
-    Nodes(Action, Vec<Selector>),
-    /// What the names resolve to on the pods in a scope.
-    Ports(Action, Scope, Vec<NamedPort>),
-    /// Fixed ranges. It has no `Joined` or `Left`.
-    Blocks(Action, AddressSet),
-}
-
-impl Group {
-    pub fn action(&self) -> Action {
-        let (Self::Pods(action, _)
-        | Self::Nodes(action, _)
-        | Self::Ports(action, ..)
-        | Self::Blocks(action, _)) = self;
-        *action
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Scope {
-    Local,
-    Everywhere,
-    Selected(Vec<PodSelector>),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Member {
-    pub address: IpAddr,
-    /// Present in a group of ports.
-    pub port: Option<(Protocol, u16)>,
 }

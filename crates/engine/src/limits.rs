@@ -5,67 +5,22 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use policy::{Direction, Id, Name, Peer, Pod, Policy, Port};
+use policy::{Direction, Id, Name, Pod, Policy};
 
 use crate::{
     Group, GroupId,
-    groups::{Groups, Peers},
+    cost::{Cost, FAMILIES},
+    members::{Groups, Peers},
+    policies::Policies,
     profiles::Profiles,
-    subjects::Subjects,
     term::terms,
 };
-
-/// Kernel rules, kernel sets, peer selectors and set elements.
-type Cost = [usize; 4];
 
 const NAMESPACE_LIMITS: Cost = [50_000, 5_000, 10_000, 500_000];
 const CLUSTER_LIMITS: Cost = [100_000, 20_000, 100_000, 1_000_000];
 const UNITS: [&str; 4] = ["rules", "sets", "peer selectors", "set elements"];
 const RULES: usize = 0;
 const ELEMENTS: usize = 3;
-const FAMILIES: usize = 2;
-
-/// The most that a policy can cost, from its text alone. It spares nearly every namespace the
-/// exact count.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Size {
-    /// In each chain that it is part of.
-    rules: usize,
-    sets: usize,
-    selectors: usize,
-    ranges: usize,
-    /// For each address of the cluster.
-    elements: usize,
-}
-
-impl Size {
-    pub fn of(policy: &Policy) -> Self {
-        let mut size = Self::default();
-        for rule in Direction::ALL.iter().filter_map(|&direction| policy.rules[direction].as_ref()).flatten()
-        {
-            let selectors = rule.peers.iter().filter(|peer| matches!(peer, Peer::Pods(_))).count();
-            let nodes = usize::from(rule.peers.iter().any(|peer| matches!(peer, Peer::Nodes(_))));
-            let kinds =
-                (usize::from(selectors > 0) + nodes + usize::from(selectors < rule.peers.len())).max(1);
-            let names = rule.ports.iter().filter(|port| matches!(port, Port::Named(_))).count();
-            let ranges = rule.peers.iter().map(|peer| match peer {
-                Peer::Block(block) => 1 + block.except.len(),
-                _ => 0,
-            });
-            size.rules += FAMILIES * kinds * rule.ports.len().max(1);
-            size.sets += FAMILIES * kinds * (1 + usize::from(names > 0));
-            size.selectors += selectors * (1 + usize::from(names > 0));
-            size.ranges += ranges.sum::<usize>();
-            size.elements += usize::from(selectors > 0) + nodes + kinds * names;
-        }
-        size
-    }
-
-    fn most(self, chains: usize, addresses: usize) -> Cost {
-        let elements = self.elements.saturating_mul(addresses).saturating_add(self.ranges);
-        [self.rules.saturating_mul(chains), self.sets, self.selectors, elements]
-    }
-}
 
 fn sum(a: Cost, b: Cost) -> Cost {
     std::array::from_fn(|unit| a[unit].saturating_add(b[unit]))
@@ -78,14 +33,14 @@ fn exceeded(cost: Cost, limits: Cost) -> Option<usize> {
 /// In how many chains each policy stands, in each direction.
 type Chains<'a> = HashMap<&'a Id, BTreeMap<Direction, usize>>;
 
-pub(crate) struct Review<'a> {
-    pub subjects: &'a Subjects,
+pub(crate) struct LimitCheck<'a> {
+    pub policies: &'a Policies,
     pub profiles: &'a Profiles,
     pub groups: &'a Groups,
     pub peers: &'a Peers,
 }
 
-impl Review<'_> {
+impl LimitCheck<'_> {
     /// The policies of a namespace that do not fit, each with the reason. The cluster-wide ones
     /// have the empty namespace.
     pub fn of(&self, namespace: &Name) -> BTreeMap<Id, String> {
@@ -100,7 +55,7 @@ impl Review<'_> {
         }
         let Some(labels) = pods.namespace(namespace) else { return BTreeMap::new() };
         let local = Vec::from_iter(local.filter(|pod| pod.id.namespace == *namespace));
-        let most = self.subjects.sizes_in(labels).map(|size| size.most(local.len(), addresses));
+        let most = self.policies.sizes_in(labels).map(|size| size.most(local.len(), addresses));
         if exceeded(most.fold(Cost::default(), sum), NAMESPACE_LIMITS).is_none() {
             return BTreeMap::new();
         }
@@ -110,8 +65,8 @@ impl Review<'_> {
     /// No more than every group in use now, and the most that each other policy can add.
     fn most_of_cluster(&self, addresses: usize) -> Cost {
         let [groups, selectors, elements] = self.groups.totals();
-        let each = self.subjects.cluster_scoped().map(|(policy, size)| {
-            if !self.subjects.is_suspended(&policy.id) && self.profiles.is_current(policy) {
+        let each = self.policies.cluster_scoped().map(|(policy, size)| {
+            if !self.policies.is_suspended(&policy.id) && self.profiles.is_current(policy) {
                 [size.rules, 0, 0, 0]
             } else {
                 size.most(1, addresses)
@@ -124,7 +79,7 @@ impl Review<'_> {
         let mut profiles = HashSet::new();
         for pod in local {
             let Some(labels) = self.peers.pods.namespace(&pod.id.namespace) else { continue };
-            let selecting = self.subjects.as_written(labels, pod, &self.peers.matcher);
+            let selecting = self.policies.as_written(labels, pod, &self.peers.matcher);
             let selecting = Vec::from_iter(selecting.filter(|policy| policy.id.namespace == *namespace));
             for direction in Direction::ALL {
                 let judging = selecting.iter().filter(|policy| policy.rules[direction].is_some());
@@ -147,7 +102,7 @@ impl Review<'_> {
 
     fn admit(&self, chains: Chains<'_>, limits: Cost, payer: &str) -> BTreeMap<Id, String> {
         let mut active: Vec<_> =
-            chains.into_iter().filter_map(|(id, chains)| Some((self.subjects.get(id)?, chains))).collect();
+            chains.into_iter().filter_map(|(id, chains)| Some((self.policies.get(id)?, chains))).collect();
         active.sort_by_key(|((policy, size), _)| (size.rules + size.selectors + size.ranges, &policy.id));
 
         let (mut spent, mut paid, mut unfit) = (Cost::default(), HashSet::new(), BTreeMap::new());

@@ -10,7 +10,7 @@ use policy::{Name, Node, Selector};
 
 use crate::index::{Matcher, prune};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Nodes {
     by_name: HashMap<Name, Arc<Node>>,
     /// Nodes behind one NAT share an external address.

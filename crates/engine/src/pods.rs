@@ -11,7 +11,7 @@ use std::{
 use policy::{Event, Id, Labels, Name, Namespace, Pod, PodSelector};
 
 use crate::{
-    claims::Claims,
+    addresses::{AddressIndex, Addresses},
     index::{LabelIndex, Matcher, count, prune},
 };
 
@@ -56,17 +56,19 @@ impl Hash for Named {
     }
 }
 
+pub(crate) type Namespaces = HashMap<Name, Arc<Namespace>>;
+
 #[derive(Default)]
 pub(crate) struct Pods {
     node: Name,
     by_namespace: HashMap<Name, HashSet<Named>>,
-    /// The pods that have exactly the same labels, as replicas do. The index holds each such cohort once.
-    cohorts: HashMap<Labels, HashSet<Entry>>,
-    cohorts_by_label: LabelIndex<Labels>,
+    /// The pods that have exactly the same labels, as replicas do. The index holds those labels once.
+    by_labels: HashMap<Labels, HashSet<Entry>>,
+    label_sets: LabelIndex<Labels>,
     local: HashSet<Entry>,
-    claims: Claims,
+    addresses: Addresses,
     addressed: usize,
-    namespaces: HashMap<Name, Arc<Namespace>>,
+    namespaces: Arc<Namespaces>,
     namespaces_by_label: LabelIndex<Name>,
 }
 
@@ -88,12 +90,12 @@ impl Pods {
         let pod = &entry.0;
         self.addressed += usize::from(!pod.addresses.is_empty());
         self.by_namespace.entry(pod.id.namespace.clone()).or_default().insert(Named(pod.clone()));
-        let cohort = self.cohorts.entry(pod.labels.clone()).or_insert_with_key(|labels| {
-            self.cohorts_by_label.insert(labels, labels);
+        let replicas = self.by_labels.entry(pod.labels.clone()).or_insert_with_key(|labels| {
+            self.label_sets.insert(labels, labels);
             HashSet::new()
         });
-        cohort.insert(entry.clone());
-        self.claims.insert(pod);
+        replicas.insert(entry.clone());
+        self.addresses.insert(pod);
         if self.is_local(pod) {
             self.local.insert(entry);
         }
@@ -105,24 +107,25 @@ impl Pods {
         prune(&mut self.by_namespace, &pod.id.namespace, |pods| {
             pods.remove(&*pod.id.name) && pods.is_empty()
         });
-        prune(&mut self.cohorts, &pod.labels, |cohort| {
-            let last = cohort.remove(entry) && cohort.is_empty();
+        prune(&mut self.by_labels, &pod.labels, |replicas| {
+            let last = replicas.remove(entry) && replicas.is_empty();
             if last {
-                self.cohorts_by_label.remove(&pod.labels, &pod.labels);
+                self.label_sets.remove(&pod.labels, &pod.labels);
             }
             last
         });
-        self.claims.remove(pod);
+        self.addresses.remove(pod);
         self.local.remove(entry);
     }
 
     pub fn put_namespace(&mut self, name: &Name, namespace: Option<Arc<Namespace>>) {
-        if let Some(old) = self.namespaces.remove(name) {
+        let namespaces = Arc::make_mut(&mut self.namespaces);
+        if let Some(old) = namespaces.remove(name) {
             self.namespaces_by_label.remove(&old.labels, name);
         }
         if let Some(new) = namespace {
             self.namespaces_by_label.insert(&new.labels, name);
-            self.namespaces.insert(name.clone(), new);
+            namespaces.insert(name.clone(), new);
         }
     }
 
@@ -135,7 +138,7 @@ impl Pods {
     }
 
     pub fn holder(&self, address: IpAddr) -> Option<&Pod> {
-        self.claims.holder(address)
+        self.addresses.index.holder(address)
     }
 
     /// The addresses that a pod shows and has not lost to another.
@@ -160,8 +163,8 @@ impl Pods {
         namespaces.chain(pods.map(|Named(pod)| Event::Pod(pod.id.clone(), Some(pod.clone()))))
     }
 
-    pub fn namespace_object(&self, name: &str) -> Option<&Arc<Namespace>> {
-        self.namespaces.get(name)
+    pub fn shared(&self) -> (Arc<AddressIndex>, Arc<Namespaces>) {
+        (self.addresses.index.clone(), self.namespaces.clone())
     }
 
     pub fn local(&self) -> impl Iterator<Item = &Pod> {
@@ -215,12 +218,12 @@ impl Pods {
             None => self.by_namespace.values().collect(),
         };
         let most = count(&namespaces);
-        let cohorts = (self.cohorts_by_label.candidates(&selector.pods))
-            .filter(|cohorts| count(cohorts) < most)
-            .map(|cohorts| Vec::from_iter(cohorts.into_iter().flatten().map(|labels| &self.cohorts[labels])))
-            .filter(|cohorts| count(cohorts) < most);
-        let candidates: Box<dyn Iterator<Item = &Pod>> = match cohorts {
-            Some(cohorts) => Box::new(cohorts.into_iter().flatten().map(|entry| &*entry.0)),
+        let sets = (self.label_sets.candidates(&selector.pods))
+            .filter(|sets| count(sets) < most)
+            .map(|sets| Vec::from_iter(sets.into_iter().flatten().map(|labels| &self.by_labels[labels])))
+            .filter(|sets| count(sets) < most);
+        let candidates: Box<dyn Iterator<Item = &Pod>> = match sets {
+            Some(sets) => Box::new(sets.into_iter().flatten().map(|entry| &*entry.0)),
             None => Box::new(namespaces.into_iter().flatten().map(|named| &*named.0)),
         };
         candidates.filter(|pod| {
@@ -231,11 +234,11 @@ impl Pods {
 
     pub fn conflicts(&self) -> BTreeMap<IpAddr, Vec<Id>> {
         let ranked = |address: &IpAddr| {
-            let mut pods = Vec::from_iter(self.claims.claimants(*address));
+            let mut pods = Vec::from_iter(self.addresses.index.claimants(*address));
             pods.sort_by(|one, other| other.cmp_claim(one));
             (*address, pods.into_iter().map(|pod| pod.id.clone()).collect())
         };
-        self.claims.contested().iter().map(ranked).collect()
+        self.addresses.contested.iter().map(ranked).collect()
     }
 
     /// Counts the pods that have an address.
@@ -244,7 +247,7 @@ impl Pods {
     }
 
     pub fn address_count(&self) -> usize {
-        self.claims.address_count()
+        self.addresses.count
     }
 
     pub fn namespace_count(&self) -> usize {
@@ -252,6 +255,6 @@ impl Pods {
     }
 
     pub fn contested_count(&self) -> usize {
-        self.claims.contested().len()
+        self.addresses.contested.len()
     }
 }

@@ -9,16 +9,21 @@ use std::{
 use policy::{Direction, Id, PerDirection, Policy, Tier};
 
 use crate::{
-    Change, Endpoint, GroupId, Profile, Share, Tiers,
-    groups::{Groups, Peers},
+    Change, Endpoint, GroupId, PolicyUsage, Profile, Tiers,
     index::prune,
-    subjects::Subjects,
+    members::{Groups, Peers},
+    policies::Policies,
     term::terms,
 };
 
+pub(crate) type Endpoints = BTreeMap<IpAddr, Endpoint>;
+/// Those that are part of a profile, as they are enforced.
+pub(crate) type ActivePolicies = HashMap<Id, Arc<Policy>>;
+
 #[derive(Default)]
 pub(crate) struct Profiles {
-    endpoints: BTreeMap<IpAddr, Endpoint>,
+    endpoints: Arc<Endpoints>,
+    policies: Arc<ActivePolicies>,
     /// With the number of endpoints that have each.
     tiers: HashMap<Arc<Tiers>, usize>,
     active: HashMap<Arc<Profile>, Active>,
@@ -33,7 +38,7 @@ struct Active {
     /// How many tiers have it.
     users: usize,
     /// What the announced terms came from.
-    shares: Vec<Share>,
+    usage: Vec<PolicyUsage>,
 }
 
 /// The policies that select the holder of a local address, in the order in which they judge.
@@ -90,10 +95,10 @@ impl Profiles {
 
     /// Takes addresses with the policies that now select them (`None` if no local pod holds
     /// the address), and reports the endpoints, profiles and groups that changed.
-    pub fn settle<'a>(
+    pub fn update<'a>(
         &mut self,
         selections: impl Iterator<Item = (IpAddr, Option<Selection<'a>>)>,
-        subjects: &Subjects,
+        policies: &Policies,
         groups: &mut Groups,
         peers: &Peers,
         out: &mut Vec<Change>,
@@ -104,8 +109,8 @@ impl Profiles {
                 PerDirection::from_fn(|direction| selection.tiers(direction).map(|tiers| self.take(tiers)))
             });
             let old = match &new {
-                Some(endpoint) => self.endpoints.insert(address, endpoint.clone()),
-                None => self.endpoints.remove(&address),
+                Some(endpoint) => Arc::make_mut(&mut self.endpoints).insert(address, endpoint.clone()),
+                None => Arc::make_mut(&mut self.endpoints).remove(&address),
             };
             if old != new {
                 out.push(Change::Endpoint(address, new));
@@ -118,14 +123,15 @@ impl Profiles {
         abandoned.iter().for_each(|tiers| self.release(tiers, &mut released, out));
         for profile in std::mem::take(&mut self.stale) {
             let Some(active) = self.active.get_mut(&profile) else { continue };
-            released.extend(active.shares.drain(..).flat_map(|share| share.groups));
+            released.extend(active.usage.drain(..).flat_map(|usage| usage.groups));
             let mut all = Vec::new();
-            for policy in profile.policies.iter().filter_map(|id| subjects.enforced(id)) {
+            for policy in profile.policies.iter().filter_map(|id| policies.enforced(id)) {
+                Arc::make_mut(&mut self.policies).insert(policy.id.clone(), policy.clone());
                 let mut held = Vec::new();
                 let own = terms(policy, profile.direction, |group| {
                     *held.push_mut(groups.acquire(group, peers, out))
                 });
-                active.shares.push(Share { policy: policy.clone(), terms: own.len(), groups: held });
+                active.usage.push(PolicyUsage { policy: policy.clone(), terms: own.len(), groups: held });
                 all.extend(own);
             }
             out.push(Change::Profile(profile, Some(all)));
@@ -171,23 +177,30 @@ impl Profiles {
             let Some(active) = self.active.get_mut(profile) else { continue };
             active.users -= 1;
             if active.users == 0 {
-                released.extend(active.shares.drain(..).flat_map(|share| share.groups));
+                released.extend(active.usage.drain(..).flat_map(|usage| usage.groups));
                 self.active.remove(profile);
                 for id in &profile.policies {
                     prune(&mut self.by_policy, id, |profiles| {
                         profiles.remove(profile) && profiles.is_empty()
                     });
+                    if !self.by_policy.contains_key(id) {
+                        Arc::make_mut(&mut self.policies).remove(id);
+                    }
                 }
                 out.push(Change::Profile(profile.clone(), None));
             }
         }
     }
 
-    pub fn shares(&self) -> impl Iterator<Item = (&Profile, &[Share])> {
-        self.active.iter().map(|(profile, active)| (&**profile, &active.shares[..]))
+    pub fn usage(&self) -> impl Iterator<Item = (&Profile, &[PolicyUsage])> {
+        self.active.iter().map(|(profile, active)| (&**profile, &active.usage[..]))
     }
 
-    pub fn endpoints(&self) -> &BTreeMap<IpAddr, Endpoint> {
+    pub fn shared(&self) -> (Arc<Endpoints>, Arc<ActivePolicies>) {
+        (self.endpoints.clone(), self.policies.clone())
+    }
+
+    pub fn endpoints(&self) -> &Endpoints {
         &self.endpoints
     }
 }

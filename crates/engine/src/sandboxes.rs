@@ -1,6 +1,6 @@
-//! Lays the container runtime's records over the API's pods.
+//! Lays the sandboxes of the CNI results over the API's pods.
 //!
-//! A live record outranks the API: it has an address before the pod's first instruction, follows
+//! A live sandbox outranks the API: it has an address before the pod's first instruction, follows
 //! a re-created sandbox, and outlasts a force delete.
 
 use std::{
@@ -10,7 +10,7 @@ use std::{
 
 use policy::{Id, Labels, Name, Phase, Pod, Precedence, Sandbox, Uid};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Sandboxes {
     by_pod: BTreeMap<Id, Vec<Sandbox>>,
     /// The API's version of each pod that the model holds with other addresses.
@@ -18,7 +18,7 @@ pub(crate) struct Sandboxes {
 }
 
 impl Sandboxes {
-    /// Takes every live record, and returns the pods whose records have changed.
+    /// Takes every live sandbox, and returns the pods whose sandboxes have changed.
     pub fn replace(&mut self, sandboxes: Vec<Sandbox>) -> BTreeSet<Id> {
         let mut new: BTreeMap<Id, Vec<Sandbox>> = BTreeMap::new();
         for sandbox in sandboxes {
@@ -39,7 +39,7 @@ impl Sandboxes {
     }
 
     /// Takes the API's version of a pod. Returns the model's version, and the orphan that holds
-    /// the records under that name which are not this pod's.
+    /// the sandboxes under that name which are not this pod's.
     pub fn overlay(&mut self, id: &Id, shown: Option<Arc<Pod>>, node: &Name) -> [(Id, Option<Arc<Pod>>); 2] {
         let is_own = |sandbox: &&Sandbox| {
             shown.as_ref().is_some_and(|pod| {
@@ -62,18 +62,18 @@ impl Sandboxes {
             ports: Arc::default(),
             precedence: Precedence::default(),
         };
-        let recorded = shown.as_deref().and_then(|pod| with_records(pod, &own));
+        let recorded = shown.as_deref().and_then(|pod| with_sandboxes(pod, &own));
         match shown.clone().filter(|_| recorded.is_some()) {
             Some(shown) => self.shown.insert(id.clone(), shown),
             None => self.shown.remove(id),
         };
-        [(id.clone(), recorded.or(shown)), (orphan_id, with_records(&orphan, &others))]
+        [(id.clone(), recorded.or(shown)), (orphan_id, with_sandboxes(&orphan, &others))]
     }
 }
 
-fn with_records(pod: &Pod, records: &[&Sandbox]) -> Option<Arc<Pod>> {
-    let recorded = Some(records.iter().map(|record| record.recorded).max()?.into());
-    let addresses: BTreeSet<_> = records.iter().flat_map(|record| &record.addresses).copied().collect();
+fn with_sandboxes(pod: &Pod, sandboxes: &[&Sandbox]) -> Option<Arc<Pod>> {
+    let recorded = Some(sandboxes.iter().map(|sandbox| sandbox.recorded).max()?.into());
+    let addresses: BTreeSet<_> = sandboxes.iter().flat_map(|sandbox| &sandbox.addresses).copied().collect();
     Some(Arc::new(Pod {
         addresses: addresses.into_iter().collect(),
         precedence: Precedence { recorded, ..pod.precedence.clone() },

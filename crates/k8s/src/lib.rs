@@ -2,13 +2,11 @@
 //!
 //! ```text
 //! API server ─► api ─► objects (only the needed fields) ─► Update
-//! CNI results ► records ─► live sandboxes
 //! ```
 
 pub mod api;
 pub mod fault;
 pub mod objects;
-pub mod records;
 mod taints;
 
 use std::time::Instant;

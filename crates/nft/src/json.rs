@@ -9,18 +9,18 @@ use serde_json::{Value, json};
 
 use crate::{
     Action, Base, Element, Family, Key, LEASE, Limit, METER_MEMORY, METER_SIZE, Match, Rule, Set, SetKind,
-    Side, Table, Verdict,
+    Side, Table, TableId, Verdict,
 };
 
 impl Table {
-    /// The table as JSON, under the given name. Each object follows those that it refers to.
-    pub fn json(&self, name: &str) -> Value {
+    /// Each object follows those that it refers to.
+    pub fn json(&self, TableId { family, name }: TableId) -> Value {
         let object = |kind: &str, mut body: Value| {
-            body["family"] = "inet".into();
+            body["family"] = family.keyword().into();
             body["table"] = name.into();
             json!({ kind: body })
         };
-        let mut objects = vec![json!({"table": {"family": "inet", "name": name}})];
+        let mut objects = vec![json!({"table": {"family": family.keyword(), "name": name}})];
         for (name, chain) in self.chains_in_order() {
             let body = match chain.base {
                 Some(Base::Filter(hook, priority)) => json!({

@@ -1,4 +1,4 @@
-//! Typed nftables tables of the `inet` family: their text and JSON, the difference between two,
+//! Typed nftables tables: their text and JSON, the difference between two,
 //! and a tracer that walks a packet through one.
 //!
 //! This crate knows nothing of Kubernetes and does no I/O. It covers the part of nftables that
@@ -18,7 +18,9 @@ pub use diff::{Diff, ElementChange};
 pub use draft::Draft;
 pub use op::Op;
 pub use rule::{
-    Action, AddressType, Comment, Family, Key, Limit, Match, Rule, Side, Transport, Verdict, protocol,
+    Action, AddressType, Comment, Family, Key, Limit, Match, Name, Rule, Side, Transport, Verdict, protocol,
 };
-pub use table::{Base, Chain, Element, Hook, LEASE, METER_MEMORY, METER_SIZE, Name, Set, SetKind, Table};
+pub use table::{
+    Base, Chain, Element, Hook, LEASE, METER_MEMORY, METER_SIZE, Set, SetKind, Table, TableFamily, TableId,
+};
 pub use trace::{Packet, Trace, Tracer, trace};

@@ -1,10 +1,11 @@
 //! Rules: matches that must all hold, and an action.
 
-use std::{net::IpAddr, ops::RangeInclusive};
+use std::{net::IpAddr, ops::RangeInclusive, sync::Arc};
 
 use ipnet::IpNet;
 
-use crate::Name;
+/// The name of a chain or a set. Whoever makes one keeps it an `nft` identifier.
+pub type Name = Arc<str>;
 
 /// IP protocol numbers.
 pub mod protocol {

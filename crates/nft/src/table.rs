@@ -2,21 +2,57 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    fmt,
     net::IpAddr,
-    sync::Arc,
     time::Duration,
 };
 
-use crate::{Family, Rule, Verdict};
-
-/// The name of a chain or a set. Whoever makes one keeps it an `nft` identifier.
-pub type Name = Arc<str>;
+use crate::{Family, Name, Rule, Verdict};
 
 /// How long the elements of a [`SetKind::Lease`] last.
 pub const LEASE: Duration = Duration::from_secs(300);
 /// How long a [`SetKind::Meter`] remembers a key after its last packet.
 pub const METER_MEMORY: Duration = Duration::from_secs(10);
 pub const METER_SIZE: u32 = 8192;
+
+/// Which packets a table sees.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum TableFamily {
+    Inet,
+    Ip,
+    Ip6,
+    Bridge,
+}
+
+impl TableFamily {
+    pub fn keyword(self) -> &'static str {
+        match self {
+            Self::Inet => "inet",
+            Self::Ip => "ip",
+            Self::Ip6 => "ip6",
+            Self::Bridge => "bridge",
+        }
+    }
+}
+
+/// What the kernel knows a table by, such as `inet filter`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TableId {
+    pub family: TableFamily,
+    pub name: &'static str,
+}
+
+impl TableId {
+    pub const fn inet(name: &'static str) -> Self {
+        Self { family: TableFamily::Inet, name }
+    }
+}
+
+impl fmt::Display for TableId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.family.keyword(), self.name)
+    }
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Table {
@@ -72,6 +108,7 @@ pub enum Hook {
     Input,
     Forward,
     Output,
+    Postrouting,
 }
 
 /// A set or a verdict map.
@@ -104,7 +141,7 @@ pub enum SetKind {
     Counted(Family),
     /// Addresses that packets add. They are no part of a [`Table`].
     Meter(Family),
-    /// Families that [`crate::Op::Hold`] adds for a time. They are no part of a [`Table`] either.
+    /// Families that are added for a time, to turn rules on. They are no part of a [`Table`] either.
     Switch,
     /// Any other type, flag or element, read back from the kernel.
     Foreign,

@@ -10,14 +10,13 @@ use ipnet::IpNet;
 
 use crate::{
     Action, AddressType, Base, Chain, Element, Family, Hook, Key, LEASE, Limit, METER_MEMORY, METER_SIZE,
-    Match, Rule, Set, SetKind, Side, Table, Transport, Verdict, protocol,
+    Match, Rule, Set, SetKind, Side, Table, TableId, Transport, Verdict, protocol,
 };
 
 impl Table {
-    /// The table as text, under the given name.
-    pub fn text<'a>(&'a self, name: &'a str) -> impl Display + 'a {
+    pub fn text(&self, id: TableId) -> impl Display {
         fmt::from_fn(move |f| {
-            writeln!(f, "table inet {name} {{")?;
+            writeln!(f, "table {id} {{")?;
             for name in &self.counters {
                 writeln!(f, "\tcounter {name} {{\n\t}}")?;
             }
@@ -226,6 +225,7 @@ impl Hook {
             Self::Input => "input",
             Self::Forward => "forward",
             Self::Output => "output",
+            Self::Postrouting => "postrouting",
         }
     }
 }

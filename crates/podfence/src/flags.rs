@@ -8,7 +8,7 @@ pub mod values;
 
 use std::{env, ops::RangeInclusive, path::PathBuf};
 
-pub use agent::{AgentFlags, Credentials, Http};
+pub use agent::{AgentFlags, Credentials};
 use clap::{ArgAction, Args, ValueEnum, builder::BoolishValueParser, error::ErrorKind};
 use compiler::{Mode, Settings};
 pub use kube_router::KubeRouter;

@@ -2,14 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use agent::printable;
 use anyhow::{anyhow, ensure};
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use k8s::api::{Fleet, Member};
 
-use crate::{
-    flags::{Unsettable, values},
-    status::printable,
-};
+use crate::flags::{Unsettable, values};
 
 /// How many nodes are asked at once.
 pub const AT_ONCE: usize = 32;

@@ -1,27 +1,18 @@
 //! The `podfence` command. It is a library only so that its flags can be fuzzed.
 
-mod agent;
-mod cleanup;
-mod close;
-mod compile;
-mod demo;
-mod doctor;
+mod commands;
 mod flags;
 mod fleet;
-mod flow;
-mod flows;
-mod manual;
-mod pause;
 mod runtime;
 mod socket;
-mod status;
-mod wait;
-mod workbench;
 
 use std::{env, ffi::OsStr, io, process::ExitCode};
 
 use clap::{CommandFactory, Parser};
 
+use crate::commands::{
+    agent, cleanup, close, compile, demo, doctor, flows, manual, pause, status, wait, workbench,
+};
 use crate::flags::{AgentFlags, KubeRouter};
 
 /// Enforces Kubernetes NetworkPolicy and ClusterNetworkPolicy with nftables.

@@ -9,7 +9,7 @@ use std::{
 
 use compiler::TABLE;
 use fixtures::{policy, workload::policies};
-use kernel::Nftables;
+use netlink::Nftables;
 use nft::{Element, Family, Op, SetKind};
 use podfence_e2e::{
     Bed, ROUTED, Relay, nft,
@@ -120,7 +120,7 @@ fn revocation(bed: &mut Bed, server: &Host) {
 }
 
 fn open(bed: &Bed) -> Nftables {
-    bed.node(ROUTED).netns.enter(|| Ok(Nftables::open(TABLE))).unwrap().unwrap()
+    bed.node(ROUTED).netns.enter(|| Ok(Nftables::open())).unwrap().unwrap()
 }
 
 fn repair(bed: &Bed, server: &Host) {
@@ -139,7 +139,7 @@ fn repair(bed: &Bed, server: &Host) {
         let sample = |_| {
             thread::sleep(Duration::from_millis(200));
             let (repairs, started) = (agent.metric("podfence_repairs_total"), Instant::now());
-            nftables.commit(std::slice::from_ref(&edit)).unwrap();
+            nftables.commit(TABLE, std::slice::from_ref(&edit)).unwrap();
             until(started, || agent.metric("podfence_repairs_total") > repairs)
         };
         row(&format!("  {name}, until repaired"), (0..SAMPLES).map(sample).collect(), 100.0);
@@ -196,20 +196,21 @@ fn api(bed: &mut Bed) {
 
 fn neighbour(bed: &mut Bed) {
     const COMMITS: u32 = 2000;
+    const OTHER: nft::TableId = nft::TableId::inet("other");
     let mut nftables = open(bed);
     let mut busy = || {
         nftables
-            .commit_to("other", &[Op::AddTable, Op::AddSet("set".into(), SetKind::Addresses(Family::V4))])
+            .commit(OTHER, &[Op::AddTable, Op::AddSet("set".into(), SetKind::Addresses(Family::V4))])
             .unwrap();
         let started = Instant::now();
         for number in 0..COMMITS {
             let elements = (0..10).map(|index| {
                 (Element::Address(std::net::Ipv4Addr::from_bits(number * 10 + index).into()), None)
             });
-            nftables.commit_to("other", &[Op::AddElements("set".into(), elements.collect())]).unwrap();
+            nftables.commit(OTHER, &[Op::AddElements("set".into(), elements.collect())]).unwrap();
         }
         let time = started.elapsed() / COMMITS;
-        nftables.commit_to("other", &[Op::DeleteTable]).unwrap();
+        nftables.commit(OTHER, &[Op::DeleteTable]).unwrap();
         time
     };
     let before = cpu(bed.agent(ROUTED).process.id());

@@ -1,6 +1,6 @@
 //! What would be denied is recorded and let through.
 
-use compiler::{Mode, Settings, TRIAL_TABLE};
+use compiler::{AUDIT_TABLE, Mode, Settings};
 use podfence_e2e::{BRIDGED, Bed, Connection, ROUTED, Speaker, Traffic, eventually, nft};
 use sandbox::Service::Udp;
 use serde_json::json;
@@ -11,7 +11,7 @@ fn await_trial(bed: &Bed, node: usize, wanted: bool) {
     bed.agent(node).run(&["wait", "--this-node", "--allow-audit"]).unwrap();
     eventually(|| {
         let tables = nft(&bed.node(node).netns, &["list", "tables"], "");
-        (tables.contains(TRIAL_TABLE) == wanted).then_some(()).ok_or(tables)
+        (tables.contains(AUDIT_TABLE.name) == wanted).then_some(()).ok_or(tables)
     });
 }
 

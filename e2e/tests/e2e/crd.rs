@@ -61,7 +61,7 @@ fn the_crd_may_be_absent_installed_and_removed_without_a_restart_or_noise() {
     agent.await_ready();
     let log = agent.process.log();
     assert!(
-        log.lines().all(|line| line.contains(" INFO ") || line.contains("no record from the runtime")),
+        log.lines().all(|line| line.contains(" INFO ") || line.contains("no CNI result from the runtime")),
         "{log}"
     );
     assert_eq!(agent.metric(FAILING), 0.0);

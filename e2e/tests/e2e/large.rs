@@ -127,7 +127,7 @@ fn liveness_answers_while_a_long_commit_runs() {
     let agent = bed.agent(ROUTED);
     // The table is there from the first batch on, and readiness waits for the last.
     let netns = bed.node(ROUTED).netns;
-    let mut nftables = netns.enter(|| Ok(kernel::Nftables::open(compiler::TABLE))).unwrap().unwrap();
+    let mut nftables = netns.enter(|| Ok(netlink::Nftables::open())).unwrap().unwrap();
     eventually(|| nftables.exists(compiler::TABLE).unwrap().then_some(()).ok_or("no table"));
     assert_eq!(agent.get(20244, "/healthz").unwrap().0, 200);
     assert_eq!(agent.get(20244, "/readyz").unwrap(), (503, "waiting for the table's commit\n".into()));

@@ -25,6 +25,7 @@ mod pause;
 mod protobuf;
 mod race;
 mod random;
+mod reconciler;
 mod repair;
 mod revocation;
 mod scenarios;

@@ -4,14 +4,14 @@ use std::net::Ipv4Addr;
 
 use compiler::{Compiler, DenyAction, Settings, TABLE, compile};
 use fixtures::{NODES, Pod, model, policy, random::World};
-use kernel::Nftables;
+use netlink::Nftables;
 use nft::{Element, Family, Op, SetKind};
 use podfence_e2e::{Agent, nft};
 use sandbox::Netns;
 use serde_json::json;
 
 fn open(netns: &Netns) -> Nftables {
-    netns.enter(|| Ok(Nftables::open(TABLE))).unwrap().unwrap()
+    netns.enter(|| Ok(Nftables::open())).unwrap().unwrap()
 }
 
 #[test]
@@ -34,7 +34,7 @@ fn what_nft_loaded_from_the_text_reads_back_as_the_same_table() {
         let (netns, table) =
             (Netns::new().unwrap(), compile(&World::new(seed).model(), NODES[0].into(), settings));
         nft(&netns, &["-f", "/dev/stdin"], &table.text(TABLE).to_string());
-        let found = open(&netns).read().unwrap().unwrap().table;
+        let found = open(&netns).read(TABLE).unwrap().unwrap().table;
         assert!(found == table, "seed {seed}: {:#?}", nft::Diff::between(&found, &table));
     }
 }
@@ -42,32 +42,34 @@ fn what_nft_loaded_from_the_text_reads_back_as_the_same_table() {
 #[test]
 fn a_refusal_names_its_step_and_changes_nothing() {
     let mut nftables = open(&Netns::new().unwrap());
-    assert_eq!(nftables.read().unwrap(), None);
-    nftables.commit(&[Op::AddTable, Op::AddSet("peers".into(), SetKind::Addresses(Family::V4))]).unwrap();
-    let before = nftables.read().unwrap();
+    assert_eq!(nftables.read(TABLE).unwrap(), None);
+    nftables
+        .commit(TABLE, &[Op::AddTable, Op::AddSet("peers".into(), SetKind::Addresses(Family::V4))])
+        .unwrap();
+    let before = nftables.read(TABLE).unwrap();
     let missing = Op::DeleteElements("peers".into(), vec![Element::Address(Ipv4Addr::LOCALHOST.into())]);
     // So many errors that they overflow the receive buffer.
     let ops =
         [vec![Op::AddChain("a".into(), None)], vec![missing; 2_000], vec![Op::AddChain("b".into(), None)]]
             .concat();
-    let error = nftables.commit(&ops).unwrap_err().to_string();
+    let error = nftables.commit(TABLE, &ops).unwrap_err().to_string();
     assert!(error.contains(r#"delete elements from "peers": No such file"#), "{error}");
-    assert_eq!(nftables.read().unwrap(), before);
+    assert_eq!(nftables.read(TABLE).unwrap(), before);
 }
 
 #[test]
 fn a_table_of_many_megabytes_commits_and_reads_back() {
     let mut nftables = open(&Netns::new().unwrap());
     let mut compiler = Compiler::new(Settings::default());
-    compiler.plan_from(None).iter().for_each(|commit| nftables.commit(&commit.ops).unwrap());
+    compiler.desired.plan_from(None).iter().for_each(|commit| nftables.commit(TABLE, &commit.ops).unwrap());
     let elements = (0..300_000_u128)
         .map(|number| (Element::Address(std::net::Ipv6Addr::from_bits(number).into()), None));
     let ops = [
         Op::AddSet("large".into(), SetKind::Addresses(Family::V6)),
         Op::AddElements("large".into(), elements.collect()),
     ];
-    nftables.commit(&ops).unwrap();
-    assert_eq!(nftables.read().unwrap().unwrap().table.sets["large"].elements.len(), 300_000);
+    nftables.commit(TABLE, &ops).unwrap();
+    assert_eq!(nftables.read(TABLE).unwrap().unwrap().table.sets["large"].elements.len(), 300_000);
 }
 
 #[test]
@@ -112,8 +114,8 @@ fn start_up_undoes_whatever_was_done_to_the_table_meanwhile() {
         let agent = Agent::start(&netns, ["--node-name", NODES[0], "-f", file.path().to_str().unwrap()]);
         agent.await_ready();
         assert_eq!(
-            open(&netns).read().unwrap(),
-            Some(kernel::Found { table: wanted.clone(), dormant: false }),
+            open(&netns).read(TABLE).unwrap(),
+            Some(netlink::Found { table: wanted.clone(), dormant: false }),
             "{edit}"
         );
         assert_eq!(heading() == before, in_place, "{edit}: {before}");
@@ -133,12 +135,12 @@ fn a_large_table_is_read_whole_while_another_keeps_changing() {
     nft(&netns, &["-f", "/dev/stdin"], &table.text(TABLE).to_string());
     let (mut reader, mut neighbour) = (open(&netns), open(&netns));
     std::thread::scope(|scope| {
-        let reading = scope.spawn(|| reader.read().unwrap().unwrap().table);
+        let reading = scope.spawn(|| reader.read(TABLE).unwrap().unwrap().table);
         for number in (0..100_000).take_while(|_| !reading.is_finished()) {
             let chain = format!("chain{}", number % 10).into();
             neighbour
-                .commit_to(
-                    "other",
+                .commit(
+                    nft::TableId::inet("other"),
                     &[
                         Op::AddTable,
                         Op::AddChain(nft::Name::clone(&chain), None),

@@ -104,7 +104,7 @@ fn without_records_a_new_pod_waits_for_its_status_and_the_agent_says_so() {
     let pod = Pod::new("a/new", ROUTED, 2).0;
     bed.apply(std::slice::from_ref(&pod));
     bed.expect(&web, &[]);
-    bed.agent(ROUTED).process.await_log("a/new: no record from the runtime");
+    bed.agent(ROUTED).process.await_log("a/new: no CNI result from the runtime");
 
     // The folder may come later, and may be made anew.
     for _ in 0..2 {

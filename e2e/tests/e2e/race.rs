@@ -7,7 +7,7 @@ use std::time::Duration;
 use compiler::{Compiler, Settings, TABLE};
 use engine::Engine;
 use fixtures::{NODES, Pod, policy};
-use kernel::Nftables;
+use netlink::Nftables;
 use nft::{Comment, Op};
 use podfence_e2e::{Api, Bed, ROUTED, Traffic};
 use policy::Cluster;
@@ -254,7 +254,7 @@ fn no_packet_leaks_and_none_is_lost_in_20_000_commits() {
     stage.bed.agent(ROUTED).await_ready();
     let (mut nftables, mut repairs) = (open(&stage.bed), 0.0);
     commits += stage.race("the table deleted and made again", |bed, _| {
-        nftables.commit(&[Op::DeleteChain("layout_2".into())]).unwrap();
+        nftables.commit(TABLE, &[Op::DeleteChain("layout_2".into())]).unwrap();
         repairs += 1.0;
         bed.agent(ROUTED).await_metric("podfence_repairs_total", repairs);
     });
@@ -262,7 +262,7 @@ fn no_packet_leaks_and_none_is_lost_in_20_000_commits() {
 }
 
 fn open(bed: &Bed) -> Nftables {
-    bed.node(ROUTED).netns.enter(|| Ok(Nftables::open(TABLE))).unwrap().unwrap()
+    bed.node(ROUTED).netns.enter(|| Ok(Nftables::open())).unwrap().unwrap()
 }
 
 /// Takes out the guard's drop, and its second lookup.
@@ -297,19 +297,19 @@ fn leaks_between(name: &str, states: [Vec<Value>; 2], edit: fn(&mut Op), most: u
         for events in events.chunks(if from.pods.is_empty() { usize::MAX } else { 1 }) {
             events.iter().for_each(|event| engine.apply(event.clone()));
             compiler.apply(engine.changes());
-            ops.extend(compiler.plan().into_iter().flat_map(|commit| commit.ops));
+            ops.extend(compiler.desired.plan().into_iter().flat_map(|commit| commit.ops));
         }
         ops.iter_mut().for_each(edit);
         ops
     };
     let mut nftables = open(&stage.bed);
-    nftables.commit(&[vec![Op::AddTable], change(&Cluster::default(), &states[0])].concat()).unwrap();
+    nftables.commit(TABLE, &[vec![Op::AddTable], change(&Cluster::default(), &states[0])].concat()).unwrap();
     let changes = [change(&states[0], &states[1]), change(&states[1], &states[0])];
     let traffic = Traffic::start(&[], &[(&stage.client, &stage.server, 81)], Duration::ZERO);
     traffic.let_run();
     assert_eq!(traffic.tally().leaked, 0, "the table leaks at rest");
     let commits = changes.iter().cycle().take(most).take_while(|_| traffic.tally().leaked == 0);
-    let commits = commits.map(|ops| nftables.commit(ops).unwrap()).count();
+    let commits = commits.map(|ops| nftables.commit(TABLE, ops).unwrap()).count();
     let tally = traffic.stop();
     println!("{name}, in one commit: {commits} commits, {tally:?}");
     tally.leaked

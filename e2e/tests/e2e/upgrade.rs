@@ -1,6 +1,6 @@
 //! One agent follows another, or a table of another version, under traffic.
 
-use compiler::{STAND_IN_TABLE, Settings, TRIAL_TABLE};
+use compiler::{AUDIT_TABLE, Settings};
 use podfence_e2e::{Agent, Bed, ROUTED, Traffic, nft, podfence};
 use sandbox::Host;
 use serde_json::json;
@@ -106,7 +106,7 @@ fn a_table_that_recorded_nothing_is_upgraded_in_place_and_its_deny_rules_hold_th
 
 #[test]
 fn a_layout_that_this_build_does_not_know_is_replaced_without_a_gap() {
-    let stand_in = EARLIER.replace("table inet podfence", &format!("table inet {STAND_IN_TABLE}"));
+    let stand_in = EARLIER.replace("table inet podfence", &format!("table inet podfence_changeover"));
     // The last two are what an agent that was killed halfway may leave.
     for found in [UNKNOWN, &format!("{UNKNOWN}\n{stand_in}"), &stand_in] {
         let (mut bed, server, client) = shop();
@@ -122,7 +122,7 @@ fn a_layout_that_this_build_does_not_know_is_replaced_without_a_gap() {
 #[test]
 fn cleanup_removes_a_stand_in_and_the_audit_table_too() {
     let netns = sandbox::Netns::new().unwrap();
-    nft(&netns, &[&format!("add table inet {STAND_IN_TABLE}; add table inet {TRIAL_TABLE}")], "");
+    nft(&netns, &[&format!("add table inet podfence_changeover; add table {AUDIT_TABLE}")], "");
     let run_dir = tempfile::tempdir().unwrap();
     assert!(
         netns

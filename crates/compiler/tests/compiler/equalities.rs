@@ -65,15 +65,16 @@ fn changes_that_pile_up_between_plans_equal_from_scratch() {
 
 #[test]
 fn a_restart_changes_what_it_finds_in_place() {
+    // An equal plan shows that the names which are read back give the roles that were declared.
     for seed in 0..60 {
         let [old, new] = &history(seed, 2)[..] else { unreachable!() };
         let (mut engine, mut compiler) =
             (Engine::new(NODES[0].into(), vec![]), Compiler::new(Settings::default()));
         new.since(&Cluster::default()).into_iter().for_each(|event| engine.apply(event));
         compiler.apply(engine.changes());
-        assert_eq!(compiler.plan_from(Some(&fresh(new))), []);
+        assert_eq!(compiler.desired.plan_from(Some(&fresh(new))), []);
 
-        let (mut table, commits) = (fresh(old), compiler.plan_from(Some(&fresh(old))));
+        let (mut table, commits) = (fresh(old), compiler.desired.plan_from(Some(&fresh(old))));
         assert_eq!(commits, Node::new(old).go_to(new), "seed {seed}");
         commits.iter().flat_map(|commit| &commit.ops).for_each(|op| perform(&mut table, op));
         assert_eq!(table, fresh(new), "seed {seed}");

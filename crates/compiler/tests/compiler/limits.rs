@@ -80,16 +80,16 @@ fn policies_that_allow_nothing_add_few_rules_however_many_they_are() {
 }
 
 #[test]
-fn sets_that_outgrow_the_limit_are_found_by_a_review() {
+fn sets_that_outgrow_the_limit_are_found_by_a_recheck() {
     let wide = admits("a/wide", (0..1_000).map(everyone));
     let mut node = Node::new(&cluster(remote_pods(10).chain([wide.clone()])));
-    node.engine.review_limits();
+    node.engine.recheck_limits();
     node.apply(vec![]);
     assert_eq!(suspended(&node), [""; 0]);
 
     let grown = cluster(remote_pods(500).chain([wide]));
     grown.since(&node.cluster).into_iter().for_each(|event| node.engine.apply(event));
-    node.engine.review_limits();
+    node.engine.recheck_limits();
     node.engine.changes();
     assert!(node.engine.faults()[&Id::new("a", "wide")].contains("500000 set elements"));
     assert_eq!(suspended(&Node::new(&grown)), ["a/wide"]);

@@ -1,12 +1,12 @@
 //! The engine and the compiler against the evaluator, with no kernel.
 
-mod audit;
 mod branches;
+mod denials;
 mod equalities;
 mod limits;
 mod names;
 mod node;
-mod records;
+mod sandboxes;
 mod tiers;
 mod transitions;
 mod work;

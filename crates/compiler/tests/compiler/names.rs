@@ -1,4 +1,6 @@
 use fixtures::{Pod, model, namespace, policy};
+use nft::{Family, Set, SetKind};
+use podfence_compiler::Effect;
 use serde_json::json;
 
 use crate::node::Node;
@@ -35,4 +37,19 @@ fn names_are_a_stored_format() {
             "ingress/shop/db-and-1-more/b483102a41b655f313f13c16"
         ]
     );
+}
+
+#[test]
+fn an_object_of_an_unknown_name_is_never_taken_to_allow() {
+    let mut node = Node::new(&model(&[]));
+    let mut removal = |name: &str| {
+        let mut found = node.table.clone();
+        found.sets.insert(name.into(), Set::new(SetKind::Addresses(Family::V4), []));
+        node.compiler.desired.plan_from(Some(&found))[0].effect
+    };
+    // The loss of a set that allows can open nothing, so it waits for no packet.
+    assert_eq!(removal("peers4/0123"), Effect::None);
+    for name in ["deny_peers4/0123", "domains4/0123", "new_peers4/0123", "peers4", "other"] {
+        assert!(removal(name).allows(), "{name}");
+    }
 }

@@ -2,9 +2,10 @@
 
 use engine::Engine;
 use fixtures::NODES;
-use nft::{Family, Op, Packet, Table};
+pub use fixtures::random::packet;
+use nft::{Op, Table};
 use podfence_compiler::{Commit, Compiler, Settings};
-use policy::{Cluster, Event, Flow};
+use policy::{Cluster, Event};
 
 pub struct Node {
     pub engine: Engine,
@@ -31,7 +32,7 @@ impl Node {
             self.engine.apply(event);
         }
         self.compiler.apply(self.engine.changes());
-        let commits = self.compiler.plan();
+        let commits = self.compiler.desired.plan();
         commits.iter().flat_map(|commit| &commit.ops).for_each(|op| perform(&mut self.table, op));
         assert_eq!(&self.table, self.compiler.table());
         commits
@@ -41,14 +42,4 @@ impl Node {
 /// Panics at a step that adds what is there or removes what is not.
 pub fn perform(table: &mut Table, op: &Op) {
     assert!(table.apply(op.clone()), "{op:?}");
-}
-
-pub fn packet(flow: &Flow) -> Packet {
-    let family = Family::of(flow.source);
-    let echo = (family.icmp(), family.pick(8, 128));
-    let (protocol, port) = flow.port.map_or(echo, |(protocol, port)| (protocol.number(), port));
-    Packet {
-        translated: flow.source == flow.destination,
-        ..Packet::new(flow.source, flow.destination, protocol, port)
-    }
 }

@@ -44,7 +44,7 @@ fn cluster(objects: impl IntoIterator<Item = Value>) -> Cluster {
     model(&Vec::from_iter([namespace("a", json!({}))].into_iter().chain(objects)))
 }
 
-fn takes_a_detour(commits: &[Commit]) -> bool {
+fn goes_through_copies(commits: &[Commit]) -> bool {
     commits.iter().flat_map(|commit| &commit.ops).filter_map(Op::object).any(|name| name.contains("/copy_"))
 }
 
@@ -114,7 +114,7 @@ fn policies_that_cannot_deny_leave_the_pod_alone() {
 
 /// Both states deny the client port 80, each for another reason.
 #[test]
-fn changes_that_meet_in_one_pod_take_a_detour_and_keep_the_promise() {
+fn changes_that_meet_in_one_pod_go_through_copies_and_keep_the_promise() {
     let on_80 = |action, peer| rule(action, peer, 80);
     let own = |port: u16| policy("a/own", json!({"ingress": [{"ports": [{"port": port}]}]}));
     let passing = admin("p", everyone(), [on_80("Pass", pods(side("left"))), on_80("Deny", everyone())]);
@@ -137,7 +137,7 @@ fn changes_that_meet_in_one_pod_take_a_detour_and_keep_the_promise() {
         let mut flows = flows();
         flows.retain(|flow| flow.destination == pod_addresses(0, 2)[0]);
         for (before, after) in [(&one, &other), (&other, &one)] {
-            assert!(takes_a_detour(&Node::new(before).go_to(after)));
+            assert!(goes_through_copies(&Node::new(before).go_to(after)));
             assert_eq!(broken_promise(before, after, &flows, |commits| commits), None);
         }
         assert!(
@@ -153,18 +153,19 @@ fn changes_that_meet_in_one_pod_take_a_detour_and_keep_the_promise() {
 }
 
 #[test]
-fn a_restart_at_any_point_of_a_detour_ends_in_the_right_table() {
+fn a_restart_at_any_point_of_a_change_through_copies_ends_in_the_right_table() {
     let [before, after] = [80, 81].map(|port| {
         let policies = ["p", "q"].map(|name| admin(name, everyone(), [rule("Deny", everyone(), port)]));
         cluster([pod("server", 0, 2, "none")].into_iter().chain(policies))
     });
     let (mut found, commits) = (Node::new(&before).table, Node::new(&before).go_to(&after));
-    assert!(takes_a_detour(&commits));
+    assert!(goes_through_copies(&commits));
     for op in commits.iter().flat_map(|commit| &commit.ops) {
         crate::node::perform(&mut found, op);
         for wanted in [&before, &after] {
             let (mut node, mut table) = (Node::new(wanted), found.clone());
             node.compiler
+                .desired
                 .plan_from(Some(&found))
                 .iter()
                 .flat_map(|commit| &commit.ops)
@@ -254,7 +255,7 @@ fn a_denied_range_stays_denied_when_a_restart_finds_its_new_set_still_empty() {
     assert!(matches!(commits[0].ops[0], Op::AddSet(..)) && table.apply(commits[0].ops[0].clone()));
 
     let packet = Packet::new(pod_addresses(0, 2)[0], fixtures::parse("169.254.1.1"), protocol::TCP, 80);
-    for commit in node.compiler.plan_from(Some(&table)) {
+    for commit in node.compiler.desired.plan_from(Some(&table)) {
         commit.ops.iter().for_each(|op| perform(&mut table, op));
         assert!(!table.trace(Hook::Forward, &packet).accepted, "after {commit:?}");
     }

@@ -31,7 +31,7 @@ fn promised(before: &Cluster, after: &Cluster, flow: &Flow, end: Direction) -> O
             false => Decision::Open,
         }
     });
-    // The closure may come or go while the address has no pod.
+    // The default deny may come or go while the address has no pod.
     let claimed = [before, after].map(|cluster| cluster.holder(flow.subject(end)).is_some());
     if claimed[0] != claimed[1]
         && before.policies.is_empty() != after.policies.is_empty()

@@ -6,8 +6,8 @@ use std::{
     time::Duration,
 };
 
-use axum::http::Uri;
 use clap::builder::{OsStringValueParser, PathBufValueParser, TypedValueParser};
+use http::Uri;
 use k8s::{TaintEdits, api::Api};
 
 use super::{

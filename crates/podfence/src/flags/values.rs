@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use axum::http::Uri;
+use http::Uri;
 use ipnet::IpNet;
 use loader::files::STDIN;
 use policy::{Id, Name, NodeIpError, parse_address, parse_cidr, parse_node_ips};
@@ -82,7 +82,7 @@ pub fn seconds(text: &str) -> Result<Duration, String> {
     seconds.map(Duration::from_secs).ok_or_else(|| "it needs a whole number from 1 to 86400".into())
 }
 
-pub const LONGEST_TIME: Duration = Duration::from_secs(168 * 3600);
+const LONGEST_TIME: Duration = agent::control::socket::LONGEST_PAUSE;
 
 pub fn duration(text: &str) -> Result<Duration, String> {
     let time = text.parse::<jiff::SignedDuration>().ok().and_then(|time| Duration::try_from(time).ok());

@@ -1,0 +1,5 @@
+//! The local socket, on which `podfence status`, `flows`, `pause` and `wait` reach the agent.
+
+pub(crate) mod server;
+pub mod socket;
+pub mod status;

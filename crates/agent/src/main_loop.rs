@@ -1,0 +1,263 @@
+//! The main loop: it takes the inputs that are waiting, applies the tables, and publishes a snapshot.
+//!
+//! It does no I/O of its own. All that comes through its inputs and its [`Dataplane`].
+
+mod initial_sync;
+mod model;
+mod timers;
+mod warnings;
+
+use std::{
+    net::IpAddr,
+    sync::{
+        Arc,
+        mpsc::{Receiver, RecvTimeoutError},
+    },
+    time::{Duration, Instant},
+};
+
+use compiler::{Mode, Settings};
+use dataplane::{Dataplane, Event, PodInterfaces};
+use k8s::{Source, Update};
+use netlink::{Error, Routes};
+use policy::{Name, Sandbox};
+use tokio::sync::{oneshot, watch};
+
+use self::{initial_sync::InitialSync, model::Model, timers::Timers, warnings::Warnings};
+pub use crate::metrics::Latency;
+use crate::{
+    health::{Condition, Readiness},
+    heap,
+    snapshot::{Snapshot, Snapshots},
+};
+
+/// So that a flood of inputs cannot put a commit off for ever.
+const MOST_DRAINED: usize = 10_000;
+
+pub struct Options {
+    pub node: Name,
+    pub settings: Settings,
+    pub from_api: bool,
+    pub reads_cni_results: bool,
+    pub read_back_period: Duration,
+}
+
+pub enum Input {
+    Objects(Update),
+    /// A source cannot be read, for this cause, or else it can.
+    SourceError(Source, Option<String>),
+    /// Every live sandbox, and the addresses of those that have gone.
+    Sandboxes(Vec<Sandbox>, Vec<IpAddr>),
+    Routes(Routes),
+    Dataplane(Event),
+    /// Begins a pause, or ends it.
+    Pause(Option<Duration>, oneshot::Sender<Result<(), String>>),
+    Stop,
+}
+
+pub struct MainLoop<D> {
+    /// Tried at each turn until it succeeds, since another agent may still hold the lock.
+    connect: Box<dyn FnMut() -> Result<D, Error> + Send>,
+    dataplane: Option<D>,
+    sync: InitialSync,
+    model: Model,
+    interfaces: PodInterfaces,
+    readiness: Readiness,
+    warnings: Warnings,
+    timers: Timers,
+    latency: Latency,
+    published: watch::Sender<Arc<Snapshot>>,
+}
+
+impl<D: Dataplane> MainLoop<D> {
+    pub fn new(
+        options: Options,
+        connect: impl FnMut() -> Result<D, Error> + Send + 'static,
+        latency: Latency,
+    ) -> Self {
+        let Options { node, settings, from_api, reads_cni_results, read_back_period } = options;
+        let (audit_mode, readiness) = (settings.mode == Mode::Audit, Readiness::new(from_api));
+        if audit_mode {
+            tracing::warn!("in audit mode: nothing is denied, and what would be is recorded");
+        }
+        let first = Snapshot {
+            node: node.clone(),
+            audit_mode,
+            awaiting: readiness.awaiting(),
+            ..Snapshot::default()
+        };
+        Self {
+            connect: Box::new(connect),
+            dataplane: None,
+            sync: InitialSync::new(node.clone(), from_api, reads_cni_results),
+            model: Model::new(node, settings),
+            interfaces: PodInterfaces::default(),
+            readiness,
+            warnings: Warnings::new(reads_cni_results),
+            timers: Timers::new(read_back_period),
+            latency,
+            published: watch::Sender::new(first.into()),
+        }
+    }
+
+    pub fn snapshots(&self) -> Snapshots {
+        self.published.subscribe()
+    }
+
+    /// It never sleeps to collect more inputs.
+    pub fn run(mut self, queue: &Receiver<Input>) {
+        loop {
+            let wait = self.turn(Instant::now());
+            let first = match queue.recv_timeout(wait) {
+                Err(RecvTimeoutError::Disconnected) => return,
+                first => first.ok(),
+            };
+            for input in first.into_iter().chain(queue.try_iter().take(MOST_DRAINED)) {
+                match input {
+                    Input::Stop => return,
+                    input => self.take(input),
+                }
+            }
+        }
+    }
+
+    /// Hands an input to the parts that want it.
+    pub fn take(&mut self, input: Input) {
+        match input {
+            Input::Objects(update) => {
+                self.sync.objects(&update, &mut self.readiness);
+                self.timers.heap_is_fragmented |= !update.completes.is_empty();
+                if self.sync.has_written {
+                    self.latency.received(update.received);
+                }
+                update.events.into_iter().for_each(|event| self.model.apply(event));
+            }
+            Input::SourceError(source, cause) => self.sync.source_error(source, cause, &mut self.readiness),
+            Input::Sandboxes(live, released) => {
+                let held = live.iter().flat_map(|sandbox| sandbox.addresses.clone()).collect();
+                if let Some(dataplane) = &mut self.dataplane {
+                    dataplane.set_sandboxes(held, released);
+                }
+                self.model.set_sandboxes(live);
+                self.sync.has_sandboxes = true;
+            }
+            Input::Routes(routes) => {
+                self.interfaces.set_routes(routes.into());
+                self.sync.has_routes = true;
+            }
+            Input::Dataplane(Event::Edited(edit)) => {
+                self.sync.table_edited();
+                if let Some(dataplane) = &mut self.dataplane {
+                    dataplane.resync(Some(edit));
+                }
+            }
+            Input::Dataplane(Event::Scanned(outcome)) => {
+                _ = self.readiness.report(Condition::Conntrack, outcome)
+            }
+            Input::Dataplane(Event::Barrier(time)) => self.sync.current_as_of = Some(time),
+            Input::Pause(time, reply) => {
+                let outcome = match &mut self.dataplane {
+                    Some(dataplane) => dataplane.pause(time).map_err(|error| error.to_string()),
+                    None => Err(self.readiness.awaiting().join("; ")),
+                };
+                let until = self.dataplane.as_ref().and_then(D::paused_until);
+                self.published.send_modify(|snapshot| Arc::make_mut(snapshot).paused_until = until);
+                _ = reply.send(outcome);
+            }
+            Input::Stop => {}
+        }
+    }
+
+    /// Does all that can be done without new input. Returns how long the next turn can wait for some.
+    pub fn turn(&mut self, now: Instant) -> Duration {
+        if self.dataplane.is_none() {
+            let connected = (self.connect)().map(|dataplane| self.dataplane = Some(dataplane));
+            self.readiness.report(Condition::Kernel, connected);
+        }
+        let done = !self.sync.is_complete(self.dataplane.as_mut()) || self.apply(now);
+        self.dataplane.iter_mut().for_each(D::maintain);
+
+        let ticks = self.timers.tick.is_due(now);
+        self.warnings.update(&self.model.enforced, ticks);
+        self.publish();
+        if ticks && self.sync.has_written && std::mem::take(&mut self.timers.heap_is_fragmented) {
+            heap::trim();
+        }
+        self.timers.next_turn(now, done && self.dataplane.is_some())
+    }
+
+    /// Returns false if it is to be tried again soon.
+    fn apply(&mut self, now: Instant) -> bool {
+        if let Some(dataplane) = self.dataplane.as_mut().filter(|_| self.timers.read_back.is_due(now)) {
+            dataplane.resync(None);
+            self.model.recheck_limits();
+            (self.timers.heap_is_fragmented, self.timers.node_check_is_due) = (true, true);
+        }
+        self.model.compile(self.sync.is_partial(), now);
+        let engine = &self.model.enforced.engine;
+        self.timers.node_check_is_due |= self.interfaces.refresh(engine);
+        self.readiness.report(Condition::Namespace, self.interfaces.check_namespace(engine));
+        // Under a wrong name the agent would empty the table that the right one left.
+        let may_write = self.sync.knows_node(engine, self.dataplane.is_some(), &mut self.readiness);
+        let Some(dataplane) = self.dataplane.as_mut().filter(|_| may_write) else { return true };
+
+        self.model.set_pod_interfaces(self.interfaces.get());
+        if self.timers.node_check_is_due {
+            dataplane.set_routes(self.interfaces.routes().clone());
+            let bridges = self
+                .readiness
+                .report(Condition::Bridge, dataplane.filter_bridges(self.interfaces.with_uplinks()));
+            self.timers.node_check_is_due =
+                !(self.readiness.report(Condition::Ipvs, dataplane.check_ipvs()) && bridges);
+        }
+        let names = self.model.flow_names(self.interfaces.routes());
+        self.published.send_if_modified(|snapshot| {
+            Arc::make_mut(snapshot).flow_names = names;
+            false
+        });
+
+        let (started, is_first) = (Instant::now(), !self.sync.has_written);
+        let outcome = self
+            .model
+            .write(dataplane, is_first, now, |committed| self.latency.finished(committed, is_first, started));
+        if outcome.is_ok() {
+            self.sync.written().into_iter().for_each(|time| dataplane.barrier(time));
+        }
+        self.readiness.report(Condition::Table, outcome)
+            && !self.timers.node_check_is_due
+            && !dataplane.needs_resync()
+    }
+
+    fn publish(&mut self) {
+        let (model, before) = (&self.model, self.published.borrow().clone());
+        let (engine, compiler) = (&model.enforced.engine, &model.enforced.compiler);
+        let snapshot = Snapshot {
+            node: before.node.clone(),
+            node_uid: engine.node().map(|node| node.uid.clone()),
+            node_addresses: compiler.node_addresses().into(),
+            awaiting: self.readiness.awaiting(),
+            warnings: self
+                .sync
+                .warnings()
+                .chain(self.warnings.lines())
+                .chain(model.audit_error.clone())
+                .collect(),
+            audit_mode: before.audit_mode,
+            paused_until: self.dataplane.as_ref().and_then(D::paused_until),
+            current_as_of: self.sync.current_as_of,
+            pods: engine.view(),
+            closed_ranges: compiler.closed_ranges().into(),
+            faults: model.faults(),
+            audited: model.audited.clone(),
+            stats: engine.stats(),
+            table: model.table_size,
+            suspect_pods: self.warnings.suspect_pods(),
+            flow_names: model.flow_names(self.interfaces.routes()),
+        };
+        let became_ready = snapshot.is_ready() && !before.is_ready();
+        self.published.send_replace(snapshot.into());
+        if became_ready {
+            tracing::info!("ready");
+        }
+    }
+}

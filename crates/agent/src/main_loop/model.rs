@@ -1,0 +1,203 @@
+//! An engine and a compiler for each table.
+//!
+//! Audited policies never enter the engine of the enforced table, so they can change no verdict and use up
+//! no limit. While there are any, the audit table's engine takes every policy.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    iter, mem,
+    sync::Arc,
+    time::Instant,
+};
+
+use compiler::{AUDIT_TABLE, Compiler, Settings, TABLE};
+use dataplane::Dataplane;
+use engine::Engine;
+use netlink::{Error, Routes};
+use nft::TableId;
+use policy::{Event, Id, Name, Sandbox};
+
+use super::timers::Retry;
+use crate::snapshot::{FlowNames, TableSize};
+
+pub struct Table {
+    id: TableId,
+    pub engine: Engine,
+    pub compiler: Compiler,
+    /// When the policies that the kernel refused get another try.
+    refused: Retry,
+}
+
+impl Table {
+    fn new(id: TableId, engine: Engine, settings: Settings) -> Self {
+        Self { id, engine, compiler: Compiler::new(settings), refused: Retry::slow() }
+    }
+
+    /// What the kernel refuses twice is taken out of the table, with the policies that it serves.
+    /// Each round suspends at least one more, so the rounds end.
+    fn write(&mut self, dataplane: &mut impl Dataplane, now: Instant) -> Result<bool, Error> {
+        let mut tried = false;
+        loop {
+            let error = match dataplane.apply(self.id, Some(&mut self.compiler.desired)) {
+                Ok(committed) => {
+                    self.refused.reset_if_idle();
+                    return Ok(committed);
+                }
+                Err(error) => error,
+            };
+            // A conflict is someone else's edit, and no fault of a policy.
+            let Some(object) = error.object().filter(|_| !error.is_conflict()) else { return Err(error) };
+            if !mem::replace(&mut tried, true) {
+                continue;
+            }
+            let blamed = self.compiler.blame(object, &self.engine);
+            if blamed.iter().filter(|policy| self.engine.refuse(policy, error.to_string())).count() == 0 {
+                return Err(error);
+            }
+            self.refused.schedule(now);
+            self.compiler.apply(self.engine.changes());
+        }
+    }
+}
+
+pub struct Model {
+    pub enforced: Table,
+    /// Of that table, at its last commit.
+    pub table_size: TableSize,
+    audit: Option<Table>,
+    pub audited: Arc<BTreeSet<Id>>,
+    /// The audit table drops nothing, so its failure is only a warning, and it is not tried again at once.
+    pub audit_error: Option<String>,
+    audit_retry: Retry,
+}
+
+impl Model {
+    pub fn new(node: Name, settings: Settings) -> Self {
+        let enforced = Table::new(TABLE, Engine::new(node, settings.pod_ranges.clone()), settings);
+        let (table_size, audit, audited, audit_error) = Default::default();
+        Self { enforced, table_size, audit, audited, audit_error, audit_retry: Retry::slow() }
+    }
+
+    fn tables(&mut self) -> impl Iterator<Item = &mut Table> {
+        iter::once(&mut self.enforced).chain(&mut self.audit)
+    }
+
+    pub fn apply(&mut self, event: Event) {
+        let Table { engine, compiler, .. } = &mut self.enforced;
+        let enforced = match &event {
+            Event::Policy(id, Some(policy)) if policy.audited => {
+                Arc::make_mut(&mut self.audited).insert(id.clone());
+                self.audit.get_or_insert_with(|| {
+                    Table::new(AUDIT_TABLE, engine.fork(), compiler.settings().for_audit_table())
+                });
+                Event::Policy(id.clone(), None)
+            }
+            Event::Policy(id, _) if self.audited.contains(id) => {
+                Arc::make_mut(&mut self.audited).remove(id);
+                event.clone()
+            }
+            _ => event.clone(),
+        };
+        engine.apply(enforced);
+        if let Some(audit) = &mut self.audit {
+            audit.engine.apply(event);
+        }
+    }
+
+    pub fn set_sandboxes(&mut self, sandboxes: Vec<Sandbox>) {
+        self.tables().for_each(|table| table.engine.set_sandboxes(sandboxes.clone()));
+    }
+
+    pub fn set_pod_interfaces(&mut self, interfaces: BTreeSet<u32>) {
+        self.tables().for_each(|table| table.compiler.set_pod_interfaces(interfaces.clone()));
+    }
+
+    pub fn recheck_limits(&mut self) {
+        self.tables().for_each(|table| table.engine.recheck_limits());
+    }
+
+    /// Brings the desired tables up to date. `partial` means that the cluster-wide policies are not known.
+    pub fn compile(&mut self, partial: bool, now: Instant) {
+        self.audit.take_if(|_| self.audited.is_empty());
+        self.enforced.compiler.set_partial(partial);
+        for table in self.tables() {
+            if table.refused.is_due(now) {
+                table.engine.retry_refused();
+            }
+            table.compiler.apply(table.engine.changes());
+        }
+    }
+
+    /// Takes the desired tables to the kernel. `enforced` is told at once whether that table took a commit.
+    pub fn write(
+        &mut self,
+        dataplane: &mut impl Dataplane,
+        is_first: bool,
+        now: Instant,
+        enforced: impl FnOnce(bool),
+    ) -> Result<(), Error> {
+        // A policy that goes from enforced to audited is recorded before it stops denying.
+        if !is_first && self.audit.as_ref().is_some_and(|audit| !audit.compiler.desired.has_been_planned()) {
+            self.write_audit(dataplane, now);
+        }
+        dataplane.label_counters(&self.enforced.engine, &self.enforced.compiler);
+        let outcome = self.enforced.write(dataplane, now).inspect(|committed| enforced(*committed));
+        if outcome.as_ref().is_ok_and(|committed| *committed || is_first) {
+            self.table_size = size_of(&self.enforced.compiler);
+        }
+        self.write_audit(dataplane, now);
+        outcome.map(drop)
+    }
+
+    fn write_audit(&mut self, dataplane: &mut impl Dataplane, now: Instant) {
+        if self.audit_error.is_some() && !self.audit_retry.is_due(now) {
+            return;
+        }
+        let outcome = match &mut self.audit {
+            Some(audit) => audit.write(dataplane, now),
+            None => dataplane.apply(AUDIT_TABLE, None),
+        };
+        self.audit_error =
+            outcome.err().map(|error| format!("audited policies record nothing or too little: {error}"));
+        match &self.audit_error {
+            Some(error) => {
+                tracing::error!("{error}");
+                self.audit_retry.schedule(now);
+            }
+            None => self.audit_retry.reset_if_idle(),
+        }
+    }
+
+    pub fn faults(&self) -> BTreeMap<Id, String> {
+        let audited = self
+            .audit
+            .iter()
+            .flat_map(|audit| audit.engine.faults())
+            .filter(|(id, _)| self.audited.contains(id));
+        self.enforced
+            .engine
+            .faults()
+            .into_iter()
+            .chain(audited)
+            .map(|(id, fault)| (id.clone(), fault.into()))
+            .collect()
+    }
+
+    pub fn flow_names(&self, routes: &Arc<Routes>) -> FlowNames {
+        let audit = self.audit.as_ref().map(|audit| audit.engine.view());
+        FlowNames { enforced: self.enforced.engine.view(), audit, routes: routes.clone() }
+    }
+}
+
+fn size_of(Compiler { desired, .. }: &Compiler) -> TableSize {
+    let nft::Table { chains, sets, .. } = desired.table();
+    let (policy_chains, policy_sets) = desired.count_from_policies();
+    TableSize {
+        chains: chains.len(),
+        rules: chains.values().map(|chain| chain.rules.len()).sum(),
+        sets: sets.len(),
+        elements: sets.values().map(|set| set.elements.len()).sum(),
+        policy_chains,
+        policy_sets,
+    }
+}

@@ -1,0 +1,90 @@
+//! What is wrong in the model. It is logged once each time that it goes wrong.
+
+use std::{collections::BTreeSet, mem, net::IpAddr};
+
+use policy::{Id, Pod};
+
+use super::model::Table;
+use crate::{snapshot::SuspectPods, text::fault_line};
+
+/// Each of these states is normal for a moment, as a pod starts or ends.
+const TICKS_BEFORE_WARNING: usize = 3;
+const MEANINGS: [&str; 4] = [
+    "no CNI result from the runtime, so new pods may wait for their status (check --cni-results-dir)",
+    "outside this node's pod ranges, where new pods are not closed (check --pod-cidrs)",
+    "on another node but inside this node's pod ranges, so new pods are not closed here",
+    "a live sandbox with no Pod, so it is closed wherever a policy could select it",
+];
+
+#[derive(Default)]
+pub struct Warnings {
+    reads_cni_results: bool,
+    logged: BTreeSet<String>,
+    findings: [Finding; 4],
+    /// The engine's, when those were found.
+    revision: Option<u64>,
+}
+
+#[derive(Default)]
+struct Finding {
+    pods: usize,
+    line: Option<String>,
+    /// For how many ticks in a row there have been any.
+    ticks: usize,
+}
+
+impl Warnings {
+    pub fn new(reads_cni_results: bool) -> Self {
+        Self { reads_cni_results, ..Self::default() }
+    }
+
+    pub fn update(&mut self, table: &Table, ticks: bool) {
+        let engine = &table.engine;
+        let node = engine.node().and_then(|node| node.fault.clone());
+        let conflicts = engine.conflicts().into_iter().map(|(address, pods)| {
+            let pods = pods.iter().map(Id::to_string).collect::<Vec<_>>().join(", ");
+            format!("several pods show one address, and the first holds it: {address}: {pods}")
+        });
+        let faults = engine.suspensions().map(|(policy, fault)| fault_line(&policy.to_string(), fault));
+        let known = mem::replace(&mut self.logged, node.into_iter().chain(conflicts).chain(faults).collect());
+        self.logged.difference(&known).for_each(|line| tracing::warn!("{line}"));
+
+        if self.revision.replace(engine.local_revision()) != self.revision || ticks {
+            self.find_suspect_pods(table);
+        }
+        for finding in self.findings.iter_mut().filter(|_| ticks) {
+            finding.ticks = if finding.pods == 0 { 0 } else { finding.ticks.saturating_add(1) };
+            if let Some(line) = finding.line.as_ref().filter(|_| finding.ticks == TICKS_BEFORE_WARNING) {
+                tracing::warn!("{line}");
+            }
+        }
+    }
+
+    pub fn lines(&self) -> impl Iterator<Item = String> {
+        self.findings.iter().filter_map(|finding| finding.line.clone())
+    }
+
+    pub fn suspect_pods(&self) -> SuspectPods {
+        let [without_cni_result, outside_ranges, remote_in_ranges, not_in_api] =
+            self.findings.each_ref().map(|finding| finding.pods);
+        SuspectPods { without_cni_result, outside_ranges, remote_in_ranges, not_in_api }
+    }
+
+    fn find_suspect_pods(&mut self, Table { engine, compiler, .. }: &Table) {
+        let (view, closes) = (engine.view(), compiler.settings().close_unclaimed);
+        let local = |is: &dyn Fn(&IpAddr, &Pod) -> bool| -> BTreeSet<&Id> {
+            view.endpoints().filter(|(address, pod, _)| is(address, pod)).map(|(_, pod, _)| &pod.id).collect()
+        };
+        let found = [
+            local(&|_, pod| self.reads_cni_results && pod.precedence.recorded.is_none()),
+            local(&|address, _| closes && !engine.pod_ranges().iter().any(|range| range.contains(address))),
+            engine.remote_pods_in_ranges().filter(|_| closes).map(|pod| &pod.id).collect(),
+            local(&|_, pod| pod.is_orphan()),
+        ];
+        for ((finding, pods), meaning) in self.findings.iter_mut().zip(found).zip(MEANINGS) {
+            let others = if pods.len() > 1 { format!(" and {} more", pods.len() - 1) } else { String::new() };
+            (finding.pods, finding.line) =
+                (pods.len(), pods.first().map(|first| format!("{first}{others}: {meaning}")));
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! What the main loop publishes after each turn. Readers take it from here, and never ask the loop.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    sync::Arc,
+    time::Instant,
+};
+
+use engine::{Stats, View};
+use ipnet::IpNet;
+use jiff::Timestamp;
+use netlink::Routes;
+use policy::{Id, Name};
+use tokio::sync::watch;
+
+#[derive(Clone, Default)]
+pub struct Snapshot {
+    pub node: Name,
+    /// A Node that registers anew has another.
+    pub node_uid: Option<Name>,
+    pub node_addresses: Vec<IpAddr>,
+    /// A line for each condition of readiness that is not met.
+    pub awaiting: Vec<String>,
+    pub warnings: Vec<String>,
+    pub audit_mode: bool,
+    pub paused_until: Option<Timestamp>,
+    /// The table and the open connections obey every change to policies and namespaces that was made before.
+    pub current_as_of: Option<Instant>,
+    /// The pods, and the policies that the last commits were for.
+    pub pods: View,
+    pub closed_ranges: Vec<IpNet>,
+    /// The policies that fail closed, or would unless audited, each with the reason.
+    pub faults: BTreeMap<Id, String>,
+    pub audited: Arc<BTreeSet<Id>>,
+    pub stats: Stats,
+    pub table: TableSize,
+    pub suspect_pods: SuspectPods,
+    pub flow_names: FlowNames,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct TableSize {
+    pub chains: usize,
+    pub rules: usize,
+    pub sets: usize,
+    pub elements: usize,
+    /// Those that are there for some policy's rules.
+    pub policy_chains: usize,
+    pub policy_sets: usize,
+}
+
+/// Counts the pods which show that new pods may not be closed at once, or not be opened at once.
+#[derive(Clone, Copy, Default)]
+pub struct SuspectPods {
+    pub without_cni_result: usize,
+    pub outside_ranges: usize,
+    pub remote_in_ranges: usize,
+    pub not_in_api: usize,
+}
+
+/// This part is published before the commits too, so that it is never older than a logged packet.
+#[derive(Clone, Default)]
+pub struct FlowNames {
+    pub enforced: View,
+    pub audit: Option<View>,
+    pub routes: Arc<Routes>,
+}
+
+impl Snapshot {
+    pub fn is_ready(&self) -> bool {
+        self.awaiting.is_empty()
+    }
+}
+
+pub type Snapshots = watch::Receiver<Arc<Snapshot>>;
+
+/// The channel is locked only while the pointer is copied.
+pub fn latest(snapshots: &Snapshots) -> Arc<Snapshot> {
+    snapshots.borrow().clone()
+}

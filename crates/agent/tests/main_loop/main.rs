@@ -1,0 +1,5 @@
+//! The main loop, with neither a kernel nor an API server.
+
+mod audit;
+mod driver;
+mod turns;

@@ -1,0 +1,276 @@
+//! Keeps a desired table in step with an engine's changes.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    net::IpAddr,
+};
+
+use engine::{Change, Endpoint, Engine, Group, GroupId, Member};
+use ipnet::IpNet;
+use nft::{Chain, Element, Family, Name, Op, SetKind, Table, Verdict};
+use policy::{Action, Cluster, Direction, Event, Id, Origin, PerDirection};
+
+use crate::{
+    ChainRole, DesiredTable, SetRole, Settings, names,
+    render::{
+        base::{self, Conditions},
+        branches,
+        counters::RuleCounters,
+        deny,
+        profile::{self, GroupSets, RuleContext},
+        tiers::TierChains,
+    },
+};
+
+/// The table that a node would hold, apart from its pod interfaces.
+pub fn compile(cluster: &Cluster, node: policy::Name, settings: Settings) -> Table {
+    let mut engine = Engine::new(node, settings.pod_ranges.clone());
+    let is_enforced = |event: &Event| !matches!(event, Event::Policy(_, Some(policy)) if policy.audited);
+    cluster.since(&Cluster::default()).into_iter().filter(is_enforced).for_each(|event| engine.apply(event));
+    let mut compiler = Compiler::new(settings);
+    compiler.apply(engine.changes());
+    compiler.table().clone()
+}
+
+/// The one commit that makes a table in which every address of the pod ranges is unclaimed.
+pub fn close(settings: Settings) -> Vec<Op> {
+    let mut compiler = Compiler::new(settings);
+    base::default_deny(&compiler.settings, &compiler.settings.pod_ranges, &mut compiler.desired);
+    compiler.desired.plan_from(None).into_iter().flat_map(|commit| commit.ops).collect()
+}
+
+pub struct Compiler {
+    settings: Settings,
+    pub desired: DesiredTable,
+    context: RuleContext,
+    counters: RuleCounters,
+    /// Those of each profile's chain that has any.
+    branches: HashMap<Name, Vec<Name>>,
+    tiers: TierChains,
+    any_policy: bool,
+    /// The ranges in which unclaimed addresses can be closed.
+    closable: Vec<IpNet>,
+    conditions: Conditions,
+    interfaces: BTreeSet<u32>,
+    node_addresses: Vec<IpAddr>,
+}
+
+impl Compiler {
+    pub fn new(settings: Settings) -> Self {
+        let mut desired = DesiredTable::new(names::LAYOUT);
+        base::fixed(&settings, &mut desired);
+        deny::write(&settings, &mut desired);
+        base::conditional(&settings, Conditions::default(), &mut desired);
+        base::default_deny(&settings, &[], &mut desired);
+        let mut compiler = Self {
+            context: RuleContext { count_rules: settings.count_rules, ..RuleContext::default() },
+            counters: RuleCounters::default(),
+            node_addresses: Vec::new(),
+            settings,
+            desired,
+            branches: HashMap::new(),
+            tiers: TierChains::default(),
+            any_policy: false,
+            closable: Vec::new(),
+            conditions: Conditions::default(),
+            interfaces: BTreeSet::new(),
+        };
+        compiler.set_node_addresses(Vec::new());
+        compiler
+    }
+
+    /// The table that the changes so far add up to.
+    pub fn table(&self) -> &Table {
+        self.desired.table()
+    }
+
+    /// Takes all that one call of [`Engine::changes`] returned.
+    pub fn apply(&mut self, changes: Vec<Change>) {
+        let closed = self.closed_ranges().to_vec();
+        for change in changes {
+            if let (Change::Profile(profile, terms), true) = (&change, self.settings.count_rules) {
+                self.counters.put(profile, terms.as_deref().unwrap_or_default(), &mut self.desired);
+            }
+            match change {
+                Change::GroupAdded(id, group) => self.add_group(id, &group),
+                Change::GroupRemoved(id) => {
+                    for (_, set) in self.context.groups.remove(&id).iter().flat_map(GroupSets::iter) {
+                        self.desired.remove_set(set);
+                    }
+                }
+                Change::Joined(id, member) => self.put_member(id, member, true),
+                Change::Left(id, member) => self.put_member(id, member, false),
+                Change::Profile(profile, terms) if profile.cluster_policy().is_some() => {
+                    self.tiers.put_policy(&profile, terms.as_deref(), &self.context, &mut self.desired);
+                }
+                Change::Profile(profile, terms) => {
+                    let chain = terms.map(|terms| profile::chain(&profile, &terms, &self.context));
+                    self.put_profile(names::profile(&profile), chain);
+                }
+                Change::Endpoint(address, endpoint) => self.put_endpoint(address, endpoint),
+                Change::AnyPolicy(any) => self.any_policy = any,
+                Change::Closable(ranges) => self.closable = ranges,
+                Change::NodeAddresses(addresses) => self.set_node_addresses(addresses),
+            }
+        }
+        self.tiers.finish(&mut self.desired);
+        if closed != self.closed_ranges() {
+            let ranges = self.closed_ranges().to_vec();
+            base::default_deny(&self.settings, &ranges, &mut self.desired);
+        }
+        let guarded =
+            |direction, family| !self.table().sets[&names::isolated(direction, family)].elements.is_empty();
+        let isolated =
+            PerDirection::from_fn(|direction| Family::ALL.iter().any(|&family| guarded(direction, family)));
+        let conditions = Conditions { any_policy: self.any_policy, isolated };
+        if conditions != self.conditions {
+            self.conditions = conditions;
+            base::conditional(&self.settings, conditions, &mut self.desired);
+        }
+    }
+
+    /// Records in the table whether it lacks the cluster-wide policies.
+    pub fn set_partial(&mut self, partial: bool) {
+        match partial {
+            true => self.desired.put_chain(names::PARTIAL.into(), ChainRole::Dispatches, Chain::default()),
+            false => self.desired.remove_chain(names::PARTIAL.into()),
+        }
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    /// The ranges in which unclaimed addresses are closed.
+    pub fn closed_ranges(&self) -> &[IpNet] {
+        if self.any_policy && self.settings.close_unclaimed { &self.closable } else { &[] }
+    }
+
+    /// The policies that a chain or a set was made for. Of a chain's, only the one with the most
+    /// rules is named.
+    pub fn blame(&self, object: &str, engine: &Engine) -> BTreeSet<Id> {
+        let object = names::whole(object);
+        let holds = |id: &GroupId| {
+            self.context.groups.get(id).is_some_and(|sets| sets.iter().any(|(_, name)| **name == *object))
+        };
+        let mut blamed = BTreeSet::from_iter(self.tiers.blame(object).cloned());
+        for (profile, usages) in engine.profiles() {
+            if *names::profile(profile) == *object {
+                let largest = usages.iter().filter(|usage| usage.terms > 0).max_by_key(|usage| usage.terms);
+                blamed.extend(largest.map(|usage| usage.policy.id.clone()));
+            }
+            let users = usages.iter().filter(|usage| usage.groups.iter().any(holds));
+            blamed.extend(users.map(|usage| usage.policy.id.clone()));
+        }
+        blamed
+    }
+
+    /// Each rule's counter, and a number that grows whenever those may have changed.
+    pub fn rule_counters(&self) -> (impl Iterator<Item = (&Name, &Origin)>, u64) {
+        (self.counters.iter(), self.counters.revision)
+    }
+
+    /// Where the node ports are open, if they are.
+    pub fn node_addresses(&self) -> &[IpAddr] {
+        &self.node_addresses
+    }
+
+    /// Takes the indexes of the interfaces that lead to local pods.
+    pub fn set_pod_interfaces(&mut self, interfaces: BTreeSet<u32>) {
+        let set = Name::from(names::POD_INTERFACES);
+        for &index in self.interfaces.symmetric_difference(&interfaces) {
+            self.desired.put_element(&set, Element::Interface(index), interfaces.contains(&index));
+        }
+        self.interfaces = interfaces;
+    }
+
+    /// The sets exist only while the node ports are open.
+    fn set_node_addresses(&mut self, known: Vec<IpAddr>) {
+        let given = &self.settings.node_addresses;
+        let new = if given.is_empty() { known } else { given.clone() };
+        for &address in self.node_addresses.iter().chain(&new) {
+            self.desired.put_element(
+                &names::node_addresses(Family::of(address)),
+                Element::Address(address),
+                new.contains(&address),
+            );
+        }
+        self.node_addresses = new;
+    }
+
+    fn put_profile(&mut self, name: Name, mut chain: Option<Chain>) {
+        for old in self.branches.remove(&name).into_iter().flatten() {
+            self.desired.remove_chain(old);
+        }
+        for (branch, rules) in chain.iter_mut().flat_map(|chain| branches::divide(&name, chain)) {
+            self.branches.entry(name.clone()).or_default().push(branch.clone());
+            self.desired.put_chain(branch, ChainRole::Branch, rules);
+        }
+        match chain {
+            Some(chain) => self.desired.put_chain(name, ChainRole::Allows, chain),
+            None => self.desired.remove_chain(name),
+        }
+    }
+
+    fn add_group(&mut self, id: GroupId, group: &Group) {
+        let sets = GroupSets::of(group);
+        let role = match group.action() {
+            Action::Accept => SetRole::Allows,
+            Action::Deny => SetRole::Denies,
+            Action::Pass => SetRole::Passes,
+        };
+        for (family, set) in sets.iter() {
+            let kind = match group {
+                Group::Pods(..) | Group::Nodes(..) => SetKind::Addresses(family),
+                Group::Ports(..) => SetKind::Services(family),
+                Group::Blocks(..) => SetKind::Ranges(family),
+            };
+            self.desired.add_set(set, kind, role);
+        }
+        if let Group::Blocks(_, blocks) = group {
+            for &(first, last) in blocks.ranges() {
+                if let Some(set) = sets.get(Family::of(first)) {
+                    self.desired.put_element(set, Element::Range(first, last), true);
+                }
+            }
+        }
+        self.context.groups.insert(id, sets);
+    }
+
+    fn put_member(&mut self, id: GroupId, Member { address, port }: Member, present: bool) {
+        let Some(set) = self.context.groups.get(&id).and_then(|sets| sets.get(Family::of(address))) else {
+            return;
+        };
+        let element = match port {
+            Some((protocol, port)) => Element::Service(address, protocol.number(), port),
+            None => Element::Address(address),
+        };
+        self.desired.put_element(set, element, present);
+    }
+
+    fn put_endpoint(&mut self, address: IpAddr, endpoint: Option<Endpoint>) {
+        let endpoint = self.tiers.put_endpoint(address, endpoint, &mut self.desired);
+        let (family, key) = (Family::of(address), Element::Address(address));
+        self.desired.put_element(
+            &names::hairpin(family),
+            Element::Pair(address, address),
+            endpoint.is_some(),
+        );
+        self.desired.put_element(&names::local(family), key, endpoint.is_some());
+        for direction in Direction::ALL {
+            for denied in [true, false] {
+                self.desired.put_element(
+                    &names::pod_counts(denied, direction, family),
+                    key,
+                    endpoint.is_some(),
+                );
+            }
+            let verdict = endpoint
+                .as_ref()
+                .map(|chains| chains[direction].clone().map_or(Verdict::Accept, Verdict::Jump));
+            let isolated = matches!(verdict, Some(Verdict::Jump(_)));
+            self.desired.put_entry(&names::pods(direction, family), key, verdict);
+            self.desired.put_element(&names::isolated(direction, family), key, isolated);
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! What a table of this layout says, for those who have the table and not the model.
+
+use std::{net::IpAddr, sync::LazyLock};
+
+use ipnet::IpNet;
+use nft::{Element, Family, Match, Name, Op, Table};
+use policy::Direction;
+
+use crate::{Cause, names};
+
+/// Each direction's maps hold every local address.
+static MAPS: LazyLock<[Name; 2]> =
+    LazyLock::new(|| Family::ALL.map(|family| names::pods(Direction::Egress, family)));
+
+/// Whether the cluster had any policy.
+pub fn has_policy(table: &Table) -> bool {
+    table.chains.get(names::REVERSE_PATH).is_some_and(|chain| !chain.rules.is_empty())
+}
+
+/// Whether it was written without the cluster-wide policies, which could not be read.
+pub fn is_partial(table: &Table) -> bool {
+    table.chains.contains_key(names::PARTIAL)
+}
+
+/// Whether it was written in audit mode.
+pub fn is_auditing(table: &Table) -> bool {
+    table
+        .chains
+        .get(&names::deny_chain("stop", Direction::Ingress, Cause::Isolated))
+        .is_some_and(|chain| chain.rules.len() == 1)
+}
+
+/// Tells whether a local pod holds an address.
+pub fn is_local(table: &Table) -> impl Fn(IpAddr) -> bool {
+    let [v4, v6] = MAPS.each_ref().map(|map| table.sets.get(map));
+    move |address| {
+        Family::of(address)
+            .pick(v4, v6)
+            .is_some_and(|map| map.elements.contains_key(&Element::Address(address)))
+    }
+}
+
+/// The ranges in which unclaimed addresses are closed.
+pub fn closed_ranges(table: &Table) -> impl Iterator<Item = IpNet> {
+    let rules =
+        table.chains.get(&*names::unclaimed(Direction::Egress)).into_iter().flat_map(|chain| &chain.rules);
+    rules.filter_map(|rule| match rule.matches.first()? {
+        Match::Prefix(_, range) => Some(*range),
+        _ => None,
+    })
+}
+
+/// The index of one of the pod interfaces.
+pub fn a_pod_interface(table: &Table) -> Option<u32> {
+    match table.sets.get(names::POD_INTERFACES)?.elements.keys().next()? {
+        Element::Interface(index) => Some(*index),
+        _ => None,
+    }
+}
+
+/// The addresses that a step makes local (`true`), or takes away (`false`).
+pub fn claims(op: &Op) -> Vec<(IpAddr, bool)> {
+    let claim = |element: &Element, held| match element {
+        Element::Address(address) => Some((*address, held)),
+        _ => None,
+    };
+    match op {
+        Op::AddElements(map, added) if MAPS.contains(map) => {
+            added.iter().filter_map(|(element, _)| claim(element, true)).collect()
+        }
+        Op::DeleteElements(map, removed) if MAPS.contains(map) => {
+            removed.iter().filter_map(|element| claim(element, false)).collect()
+        }
+        _ => Vec::new(),
+    }
+}

@@ -1,0 +1,7 @@
+//! Orders the changes to a table into commits. It goes by roles, and knows no table's names.
+
+mod copies;
+pub(crate) mod desired;
+pub(crate) mod effect;
+pub(crate) mod order;
+pub(crate) mod role;

@@ -1,0 +1,167 @@
+//! A table as it should be, with the role of each of its chains and sets.
+
+use std::{collections::BTreeSet, mem};
+
+use nft::{Chain, Diff, Draft, Element, Name, Op, SetKind, Table, Verdict};
+
+use super::{
+    copies,
+    effect::Effect,
+    order::{self, Commit},
+    role::{ChainRole, Roles, SetRole, original},
+};
+
+/// How a table that an earlier agent wrote is recognised.
+#[derive(Clone, Copy)]
+pub struct Layout {
+    /// The name of an empty chain. A table without it is replaced, and not changed in place.
+    pub version: &'static str,
+    /// These give the roles of objects that are read back and no longer desired.
+    pub set_role: fn(&str) -> Option<SetRole>,
+    pub chain_role: fn(&str) -> Option<ChainRole>,
+}
+
+/// A set or a chain can be added only with its role:
+///
+/// ```
+/// # fn add(table: &mut podfence_compiler::DesiredTable) {
+/// table.add_set(&"ports".into(), nft::SetKind::Interfaces, podfence_compiler::SetRole::Restricts);
+/// # }
+/// ```
+///
+/// ```compile_fail,E0061
+/// # fn add(table: &mut podfence_compiler::DesiredTable) {
+/// table.add_set(&"ports".into(), nft::SetKind::Interfaces);
+/// # }
+/// ```
+pub struct DesiredTable {
+    layout: Layout,
+    draft: Draft,
+    roles: Roles,
+    /// The objects whose roles may be needed only until the next plan.
+    leaving: BTreeSet<Name>,
+    planned: bool,
+}
+
+impl DesiredTable {
+    pub fn new(layout: Layout) -> Self {
+        let (draft, roles, leaving) = Default::default();
+        let mut table = Self { layout, draft, roles, leaving, planned: false };
+        table.put_chain(layout.version.into(), ChainRole::Dispatches, Chain::default());
+        table
+    }
+
+    pub fn table(&self) -> &Table {
+        self.draft.table()
+    }
+
+    /// Adds an empty set, unless it is there.
+    pub fn add_set(&mut self, name: &Name, kind: SetKind, role: SetRole) {
+        self.roles.sets.insert(name.clone(), role);
+        self.draft.add_set(name, kind);
+    }
+
+    pub fn remove_set(&mut self, name: &Name) {
+        self.leaving.insert(name.clone());
+        self.draft.remove_set(name);
+    }
+
+    /// Adds or replaces a chain.
+    pub fn put_chain(&mut self, name: Name, role: ChainRole, chain: impl Into<Chain>) {
+        self.roles.chains.insert(name.clone(), role);
+        self.draft.put_chain(name, Some(chain.into()));
+    }
+
+    pub fn remove_chain(&mut self, name: Name) {
+        self.leaving.insert(name.clone());
+        self.draft.put_chain(name, None);
+    }
+
+    pub fn put_element(&mut self, set: &Name, element: Element, present: bool) {
+        self.draft.put_element(set, element, present);
+    }
+
+    /// Gives a map's element a verdict, or removes it.
+    pub fn put_entry(&mut self, map: &Name, element: Element, verdict: Option<Verdict>) {
+        self.draft.put_entry(map, element, verdict);
+    }
+
+    pub fn put_counter(&mut self, name: Name, present: bool) {
+        self.draft.put_counter(name, present);
+    }
+
+    /// How many chains and sets of the last plan are there for some policy's rules.
+    pub fn count_from_policies(&self) -> (usize, usize) {
+        let Roles { sets, chains } = &self.roles;
+        (
+            chains.values().filter(|role| role.is_from_policies()).count(),
+            sets.values().filter(|role| role.is_from_policies()).count(),
+        )
+    }
+
+    /// Whether a table that was read back can be changed into this one in place.
+    pub fn can_adopt(&self, found: &Table) -> bool {
+        found.chains.contains_key(self.layout.version) && found.clashes(self.table()).is_empty()
+    }
+
+    /// Whether there is a last plan for [`DesiredTable::plan`] to build on.
+    pub fn has_been_planned(&self) -> bool {
+        self.planned
+    }
+
+    /// The commits that take the kernel from the last plan to [`DesiredTable::table`].
+    pub fn plan(&mut self) -> Vec<Commit> {
+        let diff = self.draft.take_diff();
+        self.order(&diff)
+    }
+
+    /// The commits that change in place a table that can be adopted, or that build one.
+    pub fn plan_from(&mut self, found: Option<&Table>) -> Vec<Commit> {
+        self.draft.take_diff();
+        let diff = Diff::between(found.unwrap_or(&Table::default()), self.table());
+        let Layout { set_role, chain_role, .. } = self.layout;
+        for name in &diff.removed_sets {
+            self.roles.sets.extend(set_role(original(name)).map(|role| (name.clone(), role)));
+            self.leaving.insert(name.clone());
+        }
+        for name in diff.chains.keys().filter(|name| !self.draft.table().chains.contains_key(*name)) {
+            self.roles.chains.extend(chain_role(original(name)).map(|role| (name.clone(), role)));
+            self.leaving.insert(name.clone());
+        }
+        let mut commits = self.order(&diff);
+        if let (None, Some(first)) = (found, commits.first_mut()) {
+            first.ops.insert(0, Op::AddTable);
+        }
+        commits
+    }
+
+    fn order(&mut self, diff: &Diff) -> Vec<Commit> {
+        let (table, roles) = (self.draft.table(), &mut self.roles);
+        let commits = match copies::table_between(diff, table, roles) {
+            None => order::commits(diff, table, roles),
+            Some(between) => {
+                self.leaving.extend(between.chains.keys().chain(between.sets.keys()).cloned());
+                let mut there =
+                    order::commits(&Diff::between(&diff.undo(table.clone()), &between), &between, roles);
+                let mut back = order::commits(&Diff::between(&between, table), table, roles);
+                // No packet that set out for an old chain is still on its way when that name is used again.
+                there
+                    .last_mut()
+                    .into_iter()
+                    .chain(back.first_mut())
+                    .for_each(|each| each.effect = Effect::Mixed);
+                there.into_iter().chain(back).collect()
+            }
+        };
+        for name in mem::take(&mut self.leaving) {
+            if !table.chains.contains_key(&name) {
+                roles.chains.remove(&name);
+            }
+            if !table.sets.contains_key(&name) {
+                roles.sets.remove(&name);
+            }
+        }
+        self.planned = true;
+        commits
+    }
+}

@@ -1,0 +1,297 @@
+//! The chains and sets that every table has. `docs/architecture.md` draws them.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use ipnet::IpNet;
+use nft::{
+    Action, AddressType, Base, Chain, Element,
+    Family::{self, V4, V6},
+    Hook, Key,
+    Match::{
+        self, BroadcastFrame, Established, HopLimit, IcmpType, In, NoReversePath, Port, Prefix, Protocol,
+    },
+    Rule, SetKind,
+    Side::{self, Destination, Source},
+    Transport,
+    Verdict::{self, Accept, Return},
+    protocol,
+};
+use policy::{AddressSet, Block, Direction, PerDirection};
+
+use super::deny::{deny, subject_side};
+use crate::{
+    Cause, ChainRole, DesiredTable, Mode, SetRole, Settings,
+    names::{self, REVERSE_PATH},
+};
+
+const CONTROL: &str = "control";
+/// Drops a packet whose source has failed its check, unless it is exempt.
+const FORGED: &str = "forged";
+const LINK_LOCAL: &str = "link_local";
+const MULTICAST: &str = "multicast";
+const REVOKED: &str = "revoked";
+
+const LINK_LOCAL_6: IpNet = IpNet::new_assert(IpAddr::V6(Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 0)), 10);
+const MULTICAST_4: IpNet = IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(224, 0, 0, 0)), 4);
+const MULTICAST_6: IpNet = IpNet::new_assert(IpAddr::V6(Ipv6Addr::new(0xff00, 0, 0, 0, 0, 0, 0, 0)), 8);
+const UNSPECIFIED_4: IpNet = IpNet::new_assert(IpAddr::V4(Ipv4Addr::UNSPECIFIED), 8);
+const UNSPECIFIED_6: IpNet = IpNet::new_assert(IpAddr::V6(Ipv6Addr::UNSPECIFIED), 128);
+
+/// The facts that switch node-wide drops on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Conditions {
+    pub any_policy: bool,
+    /// Whether some local pod is isolated.
+    pub isolated: PerDirection<bool>,
+}
+
+/// Writes what depends on the settings alone.
+pub(crate) fn fixed(settings: &Settings, desired: &mut DesiredTable) {
+    desired.add_set(&names::POD_INTERFACES.into(), SetKind::Interfaces, SetRole::Restricts);
+    for family in Family::ALL {
+        desired.add_set(&names::hairpin(family), SetKind::Pairs(family), SetRole::Accompanies);
+        if settings.revocation_mark.is_some() {
+            desired.add_set(&names::local(family), SetKind::Addresses(family), SetRole::Accompanies);
+        }
+        if settings.open_node_ports.is_some() {
+            desired.add_set(&names::node_addresses(family), SetKind::Addresses(family), SetRole::Exempts);
+        }
+        for direction in Direction::ALL {
+            let role = SetRole::Dispatches(subject_side(direction));
+            desired.add_set(&names::pods(direction, family), SetKind::Verdicts(family), role);
+            desired.add_set(&names::isolated(direction, family), SetKind::Addresses(family), SetRole::Guards);
+        }
+    }
+    if settings.close_unclaimed {
+        let lease = names::DEFAULT_DENY.into();
+        desired.add_set(&lease, SetKind::Lease, SetRole::Restricts);
+        Family::ALL.into_iter().for_each(|family| desired.put_element(&lease, Element::Family(family), true));
+    }
+    let blocks: Vec<_> =
+        settings.allowed_sources.iter().map(|&cidr| Block { cidr, except: Vec::new() }).collect();
+    put_exemptions(desired, names::allowed_sources, &AddressSet::union(&blocks));
+    if !settings.trusted_sources.ranges().is_empty() {
+        put_exemptions(desired, names::trusted_sources, &settings.trusted_sources);
+    }
+
+    desired.put_chain(FORGED.into(), ChainRole::Denies, forged());
+    let mut put = |name: &str, chain: Chain| desired.put_chain(name.into(), ChainRole::Dispatches, chain);
+    put(CONTROL, control().into());
+    if settings.revocation_mark.is_some() {
+        put(REVOKED, revoked(settings).into());
+    }
+    for direction in Direction::ALL {
+        put(&direction.to_string(), dispatch(direction, settings).into());
+        put(
+            &names::deny(direction),
+            [to_itself(), vec![Rule::new([], deny(direction, Cause::Isolated))]].concat().into(),
+        );
+    }
+    for (name, chain) in base_chains(settings) {
+        put(name, chain);
+    }
+}
+
+fn put_exemptions(desired: &mut DesiredTable, name: fn(Family) -> nft::Name, addresses: &AddressSet) {
+    Family::ALL
+        .into_iter()
+        .for_each(|family| desired.add_set(&name(family), SetKind::Ranges(family), SetRole::Exempts));
+    for &(first, last) in addresses.ranges() {
+        desired.put_element(&name(Family::of(first)), Element::Range(first, last), true);
+    }
+}
+
+/// Writes the chains that are empty until a condition holds.
+pub(crate) fn conditional(settings: &Settings, conditions: Conditions, desired: &mut DesiredTable) {
+    let Conditions { any_policy, isolated } = conditions;
+    let mut put = |name: &str, on: bool, rules: Vec<Rule>| {
+        desired.put_chain(name.into(), ChainRole::Dispatches, if on { rules } else { Vec::new() });
+    };
+    put(REVERSE_PATH, any_policy, reverse_path());
+    put(MULTICAST, isolated.ingress && !settings.allow_multicast, multicast());
+    // A link-local source names no pod, so it may multicast only while every pod may.
+    let spare_multicast = settings.allow_multicast && !isolated.egress;
+    put(LINK_LOCAL, isolated.egress || isolated.ingress, link_local(spare_multicast));
+}
+
+/// Writes the chains that close whatever falls past the map and the guard inside these ranges.
+pub(crate) fn default_deny(settings: &Settings, ranges: &[IpNet], desired: &mut DesiredTable) {
+    for direction in Direction::ALL.into_iter().filter(|_| settings.close_unclaimed) {
+        let side = subject_side(direction);
+        let close = |range: &IpNet| {
+            let mut matches =
+                vec![Prefix(side, range.trunc()), Match::NotAddressType(side, AddressType::Local)];
+            // The range's broadcast address is the business of the multicast chain.
+            if side == Destination && range.addr().is_ipv4() {
+                matches.push(Match::NotAddressType(side, AddressType::Broadcast));
+            }
+            matches.push(In(Key::Family, names::DEFAULT_DENY.into()));
+            Rule::new(matches, deny(direction, Cause::Unclaimed)).comment("no pod has claimed this address")
+        };
+        desired.put_chain(
+            names::unclaimed(direction),
+            ChainRole::Dispatches,
+            Vec::from_iter(ranges.iter().map(close)),
+        );
+    }
+}
+
+/// `accept` ends only its own base chain, so with one for each direction both ends are judged
+/// and no mark is needed.
+fn base_chains(settings: &Settings) -> [(&'static str, Chain); 6] {
+    // The audit table sees only what both directions have let through.
+    let later = if settings.mode == Mode::AuditTable { 2 } else { 0 };
+    let base = |hook, priority: i32, rules: Vec<Rule>| Chain {
+        base: Some(Base::Filter(hook, priority + later)),
+        rules,
+    };
+    let rules = |direction: Direction, exempt: Vec<Rule>| {
+        // Egress comes first on every hook, so it alone looks for the mark.
+        let mark = settings.revocation_mark.filter(|_| direction == Direction::Egress);
+        let revoked = mark.map(|bit| Rule::new([Match::Marked(bit)], jump(REVOKED)));
+        let established = Rule::new([Established], Accept);
+        [
+            Vec::from_iter(revoked),
+            vec![established],
+            exempt,
+            vec![Rule::new([], goto(&direction.to_string()))],
+        ]
+        .concat()
+    };
+    // Output sees the node's own packets, and those that IPVS delivers for other senders.
+    let own = || vec![Rule::new([Match::AddressType(Source, AddressType::Local)], Accept)];
+    let node_ports = settings.open_node_ports.iter().flat_map(|ports| {
+        let open = move |transport, family| {
+            let to_node = In(Key::Address(family, Destination), names::node_addresses(family));
+            Rule::new([Port(transport, ports.clone()), to_node], Accept)
+        };
+        Transport::ALL
+            .into_iter()
+            .flat_map(move |transport| Family::ALL.map(|family| open(transport, family)))
+    });
+    [
+        // Before conntrack (-200), so that a forged packet cannot join someone else's flow.
+        (
+            "prerouting_sources",
+            base(Hook::Prerouting, -300, vec![Rule::new([pod_interface(Source)], goto(REVERSE_PATH))]),
+        ),
+        ("forward_egress", base(Hook::Forward, -6, rules(Direction::Egress, Vec::new()))),
+        ("forward_ingress", base(Hook::Forward, -5, rules(Direction::Ingress, Vec::new()))),
+        // After IPVS (99) has taken the packets for Services.
+        ("input_egress", base(Hook::Input, 110, rules(Direction::Egress, node_ports.collect()))),
+        ("output_egress", base(Hook::Output, -6, rules(Direction::Egress, own()))),
+        ("output_ingress", base(Hook::Output, -5, rules(Direction::Ingress, own()))),
+    ]
+}
+
+/// What keeps a link working: neighbour discovery and multicast membership.
+fn control() -> Vec<Rule> {
+    let listener = |types| Rule::new([IcmpType(V6, types), Prefix(Destination, MULTICAST_6)], Accept);
+    vec![
+        // A hop limit of 255 shows that the packet was not routed.
+        Rule::new([IcmpType(V6, 135..=136), HopLimit(255)], Accept).comment("neighbour discovery"),
+        listener(130..=132).comment("MLD"),
+        listener(143..=143).comment("MLDv2"),
+        Rule::new([Protocol(protocol::IGMP), Prefix(Destination, MULTICAST_4)], Accept),
+    ]
+}
+
+/// Sends a packet to the chain of the pod at this end, if there is one.
+fn dispatch(direction: Direction, settings: &Settings) -> Vec<Rule> {
+    let side = subject_side(direction);
+    let around_addresses = side.pick(LINK_LOCAL, MULTICAST);
+    let mut rules =
+        vec![Rule::new([], jump(CONTROL)), Rule::new([pod_interface(side)], jump(around_addresses))];
+    if settings.allow_ping {
+        rules
+            .extend([Rule::new([IcmpType(V4, 8..=8)], Accept), Rule::new([IcmpType(V6, 128..=128)], Accept)]);
+    }
+    if direction == Direction::Ingress && !settings.trusted_sources.ranges().is_empty() {
+        let trusted = |family| In(Key::Address(family, Source), names::trusted_sources(family));
+        rules.extend(Family::ALL.map(|family| Rule::new([trusted(family)], Accept)));
+    }
+    // A local address falls past the map only if a commit lands during the lookup. A second lookup
+    // spares the allowed packet, and the guard stops the denied one that misses again.
+    rules.extend([V4, V6, V4, V6].map(|family| pod_lookup(direction, family)));
+    let isolated = |family| In(Key::Address(family, side), names::isolated(direction, family));
+    rules.extend(
+        Family::ALL
+            .map(|family| Rule::new([isolated(family)], deny(direction, Cause::Isolated)).comment("guard")),
+    );
+    rules.extend(settings.close_unclaimed.then(|| Rule::new([], goto(&names::unclaimed(direction)))));
+    rules
+}
+
+/// Other software may use the same bit, so it counts only on the connections of local pods,
+/// claimed or not.
+fn revoked(settings: &Settings) -> Vec<Rule> {
+    let local = |family, direction| {
+        let is_local = In(Key::Address(family, subject_side(direction)), names::local(family));
+        Rule::new([is_local], deny(direction, Cause::Revoked))
+    };
+    let claimed =
+        Family::ALL.into_iter().flat_map(|family| Direction::ALL.map(|direction| local(family, direction)));
+    let unclaimed = Direction::ALL.map(|direction| Rule::new([], jump(&names::unclaimed(direction))));
+    claimed.chain(unclaimed.into_iter().filter(|_| settings.close_unclaimed)).collect()
+}
+
+fn pod_lookup(direction: Direction, family: Family) -> Rule {
+    Rule::new([], Action::Map(Key::Address(family, subject_side(direction)), names::pods(direction, family)))
+}
+
+/// No NetworkPolicy can block a pod that reaches itself through a Service. Such a packet has been
+/// through DNAT, or comes out of IPVS, and any other is forged.
+fn to_itself() -> Vec<Rule> {
+    let spared = |sign: &Match, family| {
+        Rule::new([sign.clone(), In(Key::Pair(family), names::hairpin(family))], Accept)
+    };
+    [Match::Translated, Match::NoInput]
+        .iter()
+        .flat_map(|sign| Family::ALL.map(|family| spared(sign, family)))
+        .collect()
+}
+
+/// Every packet from a pod comes here, so the exemptions are looked at only for one that fails.
+fn reverse_path() -> Vec<Rule> {
+    // The kernel's check lets an unspecified source pass, for DHCP's sake.
+    let signs = [Prefix(Source, UNSPECIFIED_4), Prefix(Source, UNSPECIFIED_6), NoReversePath];
+    signs.map(|sign| Rule::new([sign], goto(FORGED))).into()
+}
+
+fn forged() -> Vec<Rule> {
+    let allowed =
+        |family| Rule::new([In(Key::Address(family, Source), names::allowed_sources(family))], Return);
+    vec![
+        Rule::new([], jump(CONTROL)),
+        allowed(V4),
+        allowed(V6),
+        Rule::new([], deny(Direction::Egress, Cause::Forged)),
+    ]
+}
+
+/// Judged by address, since a pod can put any of these into a unicast frame.
+fn multicast() -> Vec<Rule> {
+    let broadcast = Match::AddressType(Destination, AddressType::Broadcast);
+    let conditions =
+        [Prefix(Destination, MULTICAST_4), Prefix(Destination, MULTICAST_6), BroadcastFrame, broadcast];
+    conditions.map(|condition| Rule::new([condition], deny(Direction::Ingress, Cause::Multicast))).into()
+}
+
+fn link_local(spare_multicast: bool) -> Vec<Rule> {
+    let spared = spare_multicast.then(|| Rule::new([Prefix(Destination, MULTICAST_6)], Return));
+    let dropped = [Source, Destination]
+        .map(|side| Rule::new([Prefix(side, LINK_LOCAL_6)], deny(Direction::Egress, Cause::LinkLocal)));
+    spared.into_iter().chain(dropped).collect()
+}
+
+fn pod_interface(side: Side) -> Match {
+    In(Key::Interface(side), names::POD_INTERFACES.into())
+}
+
+fn jump(chain: &str) -> Verdict {
+    Verdict::Jump(chain.into())
+}
+
+fn goto(chain: &str) -> Verdict {
+    Verdict::Goto(chain.into())
+}

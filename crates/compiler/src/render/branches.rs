@@ -1,0 +1,90 @@
+//! Divides a long chain by port, so that a packet meets few of the rules for other ports.
+//!
+//! ```text
+//! ingress/shop/db/… ─► tcp dport 1000-1999 ─► tcp dport 1000-1023 ─► … ─► up to 16 rules
+//! ```
+//!
+//! A branch is named for its rules and never changes. So the pod's own chain stays the one thing that
+//! is rewritten, in one piece. The divisions follow the bits of the port, so that an edit makes new
+//! branches only on the way to it.
+
+use std::{collections::BTreeMap, ops::RangeInclusive};
+
+use nft::{Chain, Match, Name, Rule, Transport, Verdict};
+
+use crate::names;
+
+/// A chain of up to this many rules stays whole: it is easier to read, and changes in one commit.
+const LONGEST_WHOLE: usize = 512;
+const LONGEST_LEAF: usize = 16;
+/// Of a port, for each level. With 2, branches nest at most 8 deep, and the kernel allows 15.
+const BITS: u32 = 2;
+
+/// Takes a profile's chain, in which the order of all but the last rule is free. Returns the branches
+/// that it now leads to.
+pub(crate) fn divide(name: &Name, chain: &mut Chain) -> Vec<(Name, Chain)> {
+    let mut tree = Tree { root: name, branches: Vec::new() };
+    if chain.rules.len() > LONGEST_WHOLE {
+        let mut rules = Vec::new();
+        for transport in Transport::ALL {
+            let is_own = |rule: &mut Rule| port(rule).is_some_and(|(other, _)| other == transport);
+            rules.extend(tree.divide(chain.rules.extract_if(.., is_own).collect()));
+        }
+        rules.append(&mut chain.rules);
+        chain.rules = rules;
+    }
+    tree.branches
+}
+
+fn port(rule: &Rule) -> Option<(Transport, &RangeInclusive<u16>)> {
+    match rule.matches.first()? {
+        Match::Port(transport, ports) => Some((*transport, ports)),
+        _ => None,
+    }
+}
+
+/// The protocol, and the lowest and the highest port, of rules that all match one protocol's ports.
+fn span(rules: &[Rule]) -> Option<(Transport, u16, u16)> {
+    let each =
+        rules.iter().filter_map(port).map(|(transport, ports)| (transport, *ports.start(), *ports.end()));
+    each.reduce(|(transport, first, last), (_, start, end)| (transport, first.min(start), last.max(end)))
+}
+
+struct Tree<'a> {
+    root: &'a Name,
+    branches: Vec<(Name, Chain)>,
+}
+
+impl Tree<'_> {
+    /// Takes rules of one protocol, and returns those that stand for them.
+    fn divide(&mut self, rules: Vec<Rule>) -> Vec<Rule> {
+        let Some((_, first, last)) =
+            span(&rules).filter(|(_, first, last)| first != last && rules.len() > LONGEST_LEAF)
+        else {
+            return rules;
+        };
+        let shift = (first ^ last).ilog2() / BITS * BITS;
+        // A range that crosses a division stays where it is.
+        let mut parts: BTreeMap<Option<u16>, Vec<Rule>> = BTreeMap::new();
+        for rule in rules {
+            let ends = port(&rule).map(|(_, ports)| (ports.start() >> shift, ports.end() >> shift));
+            parts
+                .entry(ends.and_then(|(start, end)| (start == end).then_some(start)))
+                .or_default()
+                .push(rule);
+        }
+        let mut here = parts.remove(&None).unwrap_or_default();
+        for part in parts.into_values() {
+            match span(&part).filter(|_| part.len() > 2) {
+                Some((transport, first, last)) => {
+                    let rules = self.divide(part);
+                    let name = names::branch(self.root, &rules);
+                    here.push(Rule::new([Match::Port(transport, first..=last)], Verdict::Jump(name.clone())));
+                    self.branches.push((name, rules.into()));
+                }
+                None => here.extend(part),
+            }
+        }
+        here
+    }
+}

@@ -1,0 +1,157 @@
+//! Where every denial ends: it is counted, logged within limits, and then dropped or let through.
+//!
+//! ```text
+//! stop_ingress_rule ─┬─ paused ─► audit_ingress_rule ─► count ─► limits ─► log ─► accept
+//!                    └──────────────────────────────► count ─► limits ─► log ─► drop
+//! ```
+//!
+//! A packet meets one version of a chain, and the log stands in the same chain as the verdict. So a
+//! record never names another verdict than the packet got.
+
+use nft::{
+    Action, Comment, Family, Key, Limit, Match, Name, Rule, SetKind, Side,
+    Verdict::{Accept, Continue, Drop, Goto, Jump, Return},
+    protocol,
+};
+use policy::Direction;
+
+use crate::{
+    Cause, ChainRole, DenyAction, DesiredTable, LogPrefix, Mode, NFLOG_GROUP, Outcome, SetRole, Settings,
+    names::{self, PAUSED, SUPPRESSED},
+};
+
+/// A burst is what this many seconds allow.
+const BURST: u32 = 5;
+/// As multiples of a sender's rate: what is logged for one pod from all senders, and for one cause.
+const PER_RECEIVER: u32 = 5;
+const PER_CAUSE: u32 = 25;
+
+#[derive(Clone, Copy)]
+enum Disposition {
+    Accept,
+    Drop,
+    Reject,
+}
+
+impl Disposition {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Accept => "accept",
+            Self::Drop => "drop",
+            Self::Reject => "reject",
+        }
+    }
+
+    fn rules(self) -> Vec<Rule> {
+        match self {
+            Self::Accept => vec![Rule::new([], Accept)],
+            Self::Drop => vec![Rule::new([], Drop)],
+            Self::Reject => vec![
+                Rule::new([Match::Protocol(protocol::TCP)], Action::Reset),
+                Rule::new([], Action::Reject),
+            ],
+        }
+    }
+}
+
+/// The verdict of a rule that denies.
+pub(crate) fn deny(direction: Direction, cause: Cause) -> nft::Verdict {
+    Goto(names::deny_chain("stop", direction, cause))
+}
+
+pub(crate) fn write(settings: &Settings, desired: &mut DesiredTable) {
+    desired.add_set(&PAUSED.into(), SetKind::Switch, SetRole::Exempts);
+    let mut chains = DenyChains { settings, desired };
+    for (direction, cause) in Cause::all() {
+        let prefix = |outcome| LogPrefix { outcome, direction, cause };
+        let by_policy = matches!(cause, Cause::Isolated | Cause::Rule);
+        let outcome =
+            if settings.mode == Mode::AuditTable { Outcome::AuditedPolicy } else { Outcome::AuditedNode };
+        let passing = chains.recording(prefix(outcome), Disposition::Accept);
+        let audit = Goto(chains.put(names::deny_chain("audit", direction, cause), passing));
+        let rules = match settings.mode {
+            Mode::Audit | Mode::AuditTable => vec![Rule::new([], audit)],
+            Mode::Enforce => {
+                let disposition = if by_policy && settings.deny_action == DenyAction::Reject {
+                    Disposition::Reject
+                } else {
+                    Disposition::Drop
+                };
+                let paused = Rule::new([Match::In(Key::Family, PAUSED.into())], audit);
+                [vec![paused], chains.recording(prefix(Outcome::Denied), disposition)].concat()
+            }
+        };
+        chains.desired.put_chain(names::deny_chain("stop", direction, cause), ChainRole::Denies, rules);
+    }
+}
+
+struct DenyChains<'a> {
+    settings: &'a Settings,
+    desired: &'a mut DesiredTable,
+}
+
+impl DenyChains<'_> {
+    fn put(&mut self, name: impl Into<Name>, rules: Vec<Rule>) -> Name {
+        let name = name.into();
+        self.desired.put_chain(name.clone(), ChainRole::Dispatches, rules);
+        name
+    }
+
+    /// A forged source is not the sender's, so that address is charged with nothing.
+    fn recording(&mut self, prefix: LogPrefix, disposition: Disposition) -> Vec<Rule> {
+        let (denied, is_forged) = (prefix.outcome == Outcome::Denied, prefix.cause == Cause::Forged);
+        let of_no_pod = Rule::new([], Continue).counter(names::unowned_count(denied, prefix.direction));
+        let count = self.count(denied, prefix.direction, of_no_pod.clone());
+        let mut rules = vec![if is_forged { of_no_pod } else { Rule::new([], Jump(count)) }];
+        if self.settings.flow_rate > 0 {
+            self.desired.put_counter(SUPPRESSED.into(), true);
+            let unlogged = [vec![Rule::new([], Continue).counter(SUPPRESSED)], disposition.rules()].concat();
+            let suppress = Goto(self.put(format!("suppress_{}", disposition.name()), unlogged));
+            if !is_forged {
+                let limits = self.limits(prefix.direction, &suppress);
+                rules.push(Rule::new(
+                    [],
+                    Jump(self.put(format!("limit_{}_{}", prefix.direction, disposition.name()), limits)),
+                ));
+            }
+            rules.push(Rule::new([Match::Over(self.limit(PER_CAUSE))], suppress));
+            rules.push(Rule::new([], Action::Log(NFLOG_GROUP, Comment::new(&prefix.to_string()))));
+        }
+        [rules, disposition.rules()].concat()
+    }
+
+    fn count(&mut self, denied: bool, direction: Direction, of_no_pod: Rule) -> Name {
+        let of_pod = Family::ALL.map(|family| {
+            let set = names::pod_counts(denied, direction, family);
+            self.desired.add_set(&set, SetKind::Counted(family), SetRole::Accompanies);
+            Rule::new([Match::In(Key::Address(family, subject_side(direction)), set)], Return)
+        });
+        let name = names::unowned_count(denied, direction);
+        self.desired.put_counter(name.clone(), true);
+        self.put(name, of_pod.into_iter().chain([of_no_pod]).collect())
+    }
+
+    /// The sender comes first, so that a flood uses up no allowance but its own.
+    fn limits(&mut self, direction: Direction, suppress: &nft::Verdict) -> Vec<Rule> {
+        let receivers = (direction == Direction::Ingress).then_some((Side::Destination, PER_RECEIVER));
+        let mut rules = Vec::new();
+        for (side, share) in [(Side::Source, 1)].into_iter().chain(receivers) {
+            for family in Family::ALL {
+                let meter = names::meter(side, family);
+                self.desired.add_set(&meter, SetKind::Meter(family), SetRole::Accompanies);
+                let over = Match::MeterOver(Key::Address(family, side), meter, self.limit(share));
+                rules.push(Rule::new([over], suppress.clone()));
+            }
+        }
+        rules
+    }
+
+    fn limit(&self, share: u32) -> Limit {
+        let per_second = self.settings.flow_rate.saturating_mul(share);
+        Limit { per_second, burst: per_second.saturating_mul(BURST) }
+    }
+}
+
+pub(crate) fn subject_side(direction: Direction) -> Side {
+    if direction == Direction::Egress { Side::Source } else { Side::Destination }
+}

@@ -1,0 +1,119 @@
+//! Terms as rules, and the chain that pods with the same NetworkPolicies share.
+
+use std::collections::{HashMap, HashSet};
+
+use engine::{Group, GroupId, PortMatch, Profile, Term};
+use nft::{Chain, Family, Key, Match, Name, Rule, Side, Transport, Verdict};
+use policy::{Action, Direction, Protocol};
+
+use super::{counters, deny::deny};
+use crate::{Cause, names};
+
+/// Rules that only carry a comment count against no limit, so their number is bounded here.
+const MOST_COMMENTS: usize = 10;
+
+/// A group's sets: one for each family in which it can have members.
+pub(crate) struct GroupSets(Vec<(Family, Name)>);
+
+impl GroupSets {
+    pub fn of(group: &Group) -> Self {
+        let name = names::group(group);
+        let needed = |family: &Family| match group {
+            Group::Blocks(_, blocks) => {
+                blocks.ranges().iter().any(|(first, _)| Family::of(*first) == *family)
+            }
+            Group::Pods(..) | Group::Nodes(..) | Group::Ports(..) => true,
+        };
+        Self(Family::ALL.into_iter().filter(needed).map(|family| (family, name(family))).collect())
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Family, &Name)> {
+        self.0.iter().map(|(family, name)| (*family, name))
+    }
+
+    pub fn get(&self, family: Family) -> Option<&Name> {
+        self.iter().find(|(other, _)| *other == family).map(|(_, name)| name)
+    }
+}
+
+/// What the rules of policies are written with.
+#[derive(Default)]
+pub(crate) struct RuleContext {
+    pub groups: HashMap<GroupId, GroupSets>,
+    pub count_rules: bool,
+}
+
+/// Every rule but the last accepts or does nothing, so their order is free and a chain with
+/// fewer of them allows less. The order of commits relies on that.
+pub(crate) fn chain(profile: &Profile, terms: &[Term], context: &RuleContext) -> Chain {
+    let mut rules = Vec::new();
+    let mut named = HashSet::new();
+    for term in terms {
+        for rule in rules_of(term, context) {
+            rules.push(rule);
+            named.insert(&term.origin.policy);
+        }
+    }
+    // A policy that only isolates gets a rule too, so that `nft list` shows its name.
+    let mut silent = profile.policies.iter().filter(|policy| !named.contains(policy));
+    let mut comments =
+        Vec::from_iter(silent.by_ref().take(MOST_COMMENTS).map(|policy| format!("{policy} allows nothing")));
+    comments.extend(
+        Some(silent.count())
+            .filter(|more| *more > 0)
+            .map(|more| format!("{more} more policies allow nothing")),
+    );
+    rules.extend(comments.iter().map(|comment| Rule::new([], Verdict::Continue).comment(comment)));
+    rules.push(Rule::new([], Verdict::Goto(names::deny(profile.direction))));
+    rules.into()
+}
+
+pub(crate) fn rules_of(
+    term: &Term,
+    RuleContext { groups, count_rules }: &RuleContext,
+) -> impl Iterator<Item = Rule> {
+    let counter = count_rules.then(|| counters::of_term(term)).flatten();
+    let comment = term.origin.to_string();
+    let verdict = match term.action {
+        Action::Accept => Verdict::Accept,
+        Action::Deny => deny(term.origin.direction, Cause::Rule),
+        Action::Pass => Verdict::Return,
+    };
+    let families = if term.is_per_family() { &Family::ALL[..] } else { &[Family::V4] };
+    let each = families.iter().filter_map(|&family| matches(term, family, groups));
+    each.map(move |matches| Rule {
+        counter: counter.clone(),
+        ..Rule::new(matches, verdict.clone()).comment(&comment)
+    })
+}
+
+/// The port comes first, because it is far cheaper to miss than a set. `None` means that the
+/// term matches nothing in this family.
+fn matches(term: &Term, family: Family, groups: &HashMap<GroupId, GroupSets>) -> Option<Vec<Match>> {
+    let set = |id: &GroupId| groups.get(id)?.get(family).cloned();
+    let mut matches = Vec::new();
+    match &term.port {
+        PortMatch::Any => {}
+        PortMatch::Numbers(protocol, ports) if *ports == (0..=u16::MAX) => {
+            matches.push(Match::Protocol(protocol.number()));
+        }
+        PortMatch::Numbers(protocol, ports) => matches.push(Match::Port(transport(*protocol), ports.clone())),
+        PortMatch::Named(ports) => matches.push(Match::In(Key::Service(family), set(ports)?)),
+    }
+    if let Some(peers) = &term.peers {
+        let side = match term.origin.direction {
+            Direction::Egress => Side::Destination,
+            Direction::Ingress => Side::Source,
+        };
+        matches.push(Match::In(Key::Address(family, side), set(peers)?));
+    }
+    Some(matches)
+}
+
+fn transport(protocol: Protocol) -> Transport {
+    match protocol {
+        Protocol::Tcp => Transport::Tcp,
+        Protocol::Udp => Transport::Udp,
+        Protocol::Sctp => Transport::Sctp,
+    }
+}

@@ -1,0 +1,61 @@
+//! All that the main loop asks of the kernel, so that a test can stand in its place.
+
+use std::{
+    collections::BTreeSet,
+    net::IpAddr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use compiler::{Compiler, DesiredTable};
+use engine::Engine;
+use jiff::Timestamp;
+use netlink::{Edit, Error, Routes};
+use nft::TableId;
+
+/// What the dataplane's own threads tell the loop.
+pub enum Event {
+    Edited(Edit),
+    /// Scans of conntrack have begun to fail, or work again.
+    Scanned(Result<(), String>),
+    /// The answer to [`Dataplane::barrier`].
+    Barrier(Instant),
+}
+
+pub trait Dataplane {
+    /// Makes a table as desired, or removes it. Returns whether that took a commit.
+    fn apply(&mut self, table: TableId, desired: Option<&mut DesiredTable>) -> Result<bool, Error>;
+
+    /// Has the tables read back when they are next applied: after an edit, or else as a routine.
+    fn resync(&mut self, edit: Option<Edit>);
+
+    /// Whether the enforced table is still to be read back, because other programs' commits kept that from ending.
+    fn needs_resync(&self) -> bool;
+
+    /// Whether the kernel has a table that enforces, and that was written with the cluster-wide policies.
+    fn has_complete_table(&mut self) -> Result<bool, Error>;
+
+    /// Does what is due after the commits, or with time: it renews the default deny, and ends a pause.
+    fn maintain(&mut self);
+
+    /// Turns netfilter on for the bridges among the pod interfaces.
+    fn filter_bridges(&mut self, interfaces: &BTreeSet<u32>) -> Result<(), Error>;
+
+    fn check_ipvs(&mut self) -> Result<(), Error>;
+
+    fn set_routes(&mut self, routes: Arc<Routes>);
+
+    /// Takes the addresses of the live sandboxes, and of those that have gone.
+    fn set_sandboxes(&mut self, held: Vec<IpAddr>, released: Vec<IpAddr>);
+
+    /// Notes whose packets the table is about to count.
+    fn label_counters(&mut self, engine: &Engine, compiler: &Compiler);
+
+    /// Has the time sent back once every open connection has been judged by the commits so far.
+    fn barrier(&mut self, time: Instant);
+
+    /// Lets everything through for a time, or ends that. With no table yet, it takes effect with the first.
+    fn pause(&mut self, time: Option<Duration>) -> Result<(), Error>;
+
+    fn paused_until(&self) -> Option<Timestamp>;
+}

@@ -1,0 +1,82 @@
+//! Works out from the routes which interfaces lead to pods.
+
+use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
+
+use engine::Engine;
+use ipnet::IpNet;
+use netlink::Routes;
+
+#[derive(Default)]
+pub struct PodInterfaces {
+    routes: Arc<Routes>,
+    /// The ranges and the local addresses from which `found` came. `None` after
+    /// the routes have changed.
+    inputs: Option<(Vec<IpNet>, Vec<IpAddr>)>,
+    found: BTreeSet<u32>,
+    /// The uplinks among them.
+    excluded: BTreeSet<u32>,
+    /// Whether a pod has been seen with a route of its own.
+    routed: bool,
+}
+
+impl PodInterfaces {
+    pub fn set_routes(&mut self, routes: Arc<Routes>) {
+        self.routes = routes;
+        self.inputs = None;
+    }
+
+    pub fn routes(&self) -> &Arc<Routes> {
+        &self.routes
+    }
+
+    pub fn check_namespace(&self, engine: &Engine) -> Result<(), netlink::Error> {
+        // The check cannot fail unless an uplink was found among the pod interfaces.
+        let Some(node) = engine.node().filter(|_| !self.excluded.is_empty()) else { return Ok(()) };
+        self.routes.check_namespace(engine.pod_ranges(), &Vec::from_iter(node.addresses.clone()))
+    }
+
+    pub fn get(&self) -> BTreeSet<u32> {
+        &self.found - &self.excluded
+    }
+
+    /// Returns whether the interfaces or the routes may have changed.
+    ///
+    /// The local pods are followed by their routes too. Otherwise a node without ranges, or a CNI
+    /// that ignores them, would leave the bridge unfiltered and look healthy.
+    pub fn refresh(&mut self, engine: &Engine) -> bool {
+        let ranges = engine.pod_ranges();
+        if self
+            .inputs
+            .as_ref()
+            .is_some_and(|(old, pods)| old == ranges && engine.local_addresses().eq(pods.iter().copied()))
+        {
+            return false;
+        }
+        let pods: Vec<_> = engine.local_addresses().collect();
+        let (own, shared): (Vec<_>, Vec<_>) = pods
+            .iter()
+            .filter_map(|pod| self.routes.toward(*pod))
+            .partition(|(net, _)| net.prefix_len() == net.max_prefix_len());
+        // Where pods have routes of their own, a wider one only shows that a pod's veth has gone.
+        self.routed |= !own.is_empty();
+        let followed = if self.routed { own } else { shared };
+        self.found = self.routes.interfaces_within(ranges);
+        self.found.extend(followed.into_iter().map(|(_, interface)| interface));
+
+        let excluded = &self.found & &self.routes.uplinks(&pods);
+        for index in &excluded - &self.excluded {
+            tracing::warn!(
+                index,
+                "a link to pods has a default route, so link-local, multicast and forged packets are not stopped on it"
+            );
+        }
+        self.excluded = excluded;
+        self.inputs = Some((ranges.into(), pods));
+        true
+    }
+
+    /// The interfaces with the uplinks, which as bridges with pods on them must be filtered too.
+    pub fn with_uplinks(&self) -> &BTreeSet<u32> {
+        &self.found
+    }
+}

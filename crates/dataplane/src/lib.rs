@@ -1,0 +1,22 @@
+//! Keeps the kernel as it should be: the tables, the pause, the pod bridges and the open connections.
+//!
+//! ```text
+//! DesiredTable ─► Linux ─► a Reconciler for each table ─► commits
+//!                   ▲               └─► Scanner ─► conntrack marks
+//!                   └── other programs' edits
+//! ```
+
+mod conntrack;
+mod counters;
+mod dataplane;
+mod interfaces;
+mod linux;
+mod metrics;
+mod reconciler;
+pub mod registry;
+
+pub use dataplane::{Dataplane, Event};
+pub use interfaces::PodInterfaces;
+pub use linux::Linux;
+pub use metrics::Metrics;
+pub use reconciler::{Reconciler, Resync};

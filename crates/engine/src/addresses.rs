@@ -1,0 +1,88 @@
+//! Which pods show each address, and which of them holds it.
+
+use std::{
+    collections::BTreeSet,
+    hash::{BuildHasher, RandomState},
+    net::IpAddr,
+    sync::Arc,
+};
+
+use hashbrown::HashTable;
+use policy::Pod;
+
+/// The pods by their first address, by their second, and so on. An entry is only a pointer.
+type Shard = Vec<HashTable<Arc<Pod>>>;
+
+/// It is divided into shards, so that a change copies little while a [`crate::View`] holds the rest.
+/// The persistent maps of libraries take several times the memory for each pod.
+#[derive(Clone)]
+pub(crate) struct AddressIndex {
+    shards: [Arc<Shard>; 256],
+    hasher: RandomState,
+}
+
+impl Default for AddressIndex {
+    fn default() -> Self {
+        Self { shards: std::array::repeat(Arc::default()), hasher: RandomState::new() }
+    }
+}
+
+impl AddressIndex {
+    /// An address's hash and its shard, which is chosen by bits that a table does not use.
+    fn locate(&self, address: IpAddr) -> (u64, usize) {
+        let hash = self.hasher.hash_one(address);
+        (hash, hash.to_le_bytes()[5].into())
+    }
+
+    pub fn claimants(&self, address: IpAddr) -> impl Iterator<Item = &Pod> {
+        let (hash, shard) = self.locate(address);
+        self.shards[shard].iter().enumerate().flat_map(move |(position, pods)| {
+            pods.iter_hash(hash).map(|pod| &**pod).filter(move |pod| pod.addresses[position] == address)
+        })
+    }
+
+    pub fn holder(&self, address: IpAddr) -> Option<&Pod> {
+        self.claimants(address).max_by(|one, other| one.cmp_claim(other))
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Addresses {
+    pub index: Arc<AddressIndex>,
+    pub count: usize,
+    /// Those that several pods show.
+    pub contested: BTreeSet<IpAddr>,
+}
+
+impl Addresses {
+    pub fn insert(&mut self, pod: &Arc<Pod>) {
+        for (position, &address) in pod.addresses.iter().enumerate() {
+            if self.index.claimants(address).next().is_some() {
+                self.contested.insert(address);
+            } else {
+                self.count += 1;
+            }
+            let (hash, shard) = self.index.locate(address);
+            let AddressIndex { shards, hasher } = Arc::make_mut(&mut self.index);
+            let tables = Arc::make_mut(&mut shards[shard]);
+            tables.resize_with(tables.len().max(position + 1), HashTable::new);
+            tables[position].insert_unique(hash, pod.clone(), |pod| hasher.hash_one(pod.addresses[position]));
+        }
+    }
+
+    pub fn remove(&mut self, pod: &Arc<Pod>) {
+        for (position, &address) in pod.addresses.iter().enumerate() {
+            let (hash, shard) = self.index.locate(address);
+            let tables = Arc::make_mut(&mut Arc::make_mut(&mut self.index).shards[shard]);
+            let Ok(own) = tables[position].find_entry(hash, |other| Arc::ptr_eq(other, pod)) else {
+                continue;
+            };
+            own.remove();
+            match self.index.claimants(address).take(2).count() {
+                0 => self.count -= 1,
+                1 => _ = self.contested.remove(&address),
+                _ => {}
+            }
+        }
+    }
+}

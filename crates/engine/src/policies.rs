@@ -1,0 +1,149 @@
+//! Every policy of the cluster, indexed by the pods that it selects.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use policy::{Action, Direction, Id, Labels, Peer, Pod, Policy, Port, Rule, Tier};
+
+use crate::{
+    cost::Size,
+    index::{Matcher, SelectorIndex},
+};
+
+#[derive(Default)]
+pub(crate) struct Policies {
+    policies: HashMap<Id, (Arc<Policy>, Size)>,
+    index: SelectorIndex<Id>,
+    cluster_scoped: BTreeSet<Id>,
+    not_understood: BTreeSet<Id>,
+    /// What is enforced in place of a policy that cannot be: see [`Policy::closed`].
+    suspended: BTreeMap<Id, (Cause, Arc<Policy>)>,
+}
+
+/// Why a policy is suspended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Cause {
+    Limit,
+    Kernel,
+}
+
+impl Policies {
+    /// Returns the version that this one replaces.
+    pub fn put(&mut self, id: Id, policy: Option<Arc<Policy>>) -> Option<Arc<Policy>> {
+        let old = self.policies.remove(&id).map(|(old, _)| old);
+        if let Some(old) = &old {
+            self.index.remove(&old.subject, &id);
+            self.cluster_scoped.remove(&id);
+            self.not_understood.remove(&id);
+            self.suspended.remove(&id);
+        }
+        if let Some(new) = policy {
+            self.index.insert(&new.subject, &id);
+            self.cluster_scoped.extend(id.is_cluster_scoped().then(|| id.clone()));
+            self.not_understood.extend(new.fault.is_some().then(|| id.clone()));
+            let size = Size::of(&new);
+            self.policies.insert(id, (new, size));
+        }
+        old
+    }
+
+    pub fn get(&self, id: &Id) -> Option<(&Arc<Policy>, Size)> {
+        self.policies.get(id).map(|(policy, size)| (policy, *size))
+    }
+
+    /// Makes a policy fail closed. Returns it, unless it was so already.
+    pub fn suspend(&mut self, id: &Id, cause: Cause, reason: String) -> Option<Arc<Policy>> {
+        let (policy, _) = self.policies.get(id).filter(|_| !self.is_suspended(id))?;
+        let closed = Arc::new(policy.closed(reason));
+        self.suspended.insert(id.clone(), (cause, closed.clone()));
+        Some(closed)
+    }
+
+    /// Ends the suspensions for a cause that `over` accepts, and returns those policies.
+    pub fn resume(&mut self, cause: Cause, over: impl Fn(&Id) -> bool) -> Vec<Arc<Policy>> {
+        let ended = self.suspended.extract_if(.., |id, (known, _)| *known == cause && over(id));
+        ended.map(|(_, (_, policy))| policy).collect()
+    }
+
+    pub fn is_suspended(&self, id: &Id) -> bool {
+        self.suspended.contains_key(id)
+    }
+
+    pub fn suspended(&self) -> impl Iterator<Item = (&Id, &str)> {
+        self.suspended.iter().filter_map(|(id, (_, policy))| Some((id, policy.fault.as_deref()?)))
+    }
+
+    /// The policies that select a pod, sorted by name. An orphan's labels are not known, so it
+    /// has all that might.
+    pub fn as_written<'a>(
+        &'a self,
+        namespace: &Labels,
+        pod: &Pod,
+        matcher: &Matcher,
+    ) -> impl Iterator<Item = &'a Arc<Policy>> {
+        let candidates = self.index.candidates_for(namespace, pod);
+        let policies = candidates.into_iter().map(|id| &self.policies[id].0);
+        policies.filter(move |policy| matcher.selects(&policy.subject, namespace, pod))
+    }
+
+    /// The same in the order in which they judge, with those that are suspended failing closed.
+    pub fn selecting(&self, namespace: &Labels, pod: &Pod, matcher: &Matcher) -> Vec<&Arc<Policy>> {
+        let mut policies =
+            Vec::from_iter(self.as_written(namespace, pod, matcher).map(|policy| self.as_enforced(policy)));
+        policies.sort_by_key(|policy| policy.tier);
+        policies
+    }
+
+    /// Whether a rule might need the labels or the ports of an orphan in this namespace, as its peer,
+    /// to come to a denial. A plain Deny needs neither, since it takes in every orphan that it might name.
+    pub fn need_to_know(&self, namespace: &Labels, direction: Direction, matcher: &Matcher) -> bool {
+        let might_name = |rule: &Rule| {
+            rule.peers.iter().any(
+                |peer| matches!(peer, Peer::Pods(selector) if matcher.matches_namespace(selector, namespace)),
+            )
+        };
+        self.cluster_scoped().any(|(policy, _)| {
+            policy.rules[direction].iter().flatten().any(|rule| match rule.action {
+                Action::Accept => false,
+                Action::Pass => policy.tier < Tier::Namespace && might_name(rule),
+                Action::Deny => {
+                    direction == Direction::Egress
+                        && rule.ports.iter().any(|port| matches!(port, Port::Named(_)))
+                        && (might_name(rule) || !rule.peers.iter().all(|peer| matches!(peer, Peer::Pods(_))))
+                }
+            })
+        })
+    }
+
+    pub fn enforced(&self, id: &Id) -> Option<&Arc<Policy>> {
+        self.policies.get(id).map(|(policy, _)| self.as_enforced(policy))
+    }
+
+    fn as_enforced<'a>(&'a self, policy: &'a Arc<Policy>) -> &'a Arc<Policy> {
+        self.suspended.get(&policy.id).map_or(policy, |(_, closed)| closed)
+    }
+
+    pub fn sizes_in(&self, namespace: &Labels) -> impl Iterator<Item = Size> {
+        let ids = self.index.candidates_in(namespace).into_iter().filter(|id| !id.is_cluster_scoped());
+        ids.map(|id| self.policies[id].1)
+    }
+
+    pub fn cluster_scoped(&self) -> impl ExactSizeIterator<Item = &(Arc<Policy>, Size)> {
+        self.cluster_scoped.iter().map(|id| &self.policies[id])
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Arc<Policy>> {
+        self.policies.values().map(|(policy, _)| policy)
+    }
+
+    pub fn len(&self) -> usize {
+        self.policies.len()
+    }
+
+    pub fn faults(&self) -> impl Iterator<Item = (&Id, &str)> {
+        let fault = |id| Some((id, self.policies.get(id)?.0.fault.as_deref()?));
+        self.not_understood.iter().filter_map(fault).chain(self.suspended())
+    }
+}

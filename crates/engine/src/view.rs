@@ -1,0 +1,52 @@
+//! A state of the engine that other threads can read while it moves on.
+
+use std::{net::IpAddr, sync::Arc};
+
+use policy::{Cluster, Pod};
+
+use crate::{
+    Endpoint,
+    addresses::AddressIndex,
+    nodes::Nodes,
+    pods::Namespaces,
+    profiles::{ActivePolicies, Endpoints},
+};
+
+/// It shares all its parts with the engine, which copies a part before it changes it.
+#[derive(Clone, Default)]
+pub struct View {
+    pub(crate) addresses: Arc<AddressIndex>,
+    pub(crate) namespaces: Arc<Namespaces>,
+    pub(crate) nodes: Arc<Nodes>,
+    pub(crate) endpoints: Arc<Endpoints>,
+    pub(crate) policies: Arc<ActivePolicies>,
+}
+
+impl View {
+    /// Each local address, with its pod and the policies that judge it.
+    pub fn endpoints(&self) -> impl Iterator<Item = (IpAddr, &Pod, &Endpoint)> {
+        self.endpoints
+            .iter()
+            .filter_map(|(&address, endpoint)| Some((address, self.addresses.holder(address)?, endpoint)))
+    }
+
+    /// The pods and nodes at these addresses, and the policies that judge those pods which are local.
+    /// That is all that the evaluator needs to give a reason for this node's verdict.
+    pub fn cluster_at(&self, addresses: [IpAddr; 2]) -> Cluster {
+        let mut cluster = Cluster::default();
+        for address in addresses {
+            cluster.nodes.extend(self.nodes.at(address).map(|node| (node.id.name.clone(), node.clone())));
+            let Some(pod) = self.addresses.holder(address) else { continue };
+            cluster.pods.insert(pod.id.clone(), Arc::new(pod.clone()));
+            cluster.namespaces.extend(
+                self.namespaces.get(&pod.id.namespace).map(|found| (found.id.name.clone(), found.clone())),
+            );
+            let tiers =
+                self.endpoints.get(&address).into_iter().flat_map(|each| [&each.egress, &each.ingress]);
+            let ids =
+                tiers.flatten().flat_map(|tiers| tiers.profiles()).flat_map(|profile| &profile.policies);
+            cluster.policies.extend(ids.filter_map(|id| Some((id.clone(), self.policies.get(id)?.clone()))));
+        }
+        cluster
+    }
+}

@@ -1,0 +1,197 @@
+//! Walks the tracked connections, and marks or deletes them: see `nfnetlink_conntrack.h`.
+
+use std::net::IpAddr;
+
+use netlink_packet_core::{DefaultNla, NLA_F_NESTED, NLM_F_DUMP, NlasIterator};
+use netlink_packet_netfilter::{
+    NetfilterHeader, NetfilterMessage, NetfilterProtoFamily,
+    conntrack::{ConntrackAttribute, ConntrackMessage},
+};
+use nft::Family;
+use nix::errno::Errno;
+
+use crate::{
+    Error,
+    nftables::element::address,
+    socket::{Netfilter, attribute, number},
+};
+
+const TUPLE_ORIGINAL: u16 = 1;
+const TUPLE_REPLY: u16 = 2;
+const STATUS: u16 = 3;
+const MARK: u16 = 8;
+const ID: u16 = 12;
+const ZONE: u16 = 18;
+const MARK_MASK: u16 = 21;
+const STATUS_EXPECTED: u32 = 1;
+/// The message that asks for the table's size. It is the cheapest that needs the module.
+const GET_STATISTICS: u8 = 5;
+
+// Inside a tuple.
+const ADDRESSES: u16 = 1;
+const PROTOCOL: u16 = 2;
+const PROTOCOL_NUMBER: u16 = 1;
+const SOURCE_PORT: u16 = 2;
+const ICMP_TYPE: u16 = 5;
+const ICMPV6_TYPE: u16 = 8;
+
+/// How many flows are judged at once. An error for each still fits the receive buffer.
+const CHUNK: usize = 128;
+
+/// A connection, as its first packet was after DNAT and before SNAT.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Flow {
+    pub source: IpAddr,
+    pub destination: IpAddr,
+    pub protocol: u8,
+    /// The destination port, or for ICMP the type.
+    pub port: u16,
+    /// DNAT has changed its destination.
+    pub translated: bool,
+    /// A helper expected it, as with FTP's data, so its first packet counted as related.
+    pub expected: bool,
+    pub mark: u32,
+    /// The kernel's own words for the entry.
+    tuple: Vec<u8>,
+    zone: Option<[u8; 2]>,
+    id: Option<[u8; 4]>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FlowUpdate {
+    /// Sets these bits of the mark, and leaves the others.
+    Mark(u32),
+    Unmark(u32),
+    Delete,
+}
+
+pub struct Conntrack {
+    dumps: Netfilter,
+    /// A socket that is in the middle of a dump can take no other request.
+    edits: Netfilter,
+}
+
+impl Conntrack {
+    pub fn open() -> Result<Self, Error> {
+        let mut dumps = Netfilter::open()?;
+        let probe = ConntrackMessage::Other { message_type: GET_STATISTICS, attributes: Vec::new() };
+        dumps
+            .request(message(None, probe), netlink_packet_core::NLM_F_ACK, |_, _| {})?
+            .check(|_| "list connections (it needs nf_conntrack_netlink)".into())?;
+        Ok(Self { dumps, edits: Netfilter::open()? })
+    }
+
+    /// Shows `decide` every flow, a few at a time, and updates those before it reads on. `decide`
+    /// answers with one entry for each flow.
+    pub fn scan(&mut self, mut decide: impl FnMut(&[Flow]) -> Vec<Option<FlowUpdate>>) -> Result<(), Error> {
+        let Self { dumps, edits } = self;
+        let (mut flows, mut outcome) = (Vec::with_capacity(CHUNK), Ok(()));
+        let mut flush = |flows: &mut Vec<Flow>| {
+            let updates = decide(flows);
+            let updated = update_flows(edits, flows.drain(..).zip(updates));
+            if outcome.is_ok() {
+                outcome = updated;
+            }
+        };
+        let response =
+            dumps.request(message(None, ConntrackMessage::Get(Vec::new())), NLM_F_DUMP, |_, payload| {
+                flows.extend(Flow::parse(payload));
+                if flows.len() == CHUNK {
+                    flush(&mut flows);
+                }
+            })?;
+        flush(&mut flows);
+        response.check(|_| "list connections".into()).and(outcome)
+    }
+}
+
+fn message(family: Option<Family>, message: ConntrackMessage) -> NetfilterMessage {
+    use NetfilterProtoFamily::{IPv4, IPv6, Unspec};
+    NetfilterMessage::new(
+        NetfilterHeader::new(family.map_or(Unspec, |family| family.pick(IPv4, IPv6)), 0, 0),
+        message,
+    )
+}
+
+fn update_flows(
+    socket: &mut Netfilter,
+    flows: impl Iterator<Item = (Flow, Option<FlowUpdate>)>,
+) -> Result<(), Error> {
+    let raw = |kind: u16, value: &[u8]| ConntrackAttribute::Other(DefaultNla::new(kind, value.into()));
+    let mut bytes = Vec::new();
+    for (flow, update) in flows {
+        let Some(update) = update else { continue };
+        // A deletion without a tuple would empty the whole table.
+        let mut attributes = vec![raw(TUPLE_ORIGINAL | NLA_F_NESTED, &flow.tuple)];
+        attributes.extend(flow.zone.map(|zone| raw(ZONE, &zone)));
+        let request = match update {
+            FlowUpdate::Mark(bits) | FlowUpdate::Unmark(bits) => {
+                let value = if update == FlowUpdate::Mark(bits) { bits } else { 0 };
+                attributes.extend([raw(MARK, &value.to_be_bytes()), raw(MARK_MASK, &bits.to_be_bytes())]);
+                ConntrackMessage::New(attributes)
+            }
+            FlowUpdate::Delete => {
+                attributes.extend(flow.id.map(|id| raw(ID, &id)));
+                ConntrackMessage::Delete(attributes)
+            }
+        };
+        socket.encode(message(Some(Family::of(flow.source)), request), 0, &mut bytes);
+    }
+    if bytes.is_empty() {
+        return Ok(());
+    }
+    socket.send(&bytes)?;
+    match socket.receive(|_, _| {})?.refusal {
+        // A flow may end at any time.
+        Some((_, cause)) if cause.raw_os_error() != Some(Errno::ENOENT as i32) => {
+            Err(Error::Refused { action: "change a tracked connection".into(), object: None, cause })
+        }
+        _ => Ok(()),
+    }
+}
+
+impl Flow {
+    /// Reads only the few attributes that matter, since a scan's time is spent here.
+    pub(crate) fn parse(payload: &[u8]) -> Option<Self> {
+        let (mut tuple, mut reply, mut zone, mut id, mut mark, mut status) = (None, None, None, None, 0, 0);
+        for each in NlasIterator::new(payload.get(4..)?) {
+            let each = each.ok()?;
+            let (kind, length) = (each.kind(), each.length().into());
+            let value = each.into_inner().get(4..length)?;
+            match kind {
+                TUPLE_ORIGINAL => tuple = Some(value),
+                TUPLE_REPLY => reply = Some(value),
+                STATUS => status = u32::from_be_bytes(value.try_into().ok()?),
+                MARK => mark = u32::from_be_bytes(value.try_into().ok()?),
+                ID => id = value.try_into().ok(),
+                ZONE => zone = value.try_into().ok(),
+                _ => {}
+            }
+        }
+        let (tuple, reply) = (tuple?, reply?);
+        let ([source, asked], [destination, _]) = (addresses(tuple)?, addresses(reply)?);
+        let transport = attribute(tuple, PROTOCOL)?;
+        let [protocol] = number(transport, PROTOCOL_NUMBER)?;
+        let icmp =
+            || number(transport, Family::of(source).pick(ICMP_TYPE, ICMPV6_TYPE)).map(|[kind]| kind.into());
+        let port = number(attribute(reply, PROTOCOL)?, SOURCE_PORT).map(u16::from_be_bytes).or_else(icmp);
+        Some(Self {
+            source,
+            destination,
+            protocol,
+            port: port.unwrap_or(0),
+            translated: asked != destination,
+            expected: status & STATUS_EXPECTED != 0,
+            mark,
+            tuple: tuple.into(),
+            zone,
+            id,
+        })
+    }
+}
+
+/// A tuple's source and destination, which the kernel writes in that order.
+fn addresses(tuple: &[u8]) -> Option<[IpAddr; 2]> {
+    let mut each = NlasIterator::new(attribute(tuple, ADDRESSES)?).map(|field| address(field.ok()?.value()));
+    Some([each.next()??, each.next()??])
+}

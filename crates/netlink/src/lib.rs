@@ -1,0 +1,29 @@
+//! The kernel's interfaces: nftables, conntrack, NFLOG, links and routes. All need NET_ADMIN alone.
+//!
+//! Every socket belongs to the network namespace of the thread that opened it.
+
+mod bridge;
+mod conntrack;
+mod error;
+pub mod fuzzing;
+mod iptables;
+mod lock;
+mod nflog;
+mod nftables;
+mod routes;
+mod socket;
+mod sysctl;
+
+pub use bridge::Bridges;
+pub use conntrack::{Conntrack, Flow, FlowUpdate};
+pub use error::Error;
+pub use iptables::OtherChain;
+pub use lock::Lock;
+pub use nflog::{LoggedPacket, PacketLog};
+pub use nftables::{
+    connection::Nftables,
+    monitor::{Edit, Monitor},
+    read::Found,
+};
+pub use routes::{RouteWatch, Routes};
+pub use sysctl::{check_ipvs, has_bridge_netfilter, link_names};

@@ -1,0 +1,49 @@
+//! The right to write the table.
+
+use netlink_packet_core::NLM_F_ACK;
+use netlink_packet_netfilter::{
+    NetfilterHeader, NetfilterMessage, NetfilterProtoFamily,
+    nflog::{ConfigCmd, ConfigFlags, ConfigMode, Timeout, ULogMessage},
+};
+use netlink_sys::Socket;
+use nix::errno::Errno;
+
+use crate::{Error, Nftables, socket::Netfilter};
+
+/// Enough of a logged packet to reach its ports.
+const COPIED: u32 = 256;
+/// How long the kernel collects logged packets, in hundredths of a second.
+const BATCH_TIME: u32 = 5;
+
+/// A binding of podfence's NFLOG group. Unlike a file or a port, it belongs to the network
+/// namespace, cannot be taken without NET_ADMIN, and ends with the process.
+pub struct Lock {
+    pub(crate) socket: Socket,
+}
+
+impl Lock {
+    /// Agents of different versions must agree on this, and the table logs to it.
+    pub const NFLOG_GROUP: u16 = 20244;
+
+    /// Returns `None` while another process holds the lock.
+    ///
+    /// The kernel says EPERM both for that and for a missing capability. An open [`Nftables`]
+    /// rules the second out.
+    pub fn try_acquire(_permitted: &Nftables) -> Result<Option<Self>, Error> {
+        let mut socket = Netfilter::open()?;
+        let header = NetfilterHeader::new(NetfilterProtoFamily::Unspec, 0, Self::NFLOG_GROUP);
+        let settings = vec![
+            ConfigCmd::Bind.into(),
+            ConfigMode::new_packet(COPIED).into(),
+            Timeout::new(BATCH_TIME).into(),
+            ConfigFlags::SEQ.into(),
+        ];
+        let bind = NetfilterMessage::new(header, ULogMessage::Config(settings));
+        let action = |_| format!("bind NFLOG group {} (it needs nfnetlink_log)", Self::NFLOG_GROUP);
+        match socket.request(bind, NLM_F_ACK, |_, _| {})?.check(action) {
+            Ok(()) => Ok(Some(Self { socket: socket.into_socket() })),
+            Err(error) if error.is_refusal(Errno::EPERM) || error.is_refusal(Errno::EBUSY) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! Receives the packets that rules log to podfence's NFLOG group: see `nfnetlink_log.h`.
+
+use std::{io, net::IpAddr, sync::Arc, time::Duration};
+
+use etherparse::LaxIpSlice;
+use nft::Transport;
+use nix::{errno::Errno, libc::MSG_DONTWAIT};
+use socket2::SockRef;
+
+use crate::{
+    Error, Lock,
+    socket::{RECEIVE_BUFFER, attribute, enlarge_queue, messages, number, text},
+};
+
+const PAYLOAD: u16 = 9;
+const PREFIX: u16 = 10;
+const SEQUENCE: u16 = 12;
+/// Room for some ten thousand packets. It is used only while nobody reads.
+const QUEUE: usize = 2 << 20;
+/// The longest that [`PacketLog::receive`] waits.
+const TIMEOUT: Duration = Duration::from_secs(2);
+const MOST_DATAGRAMS: usize = 64;
+
+/// What is kept of a logged packet.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct LoggedPacket {
+    pub prefix: String,
+    pub source: IpAddr,
+    pub destination: IpAddr,
+    pub protocol: u8,
+    /// The destination port, if the protocol has one.
+    pub port: Option<u16>,
+}
+
+pub struct PacketLog {
+    lock: Arc<Lock>,
+    buffer: Vec<u8>,
+    /// The kernel numbers the packets from 0.
+    next: u32,
+}
+
+impl PacketLog {
+    pub fn new(lock: Arc<Lock>) -> Result<Self, Error> {
+        let socket = &lock.socket;
+        socket.set_non_blocking(false)?;
+        SockRef::from(socket).set_read_timeout(Some(TIMEOUT))?;
+        enlarge_queue(socket, QUEUE);
+        Ok(Self { lock, buffer: Vec::with_capacity(RECEIVE_BUFFER), next: 0 })
+    }
+
+    /// Gives `take` the packets that have come. Returns how many others were lost or unreadable.
+    pub fn receive(&mut self, mut take: impl FnMut(LoggedPacket)) -> Result<u64, Error> {
+        let mut lost = 0;
+        for datagram in 0..MOST_DATAGRAMS {
+            self.buffer.clear();
+            match self.lock.socket.recv(&mut self.buffer, if datagram == 0 { 0 } else { MSG_DONTWAIT }) {
+                Ok(_) => {}
+                Err(error)
+                    if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) =>
+                {
+                    break;
+                }
+                // The next packet's number shows how many.
+                Err(error) if error.raw_os_error() == Some(Errno::ENOBUFS as i32) => continue,
+                Err(error) => return Err(error.into()),
+            }
+            for (sequence, packet) in
+                messages(&self.buffer).flatten().filter_map(|message| parse(message.payload()))
+            {
+                lost += u64::from(sequence.wrapping_sub(self.next)) + u64::from(packet.is_none());
+                self.next = sequence.wrapping_add(1);
+                packet.into_iter().for_each(&mut take);
+            }
+        }
+        Ok(lost)
+    }
+}
+
+pub(crate) fn parse(payload: &[u8]) -> Option<(u32, Option<LoggedPacket>)> {
+    let attributes = payload.get(4..)?;
+    Some((u32::from_be_bytes(number(attributes, SEQUENCE)?), packet(attributes)))
+}
+
+fn packet(attributes: &[u8]) -> Option<LoggedPacket> {
+    let (ip, _) = LaxIpSlice::from_slice(attribute(attributes, PAYLOAD)?).ok()?;
+    let (protocol, inner) = (ip.payload().ip_number.0, ip.payload());
+    let has_ports = !inner.fragmented && Transport::ALL.iter().any(|each| each.number() == protocol);
+    let ports = inner.payload.first_chunk().filter(|_| has_ports);
+    Some(LoggedPacket {
+        prefix: text(attribute(attributes, PREFIX)?),
+        source: ip.source_addr(),
+        destination: ip.destination_addr(),
+        protocol,
+        port: ports.map(|&[_, _, high, low]| u16::from_be_bytes([high, low])),
+    })
+}

@@ -1,0 +1,79 @@
+//! The requests that commit to a table and read it back.
+
+use std::collections::BTreeSet;
+
+use netlink_packet_core::NLM_F_ACK;
+use netlink_packet_netfilter::nftables::{GenMessage, NfTablesMessage, TableAttribute, TableMessage};
+use nft::{Name, Op, Table, TableFamily, TableId};
+use nix::errno::Errno;
+
+use super::{
+    batch::{Batches, Ending},
+    encode::in_family,
+    read::{self, Found, READ_ATTEMPTS},
+};
+use crate::{Error, socket::Netfilter};
+
+/// A long-lived connection. Closing it after a delete makes the kernel wait for a grace period, so
+/// it is opened once.
+pub struct Nftables {
+    pub(super) socket: Netfilter,
+}
+
+impl Nftables {
+    /// Fails unless this process may use nftables.
+    pub fn open() -> Result<Self, Error> {
+        let mut socket = Netfilter::open()?;
+        let probe =
+            in_family(TableFamily::Inet, NfTablesMessage::GetGen(GenMessage { attributes: Vec::new() }));
+        let response = socket.request(probe, NLM_F_ACK, |_, _| {})?;
+        match response.check(|_| "use nftables (it needs nf_tables)".into()) {
+            Ok(()) => Ok(Self { socket }),
+            Err(error) if error.is_refusal(Errno::EPERM) => Err(Error::Permission),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Applies the steps as one transaction, or as several if they are large. After an
+    /// error, only [`Nftables::read`] can tell what the table holds.
+    pub fn commit(&mut self, table: TableId, ops: &[Op]) -> Result<(), Error> {
+        Batches { socket: &mut self.socket, table, ending: Ending::Commit }.send(ops)
+    }
+
+    pub fn exists(&mut self, table: TableId) -> Result<bool, Error> {
+        let attributes = vec![TableAttribute::Name(table.name.into())];
+        let request = in_family(table.family, NfTablesMessage::GetTable(TableMessage { attributes }));
+        match self.socket.request(request, NLM_F_ACK, |_, _| {})?.check(|_| "look the table up".into()) {
+            Err(error) if error.is_missing_object() => Ok(false),
+            outcome => outcome.map(|()| true),
+        }
+    }
+
+    /// Reads a whole table, or `None` if there is none.
+    pub fn read(&mut self, table: TableId) -> Result<Option<Found>, Error> {
+        self.read_like(table, &Table::default())
+    }
+
+    /// `likely` makes the read faster where it is right, and changes no result.
+    pub fn read_like(&mut self, table: TableId, likely: &Table) -> Result<Option<Found>, Error> {
+        for _ in 0..READ_ATTEMPTS {
+            match read::table(&mut self.socket, table, likely) {
+                Err(Error::DumpInterrupted) => {}
+                // Something that one dump listed was gone by the next.
+                Err(error) if error.is_missing_object() => {}
+                result => return result,
+            }
+        }
+        Err(Error::DumpInterrupted)
+    }
+
+    /// The table, given that it equals `known` outside the contents of these chains and sets.
+    pub fn read_parts(
+        &mut self,
+        table: TableId,
+        known: &Table,
+        parts: &BTreeSet<Name>,
+    ) -> Result<Found, Error> {
+        Ok(Found { table: read::parts(&mut self.socket, table, known, parts)?, dormant: false })
+    }
+}

@@ -1,0 +1,225 @@
+//! Set declarations and elements on the wire.
+
+use std::{
+    collections::BTreeMap,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+};
+
+use netlink_packet_core::DefaultNla;
+use netlink_packet_netfilter::nftables::{
+    DataAttribute, SetAttribute, SetDescription, SetElementAttribute, SetElementFlags, SetFlags,
+};
+use nft::{Element, Family, LEASE, METER_MEMORY, METER_SIZE, SetKind, Verdict};
+
+use super::expr::{decode_verdict, encode_verdict, nested};
+
+// `nft`'s numbers for its data types. The kernel only stores them.
+const NF_PROTO: u32 = 2;
+const INET_PROTO: u32 = 12;
+const INET_SERVICE: u32 = 13;
+const IFACE_INDEX: u32 = 20;
+const TYPE_BITS: u32 = 6;
+pub(crate) const SET_EXPRESSION: u16 = 17;
+const DATA_VERDICT: u32 = 0xffff_ff00;
+
+/// The attributes that make a set of this kind, in the order of a dump.
+pub(crate) fn declare(kind: SetKind) -> Vec<SetAttribute> {
+    let address = |family: Family| family.pick((7, 4), (8, 16));
+    let fields: Vec<(u32, u32)> = match kind {
+        SetKind::Addresses(family)
+        | SetKind::Ranges(family)
+        | SetKind::Counted(family)
+        | SetKind::Meter(family)
+        | SetKind::Verdicts(family) => {
+            vec![address(family)]
+        }
+        SetKind::Pairs(family) => vec![address(family); 2],
+        SetKind::Services(family) => vec![address(family), (INET_PROTO, 4), (INET_SERVICE, 4)],
+        SetKind::Interfaces => vec![(IFACE_INDEX, 4)],
+        SetKind::Switch | SetKind::Lease => vec![(NF_PROTO, 1)],
+        SetKind::Foreign => Vec::new(),
+    };
+    let key = [
+        SetAttribute::KeyType(fields.iter().fold(0, |all, (field, _)| all << TYPE_BITS | field)),
+        SetAttribute::KeyLen(fields.iter().map(|(_, len)| len).sum()),
+    ];
+    match kind {
+        SetKind::Ranges(_) => [&[SetAttribute::Flags(SetFlags::Interval)][..], &key].concat(),
+        SetKind::Verdicts(_) => {
+            [&[SetAttribute::Flags(SetFlags::Map)][..], &key, &[SetAttribute::DataType(DATA_VERDICT)]]
+                .concat()
+        }
+        SetKind::Lease => {
+            let timeout = SetAttribute::Timeout(LEASE.as_secs() * 1000);
+            [&[SetAttribute::Flags(SetFlags::Timeout)][..], &key, &[timeout]].concat()
+        }
+        SetKind::Switch => [&[SetAttribute::Flags(SetFlags::Timeout)][..], &key].concat(),
+        SetKind::Counted(_) => [&key[..], &[counting()]].concat(),
+        SetKind::Meter(_) => {
+            let bounds = [
+                SetAttribute::Timeout(METER_MEMORY.as_secs() * 1000),
+                SetAttribute::Description(vec![SetDescription::Size(METER_SIZE)]),
+            ];
+            [&[SetAttribute::Flags(SetFlags::Timeout | SetFlags::Eval)][..], &key, &bounds].concat()
+        }
+        _ => key.into(),
+    }
+}
+
+fn counting() -> SetAttribute {
+    SetAttribute::Other(DefaultNla::new(SET_EXPRESSION, nested("counter", &[])))
+}
+
+/// The kind of a dumped set. Another size or timeout makes it foreign.
+pub(crate) fn recognise(mut dumped: Vec<SetAttribute>, counts: bool) -> SetKind {
+    dumped.retain(|attribute| match attribute {
+        SetAttribute::Description(limits) => !limits.is_empty(),
+        SetAttribute::Flags(_)
+        | SetAttribute::KeyType(_)
+        | SetAttribute::KeyLen(_)
+        | SetAttribute::DataType(_)
+        | SetAttribute::Timeout(_)
+        | SetAttribute::Expression(_)
+        | SetAttribute::ListExpressions(_) => true,
+        _ => false,
+    });
+    dumped.extend(counts.then(counting));
+    kinds().find(|kind| declare(*kind) == dumped).unwrap_or(SetKind::Foreign)
+}
+
+pub(crate) fn kinds() -> impl Iterator<Item = SetKind> {
+    let of_family = [
+        SetKind::Addresses,
+        SetKind::Ranges,
+        SetKind::Pairs,
+        SetKind::Services,
+        SetKind::Verdicts,
+        SetKind::Counted,
+        SetKind::Meter,
+    ];
+    of_family.into_iter().flat_map(|kind| Family::ALL.map(kind)).chain([
+        SetKind::Interfaces,
+        SetKind::Lease,
+        SetKind::Switch,
+    ])
+}
+
+/// One element on the wire. A range is two: its start, and the address after its end.
+#[derive(PartialEq, Eq, Hash)]
+pub(crate) struct Entry {
+    key: Vec<u8>,
+    ends_range: bool,
+    verdict: Option<Verdict>,
+}
+
+impl Entry {
+    pub fn of(element: Element, verdict: Option<&Verdict>) -> impl Iterator<Item = Self> + use<> {
+        let (key, end) = match element {
+            Element::Address(address) => (octets(address), None),
+            Element::Range(first, last) => (octets(first), step(last, 1)),
+            Element::Pair(source, destination) => ([octets(source), octets(destination)].concat(), None),
+            Element::Service(address, protocol, port) => {
+                let [high, low] = port.to_be_bytes();
+                ([octets(address), vec![protocol, 0, 0, 0, high, low, 0, 0]].concat(), None)
+            }
+            Element::Interface(index) => (index.to_ne_bytes().into(), None),
+            Element::Family(family) => (vec![family_number(family)], None),
+        };
+        let end = end.map(|end| Self { key: octets(end), ends_range: true, verdict: None });
+        [Self { key, ends_range: false, verdict: verdict.cloned() }].into_iter().chain(end)
+    }
+
+    pub fn encode(self) -> Vec<SetElementAttribute> {
+        let mut attributes = vec![SetElementAttribute::Key(DataAttribute::Value(self.key))];
+        attributes.extend(self.verdict.map(|verdict| SetElementAttribute::Data(encode_verdict(&verdict))));
+        attributes
+            .extend(self.ends_range.then_some(SetElementAttribute::Flags(SetElementFlags::IntervalEnd)));
+        attributes
+    }
+
+    /// `None` for what podfence never writes, such as a catch-all.
+    pub fn decode(attributes: impl IntoIterator<Item = SetElementAttribute>) -> Option<Self> {
+        let mut entry = Self { key: Vec::new(), ends_range: false, verdict: None };
+        for attribute in attributes {
+            match attribute {
+                SetElementAttribute::Key(DataAttribute::Value(key)) => entry.key = key,
+                SetElementAttribute::Data(data) => entry.verdict = Some(decode_verdict(&data)?),
+                SetElementAttribute::Flags(SetElementFlags::IntervalEnd) => entry.ends_range = true,
+                // Only a lease takes a timeout, and its next renewal resets that.
+                SetElementAttribute::UserData(_)
+                | SetElementAttribute::Timeout(_)
+                | SetElementAttribute::Expiration(_) => {}
+                _ => return None,
+            }
+        }
+        Some(entry)
+    }
+}
+
+/// The elements that a dump's entries make, if they fit the kind.
+pub(crate) fn assemble(kind: SetKind, mut entries: Vec<Entry>) -> Option<BTreeMap<Element, Option<Verdict>>> {
+    if let SetKind::Ranges(family) = kind {
+        entries.sort_unstable_by(|a, b| (&a.key, !a.ends_range).cmp(&(&b.key, !b.ends_range)));
+        // `nft` opens with an end at address zero, which closes nothing.
+        let mut entries = entries
+            .into_iter()
+            .skip_while(|entry| entry.ends_range && entry.key.iter().all(|byte| *byte == 0));
+        let mut ranges = BTreeMap::new();
+        while let Some(start) = entries.next() {
+            let last = match entries.next() {
+                _ if start.ends_range => return None,
+                Some(end) if end.ends_range => step(address(&end.key)?, -1)?,
+                Some(_) => return None,
+                None => address(&vec![0xff; family.pick(4, 16)])?,
+            };
+            ranges.insert(Element::Range(address(&start.key)?, last), None);
+        }
+        return Some(ranges);
+    }
+    let element = |key: &[u8]| {
+        Some(match kind {
+            SetKind::Counted(_) | SetKind::Addresses(_) | SetKind::Verdicts(_) => {
+                Element::Address(address(key)?)
+            }
+            SetKind::Pairs(_) => {
+                let (source, destination) = key.split_at(key.len() / 2);
+                Element::Pair(address(source)?, address(destination)?)
+            }
+            SetKind::Services(_) => match key.split_last_chunk()? {
+                (host, &[protocol, 0, 0, 0, high, low, 0, 0]) => {
+                    Element::Service(address(host)?, protocol, u16::from_be_bytes([high, low]))
+                }
+                _ => return None,
+            },
+            SetKind::Interfaces => Element::Interface(u32::from_ne_bytes(key.try_into().ok()?)),
+            SetKind::Lease => {
+                Element::Family(Family::ALL.into_iter().find(|family| key == [family_number(*family)])?)
+            }
+            SetKind::Meter(_) | SetKind::Switch | SetKind::Ranges(_) | SetKind::Foreign => return None,
+        })
+    };
+    entries.into_iter().map(|entry| Some((element(&entry.key)?, entry.verdict))).collect()
+}
+
+pub(crate) fn family_number(family: Family) -> u8 {
+    family.pick(2, 10)
+}
+
+pub(crate) fn octets(address: IpAddr) -> Vec<u8> {
+    match address {
+        IpAddr::V4(v4) => v4.octets().into(),
+        IpAddr::V6(v6) => v6.octets().into(),
+    }
+}
+
+pub(crate) fn address(octets: &[u8]) -> Option<IpAddr> {
+    let v4 = <[u8; 4]>::try_from(octets).map(IpAddr::from);
+    v4.or_else(|_| <[u8; 16]>::try_from(octets).map(IpAddr::from)).ok()
+}
+
+fn step(address: IpAddr, by: i8) -> Option<IpAddr> {
+    match address {
+        IpAddr::V4(v4) => v4.to_bits().checked_add_signed(by.into()).map(Ipv4Addr::from).map(IpAddr::V4),
+        IpAddr::V6(v6) => v6.to_bits().checked_add_signed(by.into()).map(Ipv6Addr::from).map(IpAddr::V6),
+    }
+}

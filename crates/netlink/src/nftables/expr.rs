@@ -1,0 +1,233 @@
+//! The kernel's rule instructions, and their attributes: see `linux/netfilter/nf_tables.h`.
+
+use netlink_packet_core::{DefaultNla, Emitable, NLA_TYPE_MASK, Nla};
+use netlink_packet_netfilter::nftables::{
+    self as wire, Bitwise, Cmp, DataAttribute, Expressions, Immediate, Lookup, Meta, MetaKey, Operator,
+    Payload, Register, VerdictAttribute,
+};
+use nft::{Limit, Name, Verdict};
+
+use crate::socket::{attribute, number, text};
+
+/// Only loads name a register. Everything else reads the first, where each key starts.
+const FIRST: Register = Register::Reg1;
+
+const NF_DROP: u32 = 0;
+const NF_ACCEPT: u32 = 1;
+const DYNSET_UPDATE: u32 = 1;
+const LIMIT_INVERTED: u32 = 1;
+pub(crate) const OBJECT_COUNTER: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Expr {
+    Meta(MetaKey, Register),
+    Payload { base: u32, offset: u32, len: u32, into: Register },
+    Conntrack { key: u32 },
+    Fib { result: u32, flags: u32 },
+    Mask(Vec<u8>),
+    Compare(Operator, Vec<u8>),
+    Lookup(Name),
+    VerdictLookup(Name),
+    Verdict(Verdict),
+    Reject { kind: u32, code: Option<u8> },
+    Over(Limit),
+    MeterOver(Name, Limit),
+    Log { group: u16, prefix: String },
+    Counter(Name),
+}
+
+impl Expr {
+    pub fn encode(&self) -> Expressions {
+        let value = |bytes: &[u8]| DataAttribute::Value(bytes.to_vec());
+        let lookup = |set: &Name| vec![Lookup::Set(set.to_string()), Lookup::SourceRegister(FIRST)];
+        let word = |word: u32| word.to_be_bytes().to_vec();
+        match self {
+            Self::Meta(key, into) => {
+                Expressions::Meta(vec![Meta::Key(*key), Meta::DestinationRegister(*into)])
+            }
+            &Self::Payload { base, offset, len, into } => Expressions::Payload(vec![
+                Payload::DestinationRegister(into),
+                Payload::Base(base),
+                Payload::Offset(offset),
+                Payload::Len(len),
+            ]),
+            Self::Mask(mask) => Expressions::Bitwise(vec![
+                Bitwise::SourceRegister(FIRST),
+                Bitwise::DestinationRegister(FIRST),
+                Bitwise::Length(mask.len() as u32),
+                Bitwise::Mask(value(mask)),
+                Bitwise::Xor(value(&vec![0; mask.len()])),
+            ]),
+            Self::Compare(operator, bytes) => Expressions::Cmp(vec![
+                Cmp::SourceRegister(FIRST),
+                Cmp::Op(*operator),
+                Cmp::Data(value(bytes)),
+            ]),
+            Self::Lookup(set) => Expressions::Lookup(lookup(set)),
+            Self::VerdictLookup(map) => Expressions::Lookup(
+                [lookup(map), vec![Lookup::DestinationRegister(Register::Verdict)]].concat(),
+            ),
+            Self::Verdict(verdict) => Expressions::Immediate(vec![
+                Immediate::DestinationRegister(Register::Verdict),
+                Immediate::Data(encode_verdict(verdict)),
+            ]),
+            Self::Over(limit) => raw("limit", limit_values(*limit)),
+            Self::MeterOver(meter, limit) => {
+                let limit = nested("limit", &numbered(limit_values(*limit)));
+                let own = [(1, terminated(meter)), (3, word(DYNSET_UPDATE)), (4, word(FIRST.into()))];
+                let rest = [(6, vec![0; 8]), (7, limit), (9, word(0))];
+                let attributes =
+                    own.into_iter().chain(rest).map(|(kind, value)| DefaultNla::new(kind, value));
+                Expressions::Other { expression_type: "dynset".into(), attributes: attributes.collect() }
+            }
+            Self::Log { group, prefix } => raw("log", [group.to_be_bytes().into(), terminated(prefix)]),
+            Self::Counter(name) => raw("objref", [word(OBJECT_COUNTER), terminated(name)]),
+            Self::Conntrack { key } => raw("ct", [word(FIRST.into()), word(*key)]),
+            Self::Fib { result, flags } => raw("fib", [word(FIRST.into()), word(*result), word(*flags)]),
+            Self::Reject { kind, code } => {
+                raw("reject", [word(*kind)].into_iter().chain(code.map(|code| vec![code])))
+            }
+        }
+    }
+
+    /// `None` unless the instruction is exactly one that [`Expr::encode`] can write.
+    pub fn decode(mut dumped: Expressions) -> Option<Self> {
+        // The kernel spells out two defaults, and writes some attributes out of order.
+        match &mut dumped {
+            Expressions::Bitwise(attributes) => attributes.retain(|attribute| *attribute != Bitwise::Op(0)),
+            Expressions::Lookup(attributes) => attributes.retain(|attribute| *attribute != Lookup::Flags(0)),
+            Expressions::Other { attributes, .. } => {
+                attributes.sort_by_key(|each| each.kind() & NLA_TYPE_MASK)
+            }
+            _ => {}
+        }
+        let guess = match &dumped {
+            Expressions::Meta(attributes) => match attributes[..] {
+                [Meta::Key(key), Meta::DestinationRegister(into)] => Self::Meta(key, into),
+                _ => return None,
+            },
+            Expressions::Payload(attributes) => match attributes[..] {
+                [
+                    Payload::DestinationRegister(into),
+                    Payload::Base(base),
+                    Payload::Offset(offset),
+                    Payload::Len(len),
+                ] => Self::Payload { base, offset, len, into },
+                _ => return None,
+            },
+            Expressions::Bitwise(attributes) => match &attributes[..] {
+                [.., Bitwise::Mask(DataAttribute::Value(mask)), _] => Self::Mask(mask.clone()),
+                _ => return None,
+            },
+            Expressions::Cmp(attributes) => match &attributes[..] {
+                [_, Cmp::Op(operator), Cmp::Data(DataAttribute::Value(bytes))] => {
+                    Self::Compare(*operator, bytes.clone())
+                }
+                _ => return None,
+            },
+            Expressions::Lookup(attributes) => match &attributes[..] {
+                [Lookup::Set(set), _] => Self::Lookup(set.as_str().into()),
+                [Lookup::Set(map), _, _] => Self::VerdictLookup(map.as_str().into()),
+                _ => return None,
+            },
+            Expressions::Immediate(attributes) => match &attributes[..] {
+                [_, Immediate::Data(data)] => Self::Verdict(decode_verdict(data)?),
+                _ => return None,
+            },
+            Expressions::Other { expression_type, attributes } => {
+                let values: Vec<_> = attributes.iter().map(value_of).collect();
+                let word = |index: usize| Some(u32::from_be_bytes(values.get(index)?[..].try_into().ok()?));
+                match expression_type.as_str() {
+                    "ct" => Self::Conntrack { key: word(1)? },
+                    "fib" => Self::Fib { result: word(1)?, flags: word(2)? },
+                    "limit" => Self::Over(limit_of(&emitted(attributes))?),
+                    "dynset" => Self::MeterOver(
+                        text(values.first()?).into(),
+                        limit_of(attribute(values.get(4)?, 2)?)?,
+                    ),
+                    "log" => Self::Log {
+                        group: u16::from_be_bytes(values.first()?[..].try_into().ok()?),
+                        prefix: text(values.get(1)?),
+                    },
+                    "objref" => Self::Counter(text(values.get(1)?).into()),
+                    "reject" => Self::Reject {
+                        kind: word(0)?,
+                        code: values.get(1).and_then(|code| code.first().copied()),
+                    },
+                    _ => return None,
+                }
+            }
+            _ => return None,
+        };
+        (guess.encode() == dumped).then_some(guess)
+    }
+}
+
+/// An instruction that `netlink-packet-netfilter` has no type for. The attributes of each of
+/// these are numbered from 1.
+fn raw(name: &str, values: impl IntoIterator<Item = Vec<u8>>) -> Expressions {
+    Expressions::Other { expression_type: name.into(), attributes: numbered(values) }
+}
+
+pub(crate) fn numbered(values: impl IntoIterator<Item = Vec<u8>>) -> Vec<DefaultNla> {
+    (1..).zip(values).map(|(kind, value)| DefaultNla::new(kind, value)).collect()
+}
+
+/// An instruction as the value of an attribute.
+pub(crate) fn nested(name: &str, attributes: &[DefaultNla]) -> Vec<u8> {
+    emitted(&numbered([terminated(name), emitted(attributes)]))
+}
+
+fn emitted(attributes: &[DefaultNla]) -> Vec<u8> {
+    let mut bytes = vec![0; attributes.buffer_len()];
+    attributes.emit(&mut bytes);
+    bytes
+}
+
+pub(crate) fn terminated(text: &str) -> Vec<u8> {
+    [text.as_bytes(), &[0]].concat()
+}
+
+/// The rate, its unit of one second, the burst, that it counts packets, and the flags.
+fn limit_values(Limit { per_second, burst }: Limit) -> [Vec<u8>; 5] {
+    let [rate, unit] = [per_second.into(), 1_u64].map(|number| number.to_be_bytes().into());
+    [rate, unit, burst.to_be_bytes().into(), vec![0; 4], LIMIT_INVERTED.to_be_bytes().into()]
+}
+
+fn limit_of(attributes: &[u8]) -> Option<Limit> {
+    let per_second = u64::from_be_bytes(number(attributes, 1)?).try_into().ok()?;
+    Some(Limit { per_second, burst: u32::from_be_bytes(number(attributes, 3)?) })
+}
+
+fn value_of(attribute: &DefaultNla) -> Vec<u8> {
+    let mut value = vec![0; attribute.value_len()];
+    attribute.emit_value(&mut value);
+    value
+}
+
+pub(crate) fn encode_verdict(verdict: &Verdict) -> DataAttribute {
+    let code = match verdict {
+        Verdict::Accept => wire::Verdict::Other(NF_ACCEPT),
+        Verdict::Drop => wire::Verdict::Other(NF_DROP),
+        Verdict::Continue => wire::Verdict::Continue,
+        Verdict::Return => wire::Verdict::Return,
+        Verdict::Jump(_) => wire::Verdict::Jump,
+        Verdict::Goto(_) => wire::Verdict::Goto,
+    };
+    let chain = verdict.target().map(|chain| VerdictAttribute::Chain(chain.to_string()));
+    DataAttribute::Verdict([VerdictAttribute::Code(code)].into_iter().chain(chain).collect())
+}
+
+pub(crate) fn decode_verdict(data: &DataAttribute) -> Option<Verdict> {
+    use VerdictAttribute::{Chain, Code};
+    let DataAttribute::Verdict(attributes) = data else { return None };
+    Some(match &attributes[..] {
+        [Code(wire::Verdict::Other(NF_ACCEPT))] => Verdict::Accept,
+        [Code(wire::Verdict::Other(NF_DROP))] => Verdict::Drop,
+        [Code(wire::Verdict::Continue)] => Verdict::Continue,
+        [Code(wire::Verdict::Return)] => Verdict::Return,
+        [Code(wire::Verdict::Jump), Chain(chain)] => Verdict::Jump(chain.as_str().into()),
+        [Code(wire::Verdict::Goto), Chain(chain)] => Verdict::Goto(chain.as_str().into()),
+        _ => return None,
+    })
+}

@@ -1,0 +1,211 @@
+//! Turns a rule into the same instructions that `nft` makes of its text, so that `nft list`
+//! prints that text back.
+
+use std::ops::RangeInclusive;
+
+use netlink_packet_netfilter::nftables::{MetaKey, Operator, Register};
+use nft::{Action, AddressType, Family, Key, Match, Rule, Side, TableFamily};
+
+use super::{
+    element::{family_number, octets},
+    expr::Expr,
+};
+
+const NETWORK_HEADER: u32 = 1;
+const TRANSPORT_HEADER: u32 = 2;
+const CT_STATE: u32 = 0;
+const ESTABLISHED_OR_RELATED: u32 = 0b110;
+const CT_STATUS: u32 = 2;
+const DESTINATION_NAT: u32 = 1 << 5;
+const CT_MARK: u32 = 3;
+const FIB_OIF: u32 = 1;
+const FIB_ADDRESS_TYPE: u32 = 3;
+const FIB_SOURCE: u32 = 1;
+const FIB_DESTINATION: u32 = 2;
+const FIB_IIF: u32 = 8;
+const FIB_PRESENT: u32 = 32;
+const PACKET_BROADCAST: u8 = 1;
+const REJECT_RESET: u32 = 1;
+const REJECT_ICMPX: u32 = 2;
+const PORT_UNREACHABLE: u8 = 1;
+
+/// A rule's instructions so far.
+#[derive(Clone)]
+pub(crate) struct Program {
+    pub exprs: Vec<Expr>,
+    table: TableFamily,
+    /// The family is checked once, before the first match that depends on it.
+    family: Option<Family>,
+}
+
+impl Program {
+    pub fn new(table: TableFamily) -> Self {
+        Self { exprs: Vec::new(), table, family: None }
+    }
+
+    pub fn of(table: TableFamily, rule: &Rule) -> Self {
+        let mut program = Self::new(table);
+        rule.matches.iter().for_each(|condition| program.condition(condition));
+        program.exprs.extend(rule.counter.clone().map(Expr::Counter));
+        program.action(&rule.action);
+        program
+    }
+
+    pub fn condition(&mut self, condition: &Match) {
+        match condition {
+            Match::Established => self.conntrack(CT_STATE, ESTABLISHED_OR_RELATED),
+            Match::Translated => self.conntrack(CT_STATUS, DESTINATION_NAT),
+            Match::Marked(bits) => self.conntrack(CT_MARK, *bits),
+            Match::Protocol(number) => self.protocol(*number),
+            Match::Port(transport, ports) => {
+                self.protocol(transport.number());
+                self.within(port(0), ports.start().to_be_bytes()..=ports.end().to_be_bytes());
+            }
+            Match::IcmpType(family, types) => {
+                self.family(*family);
+                self.protocol(family.icmp());
+                self.within(payload(TRANSPORT_HEADER, 0, 1, 0), [*types.start()]..=[*types.end()]);
+            }
+            Match::HopLimit(hops) => {
+                self.family(Family::V6);
+                self.equals(payload(NETWORK_HEADER, 7, 1, 0), [*hops]);
+            }
+            Match::Prefix(side, net) => {
+                let family = Family::of(net.addr());
+                self.family(family);
+                let (offset, network) = (address_offset(family, *side), octets(net.network()));
+                if net.prefix_len() > 0 && net.prefix_len() % 8 == 0 {
+                    let len = net.prefix_len() / 8;
+                    self.equals(payload(NETWORK_HEADER, offset, len.into(), 0), &network[..len.into()]);
+                } else {
+                    self.exprs.push(address(family, *side, 0));
+                    self.equals(Expr::Mask(octets(net.netmask())), network);
+                }
+            }
+            Match::AddressType(side, kind) | Match::NotAddressType(side, kind) => {
+                let fib =
+                    Expr::Fib { result: FIB_ADDRESS_TYPE, flags: side.pick(FIB_SOURCE, FIB_DESTINATION) };
+                let route_type: u32 = match kind {
+                    AddressType::Local => 2,
+                    AddressType::Broadcast => 3,
+                };
+                let negated = matches!(condition, Match::NotAddressType(..));
+                let operator = if negated { Operator::NotEqual } else { Operator::Equal };
+                self.exprs.extend([fib, Expr::Compare(operator, route_type.to_ne_bytes().into())]);
+            }
+            Match::NoReversePath => {
+                self.equals(Expr::Fib { result: FIB_OIF, flags: FIB_SOURCE | FIB_IIF | FIB_PRESENT }, [0; 4]);
+            }
+            Match::NoInput => self.equals(meta(MetaKey::Iif, 0), [0; 4]),
+            Match::BroadcastFrame => self.equals(meta(MetaKey::PacketType, 0), [PACKET_BROADCAST]),
+            Match::Over(limit) => self.exprs.push(Expr::Over(*limit)),
+            Match::MeterOver(key, meter, limit) => {
+                self.key(*key);
+                self.exprs.push(Expr::MeterOver(meter.clone(), *limit));
+            }
+            Match::In(key, set) => {
+                self.key(*key);
+                self.exprs.push(Expr::Lookup(set.clone()));
+            }
+        }
+    }
+
+    pub fn action(&mut self, action: &Action) {
+        let last = match action {
+            Action::Verdict(verdict) => Expr::Verdict(verdict.clone()),
+            Action::Map(key, map) => {
+                self.key(*key);
+                Expr::VerdictLookup(map.clone())
+            }
+            Action::Reset => Expr::Reject { kind: REJECT_RESET, code: None },
+            Action::Reject => Expr::Reject { kind: REJECT_ICMPX, code: Some(PORT_UNREACHABLE) },
+            Action::Log(group, prefix) => Expr::Log { group: *group, prefix: prefix.as_str().into() },
+            Action::Foreign => return,
+        };
+        self.exprs.push(last);
+    }
+
+    /// Loads a key's fields into consecutive 32-bit words.
+    fn key(&mut self, key: Key) {
+        let after_address = |family: Family| family.pick(1, 4);
+        let (family, loads) = match key {
+            Key::Interface(side) => return self.exprs.push(meta(side.pick(MetaKey::Iif, MetaKey::Oif), 0)),
+            Key::Family => return self.exprs.push(meta(MetaKey::Nfproto, 0)),
+            Key::Address(family, side) => (family, vec![address(family, side, 0)]),
+            Key::Pair(family) => (
+                family,
+                vec![
+                    address(family, Side::Source, 0),
+                    address(family, Side::Destination, after_address(family)),
+                ],
+            ),
+            Key::Service(family) => {
+                let word = after_address(family);
+                (
+                    family,
+                    vec![address(family, Side::Destination, 0), meta(MetaKey::L4Proto, word), port(word + 1)],
+                )
+            }
+        };
+        self.family(family);
+        self.exprs.extend(loads);
+    }
+
+    fn family(&mut self, family: Family) {
+        match self.table {
+            _ if self.family.replace(family) == Some(family) => {}
+            // There `nfproto` is the bridge's own, so the frame's EtherType tells.
+            TableFamily::Bridge => {
+                self.equals(meta(MetaKey::EtherTypeProtocol, 0), family.pick([8, 0], [0x86, 0xdd]))
+            }
+            _ => self.equals(meta(MetaKey::Nfproto, 0), [family_number(family)]),
+        }
+    }
+
+    fn conntrack(&mut self, key: u32, any_of: u32) {
+        let mask = Expr::Mask(any_of.to_ne_bytes().into());
+        self.exprs.extend([Expr::Conntrack { key }, mask, Expr::Compare(Operator::NotEqual, vec![0; 4])]);
+    }
+
+    fn protocol(&mut self, number: u8) {
+        self.equals(meta(MetaKey::L4Proto, 0), [number]);
+    }
+
+    fn equals(&mut self, load: Expr, value: impl Into<Vec<u8>>) {
+        self.exprs.extend([load, Expr::Compare(Operator::Equal, value.into())]);
+    }
+
+    fn within<const N: usize>(&mut self, load: Expr, range: RangeInclusive<[u8; N]>) {
+        let (start, end) = range.into_inner();
+        if start == end {
+            return self.equals(load, start);
+        }
+        let at_least = Expr::Compare(Operator::GreatherThanEqual, start.into());
+        self.exprs.extend([load, at_least, Expr::Compare(Operator::LessThanEqual, end.into())]);
+    }
+}
+
+/// The register at a 32-bit word, named as the kernel names it in a dump.
+fn register(word: u32) -> Register {
+    if word.is_multiple_of(4) { 1 + word / 4 } else { 8 + word }.into()
+}
+
+fn meta(key: MetaKey, word: u32) -> Expr {
+    Expr::Meta(key, register(word))
+}
+
+fn payload(base: u32, offset: u32, len: u32, word: u32) -> Expr {
+    Expr::Payload { base, offset, len, into: register(word) }
+}
+
+fn port(word: u32) -> Expr {
+    payload(TRANSPORT_HEADER, 2, 2, word)
+}
+
+fn address(family: Family, side: Side, word: u32) -> Expr {
+    payload(NETWORK_HEADER, address_offset(family, side), family.pick(4, 16), word)
+}
+
+fn address_offset(family: Family, side: Side) -> u32 {
+    family.pick(side.pick(12, 16), side.pick(8, 24))
+}

@@ -1,0 +1,14 @@
+//! A module for each command, with its own flags and what it prints.
+
+pub mod agent;
+pub mod cleanup;
+pub mod close;
+pub mod compile;
+pub mod demo;
+pub mod doctor;
+pub mod flows;
+pub mod manual;
+pub mod pause;
+pub mod status;
+pub mod wait;
+pub mod workbench;

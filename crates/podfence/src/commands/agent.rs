@@ -1,0 +1,40 @@
+//! `podfence agent`
+
+use agent::{Config, Origin};
+
+use super::cleanup;
+use crate::{flags::AgentFlags, runtime};
+
+pub fn run(flags: AgentFlags) -> anyhow::Result<()> {
+    flags.check()?;
+    if flags.kube_router.cleanup_config {
+        return cleanup::run(&cleanup::Args { wait: false, run_dir: flags.run_dir });
+    }
+    runtime::block_on(async {
+        let node = flags.node.get()?;
+        flags.logging.start(flags.kube_router.verbosity >= 2);
+        flags.kube_router.report_ignored();
+        let stop = runtime::stop_signal()?;
+        let origin = match &flags.filename[..] {
+            [] => Origin::Api(flags.credentials.connect().await?),
+            paths => Origin::Files(paths.into()),
+        };
+        tracing::info!(version = env!("CARGO_PKG_VERSION"), %node, "starting");
+        let config = Config {
+            node,
+            origin,
+            settings: flags.enforcement.settings(),
+            cni_results_dir: flags.cni_results_dir().map(Into::into),
+            read_back_period: flags.read_back_period,
+            run_dir: flags.run_dir.run_dir,
+            health: (flags.http.health_addr.flatten(), flags.http.health_port),
+            metrics: (flags.http.metrics_addr.flatten(), flags.http.metrics_port),
+            metrics_path: flags.http.metrics_path,
+            kube_router_metrics: flags.http.kube_router_metrics,
+            taints_when_ready: flags.taints_when_ready,
+            label_node: flags.label_node,
+            events: flags.events,
+        };
+        Ok(agent::run(config, stop).await?)
+    })
+}

@@ -1,0 +1,43 @@
+//! What a bug report needs, for an image that has no shell to gather it with.
+
+use std::{env, fs};
+
+use compiler::TABLE;
+use netlink::{Nftables, OtherChain, Routes};
+
+use crate::{flags::AgentFlags, socket};
+
+/// Titled sections. One that cannot be had says why. None holds a credential.
+pub fn gather(
+    flags: &AgentFlags,
+    nftables: Option<&mut Nftables>,
+    routes: &Routes,
+    chains: Result<&[OtherChain], &String>,
+) -> Vec<(&'static str, String)> {
+    let or_cause =
+        |text: anyhow::Result<String>| text.unwrap_or_else(|error| format!("unavailable: {error:#}"));
+    let ask = |request| socket::ask(&flags.run_dir.run_dir, request);
+    let kernel = or_cause(fs::read_to_string("/proc/version").map_err(Into::into));
+    let variables = env::vars_os().map(|(name, value)| format!("{}={}\n", name.display(), value.display()));
+    let chain = |chain: &OtherChain| {
+        format!("{}: {}{}\n", chain.table, chain.name, if chain.drops_forwarded { " (drops)" } else { "" })
+    };
+    let table = nftables
+        .map_or(Ok(None), |nftables| nftables.read(TABLE))
+        .map(|found| found.map_or("none".into(), |found| found.table.text(TABLE).to_string()));
+    vec![
+        ("versions", format!("podfence {} on {}\n{kernel}", env!("CARGO_PKG_VERSION"), env::consts::ARCH)),
+        (
+            "settings",
+            variables
+                .filter(|line| line.starts_with("PODFENCE_") || line.starts_with("NODE_NAME="))
+                .collect(),
+        ),
+        ("status", or_cause(socket::status(&flags.run_dir.run_dir).map(|status| status.to_string()))),
+        ("arguments", or_cause(ask(socket::ARGUMENTS))),
+        ("metrics", or_cause(ask(socket::METRICS))),
+        ("routes", routes.to_string()),
+        ("chains", chains.map_or_else(String::clone, |chains| chains.iter().map(chain).collect())),
+        ("table", or_cause(table.map_err(Into::into))),
+    ]
+}

@@ -1,0 +1,34 @@
+//! `podfence pause` and `podfence resume`
+
+use std::{
+    io::{self, Write},
+    time::Duration,
+};
+
+use crate::{
+    flags::{RunDir, values},
+    socket,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// How long, such as 90s, 30m or 2h
+    #[arg(long = "for", env = "PODFENCE_FOR", value_name = "TIME", default_value = "30m", value_parser = values::duration)]
+    time: Duration,
+
+    #[command(flatten)]
+    run_dir: RunDir,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<()> {
+    set(&args.run_dir, args.time.as_millis().max(1))
+}
+
+pub fn resume(run_dir: &RunDir) -> anyhow::Result<()> {
+    set(run_dir, 0)
+}
+
+fn set(RunDir { run_dir }: &RunDir, milliseconds: u128) -> anyhow::Result<()> {
+    socket::order(run_dir, &format!("{} {milliseconds}", socket::PAUSE))?;
+    Ok(writeln!(io::stdout(), "{}", socket::status(run_dir)?.heading())?)
+}

@@ -1,0 +1,35 @@
+//! `podfence status`
+
+mod all_nodes;
+
+use std::io::{self, Write};
+
+use crate::{
+    flags::{Output, Report, RunDir, Switch},
+    fleet, runtime, socket,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    output: Report,
+    /// Ask every node, through the API server
+    #[arg(long, env = "PODFENCE_ALL_NODES", switch = ())]
+    all_nodes: bool,
+    #[command(flatten)]
+    run_dir: RunDir,
+    #[command(flatten)]
+    fleet: fleet::Flags,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<()> {
+    if args.all_nodes {
+        return runtime::block_on(all_nodes::run(args));
+    }
+    let status = socket::status(&args.run_dir.run_dir)?;
+    match args.output.output {
+        Output::Text => write!(io::stdout(), "{status}")?,
+        Output::Json => writeln!(io::stdout(), "{}", serde_json::to_string_pretty(&status)?)?,
+    }
+    Ok(())
+}
