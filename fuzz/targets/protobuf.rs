@@ -1,12 +1,12 @@
 //! A list or a watch of Pods.
 #![no_main]
 
-use k8s::api::offline::Follower;
+use k8s::watch::Replay;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let mut follower = Follower::default();
-    if follower.list(bytes).is_ok() {
-        assert!(follower.list(bytes).is_ok_and(|events| events.is_empty()));
+    let mut replay = Replay::default();
+    if replay.list(bytes).is_ok() {
+        assert!(replay.list(bytes).is_ok_and(|events| events.is_empty()));
     }
-    _ = follower.watch(bytes);
+    _ = replay.watch(bytes);
 });

@@ -126,7 +126,7 @@ impl<D: Dataplane> MainLoop<D> {
         match input {
             Input::Objects(update) => {
                 self.sync.objects(&update, &mut self.readiness);
-                self.timers.heap_is_fragmented |= !update.completes.is_empty();
+                self.timers.heap_is_fragmented |= !update.synced.is_empty();
                 if self.sync.has_written {
                     self.latency.received(update.received);
                 }

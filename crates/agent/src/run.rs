@@ -13,7 +13,7 @@ use std::{
 
 use compiler::Settings;
 use dataplane::Linux;
-use k8s::{TaintEdits, api::Api};
+use k8s::{Api, TaintEdits};
 use netlink::RouteWatch;
 use policy::Name;
 use tokio::{runtime::Handle, sync::oneshot};
@@ -136,7 +136,7 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> Result<(), E
     let sink = Arc::new(LoopSink { inputs: inputs.clone(), metrics });
     let watch_objects = async {
         match config.origin {
-            Origin::Api(api) => api.follow(&config.node, sink).await,
+            Origin::Api(api) => api.watch(&config.node, sink).await,
             Origin::Files(paths) => {
                 if let Ok(error) = spawn("files", move || loader::files::follow(&paths, &*sink))?.await {
                     return Err(Error::Files(error));

@@ -6,13 +6,13 @@ use fixtures::{
     NODES, namespace, protobuf,
     workload::{NODE, PODS_PER_NAMESPACE, Workload, labels, policies},
 };
-use k8s::api::offline::Follower;
+use k8s::watch::Replay;
 use podfence_compiler::{Commit, Compiler, Settings};
 use policy::Event;
 use serde_json::{Value, json};
 
 struct Agent {
-    follower: Follower,
+    replay: Replay,
     engine: Engine,
     compiler: Compiler,
 }
@@ -21,15 +21,15 @@ impl Agent {
     /// With the bytes that it holds.
     fn start(namespaces: usize, pods: &[u8]) -> (Self, i64) {
         let mut agent = Self {
-            follower: Follower::default(),
+            replay: Replay::default(),
             engine: Engine::new(NODES[NODE].into(), vec![]),
             compiler: Compiler::new(Settings::default()),
         };
         let held = measure(|| {
-            let mut events = agent.follower.list(pods).unwrap();
+            let mut events = agent.replay.list(pods).unwrap();
             for team in 0..namespaces {
                 let objects = policies(team).chain([namespace(&format!("team{team}"), json!({}))]);
-                events.extend(objects.flat_map(|object| agent.follower.json(object).unwrap()));
+                events.extend(objects.flat_map(|object| agent.replay.json(object).unwrap()));
             }
             agent.apply(events);
         });
@@ -46,7 +46,7 @@ impl Agent {
     fn update(&mut self, pod: &Value) -> (u64, usize) {
         let (bytes, mut plan) = (protobuf::event("MODIFIED", pod), vec![]);
         let cost = measure(|| {
-            let events = self.follower.watch(&bytes).unwrap();
+            let events = self.replay.watch(&bytes).unwrap();
             plan = if events.is_empty() { vec![] } else { self.apply(events) };
         });
         (
@@ -76,7 +76,7 @@ fn a_pod_with_its_share_of_the_policies_takes_few_bytes_and_a_relist_adds_fewer(
     let each = (large - small) / (50 * PODS_PER_NAMESPACE) as i64;
     assert!(each <= 400, "{each} bytes for each pod");
 
-    let relist = measure(|| assert_eq!(agent.follower.list(&pods).unwrap(), []));
+    let relist = measure(|| assert_eq!(agent.replay.list(&pods).unwrap(), []));
     assert!(relist.bytes_max < (large - small) as u64 / 4, "{relist:?}");
 }
 

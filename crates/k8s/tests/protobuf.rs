@@ -1,7 +1,7 @@
 //! Pods in protobuf give the same model as in JSON.
 
 use fixtures::{Pod, model, protobuf};
-use podfence_k8s::api::offline::Follower;
+use podfence_k8s::watch::Replay;
 use policy::{Cluster, Event};
 use proptest::{
     collection::{btree_map, vec},
@@ -72,14 +72,14 @@ proptest! {
             pod["metadata"]["name"] = format!("pod{index}").into();
         }
         let expected = model(&pods).pods;
-        let listed = Follower::default().list(&protobuf::list(pods.clone())).unwrap();
+        let listed = Replay::default().list(&protobuf::list(pods.clone())).unwrap();
         prop_assert_eq!(&cluster(listed).pods, &expected);
 
         let stream = |kind| Vec::from_iter(pods.iter().flat_map(|pod| protobuf::event(kind, pod)));
-        let mut follower = Follower::default();
-        prop_assert_eq!(&cluster(follower.watch(&stream("ADDED")).unwrap()).pods, &expected);
-        prop_assert_eq!(follower.watch(&[stream("MODIFIED"), stream("BOOKMARK")].concat()).unwrap(), []);
-        prop_assert_eq!(follower.watch(&stream("DELETED")).unwrap().len(), expected.len());
+        let mut replay = Replay::default();
+        prop_assert_eq!(&cluster(replay.watch(&stream("ADDED")).unwrap()).pods, &expected);
+        prop_assert_eq!(replay.watch(&[stream("MODIFIED"), stream("BOOKMARK")].concat()).unwrap(), []);
+        prop_assert_eq!(replay.watch(&stream("DELETED")).unwrap().len(), expected.len());
     }
 }
 
@@ -87,10 +87,10 @@ proptest! {
 fn a_list_or_an_event_that_breaks_off_anywhere_is_an_error() {
     let pods = [2, 3].map(|number| Pod::new(&format!("a/pod{number}"), 0, number).0);
     let (list, event) = (protobuf::list(pods.clone()), protobuf::event("ADDED", &pods[0]));
-    assert_eq!(Follower::default().list(&list).unwrap().len(), 2);
+    assert_eq!(Replay::default().list(&list).unwrap().len(), 2);
     // The last two bytes are an empty field that follows the items.
-    assert!((0..list.len() - 2).all(|length| Follower::default().list(&list[..length]).is_err()));
-    assert!((1..event.len()).all(|length| Follower::default().watch(&event[..length]).is_err()));
+    assert!((0..list.len() - 2).all(|length| Replay::default().list(&list[..length]).is_err()));
+    assert!((1..event.len()).all(|length| Replay::default().watch(&event[..length]).is_err()));
 }
 
 #[test]
@@ -98,5 +98,5 @@ fn invalid_utf_8_in_a_pod_does_not_fail_its_list() {
     let pod = Pod::new("a/pod", 0, 2).with("status.conditions", json!([{"type": "~"}]));
     let mut list = protobuf::list([pod.with("metadata.annotations", json!({"note": "~"})).0]);
     assert_eq!(list.iter_mut().filter(|byte| **byte == b'~').map(|byte| *byte = 0xff).count(), 2);
-    assert_eq!(Follower::default().list(&list).unwrap().len(), 1);
+    assert_eq!(Replay::default().list(&list).unwrap().len(), 1);
 }

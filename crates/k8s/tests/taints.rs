@@ -1,9 +1,14 @@
+use k8s_openapi::api::core::v1::Taint;
 use podfence_k8s::TaintEdits;
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
 
+fn typed(taints: Value) -> Vec<Taint> {
+    serde_json::from_value(taints).unwrap()
+}
+
 fn apply(edits: &str, taints: &Value) -> Value {
-    edits.parse::<TaintEdits>().unwrap().apply(taints.as_array().unwrap()).into()
+    json!(edits.parse::<TaintEdits>().unwrap().apply(&typed(taints.clone())))
 }
 
 #[test]
@@ -66,13 +71,13 @@ proptest! {
 
     #[test]
     fn the_order_of_entries_does_not_matter_and_a_second_application_changes_nothing(entries in vec(ENTRY, 0..4)) {
-        let start = [json!({"key": "a", "effect": "NoSchedule"}), json!({"key": "b", "value": "1", "effect": "NoExecute"})];
+        let start = typed(json!([{"key": "a", "effect": "NoSchedule"}, {"key": "b", "value": "1", "effect": "NoExecute"}]));
         let backwards: Vec<_> = entries.iter().rev().cloned().collect();
         let [forwards, backwards] = [entries, backwards].map(|entries| {
             let edits = entries.join(",").parse::<TaintEdits>().ok()?;
             let mut once = edits.apply(&start);
             assert_eq!(edits.apply(&once), once);
-            once.sort_by_key(Value::to_string);
+            once.sort_by_key(|taint| json!(taint).to_string());
             Some(once)
         });
         prop_assert_eq!(forwards, backwards);

@@ -11,7 +11,7 @@ use crate::{
     files::{self, Found},
     survey::{KINDS, Known, Scope, Survey},
 };
-use k8s::api::{Error, RequestError, discover, of_workstation};
+use k8s::{ConnectError, RequestError, served_versions, workstation_client};
 
 const PAGE: u32 = 500;
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -34,8 +34,8 @@ pub struct Lister {
 }
 
 impl Lister {
-    pub async fn connect(kubeconfig: Option<&Path>, context: Option<String>) -> Result<Self, Error> {
-        Ok(Self { client: of_workstation(kubeconfig, context).await? })
+    pub async fn connect(kubeconfig: Option<&Path>, context: Option<String>) -> Result<Self, ConnectError> {
+        Ok(Self { client: workstation_client(kubeconfig, context).await? })
     }
 
     /// That of the kubeconfig's context.
@@ -78,7 +78,7 @@ impl Lister {
             _ => Ok(Some(Gap { kind: known.kind, except, cause: error.to_string() })),
         };
         let served = match known.is_custom() {
-            true => discover(&self.client, known.group(), known.kind).await,
+            true => served_versions(&self.client, known.group(), known.kind).await,
             false => Ok(vec![known.api.into()]),
         };
         let served = match served {

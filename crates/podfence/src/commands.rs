@@ -1,6 +1,7 @@
 //! A module for each command, with its own flags and what it prints.
 
 pub mod agent;
+pub mod await_rollout;
 pub mod cleanup;
 pub mod close;
 pub mod compile;

@@ -2,7 +2,6 @@
 
 mod commands;
 mod flags;
-mod fleet;
 mod runtime;
 mod socket;
 
@@ -11,9 +10,10 @@ use std::{env, ffi::OsStr, io, process::ExitCode};
 use clap::{CommandFactory, Parser};
 
 use crate::commands::{
-    agent, cleanup, close, compile, demo, doctor, flows, manual, pause, status, wait, workbench,
+    agent, await_rollout, cleanup, close, compile, demo, doctor, flows, manual, pause, status, wait,
+    workbench,
 };
-use crate::flags::{AgentFlags, KubeRouter};
+use crate::flags::AgentFlags;
 
 /// Enforces Kubernetes NetworkPolicy and ClusterNetworkPolicy with nftables.
 #[derive(Parser)]
@@ -53,7 +53,7 @@ enum Command {
     /// Do nothing until SIGTERM, as the container of a cleanup pod
     Idle,
     /// Wait up to five minutes for a DaemonSet to be ready on every node
-    AwaitRollout(cleanup::RolloutArgs),
+    AwaitRollout(await_rollout::Args),
 }
 
 /// kube-router has no subcommands, and in a pod it may have no arguments either.
@@ -64,7 +64,7 @@ fn command() -> Command {
         None => env::var_os("KUBERNETES_SERVICE_HOST").is_some(),
     };
     if in_its_place {
-        Command::Agent(KubeRouter::parse_in_its_place(args))
+        Command::Agent(AgentFlags::parse_as_kube_router(args))
     } else {
         Command::parse_from(args)
     }
@@ -98,7 +98,7 @@ pub fn main() -> ExitCode {
         Command::Completions { shell } => manual::completions(Command::command(), shell),
         Command::Man => manual::man(Command::command()),
         Command::Idle => cleanup::idle(),
-        Command::AwaitRollout(args) => cleanup::await_rollout(&args),
+        Command::AwaitRollout(args) => await_rollout::run(&args),
     };
     match outcome.map_err(anyhow::Error::downcast::<clap::Error>) {
         Ok(()) => ExitCode::SUCCESS,

@@ -1,7 +1,7 @@
 //! What a real API server writes in protobuf means the same as its JSON.
 
 use fixtures::{Pod, random::World, workload::ordinary};
-use k8s::api::offline::Follower;
+use k8s::watch::Replay;
 use podfence_e2e::ControlPlane;
 use policy::Cluster;
 use serde_json::{Value, json};
@@ -23,7 +23,7 @@ fn a_list_and_a_watch_of_pods_give_the_model_that_json_gives() {
     ];
     let start = api.request("GET", "/api/v1/pods", &Value::Null)["metadata"]["resourceVersion"].take();
     unusual.iter().for_each(|pod| api.apply(&pod.0));
-    let (mut follower, mut listed) = (Follower::default(), Cluster::default());
+    let (mut follower, mut listed) = (Replay::default(), Cluster::default());
     for seed in 0..5 {
         api.follow(&World::new(seed));
         follower
@@ -40,6 +40,6 @@ fn a_list_and_a_watch_of_pods_give_the_model_that_json_gives() {
         start.as_str().unwrap()
     ));
     let mut watched = Cluster::default();
-    Follower::default().watch(&stream).unwrap().into_iter().for_each(|event| watched.apply(event));
+    Replay::default().watch(&stream).unwrap().into_iter().for_each(|event| watched.apply(event));
     assert_eq!(watched.pods, listed.pods);
 }

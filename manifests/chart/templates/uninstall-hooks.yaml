@@ -16,7 +16,7 @@ rules:
   - apiGroups: [apps]
     resources: [daemonsets]
     resourceNames: [podfence-cleanup]
-    verbs: [get]
+    verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

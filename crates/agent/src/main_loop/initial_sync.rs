@@ -8,7 +8,7 @@ use std::{
 
 use dataplane::Dataplane;
 use engine::Engine;
-use k8s::{Source, Update, api::Api};
+use k8s::{Api, Source, Update};
 use policy::{Kind, Name};
 
 use crate::health::{Condition, Readiness};
@@ -46,7 +46,7 @@ impl InitialSync {
 
     pub fn objects(&mut self, update: &Update, readiness: &mut Readiness) {
         self.listed_at.extend(update.current.iter().copied());
-        for &kind in &update.completes {
+        for &kind in &update.synced {
             self.unlisted.remove(&kind);
             readiness.met(if self.from_api { Condition::List(kind) } else { Condition::Files });
         }

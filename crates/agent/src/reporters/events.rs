@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use k8s::api::Api;
+use k8s::Api;
 use policy::Id;
 use tokio::time::sleep;
 
@@ -27,7 +27,7 @@ pub async fn run(api: Api, snapshots: Snapshots) {
         let Some((policy, fault)) = faults.iter().find(|(policy, _)| !reported.contains_key(policy)) else {
             continue;
         };
-        let failure = api.complain(policy, fault, node).await.err().map(|error| error.to_string());
+        let failure = api.record_event(policy, fault, node).await.err().map(|error| error.to_string());
         if let Some(failure) = failure.clone().filter(|failure| *failure != last_failure) {
             tracing::warn!(%policy, "cannot create an Event, and will keep trying: {failure}");
             last_failure = failure;

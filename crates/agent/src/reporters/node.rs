@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use k8s::{TaintEdits, api::Api};
+use k8s::{Api, TaintEdits};
 use tokio::time::{sleep, timeout};
 
 use crate::snapshot::{Snapshots, latest};
@@ -24,7 +24,7 @@ pub async fn run(api: Api, taints: TaintEdits, with_labels: bool, mut snapshots:
         let labels =
             [(READY_LABEL, if ready { "true" } else { "false" }), (VERSION_LABEL, env!("CARGO_PKG_VERSION"))];
         let taints = if ready { taints.clone() } else { TaintEdits::default() };
-        match api.publish(&node, if with_labels { &labels } else { &[] }, &taints).await {
+        match api.patch_node(&node, if with_labels { &labels } else { &[] }, &taints).await {
             Ok(Some(true)) => tracing::info!(ready, "patched the Node"),
             Ok(Some(false)) => tracing::info!(ready, "the Node needs no patch"),
             Ok(None) => {}

@@ -22,13 +22,13 @@ impl Sink for LoopSink {
         self.metrics.count_events(kind, seen, filtered);
     }
 
-    fn heard(&self, source: Source) {
+    fn responded(&self, source: Source) {
         if let Source::Watch(kind) = source {
             self.metrics.note_contact(kind);
         }
     }
 
-    fn trouble(&self, source: Source, cause: Option<String>) {
+    fn set_error(&self, source: Source, cause: Option<String>) {
         self.metrics.source_failing.with_label_values(&[source.as_str()]).set(cause.is_some().into());
         _ = self.inputs.send(Input::SourceError(source, cause));
     }

@@ -130,7 +130,7 @@ impl Driver {
             (cluster.since(&self.cluster), kinds.iter().map(|kind| (*kind, self.now)).collect());
         self.main_loop.take(Input::Objects(Update {
             events,
-            completes: kinds.into(),
+            synced: kinds.into(),
             current,
             received: self.now,
         }));

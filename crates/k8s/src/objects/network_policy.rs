@@ -3,14 +3,16 @@
 
 use std::sync::Arc;
 
-use policy::{
-    Action, Block, Event, Id, Interner, Kind, NamedPort, Peer, PerDirection, PodSelector, Policy, Port, Rule,
-    Selector, Tier, names::looks_like_port_name, parse_cidr,
-};
+use policy::{Action, Event, Id, Interner, Kind, PerDirection, Policy, Rule, Tier};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Metadata, Object, Protocol, Rejected, port::port_number, selector::LabelSelector};
+use super::{
+    Metadata, Object, Rejected,
+    peers::NetworkPolicyPeer,
+    ports::NetworkPolicyPort,
+    selector::{LabelSelector, in_namespace},
+};
 use crate::fault::{Fault, decode, each};
 
 #[derive(Deserialize)]
@@ -39,38 +41,15 @@ enum PolicyType {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a rule with `from` and `ports`, or `{}` to allow everything")]
 struct IngressRule {
-    from: Option<Vec<RulePeer>>,
-    ports: Option<Vec<RulePort>>,
+    from: Option<Vec<NetworkPolicyPeer>>,
+    ports: Option<Vec<NetworkPolicyPort>>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a rule with `to` and `ports`, or `{}` to allow everything")]
 struct EgressRule {
-    to: Option<Vec<RulePeer>>,
-    ports: Option<Vec<RulePort>>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields, expecting = "a peer")]
-struct RulePeer {
-    pod_selector: Option<LabelSelector>,
-    namespace_selector: Option<LabelSelector>,
-    ip_block: Option<IpBlock>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a block with a `cidr`")]
-struct IpBlock {
-    cidr: String,
-    except: Option<Vec<String>>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields, expecting = "an entry such as `port: 80`")]
-struct RulePort {
-    protocol: Option<Protocol>,
-    port: Option<Value>,
-    end_port: Option<Value>,
+    to: Option<Vec<NetworkPolicyPeer>>,
+    ports: Option<Vec<NetworkPolicyPort>>,
 }
 
 impl Object for NetworkPolicy {
@@ -78,7 +57,6 @@ impl Object for NetworkPolicy {
 
     const KIND: Kind = Kind::NetworkPolicy;
     const API_VERSION: &str = "networking.k8s.io/v1";
-    const PATH: &str = "/apis/networking.k8s.io/v1/networkpolicies";
     const NAMESPACED: bool = true;
 
     fn metadata(&self) -> &Metadata {
@@ -90,7 +68,7 @@ impl Object for NetworkPolicy {
         let audited = self.metadata.is_audited();
         policy.map(|policy| Some(Policy { audited, ..policy })).map_err(|fault| {
             let fault = fault.under("spec");
-            Rejected { stand_in: Some(Policy { audited, ..closed(id, &self.spec, &fault) }.into()), fault }
+            Rejected { fallback: Some(Policy { audited, ..closed(id, &self.spec, &fault) }.into()), fault }
         })
     }
 
@@ -102,8 +80,8 @@ impl Object for NetworkPolicy {
         Event::Policy(id, model)
     }
 
-    fn share(policy: &mut Policy, pool: &mut Interner) {
-        pool.policy(policy);
+    fn intern(policy: &mut Policy, interner: &mut Interner) {
+        interner.policy(policy);
     }
 }
 
@@ -120,10 +98,6 @@ fn closed(id: &Id, spec: &Value, fault: &Fault) -> Policy {
         fault: Some(fault.to_string()),
         audited: false,
     }
-}
-
-fn in_namespace(policy: &Id, pods: Selector) -> PodSelector {
-    PodSelector { namespaces: Selector::namespace(policy.namespace.clone()), pods }
 }
 
 impl Spec {
@@ -145,79 +119,20 @@ impl Spec {
 fn rule(
     id: &Id,
     field: &str,
-    peers: Option<Vec<RulePeer>>,
-    ports: Option<Vec<RulePort>>,
+    peers: Option<Vec<NetworkPolicyPeer>>,
+    ports: Option<Vec<NetworkPolicyPort>>,
 ) -> Result<Rule, Fault> {
     Ok(Rule {
         name: None,
         action: Action::Accept,
         peers: each(field, peers, |peer| peer.convert(id))?,
-        ports: each("ports", ports, RulePort::convert)?,
+        ports: each("ports", ports, NetworkPolicyPort::convert)?,
     })
-}
-
-impl RulePeer {
-    fn convert(self, policy: &Id) -> Result<Peer, Fault> {
-        match (self.ip_block, self.namespace_selector, self.pod_selector) {
-            (Some(block), None, None) => {
-                block.convert().map(Peer::Block).map_err(|fault| fault.under("ipBlock"))
-            }
-            (Some(_), ..) => Err(Fault::new("an ipBlock cannot share a peer with a selector")),
-            (None, None, None) => Err(Fault::new(
-                "a peer needs a podSelector, a namespaceSelector or an ipBlock (an empty selector is `{}`)",
-            )),
-            (None, namespaces, pods) => {
-                let mut selector = in_namespace(policy, pods.unwrap_or_default().convert("podSelector")?);
-                if let Some(namespaces) = namespaces {
-                    selector.namespaces = namespaces.convert("namespaceSelector")?;
-                }
-                Ok(Peer::Pods(selector))
-            }
-        }
-    }
-}
-
-impl IpBlock {
-    fn convert(self) -> Result<Block, Fault> {
-        let cidr = parse_cidr(&self.cidr).map_err(|error| Fault::at("cidr", error))?;
-        let except = each("except", self.except, |text| match parse_cidr(&text).map_err(Fault::new)? {
-            hole if cidr.contains(&hole) => Ok(hole),
-            _ => Err(Fault::new(format!("{text:?} is not inside {cidr}"))),
-        })?;
-        Ok(Block { cidr, except })
-    }
-}
-
-impl RulePort {
-    fn convert(self) -> Result<Port, Fault> {
-        let protocol = self.protocol.unwrap_or_default().into();
-        match (self.port, self.end_port) {
-            (None, None) => Ok(Port::Numbers(protocol, 0..=u16::MAX)),
-            (Some(Value::String(name)), None) if looks_like_port_name(&name) => {
-                Ok(Port::Named(NamedPort { protocol, name: name.into() }))
-            }
-            (Some(Value::String(text)), _) if !looks_like_port_name(&text) => Err(Fault::at(
-                "port",
-                format!(
-                    "{text:?} is not a port name (write a number without quotes, and a range with endPort)"
-                ),
-            )),
-            (None | Some(Value::String(_)), _) => Err(Fault::at("endPort", "it needs a numeric port")),
-            (Some(start), end) => {
-                let start = port_number("port", &start)?;
-                match end.map_or(Ok(start), |end| port_number("endPort", &end))? {
-                    end if end < start => {
-                        Err(Fault::at("endPort", format!("{end} is below the port, {start}")))
-                    }
-                    end => Ok(Port::Numbers(protocol, start..=end)),
-                }
-            }
-        }
-    }
 }
 
 #[cfg(test)]
 mod tests {
+    use policy::Selector;
     use serde_json::json;
 
     use super::*;
@@ -226,12 +141,12 @@ mod tests {
     #[test]
     fn a_policy_that_is_not_understood_closes_what_it_might_select() {
         let id = Id::new("shop", "new");
-        let stand_in = |spec: Value| {
+        let fallback = |spec: Value| {
             let policy: NetworkPolicy = decode(&json!({"metadata": {}, "spec": spec})).unwrap();
-            *policy.convert(&id).err().unwrap().stand_in.unwrap()
+            *policy.convert(&id).err().unwrap().fallback.unwrap()
         };
 
-        let known = stand_in(json!({
+        let known = fallback(json!({
             "podSelector": {"matchLabels": {"app": "db"}},
             "policyTypes": ["Egress"],
             "egress": [{}, {"to": [{"serviceSelector": {}}]}],
@@ -240,7 +155,7 @@ mod tests {
         assert_eq!(known.rules, PerDirection { egress: Some(vec![]), ingress: None });
         assert!(known.fault.unwrap().starts_with("spec.egress[1].to[0].serviceSelector: unknown field"));
 
-        let unknown = stand_in(
+        let unknown = fallback(
             json!({"podSelector": {"matchExpressions": [{"key": "a", "operator": "Gt"}]}, "policyTypes": ["Both"]}),
         );
         assert_eq!(unknown.subject, in_namespace(&id, Selector::default()));

@@ -40,7 +40,6 @@ impl Object for Node {
 
     const KIND: Kind = Kind::Node;
     const API_VERSION: &str = "v1";
-    const PATH: &str = "/api/v1/nodes";
     const NAMESPACED: bool = false;
 
     fn metadata(&self) -> &Metadata {
@@ -83,7 +82,7 @@ impl Object for Node {
         Event::Node(id.name, model)
     }
 
-    fn share(node: &mut Self::Model, pool: &mut Interner) {
-        pool.labels(&mut node.labels);
+    fn intern(node: &mut Self::Model, interner: &mut Interner) {
+        interner.labels(&mut node.labels);
     }
 }

@@ -1,4 +1,4 @@
-mod wire;
+pub(super) mod protobuf;
 
 use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use policy::{Event, Id, Interner, Kind, Name, NamedPort, Phase, Precedence, parse_address};
 use serde::Deserialize;
 
-use super::{Decoder, Metadata, Object, Protocol, Rejected};
+use super::{Metadata, Object, Rejected, ports::Protocol};
 use crate::fault::{Fault, each};
 
 #[derive(Deserialize)]
@@ -87,9 +87,7 @@ impl Object for Pod {
 
     const KIND: Kind = Kind::Pod;
     const API_VERSION: &str = "v1";
-    const PATH: &str = "/api/v1/pods";
     const NAMESPACED: bool = true;
-    const PROTOBUF: Option<Decoder<Self>> = Some(wire::decode);
 
     fn metadata(&self) -> &Metadata {
         &self.metadata
@@ -144,8 +142,8 @@ impl Object for Pod {
         Event::Pod(id, model)
     }
 
-    fn share(pod: &mut Self::Model, pool: &mut Interner) {
-        pool.pod(pod);
+    fn intern(pod: &mut Self::Model, interner: &mut Interner) {
+        interner.pod(pod);
     }
 }
 

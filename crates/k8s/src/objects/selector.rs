@@ -1,6 +1,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
-use policy::{Name, Requirement, Selector};
+use policy::{Id, Name, PodSelector, Requirement, Selector};
 use serde::Deserialize;
 
 use crate::fault::{Fault, each};
@@ -51,5 +51,33 @@ impl Expression {
             (_, Some(_)) => return Err(Fault::at("values", "Exists and DoesNotExist take no values")),
         };
         Ok(Requirement { key: self.key, operator })
+    }
+}
+
+/// The pods that match a selector in a NetworkPolicy's own namespace.
+pub(super) fn in_namespace(policy: &Id, pods: Selector) -> PodSelector {
+    PodSelector { namespaces: Selector::namespace(policy.namespace.clone()), pods }
+}
+
+/// The `pods` of a ClusterNetworkPolicy's subject or peer.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, expecting = "a namespaceSelector and a podSelector")]
+pub(super) struct Pods {
+    namespace_selector: Option<LabelSelector>,
+    pod_selector: LabelSelector,
+}
+
+pub(super) fn in_namespaces(namespaces: LabelSelector) -> Result<PodSelector, Fault> {
+    Ok(PodSelector { namespaces: namespaces.convert("namespaces")?, ..PodSelector::default() })
+}
+
+impl Pods {
+    pub fn convert(self) -> Result<PodSelector, Fault> {
+        let convert =
+            |selector: LabelSelector, field| selector.convert(field).map_err(|fault| fault.under("pods"));
+        Ok(PodSelector {
+            namespaces: convert(self.namespace_selector.unwrap_or_default(), "namespaceSelector")?,
+            pods: convert(self.pod_selector, "podSelector")?,
+        })
     }
 }

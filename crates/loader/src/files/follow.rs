@@ -45,7 +45,7 @@ pub fn follow(paths: &[PathBuf], sink: &dyn Sink) -> notify::Error {
             continue;
         }
         spoiled_since = None;
-        sink.trouble(Source::Files, loaded.as_ref().err().map(ToString::to_string));
+        sink.set_error(Source::Files, loaded.as_ref().err().map(ToString::to_string));
         if let Ok(manifests) = &loaded {
             report(manifests, &mut state, received, sink);
         }
@@ -65,7 +65,7 @@ fn report(manifests: &Manifests, state: &mut Cluster, received: Instant, sink: &
         sink.count(kind, seen, seen - changed);
     }
     events.iter().for_each(|event| state.apply(event.clone()));
-    sink.update(Update { completes: Kind::ALL.into(), ..Update::of(events, received) });
+    sink.update(Update { synced: Kind::ALL.into(), ..Update::of(events, received) });
 }
 
 struct Changes {

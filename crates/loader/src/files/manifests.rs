@@ -72,7 +72,7 @@ impl Manifests {
 
     fn add_object<O: Object>(&mut self, found: Found<'_>) -> Result<(), Error> {
         let (id, model) = found.convert::<O>(&DEFAULT_NAMESPACE)?;
-        if let Some(shortfall) = model.as_ref().and_then(O::shortfall) {
+        if let Some(shortfall) = model.as_ref().and_then(O::unsupported) {
             self.warnings.push(found.error(&Fault::new(format!("{} {id}: {shortfall}", O::KIND))));
         }
         if let Some(key) = spelling::misnamed_namespace(O::KIND.as_str(), &id) {

@@ -8,7 +8,7 @@ use policy::{
 use crate::yaml::Tree;
 
 use super::{KINDS, Reading, kinds::GATEWAY_GROUP, name_in, services::port_name};
-use k8s::{fault::decode, objects::selector::LabelSelector};
+use k8s::{fault::decode, objects::LabelSelector};
 
 /// Where each kind has references, and the group and kind that they mean unless they say otherwise.
 fn references_of(kind: &str) -> &'static [(&'static str, Role, &'static str, &'static str)] {

@@ -21,7 +21,7 @@ impl Reading<'_> {
             policy
         } else {
             let object = decode::<O>(&found.tree.to_value()).map_err(|fault| found.error(&fault))?;
-            object.convert(&self.id.id()).unwrap_or_else(|rejected| rejected.stand_in.map(|policy| *policy))
+            object.convert(&self.id.id()).unwrap_or_else(|rejected| rejected.fallback.map(|policy| *policy))
         };
         let policy = policy.ok_or_else(|| {
             Error::new(found.file, found.tree.line, format!("{} is not understood", self.id))

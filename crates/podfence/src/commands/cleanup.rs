@@ -1,4 +1,4 @@
-//! `podfence cleanup`, and the two commands that let a DaemonSet run it from an image with no shell.
+//! `podfence cleanup`, and `podfence idle`, which lets a DaemonSet run it from an image with no shell.
 
 use std::{
     fs,
@@ -11,10 +11,9 @@ use anyhow::bail;
 use compiler::{TABLE, TABLES};
 use netlink::{Lock, Nftables};
 use nft::Op;
-use policy::Id;
 
 use crate::{
-    flags::{Credentials, RunDir, Switch, values},
+    flags::{RunDir, Switch},
     runtime, socket,
 };
 
@@ -55,38 +54,5 @@ pub fn idle() -> anyhow::Result<()> {
     runtime::block_on(async {
         runtime::stop_signal()?.await;
         Ok(())
-    })
-}
-
-#[derive(clap::Args)]
-pub struct RolloutArgs {
-    #[arg(value_name = "NAMESPACE/NAME", value_parser = values::object_id)]
-    daemon_set: Id,
-
-    #[command(flatten)]
-    credentials: Credentials,
-}
-
-/// Helm waits for a hook that is a Job, and not for one that is a DaemonSet.
-pub fn await_rollout(args: &RolloutArgs) -> anyhow::Result<()> {
-    runtime::block_on(async {
-        let (api, started, id) = (args.credentials.connect().await?, Instant::now(), &args.daemon_set);
-        let mut last = String::new();
-        while started.elapsed() < PATIENCE {
-            let state = match api.rollout(id).await {
-                Ok(Some((ready, wanted))) if ready >= wanted => {
-                    return Ok(writeln!(io::stdout(), "{id} is ready on all {wanted} nodes")?);
-                }
-                Ok(Some((ready, wanted))) => format!("{id} is ready on {ready} of {wanted} nodes"),
-                Ok(None) => format!("{id} has not been scheduled yet"),
-                Err(error) => format!("cannot read {id}: {error}"),
-            };
-            if state != last {
-                eprintln!("{state}");
-                last = state;
-            }
-            tokio::time::sleep(POLL).await;
-        }
-        bail!("after {PATIENCE:?}, {last}")
     })
 }

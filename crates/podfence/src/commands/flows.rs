@@ -12,8 +12,8 @@ use agent::flows::{End, Line, Record};
 use anyhow::{Context, ensure};
 
 use crate::{
-    flags::{Output, Report, RunDir, Switch, values},
-    fleet, runtime, socket,
+    flags::{Output, Remote, Report, RunDir, Switch, values},
+    runtime, socket,
 };
 
 #[derive(clap::Args)]
@@ -57,7 +57,7 @@ pub struct Args {
     run_dir: RunDir,
 
     #[command(flatten)]
-    fleet: fleet::Flags,
+    remote: Remote,
 }
 
 impl Args {
@@ -94,7 +94,9 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     if args.relay || has_agent && !args.all_nodes {
         return this_node(args);
     }
-    runtime::block_on(all_nodes::run(args))
+    let (wants, print) = (|record: &_| args.wants(record), |line: &_| args.print(line));
+    let query = all_nodes::Query { follow: args.follow, since: args.since, wants: &wants, print: &print };
+    runtime::block_on(all_nodes::run(&args.remote, &query))
 }
 
 fn this_node(args: &Args) -> anyhow::Result<()> {

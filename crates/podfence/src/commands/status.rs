@@ -5,8 +5,8 @@ mod all_nodes;
 use std::io::{self, Write};
 
 use crate::{
-    flags::{Output, Report, RunDir, Switch},
-    fleet, runtime, socket,
+    flags::{Output, Remote, Report, RunDir, Switch},
+    runtime, socket,
 };
 
 #[derive(clap::Args)]
@@ -19,12 +19,12 @@ pub struct Args {
     #[command(flatten)]
     run_dir: RunDir,
     #[command(flatten)]
-    fleet: fleet::Flags,
+    remote: Remote,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
     if args.all_nodes {
-        return runtime::block_on(all_nodes::run(args));
+        return runtime::block_on(all_nodes::run(&args.remote, args.output.output));
     }
     let status = socket::status(&args.run_dir.run_dir)?;
     match args.output.output {

@@ -3,17 +3,17 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     io::{self, IsTerminal, Write},
-    thread,
     time::{Duration, Instant},
 };
 
 use agent::{control::status::Mode, printable};
 use anyhow::{bail, ensure};
-use futures::{StreamExt, stream};
+use backon::{BlockingRetryable, ConstantBuilder};
+use futures::StreamExt;
 
 use crate::{
-    flags::{RunDir, Switch, values},
-    fleet, runtime, socket,
+    flags::{Remote, RunDir, Switch, values},
+    runtime, socket,
 };
 
 const RETRY: Duration = Duration::from_secs(1);
@@ -36,7 +36,7 @@ pub struct Args {
     run_dir: RunDir,
 
     #[command(flatten)]
-    fleet: fleet::Flags,
+    remote: Remote,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
@@ -54,46 +54,32 @@ fn this_node(args: &Args) -> anyhow::Result<()> {
     };
     // The first check spares the API server the lists of a node that cannot pass.
     let attempt = || check().and_then(|_| socket::order(run_dir, socket::CATCH_UP)).and_then(|()| check());
-    loop {
-        match attempt() {
-            Ok(status) => {
-                return Ok(status.shortfalls().try_for_each(|line| writeln!(io::stdout(), "{line}"))?);
-            }
-            Err(error) if started.elapsed() + RETRY >= args.timeout => return Err(error),
-            Err(_) => thread::sleep(RETRY),
-        }
-    }
+    let backoff = ConstantBuilder::new().with_delay(RETRY).without_max_times();
+    let status = attempt.retry(backoff).when(|_| started.elapsed() + RETRY < args.timeout).call()?;
+    Ok(status.shortfalls().try_for_each(|line| writeln!(io::stdout(), "{line}"))?)
 }
 
 async fn all_nodes(args: &Args) -> anyhow::Result<()> {
-    let fleet = args.fleet.connect().await?;
-    let remote = ["wait", "--this-node", "--timeout=1s", &format!("--allow-audit={}", args.allow_audit)]
+    let remote = args.remote.connect().await?;
+    let command = ["wait", "--this-node", "--timeout=1s", &format!("--allow-audit={}", args.allow_audit)]
         .map(String::from);
     let (mut done, mut faults, mut behind) = (BTreeSet::new(), BTreeSet::new(), BTreeMap::new());
-    let mut members = args.fleet.members(&fleet).await?;
+    let mut agents = remote.list().await?;
     let rounds = async {
         loop {
-            members.retain(|member| !done.contains(&member.node));
-            behind.retain(|node, _| members.iter().any(|member| member.node == *node));
-            members.iter().for_each(|member| {
-                _ = behind.entry(member.node.clone()).or_insert("no answer yet".to_owned())
-            });
-            let ask = async |member| {
-                let mut lines = Vec::new();
-                let outcome = fleet
-                    .run(member, &remote, |line| lines.push(String::from_utf8_lossy(line).into_owned()))
-                    .await;
-                (member, outcome.map(|()| lines))
-            };
-            let mut answers = stream::iter(&members).map(ask).buffer_unordered(fleet::AT_ONCE);
-            while let Some((member, answer)) = answers.next().await {
-                match answer {
-                    Ok(lines) => {
-                        faults.extend(lines);
-                        behind.remove(&member.node);
-                        done.insert(member.node.clone());
+            agents.retain(|agent| !done.contains(&agent.node));
+            let last_reason = |node| behind.remove(&node).unwrap_or("no answer yet".to_owned());
+            let nodes = || agents.iter().map(|agent| agent.node.clone());
+            behind = nodes().zip(nodes().map(last_reason)).collect();
+            let mut answers = remote.run_on_each(&agents, &command);
+            while let Some((agent, output, outcome)) = answers.next().await {
+                match outcome {
+                    Ok(()) => {
+                        faults.extend(String::from_utf8_lossy(&output).lines().map(printable));
+                        behind.remove(&agent.node);
+                        done.insert(agent.node.clone());
                     }
-                    Err(error) => _ = behind.insert(member.node.clone(), error.to_string()),
+                    Err(error) => _ = behind.insert(agent.node.clone(), error.to_string()),
                 }
             }
             drop(answers);
@@ -107,8 +93,8 @@ async fn all_nodes(args: &Args) -> anyhow::Result<()> {
                 );
             }
             tokio::time::sleep(RETRY).await;
-            if let Ok(newer) = args.fleet.members(&fleet).await {
-                members = newer;
+            if let Ok(newer) = remote.list().await {
+                agents = newer;
             }
         }
     };
@@ -118,6 +104,6 @@ async fn all_nodes(args: &Args) -> anyhow::Result<()> {
         );
         bail!("after {:?}, these nodes do not enforce the current policies:{lines}", args.timeout);
     }
-    faults.iter().for_each(|line| eprintln!("warning: {}", printable(line.trim_end())));
+    faults.iter().for_each(|line| eprintln!("warning: {line}"));
     Ok(writeln!(io::stdout(), "the policies are in place on {} of {0} nodes", done.len())?)
 }

@@ -1,21 +1,28 @@
 //! The agent's flags, which `doctor` takes too.
 
 use std::{
+    ffi::OsString,
+    fs,
     net::IpAddr,
     path::{Path, PathBuf},
     time::Duration,
 };
 
-use clap::builder::{OsStringValueParser, PathBufValueParser, TypedValueParser};
+use clap::{
+    ArgAction, Args, Command, FromArgMatches,
+    builder::{OsStringValueParser, PathBufValueParser, TypedValueParser},
+};
 use http::Uri;
-use k8s::{TaintEdits, api::Api};
+use k8s::{Api, TaintEdits};
 
 use super::{
-    Enforcement, KubeRouter, Logging, NodeName, RunDir, Switch, Unsettable, usage,
-    values::{self, or_unset},
+    Enforcement, Logging, NodeName, RunDir, Switch,
+    kube_router::KubeRouter,
+    usage,
+    values::{self, Unsettable, or_unset},
 };
 
-#[derive(clap::Args)]
+#[derive(Args)]
 pub struct Credentials {
     /// Credentials for the API server [default: the pod's service account]
     #[arg(long, env = "PODFENCE_KUBECONFIG", value_name = "FILE", value_parser = OsStringValueParser::new().try_map(values::optional_path))]
@@ -27,13 +34,13 @@ pub struct Credentials {
 }
 
 impl Credentials {
-    pub async fn connect(&self) -> Result<Api, k8s::api::Error> {
+    pub async fn connect(&self) -> Result<Api, k8s::ConnectError> {
         Api::connect(self.kubeconfig.as_ref().and_then(Option::as_deref), self.api_server.clone().flatten())
             .await
     }
 }
 
-#[derive(clap::Args)]
+#[derive(Args)]
 pub struct AgentFlags {
     #[command(flatten)]
     pub credentials: Credentials,
@@ -94,7 +101,7 @@ pub struct AgentFlags {
     pub kube_router: KubeRouter,
 }
 
-#[derive(Clone, clap::Args)]
+#[derive(Clone, Args)]
 #[command(next_help_heading = "Health and metrics")]
 pub struct Http {
     /// The port of /healthz and /readyz, or 0 for none
@@ -144,5 +151,29 @@ impl AgentFlags {
 
     pub fn patches_node(&self) -> bool {
         self.label_node || !self.taints_when_ready.is_empty()
+    }
+
+    /// Parses a command line that has no subcommand. What kube-router's users can see stays as
+    /// it was: denials are rejected, and ping, multicast and the node ports are allowed.
+    pub fn parse_as_kube_router(args: Vec<OsString>) -> Self {
+        let command = Self::augment_args(Command::new("podfence").version(env!("CARGO_PKG_VERSION")))
+            .mut_args(|flag| {
+                // A repeat replaces, as in kube-router, but must not drop a trusted list's exclusions.
+                let id = flag.get_id().clone();
+                if matches!(flag.get_action(), ArgAction::Set) && id != "trusted_cidrs" {
+                    flag.overrides_with(id)
+                } else {
+                    flag
+                }
+            })
+            .mut_arg("deny_action", |flag| flag.default_value("reject"));
+        let command = ["allow_ping", "allow_multicast", "allow_node_ports"]
+            .into_iter()
+            .fold(command, |command, name| command.mut_arg(name, |flag| flag.default_value("true")));
+        let mut flags =
+            Self::from_arg_matches(&command.get_matches_from(args)).unwrap_or_else(|error| error.exit());
+        flags.node.host_name =
+            fs::read_to_string("/proc/sys/kernel/hostname").ok().map(|name| name.trim().to_lowercase());
+        flags
     }
 }

@@ -1,10 +1,8 @@
-//! The flags of kube-router's firewall role that podfence has no equal of, and its defaults.
+//! The flags of kube-router's firewall role that podfence has no equal of.
 
-use std::{ffi::OsString, fs};
+use clap::{Args, Command};
 
-use clap::{ArgAction, Args, Command, FromArgMatches};
-
-use super::{AgentFlags, Switch, usage, values};
+use super::{Switch, usage, values};
 
 #[derive(Args)]
 #[command(next_help_heading = "From kube-router")]
@@ -109,29 +107,5 @@ impl KubeRouter {
                 tracing::warn!("--{name} has {}", help.to_string().replacen("No", "no", 1));
             }
         }
-    }
-
-    /// Parses a command line that has no subcommand. What kube-router's users can see stays as
-    /// it was: denials are rejected, and ping, multicast and the node ports are allowed.
-    pub fn parse_in_its_place(args: Vec<OsString>) -> AgentFlags {
-        let command = AgentFlags::augment_args(Command::new("podfence").version(env!("CARGO_PKG_VERSION")))
-            .mut_args(|flag| {
-                // A repeat replaces, as in kube-router, but must not drop a trusted list's exclusions.
-                let id = flag.get_id().clone();
-                if matches!(flag.get_action(), ArgAction::Set) && id != "trusted_cidrs" {
-                    flag.overrides_with(id)
-                } else {
-                    flag
-                }
-            })
-            .mut_arg("deny_action", |flag| flag.default_value("reject"));
-        let command = ["allow_ping", "allow_multicast", "allow_node_ports"]
-            .into_iter()
-            .fold(command, |command, name| command.mut_arg(name, |flag| flag.default_value("true")));
-        let mut flags = AgentFlags::from_arg_matches(&command.get_matches_from(args))
-            .unwrap_or_else(|error| error.exit());
-        flags.node.host_name =
-            fs::read_to_string("/proc/sys/kernel/hostname").ok().map(|name| name.trim().to_lowercase());
-        flags
     }
 }

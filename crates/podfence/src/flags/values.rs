@@ -11,8 +11,13 @@ use http::Uri;
 use ipnet::IpNet;
 use loader::files::STDIN;
 use policy::{Id, Name, NodeIpError, parse_address, parse_cidr, parse_node_ips};
+use regex::Regex;
 
 pub const NODE_PORTS: &str = "30000-32767";
+
+/// A value that may be given as the empty string, as kube-router's flags may. The alias keeps
+/// clap from taking it for a flag whose value can be left out.
+pub type Unsettable<T> = Option<T>;
 
 /// One flag's list. The alias keeps clap from taking it for several values.
 pub type Cidrs = Vec<IpNet>;
@@ -110,8 +115,13 @@ pub fn port(text: &str) -> Result<u16, String> {
 }
 
 pub fn port_range(text: &str) -> Result<RangeInclusive<u16>, String> {
-    let (first, last) =
-        text.split_once(['-', ':']).ok_or("two ports must be joined by '-' or ':', as in 30000-32767")?;
+    // Every agent parses the default, and a pattern would leave the code of `regex` in its resident memory.
+    if text == NODE_PORTS {
+        return Ok(30000..=32767);
+    }
+    let pattern = Regex::new("(?s)^(.*?)[-:](.*)$").expect("the pattern is a constant");
+    let parts = pattern.captures(text).ok_or("two ports must be joined by '-' or ':', as in 30000-32767")?;
+    let (_, [first, last]) = parts.extract();
     let first = port(first).map_err(|cause| format!("the first port {cause}"))?;
     let last = port(last).map_err(|cause| format!("the second port {cause}"))?;
     if first >= last {
@@ -159,9 +169,13 @@ mod tests {
 
     #[test]
     fn a_port_range_is_two_ascending_numbers() {
-        for (text, range) in
-            [("30000-32767", 30000..=32767), ("1:2", 1..=2), ("0-65535", 0..=65535), ("080-0081", 80..=81)]
-        {
+        for (text, range) in [
+            (NODE_PORTS, 30000..=32767),
+            ("30000:32767", 30000..=32767),
+            ("1:2", 1..=2),
+            ("0-65535", 0..=65535),
+            ("080-0081", 80..=81),
+        ] {
             assert_eq!(port_range(text), Ok(range));
         }
     }

@@ -1,6 +1,5 @@
 //! Checks of the agent's source of truth.
 
-use k8s::api::{Api, Right};
 use policy::{Name, Node};
 
 use super::Check;
@@ -28,17 +27,18 @@ pub async fn check(flags: &AgentFlags, name: &Name) -> ([Check; 2], Option<Node>
 async fn ask(flags: &AgentFlags, name: &str) -> anyhow::Result<([Check; 2], Option<Node>)> {
     const REMEDY: &str = "bind the agent's account to the ClusterRole of the shipped manifests";
     let api = flags.credentials.connect().await?;
-    let lacking = lacking(&api, api.rights_to_watch().await.map_err(anyhow::Error::msg)?).await?;
-    if !lacking.is_empty() {
+    // The message of a failed request holds its causes already.
+    let missing = api.missing_permissions().await.map_err(anyhow::Error::msg)?.join(", ");
+    if !missing.is_empty() {
         return Ok((
             [
                 Check::ok("api", "the API server answers"),
-                Check::fail("rbac", format!("it may not {lacking}"), REMEDY),
+                Check::fail("rbac", format!("it may not {missing}"), REMEDY),
             ],
             None,
         ));
     }
-    let rbac = if flags.patches_node() && !api.may(Right::PATCH_NODES).await.map_err(anyhow::Error::msg)? {
+    let rbac = if flags.patches_node() && !api.may_patch_nodes().await.map_err(anyhow::Error::msg)? {
         Check::warn(
             "rbac",
             "it may not patch nodes, so taints and labels stay as they are",
@@ -57,15 +57,4 @@ async fn ask(flags: &AgentFlags, name: &str) -> anyhow::Result<([Check; 2], Opti
         ),
     };
     Ok(([found, rbac], node))
-}
-
-async fn lacking(api: &Api, rights: impl Iterator<Item = Right>) -> anyhow::Result<String> {
-    let mut lacking = Vec::new();
-    for right in rights {
-        // The message holds its causes already.
-        if !api.may(right).await.map_err(anyhow::Error::msg)? {
-            lacking.push(format!("{} {}", right.verb, right.resource));
-        }
-    }
-    Ok(lacking.join(", "))
 }

@@ -13,29 +13,35 @@ use agent::{
     printable,
 };
 use anyhow::ensure;
-use futures::{StreamExt, stream, stream::FuturesUnordered};
+use futures::{StreamExt, stream::FuturesUnordered};
 use jiff::Timestamp;
-use k8s::api::{Fleet, Member, RequestError};
+use k8s::{RemoteAgent, RemoteAgents};
 use tokio::sync::mpsc;
 
-use super::Args;
-use crate::fleet::AT_ONCE;
+use crate::flags::Remote;
 
-/// How often a follower looks for new nodes and new agents.
-const SEARCH: Duration = Duration::from_secs(10);
+/// How often `--follow` looks for new nodes and new agents.
+const RELIST_PERIOD: Duration = Duration::from_secs(10);
+
+pub(super) struct Query<'a> {
+    pub follow: bool,
+    pub since: Option<Duration>,
+    pub wants: &'a dyn Fn(&Record) -> bool,
+    pub print: &'a dyn Fn(&Line) -> io::Result<()>,
+}
 
 /// An agent knows only its own node's addresses.
 #[derive(Default)]
 struct NodeNames(HashMap<IpAddr, String>);
 
 impl NodeNames {
-    fn learn(&mut self, members: &[Member]) {
-        for member in members {
-            self.0.extend(member.addresses.iter().map(|address| (*address, member.node.clone())));
+    fn extend(&mut self, agents: &[RemoteAgent]) {
+        for agent in agents {
+            self.0.extend(agent.addresses.iter().map(|address| (*address, agent.node.clone())));
         }
     }
 
-    fn give(&self, Record { flow, .. }: &mut Record) {
+    fn enrich(&self, Record { flow, .. }: &mut Record) {
         let source = (flow.cause != "forged").then_some(&mut flow.source);
         for end in source
             .into_iter()
@@ -47,100 +53,90 @@ impl NodeNames {
     }
 }
 
-pub(super) async fn run(args: &Args) -> anyhow::Result<()> {
-    let fleet = args.fleet.connect().await?;
-    let members = args.fleet.members(&fleet).await?;
-    if args.follow { follow(args, &fleet, members).await } else { recent(args, &fleet, &members).await }
+pub(super) async fn run(remote: &Remote, query: &Query<'_>) -> anyhow::Result<()> {
+    let mut command = Vec::from(["flows", "--relay", "--output=json"].map(String::from));
+    command.push(format!("--follow={}", query.follow));
+    command.extend(query.since.map(|since| format!("--since={}ms", since.as_millis().max(1))));
+    let remote = remote.connect().await?;
+    if query.follow { follow(query, &remote, &command).await } else { recent(query, &remote, &command).await }
 }
 
-async fn ask(
-    args: &Args,
-    fleet: &Fleet,
-    member: &Member,
-    mut take: impl FnMut(Line),
-) -> Result<(), RequestError> {
-    let mut remote = Vec::from(
-        ["flows", "--relay", "--output=json", &format!("--follow={}", args.follow)].map(String::from),
-    );
-    remote.extend(args.since.map(|since| format!("--since={}ms", since.as_millis().max(1))));
-    let on_line = |line: &[u8]| match serde_json::from_slice(line) {
-        Ok(line) => take(line),
-        Err(error) => warn(&member.node, &format!("a record is not understood: {error}")),
-    };
-    if args.follow {
-        fleet.follow(member, &remote, on_line).await
-    } else {
-        fleet.run(member, &remote, on_line).await
-    }
+fn parse(node: &str, line: &[u8]) -> Option<Line> {
+    serde_json::from_slice(line)
+        .map_err(|error| warn(node, &format!("a record is not understood: {error}")))
+        .ok()
 }
 
 fn warn(node: &str, what: &str) {
     eprintln!("warning: {node}: {}", printable(what));
 }
 
-async fn recent(args: &Args, fleet: &Fleet, members: &[Member]) -> anyhow::Result<()> {
-    let records = RefCell::new(Vec::new());
-    let keep = |line| match line {
-        Line::Record(record) if args.wants(&record) => records.borrow_mut().push(record),
-        _ => {}
-    };
-    let one = async |member| {
-        ask(args, fleet, member, keep).await.map_err(|error| warn(&member.node, &error.to_string()))
-    };
-    let outcomes: Vec<_> = stream::iter(members).map(one).buffer_unordered(AT_ONCE).collect().await;
-    let (mut records, mut names) = (records.take(), NodeNames::default());
-    names.learn(members);
+async fn recent(query: &Query<'_>, remote: &RemoteAgents, command: &[String]) -> anyhow::Result<()> {
+    let (agents, mut records, mut failed) = (remote.list().await?, Vec::new(), 0);
+    let mut answers = remote.run_on_each(&agents, command);
+    while let Some((RemoteAgent { node, .. }, output, outcome)) = answers.next().await {
+        for line in output.split_inclusive(|byte| *byte == b'\n') {
+            if let Some(Line::Record(record)) = parse(node, line)
+                && (query.wants)(&record)
+            {
+                records.push(record);
+            }
+        }
+        if let Err(error) = outcome {
+            warn(node, &error.to_string());
+            failed += 1;
+        }
+    }
+    let mut names = NodeNames::default();
+    names.extend(&agents);
     records.sort_by_key(|record| record.last_time);
     for mut record in records {
-        names.give(&mut record);
-        args.print(&Line::Record(record))?;
+        names.enrich(&mut record);
+        (query.print)(&Line::Record(record))?;
     }
-    let failed = outcomes.iter().filter(|outcome| outcome.is_err()).count();
-    ensure!(failed == 0, "the flows of {failed} of {} nodes are missing", members.len());
+    ensure!(failed == 0, "the flows of {failed} of {} nodes are missing", agents.len());
     Ok(())
 }
 
-async fn follow(args: &Args, fleet: &Fleet, mut members: Vec<Member>) -> anyhow::Result<()> {
-    let (names, (broken, mut breakage)) = (RefCell::new(NodeNames::default()), mpsc::channel::<io::Error>(1));
+async fn follow(query: &Query<'_>, remote: &RemoteAgents, command: &[String]) -> anyhow::Result<()> {
+    let (mut agents, names) = (remote.list().await?, RefCell::new(NodeNames::default()));
+    let (print_failed, mut print_error) = mpsc::channel::<io::Error>(1);
     // `shown` is how far an earlier connection to the node came.
-    let one = async |member: Member, shown: Timestamp| {
+    let one = async |agent: RemoteAgent, shown: Timestamp| {
         let mut latest = shown;
-        let show = |mut line| {
+        let show = |line: &[u8]| {
+            let Some(mut line) = parse(&agent.node, line) else { return };
             if let Line::Record(record) = &mut line {
                 if record.last_time <= shown {
                     return;
                 }
                 latest = latest.max(record.last_time);
-                names.borrow().give(record);
+                names.borrow().enrich(record);
             }
-            _ = args.print(&line).map_err(|error| broken.try_send(error));
+            _ = (query.print)(&line).map_err(|error| print_failed.try_send(error));
         };
-        let outcome = ask(args, fleet, &member, show).await;
-        (
-            member.node,
-            latest,
-            outcome.map_or_else(|error| error.to_string(), |()| "its agent has ended".into()),
-        )
+        let error = remote.follow(&agent, command, show).await.err();
+        (agent.node, latest, error.map_or("its agent has ended".into(), |error| error.to_string()))
     };
     let (mut streams, mut followed) = (FuturesUnordered::new(), HashSet::new());
     let mut ended: HashMap<String, (Timestamp, String)> = HashMap::new();
-    let mut search = tokio::time::interval_at(tokio::time::Instant::now() + SEARCH, SEARCH);
+    let mut relist = tokio::time::interval_at(tokio::time::Instant::now() + RELIST_PERIOD, RELIST_PERIOD);
     loop {
-        names.borrow_mut().learn(&members);
-        for member in members.drain(..).filter(|member| followed.insert(member.node.clone())) {
-            let shown = ended.get(&member.node).map_or(Timestamp::MIN, |(shown, _)| *shown);
-            streams.push(one(member, shown));
+        names.borrow_mut().extend(&agents);
+        for agent in agents.drain(..).filter(|agent| followed.insert(agent.node.clone())) {
+            let shown = ended.get(&agent.node).map_or(Timestamp::MIN, |(shown, _)| *shown);
+            streams.push(one(agent, shown));
         }
         tokio::select! {
-            Some(error) = breakage.recv() => return Err(error.into()),
+            Some(error) = print_error.recv() => return Err(error.into()),
             Some((node, shown, reason)) = streams.next() => {
                 followed.remove(&node);
                 if ended.insert(node.clone(), (shown, reason.clone())) != Some((shown, reason.clone())) {
                     warn(&node, &format!("not followed, and will be tried again: {reason}"));
                 }
             }
-            _ = search.tick() => match args.fleet.members(fleet).await {
-                Ok(found) => members = found,
+            _ = relist.tick() => match remote.list().await {
+                Ok(found) => agents = found,
                 Err(error) => eprintln!("warning: {error:#}"),
             },
         }

@@ -1,34 +1,37 @@
 //! `podfence status --all-nodes`
 
-use std::io::{self, Write};
+use std::{
+    collections::BTreeMap,
+    io::{self, Write},
+};
 
 use agent::{control::status::Status, printable};
 use anyhow::ensure;
-use futures::{StreamExt, stream};
-use k8s::api::{Fleet, Member};
+use futures::StreamExt;
 use serde_json::json;
 
-use super::Args;
-use crate::{flags::Output, fleet::AT_ONCE};
+use crate::flags::{Output, Remote};
 
-pub(super) async fn run(args: &Args) -> anyhow::Result<()> {
-    let fleet = args.fleet.connect().await?;
-    let members = args.fleet.members(&fleet).await?;
-    let answers: Vec<_> =
-        stream::iter(&members).map(|member| ask(&fleet, member)).buffered(AT_ONCE).collect().await;
-    let (nodes, mut out) = (members.iter().map(|member| &member.node).zip(&answers), io::stdout());
-    match args.output.output {
+pub(super) async fn run(remote: &Remote, output: Output) -> anyhow::Result<()> {
+    let remote = remote.connect().await?;
+    let (agents, command) = (remote.list().await?, ["status".into(), "--output=json".into()]);
+    let answers = remote.run_on_each(&agents, &command).map(|(agent, json, outcome)| {
+        (&agent.node, outcome.map_err(Into::into).and_then(|()| Ok(serde_json::from_slice(&json)?)))
+    });
+    let answers: BTreeMap<_, anyhow::Result<Status>> = answers.collect().await;
+    let mut out = io::stdout();
+    match output {
         Output::Json => {
             let entry = |(node, answer): (_, &anyhow::Result<Status>)| match answer {
                 Ok(status) => json!({"node": node, "status": status}),
                 Err(error) => json!({"node": node, "error": error.to_string()}),
             };
-            writeln!(out, "{:#}", json!({"nodes": Vec::from_iter(nodes.map(entry))}))?;
+            writeln!(out, "{:#}", json!({"nodes": Vec::from_iter(answers.iter().map(entry))}))?;
         }
         Output::Text => {
-            let width = members.iter().map(|member| member.node.len()).fold("NODE".len(), usize::max);
+            let width = answers.keys().map(|node| node.len()).fold("NODE".len(), usize::max);
             writeln!(out, "{:width$}  VERSION  PODS  STATE", "NODE")?;
-            for (node, answer) in nodes {
+            for (node, answer) in &answers {
                 match answer {
                     Ok(status) => {
                         let (version, pods) = (printable(&status.version), status.pods.len());
@@ -42,13 +45,7 @@ pub(super) async fn run(args: &Args) -> anyhow::Result<()> {
             }
         }
     }
-    let silent = answers.iter().filter(|answer| answer.is_err()).count();
-    ensure!(silent == 0, "{silent} of {} nodes did not answer", answers.len());
+    let failed = answers.values().filter(|answer| answer.is_err()).count();
+    ensure!(failed == 0, "{failed} of {} nodes did not answer", answers.len());
     Ok(())
-}
-
-async fn ask(fleet: &Fleet, member: &Member) -> anyhow::Result<Status> {
-    let mut answer = Vec::new();
-    fleet.run(member, &["status".into(), "--output=json".into()], |line| answer.extend(line)).await?;
-    Ok(serde_json::from_slice(&answer)?)
 }

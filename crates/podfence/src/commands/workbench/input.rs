@@ -18,8 +18,7 @@ use workbench::{Addressing, Family, Scene};
 
 use super::output::{Progress, warn};
 use crate::{
-    flags::{Switch, values},
-    fleet::Context,
+    flags::{KubeContext, Switch, values},
     runtime,
 };
 
@@ -45,7 +44,7 @@ pub struct Input {
     namespace: Option<Name>,
 
     #[command(flatten)]
-    context: Context,
+    context: KubeContext,
 
     /// The cluster's pod ranges, for pods that have no address yet [default: from the Nodes]
     #[arg(long, env = "PODFENCE_POD_CIDRS", value_name = "CIDR,...", value_parser = values::cidrs)]

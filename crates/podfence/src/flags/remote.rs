@@ -1,20 +1,15 @@
-//! The flags of the commands that ask every node.
+//! The flags of the commands that reach a cluster from a workstation.
 
 use std::path::{Path, PathBuf};
 
-use agent::printable;
-use anyhow::{anyhow, ensure};
 use clap::builder::{OsStringValueParser, TypedValueParser};
-use k8s::api::{Fleet, Member};
+use k8s::{ConnectError, RemoteAgents, workstation_client};
 
-use crate::flags::{Unsettable, values};
-
-/// How many nodes are asked at once.
-pub const AT_ONCE: usize = 32;
+use super::values::{self, Unsettable};
 
 #[derive(clap::Args)]
 #[group(skip)]
-pub struct Context {
+pub struct KubeContext {
     /// Credentials for the API server [default: as for kubectl]
     #[arg(long, env = "PODFENCE_KUBECONFIG", value_name = "FILE", value_parser = OsStringValueParser::new().try_map(values::optional_path))]
     kubeconfig: Option<Unsettable<PathBuf>>,
@@ -24,7 +19,7 @@ pub struct Context {
     context: Option<String>,
 }
 
-impl Context {
+impl KubeContext {
     pub fn kubeconfig(&self) -> Option<&Path> {
         self.kubeconfig.as_ref().and_then(Option::as_deref)
     }
@@ -35,11 +30,10 @@ impl Context {
 }
 
 #[derive(clap::Args)]
-#[group(id = "fleet")]
 #[command(next_help_heading = "From a workstation")]
-pub struct Flags {
+pub struct Remote {
     #[command(flatten)]
-    context: Context,
+    context: KubeContext,
 
     /// Where the agents run
     #[arg(long, env = "PODFENCE_AGENT_NAMESPACE", value_name = "NAME", default_value = "podfence", value_parser = values::node_name)]
@@ -55,18 +49,12 @@ pub struct Flags {
     node_selector: String,
 }
 
-impl Flags {
-    pub async fn connect(&self) -> anyhow::Result<Fleet> {
-        Ok(Fleet::connect(self.context.kubeconfig(), self.context.name(), self.agent_namespace.to_string())
-            .await?)
-    }
-
-    /// There is at least one, so that no answer about all nodes is true for want of any.
-    pub async fn members(&self, fleet: &Fleet) -> anyhow::Result<Vec<Member>> {
-        let members = fleet.members(&self.node_selector).await.map_err(|error| {
-            anyhow!("cannot list the nodes and their agents: {}", printable(&error.to_string()))
-        })?;
-        ensure!(!members.is_empty(), "no node matches {:?}", self.node_selector);
-        Ok(members)
+impl Remote {
+    pub async fn connect(&self) -> Result<RemoteAgents, ConnectError> {
+        Ok(RemoteAgents {
+            client: workstation_client(self.context.kubeconfig(), self.context.name()).await?,
+            namespace: self.agent_namespace.to_string(),
+            node_selector: self.node_selector.clone(),
+        })
     }
 }

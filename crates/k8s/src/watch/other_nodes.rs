@@ -11,23 +11,23 @@ use std::{
 use policy::{Event, Id};
 use tokio::sync::watch;
 
-use super::{Api, gate::Gate, watch::Watch};
-use crate::{Source, Update, objects::Node};
+use super::{barrier::Barrier, reflector::Reflector};
+use crate::{Api, Source, Update, objects::Node};
 
-pub(super) struct NodePeers<'a> {
-    gate: &'a Gate<'a>,
+pub(super) struct OtherNodes<'a> {
+    barrier: &'a Barrier<'a>,
     /// The policies that select nodes.
     selecting: watch::Sender<HashSet<Id>>,
     listed: Cell<bool>,
     held: RefCell<Option<Update>>,
 }
 
-impl<'a> NodePeers<'a> {
-    pub fn new(gate: &'a Gate<'a>) -> Self {
-        Self { gate, selecting: watch::Sender::default(), listed: false.into(), held: None.into() }
+impl<'a> OtherNodes<'a> {
+    pub fn new(barrier: &'a Barrier<'a>) -> Self {
+        Self { barrier, selecting: watch::Sender::default(), listed: false.into(), held: None.into() }
     }
 
-    /// Takes the news of the cluster-wide policies.
+    /// Takes an update of the cluster-wide policies.
     pub fn policies(&self, update: Update) {
         self.selecting.send_modify(|selecting| {
             for event in &update.events {
@@ -44,15 +44,15 @@ impl<'a> NodePeers<'a> {
     /// It never ends.
     pub async fn run(&self, api: &Api, own_node: &str) {
         let mut selecting = self.selecting.subscribe();
-        let outlet = |mut update: Update| {
+        let emit = |mut update: Update| {
             // Whether Nodes are complete is for the watch of the agent's own to say.
-            self.listed.set(self.listed.get() || !update.completes.is_empty());
-            update.completes.clear();
+            self.listed.set(self.listed.get() || !update.synced.is_empty());
+            update.synced.clear();
             self.pass(update);
         };
         while selecting.wait_for(|policies| !policies.is_empty()).await.is_ok() {
             let others = format!("metadata.name!={own_node}");
-            let mut nodes = Watch::<Node>::new(api, self.gate, &outlet).only(Source::OtherNodes, others);
+            let mut nodes = Reflector::<Node>::new(api, self.barrier, &emit).only(Source::OtherNodes, others);
             tokio::select! {
                 () = nodes.run() => {}
                 _ = selecting.wait_for(HashSet::is_empty) => {}
@@ -66,7 +66,7 @@ impl<'a> NodePeers<'a> {
         let mut held = self.held.borrow_mut();
         update.join(&mut held);
         if let Some(update) = held.take_if(|_| self.listed.get() || self.selecting.borrow().is_empty()) {
-            self.gate.update(update);
+            self.barrier.update(update);
         }
     }
 }

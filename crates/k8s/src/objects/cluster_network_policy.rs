@@ -9,7 +9,10 @@ use policy::{Direction, Event, Id, Interner, Kind, PerDirection, PodSelector, Po
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 
-use super::{Metadata, Object, Rejected, selector::LabelSelector};
+use super::{
+    Metadata, Object, Rejected,
+    selector::{LabelSelector, Pods, in_namespaces},
+};
 use crate::fault::{Fault, decode};
 
 const LOWEST_PRIORITY: u16 = 1000;
@@ -47,19 +50,11 @@ struct Subject {
     pods: Option<Pods>,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields, expecting = "a namespaceSelector and a podSelector")]
-struct Pods {
-    namespace_selector: Option<LabelSelector>,
-    pod_selector: LabelSelector,
-}
-
 impl Object for ClusterNetworkPolicy {
     type Model = Policy;
 
     const KIND: Kind = Kind::ClusterNetworkPolicy;
     const API_VERSION: &str = "policy.networking.k8s.io/v1alpha2";
-    const PATH: &str = "/apis/policy.networking.k8s.io/v1alpha2/clusternetworkpolicies";
     const NAMESPACED: bool = false;
     const CUSTOM: bool = true;
 
@@ -70,7 +65,7 @@ impl Object for ClusterNetworkPolicy {
     fn convert(self, id: &Id) -> Result<Option<Policy>, Rejected<Policy>> {
         let spec = &self.spec;
         let mut faults = Vec::from_iter(decode::<Spec>(spec).err());
-        // In doubt a policy comes first, and selects every pod.
+        // A policy whose place or subject is not understood comes first, and selects every pod.
         let priority = priority(&spec["priority"]).map_err(|fault| faults.push(fault.under("priority")));
         let tier = match decode(&spec["tier"]).map_err(|fault| faults.push(fault.under("tier"))) {
             Ok(TierName::Baseline) => Tier::Baseline(priority.unwrap_or(0)),
@@ -107,8 +102,8 @@ impl Object for ClusterNetworkPolicy {
             audited: self.metadata.is_audited(),
         };
         let Some(fault) = faults.into_iter().next() else { return Ok(Some(policy)) };
-        let stand_in = if is_sound { policy } else { policy.closed(shown.unwrap_or_default()) };
-        Err(Rejected { fault: fault.under("spec"), stand_in: Some(stand_in.into()) })
+        let fallback = if is_sound { policy } else { policy.closed(shown.unwrap_or_default()) };
+        Err(Rejected { fault: fault.under("spec"), fallback: Some(fallback.into()) })
     }
 
     fn id_of(policy: &Policy) -> &Id {
@@ -119,11 +114,11 @@ impl Object for ClusterNetworkPolicy {
         Event::Policy(id, model)
     }
 
-    fn share(policy: &mut Policy, pool: &mut Interner) {
-        pool.policy(policy);
+    fn intern(policy: &mut Policy, interner: &mut Interner) {
+        interner.policy(policy);
     }
 
-    fn shortfall(policy: &Policy) -> Option<&str> {
+    fn unsupported(policy: &Policy) -> Option<&str> {
         policy.fault.as_deref()
     }
 }
@@ -144,20 +139,5 @@ impl Subject {
                 Err(Fault::new("it needs exactly one of `namespaces` and `pods` (an empty selector is `{}`)"))
             }
         }
-    }
-}
-
-fn in_namespaces(namespaces: LabelSelector) -> Result<PodSelector, Fault> {
-    Ok(PodSelector { namespaces: namespaces.convert("namespaces")?, ..PodSelector::default() })
-}
-
-impl Pods {
-    fn convert(self) -> Result<PodSelector, Fault> {
-        let convert =
-            |selector: LabelSelector, field| selector.convert(field).map_err(|fault| fault.under("pods"));
-        Ok(PodSelector {
-            namespaces: convert(self.namespace_selector.unwrap_or_default(), "namespaceSelector")?,
-            pods: convert(self.pod_selector, "podSelector")?,
-        })
     }
 }

@@ -10,7 +10,7 @@ use prost::Message;
 use super::Annotations;
 
 #[derive(Message)]
-pub(super) struct Metadata {
+pub(crate) struct Metadata {
     #[prost(bytes = "bytes", tag = "1")]
     name: Bytes,
     #[prost(bytes = "bytes", tag = "3")]
@@ -49,16 +49,16 @@ struct Entry {
 
 /// A time that is not set has no field.
 #[derive(Message)]
-pub(super) struct Time {
+pub(crate) struct Time {
     #[prost(int64, optional, tag = "1")]
     pub seconds: Option<i64>,
 }
 
-pub(super) fn text<T: for<'a> From<&'a str>>(bytes: &[u8]) -> T {
+pub(crate) fn text<T: for<'a> From<&'a str>>(bytes: &[u8]) -> T {
     T::from(&String::from_utf8_lossy(bytes))
 }
 
-pub(super) fn given<T: for<'a> From<&'a str>>(bytes: &[u8]) -> Option<T> {
+pub(crate) fn given<T: for<'a> From<&'a str>>(bytes: &[u8]) -> Option<T> {
     (!bytes.is_empty()).then(|| text(bytes))
 }
 

@@ -13,11 +13,10 @@ use bytes::Bytes;
 use prost::Message;
 use tokio::io::{AsyncBufRead, AsyncReadExt};
 
-use super::{
-    RequestError as Error,
-    answer::{News, PageEnd},
-};
-use crate::objects::{Decoder, Object, WireError};
+use super::store::Change;
+use crate::{RequestError, error::ProtobufError, objects::Object};
+
+pub(super) type Decoder<O> = fn(Bytes) -> Result<O, ProtobufError>;
 
 const MAGIC: &[u8; 4] = b"k8s\0";
 const LENGTH_DELIMITED: u64 = 2;
@@ -33,12 +32,15 @@ struct Envelope {
     content: Bytes,
 }
 
-#[derive(Message)]
-struct ListMetadata {
+/// It is read from JSON too.
+#[derive(Message, serde::Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct ListMetadata {
     #[prost(string, tag = "2")]
-    resource_version: String,
+    pub resource_version: String,
+    /// Absent or empty on the last page.
     #[prost(string, optional, tag = "3")]
-    r#continue: Option<String>,
+    pub r#continue: Option<String>,
 }
 
 #[derive(Message)]
@@ -65,7 +67,7 @@ struct Status {
     code: i32,
 }
 
-pub(super) fn status(bytes: Bytes) -> Result<kube::core::Status, WireError> {
+pub(super) fn status(bytes: Bytes) -> Result<kube::core::Status, ProtobufError> {
     let Status { message, reason, code } = Status::decode(open(bytes)?)?;
     Ok(kube::core::Status::failure(&String::from_utf8_lossy(&message), &reason)
         .with_code(code.try_into().unwrap_or(0)))
@@ -75,7 +77,7 @@ pub(super) async fn page<O>(
     body: &mut (impl AsyncBufRead + Unpin),
     decoder: Decoder<O>,
     mut take: impl FnMut(O),
-) -> Result<PageEnd, Error> {
+) -> Result<ListMetadata, RequestError> {
     check_magic(&exactly(body, 4).await?)?;
     let mut list = loop {
         match field(body).await? {
@@ -88,54 +90,52 @@ pub(super) async fn page<O>(
         let (tag, length) = field(&mut list).await?;
         let bytes = exactly(&mut list, length).await?;
         match tag {
-            LIST_METADATA => end = Some(ListMetadata::decode(bytes).map_err(WireError::from)?),
+            LIST_METADATA => end = Some(ListMetadata::decode(bytes).map_err(ProtobufError::from)?),
             LIST_ITEM => take(decoder(bytes)?),
             _ => {}
         }
     }
     // The connection can be used again only once the answer has been read to its end.
     tokio::io::copy_buf(body, &mut tokio::io::sink()).await?;
-    let ListMetadata { resource_version, r#continue } =
-        end.ok_or(WireError::Invalid("a list has no metadata"))?;
-    Ok(PageEnd { resource_version, r#continue })
+    Ok(end.ok_or(ProtobufError::Invalid("a list has no metadata"))?)
 }
 
 pub(super) async fn event<O: Object>(
     body: &mut (impl AsyncBufRead + Unpin),
     decoder: Decoder<O>,
-) -> Result<News<O>, Error> {
+) -> Result<Change<O>, RequestError> {
     let length = body.read_u32().await?;
     let Event { r#type, object } =
-        Event::decode(exactly(body, length.into()).await?).map_err(WireError::from)?;
+        Event::decode(exactly(body, length.into()).await?).map_err(ProtobufError::from)?;
     let decode = |bytes: Bytes| decoder(open(bytes)?);
     Ok(match &*r#type {
-        "ADDED" | "MODIFIED" => News::Present(decode(object.raw)?),
-        "DELETED" => News::Deleted(decode(object.raw)?),
-        "BOOKMARK" => News::Bookmark(decode(object.raw)?.metadata().resource_version.clone()),
+        "ADDED" | "MODIFIED" => Change::Applied(decode(object.raw)?),
+        "DELETED" => Change::Deleted(decode(object.raw)?),
+        "BOOKMARK" => Change::Bookmark(decode(object.raw)?.metadata().resource_version.clone()),
         "ERROR" => return Err(kube::Error::Api(status(object.raw)?.boxed()).into()),
-        _ => return Err(WireError::Invalid("an event has an unknown type").into()),
+        _ => return Err(ProtobufError::Invalid("an event has an unknown type").into()),
     })
 }
 
-fn check_magic(bytes: &[u8]) -> Result<(), WireError> {
-    bytes.starts_with(MAGIC).then_some(()).ok_or(WireError::Invalid("it is not Kubernetes' protobuf"))
+fn check_magic(bytes: &[u8]) -> Result<(), ProtobufError> {
+    bytes.starts_with(MAGIC).then_some(()).ok_or(ProtobufError::Invalid("it is not Kubernetes' protobuf"))
 }
 
-fn open(bytes: Bytes) -> Result<Bytes, WireError> {
+fn open(bytes: Bytes) -> Result<Bytes, ProtobufError> {
     check_magic(&bytes)?;
     Ok(Envelope::decode(bytes.slice(MAGIC.len()..))?.content)
 }
 
 /// The tag and the length of the next field. Envelopes and lists have no other kind.
-async fn field(body: &mut (impl AsyncBufRead + Unpin)) -> Result<(u64, u64), Error> {
+async fn field(body: &mut (impl AsyncBufRead + Unpin)) -> Result<(u64, u64), RequestError> {
     let key = varint(body).await?;
     if key & 7 != LENGTH_DELIMITED {
-        return Err(WireError::Invalid("a list has a field of an unexpected type").into());
+        return Err(ProtobufError::Invalid("a list has a field of an unexpected type").into());
     }
     Ok((key >> 3, varint(body).await?))
 }
 
-async fn varint(body: &mut (impl AsyncBufRead + Unpin)) -> Result<u64, Error> {
+async fn varint(body: &mut (impl AsyncBufRead + Unpin)) -> Result<u64, RequestError> {
     let mut number = 0;
     for shift in (0..63).step_by(7) {
         let byte = body.read_u8().await?;
@@ -144,7 +144,7 @@ async fn varint(body: &mut (impl AsyncBufRead + Unpin)) -> Result<u64, Error> {
             return Ok(number);
         }
     }
-    Err(WireError::Invalid("a length is too large").into())
+    Err(ProtobufError::Invalid("a length is too large").into())
 }
 
 async fn exactly(body: &mut (impl AsyncBufRead + Unpin), length: u64) -> io::Result<Bytes> {

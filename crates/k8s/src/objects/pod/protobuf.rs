@@ -3,9 +3,12 @@
 use bytes::Bytes;
 use prost::Message;
 
-use crate::objects::{
-    Protocol, WireError,
-    wire::{Metadata, Time, given, text},
+use crate::{
+    error::ProtobufError,
+    objects::{
+        metadata::protobuf::{Metadata, Time, given, text},
+        ports::Protocol,
+    },
 };
 
 #[derive(Message)]
@@ -76,7 +79,7 @@ struct PodIp {
     ip: Bytes,
 }
 
-pub(super) fn decode(bytes: Bytes) -> Result<super::Pod, WireError> {
+pub(crate) fn decode_pod(bytes: Bytes) -> Result<super::Pod, ProtobufError> {
     let Pod { metadata, spec, status } = Pod::decode(bytes)?;
     let containers = |all: Vec<Container>| all.iter().map(container).collect::<Result<_, _>>().map(Some);
     let spec = super::Spec {
@@ -103,19 +106,19 @@ fn time(time: Option<Time>) -> Option<super::Time> {
     time?.seconds.map(Into::into)
 }
 
-fn container(container: &Container) -> Result<super::Container, WireError> {
+fn container(container: &Container) -> Result<super::Container, ProtobufError> {
     let ports = container.ports.iter().map(port).collect::<Result<_, _>>()?;
     Ok(super::Container { ports: Some(ports), restart_policy: given(&container.restart_policy) })
 }
 
-fn port(port: &ContainerPort) -> Result<super::ContainerPort, WireError> {
+fn port(port: &ContainerPort) -> Result<super::ContainerPort, ProtobufError> {
     let protocol = match &*port.protocol {
         b"" | b"TCP" => Protocol::Tcp,
         b"UDP" => Protocol::Udp,
         b"SCTP" => Protocol::Sctp,
-        _ => return Err(WireError::Invalid("a container port's protocol is not TCP, UDP or SCTP")),
+        _ => return Err(ProtobufError::Invalid("a container port's protocol is not TCP, UDP or SCTP")),
     };
     let number =
-        port.container_port.try_into().or(Err(WireError::Invalid("a container port is out of range")))?;
+        port.container_port.try_into().or(Err(ProtobufError::Invalid("a container port is out of range")))?;
     Ok(super::ContainerPort { name: given(&port.name), protocol: Some(protocol), container_port: number })
 }

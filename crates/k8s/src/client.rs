@@ -1,8 +1,8 @@
-//! Builds the HTTP client. `kube`'s own sets no TCP keepalive, so it would go on waiting for a
-//! server that has been replaced or cut off.
+//! The client of the API server.
 
 use std::{
     path::{Path, PathBuf},
+    sync::{Arc, Mutex, PoisonError},
     time::Duration,
 };
 
@@ -13,17 +13,19 @@ use hyper_util::{
 };
 use kube::{
     Client, Config,
+    api::{ApiResource, DynamicObject},
     client::ConfigExt,
     config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
+use policy::Kind;
 use tower::{BoxError, ServiceBuilder};
 
-use super::Error;
+use crate::{ConnectError, RequestError};
 
 /// A quiet connection is probed this often. A server that has forgotten it answers with a reset.
 const KEEPALIVE: Duration = Duration::from_secs(2);
 /// How long a connection may go without an acknowledgement, also while it is being opened.
-const UNANSWERED: Duration = Duration::from_secs(5);
+const ACK_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Each watch keeps the buffer that its list has grown.
 const READ_BUFFER: usize = 64 * 1024;
@@ -31,26 +33,87 @@ const READ_BUFFER: usize = 64 * 1024;
 /// The most of a `Retry-After` that is honoured, since stale policy has a cost too.
 const LONGEST_PAUSE: Duration = Duration::from_secs(4);
 
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A client of an API server.
+#[derive(Clone)]
+pub struct Api {
+    credentials: Credentials,
+    client: Arc<Mutex<Client>>,
+    pub(crate) relists: tokio::sync::watch::Sender<()>,
+}
+
+impl Api {
+    /// The kinds that [`Api::relist`] lists.
+    pub const RELISTED: [Kind; 3] = [Kind::Namespace, Kind::NetworkPolicy, Kind::ClusterNetworkPolicy];
+
+    /// Uses the kubeconfig if there is one, and otherwise the pod's service account.
+    pub async fn connect(kubeconfig: Option<&Path>, server: Option<http::Uri>) -> Result<Self, ConnectError> {
+        let credentials = Credentials { kubeconfig: kubeconfig.map(Into::into), server };
+        Ok(Self {
+            client: Arc::new(credentials.client().await?.into()),
+            credentials,
+            relists: Default::default(),
+        })
+    }
+
+    /// Has some watches start again from a new list, since only a list shows that nothing is still on its way.
+    pub fn relist(&self) {
+        self.relists.send_replace(());
+    }
+
+    pub(crate) fn client(&self) -> Client {
+        self.client.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// The objects of one namespace, or with an empty name all of them.
+    pub(crate) fn dynamic(&self, resource: &ApiResource, namespace: &str) -> kube::Api<DynamicObject> {
+        match namespace {
+            "" => kube::Api::all_with(self.client(), resource),
+            _ => kube::Api::namespaced_with(self.client(), namespace, resource),
+        }
+    }
+
+    /// Reads the credentials again, which may have been rotated, and forgets the idle connections,
+    /// which may be dead. Files that cannot be read now leave the old credentials in use.
+    pub(crate) async fn reconnect(&self) {
+        match self.credentials.client().await {
+            Ok(client) => *self.client.lock().unwrap_or_else(PoisonError::into_inner) = client,
+            Err(error) => tracing::debug!("keeping the old credentials: {error}"),
+        }
+    }
+}
+
+/// `kube` puts no time limit on a request.
+pub(crate) async fn with_timeout<T>(
+    request: impl Future<Output = kube::Result<T>>,
+) -> Result<T, RequestError> {
+    Ok(tokio::time::timeout(REQUEST_TIMEOUT, request).await??)
+}
+
 /// Where the credentials are.
 #[derive(Clone)]
-pub(super) struct Credentials {
-    pub kubeconfig: Option<PathBuf>,
-    pub server: Option<http::Uri>,
+struct Credentials {
+    kubeconfig: Option<PathBuf>,
+    server: Option<http::Uri>,
 }
 
 impl Credentials {
-    pub async fn client(&self) -> Result<Client, Error> {
+    async fn client(&self) -> Result<Client, ConnectError> {
         let mut config = match &self.kubeconfig {
             Some(path) => load(path, &KubeConfigOptions::default()).await?,
-            None => Config::incluster().map_err(Error::InCluster)?,
+            None => Config::incluster().map_err(ConnectError::InCluster)?,
         };
         config.cluster_url = self.server.clone().unwrap_or(config.cluster_url);
-        build(config).map_err(Error::Client)
+        build(config).map_err(ConnectError::Client)
     }
 }
 
 /// Finds the credentials as kubectl does.
-pub async fn of_workstation(kubeconfig: Option<&Path>, context: Option<String>) -> Result<Client, Error> {
+pub async fn workstation_client(
+    kubeconfig: Option<&Path>,
+    context: Option<String>,
+) -> Result<Client, ConnectError> {
     let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
     let config = match kubeconfig {
         Some(path) => load(path, &options).await?,
@@ -59,21 +122,23 @@ pub async fn of_workstation(kubeconfig: Option<&Path>, context: Option<String>) 
             Err(error) => Config::incluster()
                 .ok()
                 .filter(|_| options.context.is_none() && is_absent(&error))
-                .ok_or(Error::NoCluster(error.into()))?,
+                .ok_or(ConnectError::NoCluster(error.into()))?,
         },
     };
-    build(config).map_err(Error::Client)
+    build(config).map_err(ConnectError::Client)
 }
 
 fn is_absent(error: &KubeconfigError) -> bool {
     matches!(error, KubeconfigError::FindPath | KubeconfigError::ReadConfig(..))
 }
 
-async fn load(path: &Path, options: &KubeConfigOptions) -> Result<Config, Error> {
+async fn load(path: &Path, options: &KubeConfigOptions) -> Result<Config, ConnectError> {
     let read = async { Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, options).await };
-    read.await.map_err(|error| Error::Kubeconfig(path.into(), error))
+    read.await.map_err(|error| ConnectError::Kubeconfig(path.into(), error))
 }
 
+/// `kube`'s own connector sets no TCP keepalive, so it would go on waiting for a server that has
+/// been replaced or cut off.
 fn build(config: Config) -> kube::Result<Client> {
     if config.proxy_url.is_some() {
         // The library knows which proxies it was built for, and names one that it was not.
@@ -81,10 +146,10 @@ fn build(config: Config) -> kube::Result<Client> {
     }
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
-    tcp.set_connect_timeout(Some(UNANSWERED));
+    tcp.set_connect_timeout(Some(ACK_TIMEOUT));
     tcp.set_keepalive(Some(KEEPALIVE));
     tcp.set_keepalive_interval(Some(KEEPALIVE / 2));
-    tcp.set_tcp_user_timeout(Some(UNANSWERED));
+    tcp.set_tcp_user_timeout(Some(ACK_TIMEOUT));
     let http = legacy::Client::builder(TokioExecutor::new())
         .http1_max_buf_size(READ_BUFFER)
         .pool_timer(TokioTimer::new())

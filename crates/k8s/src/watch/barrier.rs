@@ -1,7 +1,7 @@
 //! Brings the watches back from an outage together.
 //!
-//! Today's policies with yesterday's labels can allow what neither day did. So the news of the
-//! first watch to return is held until the others have caught up, and all is applied at once. A
+//! Today's policies with yesterday's labels can allow what neither day did. So the changes of the
+//! first watch to return are held until the others have caught up, and all is applied at once. A
 //! watch that keeps failing is not waited for long.
 
 use std::{
@@ -15,17 +15,16 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use super::watch::Error;
-use crate::{Sink, Source, Update};
+use crate::{RequestError, Sink, Source, Update};
 
 /// How long the others are waited for, from the last sign that one of them is catching up.
-const PATIENCE: Duration = Duration::from_millis(2500);
+const CATCH_UP_WAIT: Duration = Duration::from_millis(2500);
 /// However those signs go on, as with a list that always breaks off.
 const LONGEST_HOLD: Duration = Duration::from_secs(30);
 /// A resumed watch first replays what was missed, and nothing marks the end of that.
 const REPLAY: Duration = Duration::from_millis(250);
 
-pub(super) struct Gate<'a> {
+pub(super) struct Barrier<'a> {
     pub sink: &'a dyn Sink,
     state: Mutex<State>,
     deadline_moved: Notify,
@@ -46,7 +45,7 @@ struct Hold {
     update: Option<Update>,
 }
 
-impl<'a> Gate<'a> {
+impl<'a> Barrier<'a> {
     pub fn new(sink: &'a dyn Sink) -> Self {
         Self {
             sink,
@@ -64,49 +63,49 @@ impl<'a> Gate<'a> {
         }
     }
 
-    pub fn failed(&self, source: Source, error: &Error) {
+    pub fn failed(&self, source: Source, error: &RequestError) {
         let mut state = self.lock();
         if state.behind.insert(source) && error.is_lost_connection() {
             self.lost.notify_waiters();
         }
         // The server is there, and a list will follow.
         if error.needs_list() {
-            self.extend(&mut state, PATIENCE);
+            self.extend(&mut state, CATCH_UP_WAIT);
         }
     }
 
-    /// Completes when another watch has lost its connection. This one's is then in doubt too, and it
+    /// Completes when another watch has lost its connection. This one's may be dead too, and it
     /// might take much longer to notice.
-    pub async fn doubt(&self, source: Source) {
+    pub async fn connection_lost(&self, source: Source) {
         self.lost.notified().await;
         self.lock().behind.insert(source);
     }
 
     /// Some more of a list has arrived.
     pub fn listing(&self, source: Source) {
-        self.sink.heard(source);
+        self.sink.responded(source);
         let mut state = self.lock();
         if state.behind.contains(&source) {
             self.begin(&mut state);
-            self.extend(&mut state, PATIENCE);
+            self.extend(&mut state, CATCH_UP_WAIT);
         }
     }
 
     /// The server has accepted a watch.
     pub fn watching(&self, source: Source) {
-        self.sink.trouble(source, None);
+        self.sink.set_error(source, None);
         let mut state = self.lock();
         if state.behind.contains(&source) {
             self.begin(&mut state);
             state.behind.remove(&source);
-            let wait = if state.behind.is_empty() { REPLAY } else { PATIENCE };
+            let wait = if state.behind.is_empty() { REPLAY } else { CATCH_UP_WAIT };
             self.extend(&mut state, wait);
         }
     }
 
     /// A watch is no longer needed.
     pub fn forget(&self, source: Source) {
-        self.sink.trouble(source, None);
+        self.sink.set_error(source, None);
         self.lock().behind.remove(&source);
     }
 

@@ -1,4 +1,4 @@
-//! Reads the answers to lists and watches, in whichever encoding the server has chosen.
+//! Reads the responses to lists and watches, in whichever encoding the server has chosen.
 
 use std::{io, pin::Pin, time::Instant};
 
@@ -14,45 +14,36 @@ use serde_json::value::RawValue;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
 use tokio_util::io::StreamReader;
 
-use super::{RequestError as Error, protobuf};
-use crate::objects::{Decoder, Object};
+use super::{
+    protobuf::{self, Decoder, ListMetadata},
+    store::Change,
+};
+use crate::{RequestError, objects::Object};
 
 const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
 const EITHER: HeaderValue = HeaderValue::from_static("application/vnd.kubernetes.protobuf, application/json");
 
-pub(super) struct Answer<O> {
+pub(super) struct Response<O> {
     body: Pin<Box<dyn AsyncBufRead + Send>>,
     /// `None` for JSON.
     decoder: Option<Decoder<O>>,
 }
 
-/// Where a page of a list ends.
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(super) struct PageEnd {
-    pub resource_version: String,
-    /// Absent or empty on the last page.
-    pub r#continue: Option<String>,
-}
-
-pub(super) enum News<O> {
-    Present(O),
-    Deleted(O),
-    /// Nothing has happened up to this version.
-    Bookmark(Option<String>),
-}
-
 #[derive(Deserialize)]
 struct Page<'a> {
-    metadata: PageEnd,
+    metadata: ListMetadata,
     #[serde(borrow)]
     items: Option<Vec<&'a RawValue>>,
 }
 
-impl<O: Object> Answer<O> {
-    /// Fails unless the server accepts the request.
-    pub async fn to(mut request: http::Request<Vec<u8>>, client: &Client) -> Result<Self, Error> {
-        request.headers_mut().extend(O::PROTOBUF.map(|_| (ACCEPT, EITHER)));
+impl<O: Object> Response<O> {
+    /// Fails unless the server accepts the request. With a decoder, it asks for protobuf.
+    pub async fn to(
+        mut request: http::Request<Vec<u8>>,
+        client: &Client,
+        decoder: Option<Decoder<O>>,
+    ) -> Result<Self, RequestError> {
+        request.headers_mut().extend(decoder.map(|_| (ACCEPT, EITHER)));
         let (head, body) = client.send(request.map(Into::into)).await?.into_parts();
         let is_protobuf = head
             .headers
@@ -70,7 +61,7 @@ impl<O: Object> Answer<O> {
             return Err(kube::Error::Api(status.with_code(head.status.as_u16()).boxed()).into());
         }
         let body = Box::pin(StreamReader::new(body.into_data_stream().map_err(io::Error::other)));
-        Ok(Self { body, decoder: O::PROTOBUF.filter(|_| is_protobuf) })
+        Ok(Self { body, decoder: decoder.filter(|_| is_protobuf) })
     }
 
     pub fn is_protobuf(&self) -> bool {
@@ -78,7 +69,7 @@ impl<O: Object> Answer<O> {
     }
 
     /// Gives `take` each object of a page. After an error, those are not the whole page.
-    pub async fn page(mut self, mut take: impl FnMut(O)) -> Result<PageEnd, Error> {
+    pub async fn page(mut self, mut take: impl FnMut(O)) -> Result<ListMetadata, RequestError> {
         if let Some(decoder) = self.decoder {
             return protobuf::page(&mut self.body, decoder, take).await;
         }
@@ -92,7 +83,7 @@ impl<O: Object> Answer<O> {
     }
 
     /// A watch's next event, with the time at which it began to arrive. `None` at the watch's end.
-    pub async fn event(&mut self) -> Result<Option<(News<O>, Instant)>, Error> {
+    pub async fn event(&mut self) -> Result<Option<(Change<O>, Instant)>, RequestError> {
         if self.body.fill_buf().await?.is_empty() {
             return Ok(None);
         }
@@ -102,12 +93,12 @@ impl<O: Object> Answer<O> {
         }
         let mut line = Vec::new();
         self.body.read_until(b'\n', &mut line).await?;
-        let news = match serde_json::from_slice(&line)? {
-            WatchEvent::Added(object) | WatchEvent::Modified(object) => News::Present(object),
-            WatchEvent::Deleted(object) => News::Deleted(object),
-            WatchEvent::Bookmark(bookmark) => News::Bookmark(Some(bookmark.metadata.resource_version)),
+        let change = match serde_json::from_slice(&line)? {
+            WatchEvent::Added(object) | WatchEvent::Modified(object) => Change::Applied(object),
+            WatchEvent::Deleted(object) => Change::Deleted(object),
+            WatchEvent::Bookmark(bookmark) => Change::Bookmark(Some(bookmark.metadata.resource_version)),
             WatchEvent::Error(status) => return Err(kube::Error::Api(status).into()),
         };
-        Ok(Some((news, received)))
+        Ok(Some((change, received)))
     }
 }

@@ -1,0 +1,81 @@
+//! Why a client cannot be made, or a request has failed.
+
+use std::{error::Error as _, path::PathBuf};
+
+use kube::config::{InClusterError, KubeconfigError};
+use tokio::time::error::Elapsed;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConnectError {
+    #[error("cannot use the kubeconfig {0:?}")]
+    Kubeconfig(PathBuf, #[source] KubeconfigError),
+    #[error("no in-cluster credentials (outside a pod, give --kubeconfig or -f)")]
+    InCluster(#[source] InClusterError),
+    #[error("cannot find a cluster (give --kubeconfig, or set KUBECONFIG)")]
+    NoCluster(#[source] Box<dyn std::error::Error + Send + Sync>),
+    #[error("cannot set up the API client")]
+    Client(#[source] kube::Error),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ProtobufError {
+    #[error(transparent)]
+    Malformed(#[from] prost::DecodeError),
+    #[error("{0}")]
+    Invalid(&'static str),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum RequestError {
+    #[error("{}", describe(.0))]
+    Client(#[from] kube::Error),
+    #[error("cannot build the request: {0}")]
+    Request(#[from] kube::core::request::Error),
+    #[error("the answer broke off: {0}")]
+    Stream(#[from] std::io::Error),
+    #[error("an answer is not understood: {0}")]
+    Json(#[from] serde_json::Error),
+    #[error("an answer is not understood: {0}")]
+    Protobuf(#[from] ProtobufError),
+    #[error("the API server has gone silent")]
+    Silent(#[from] Elapsed),
+    #[error("the API server has the kind only as {0}, which this version of podfence cannot read")]
+    Version(String),
+    #[error("{0}")]
+    Wait(#[from] kube::runtime::wait::Error),
+    /// What went wrong in a command that ran in a pod.
+    #[error("{0}")]
+    Command(String),
+}
+
+impl RequestError {
+    /// Whether the watch cannot go on from its last version: that is too old (410) or too new
+    /// (504, after etcd was restored), the kind has gone (404), or an event has been lost.
+    pub(crate) fn needs_list(&self) -> bool {
+        match self {
+            Self::Json(error) => !error.is_eof(),
+            Self::Protobuf(_) => true,
+            _ => matches!(self.code(), Some(404 | 410 | 504)),
+        }
+    }
+
+    pub fn code(&self) -> Option<u16> {
+        match self {
+            Self::Client(kube::Error::Api(status)) => Some(status.code),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn is_lost_connection(&self) -> bool {
+        matches!(self, Self::Stream(_) | Self::Silent(_))
+    }
+}
+
+/// The client's own messages are vague, so this adds the innermost cause.
+fn describe(error: &kube::Error) -> String {
+    match (error, std::iter::successors(error.source(), |&cause| cause.source()).last()) {
+        (kube::Error::Api(status), _) => format!("{} (HTTP {})", status.message, status.code),
+        (_, Some(cause)) if !error.to_string().contains(&cause.to_string()) => format!("{error}: {cause}"),
+        _ => error.to_string(),
+    }
+}

@@ -1,0 +1,51 @@
+//! Lists and watches the kinds that verdicts rest on.
+//!
+//! ```text
+//! response, protobuf ─► reflector ─► store ─► other_nodes ─► barrier ─► Sink
+//! ```
+
+mod barrier;
+mod other_nodes;
+mod protobuf;
+mod reflector;
+mod replay;
+mod response;
+mod store;
+
+use std::sync::Arc;
+
+use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
+use policy::Kind;
+
+pub use self::replay::Replay;
+use self::{barrier::Barrier, other_nodes::OtherNodes, reflector::Reflector};
+use crate::{
+    Api, Sink, Source,
+    objects::{ClusterNetworkPolicy, Namespace, NetworkPolicy, Node, Pod, decode_pod},
+};
+
+impl Api {
+    /// Watches Pods, Namespaces, policies and the Nodes that matter, for as long as it is polled.
+    pub async fn watch(self, node: &str, sink: Arc<dyn Sink>) {
+        let barrier = Barrier::new(&*sink);
+        let other_nodes = OtherNodes::new(&barrier);
+        let (direct, after_nodes) = (|update| barrier.update(update), |update| other_nodes.policies(update));
+        let mut namespaces = Reflector::<Namespace>::new(&self, &barrier, &direct);
+        let mut own_node = Reflector::<Node>::new(&self, &barrier, &direct)
+            .only(Source::Watch(Kind::Node), format!("metadata.name={node}"));
+        let mut pods = Reflector::<Pod>::new(&self, &barrier, &direct).protobuf(decode_pod);
+        let mut policies = Reflector::<NetworkPolicy>::new(&self, &barrier, &direct);
+        let mut cluster_policies = Reflector::<ClusterNetworkPolicy>::new(&self, &barrier, &after_nodes);
+        let tasks = [
+            namespaces.run().boxed_local(),
+            own_node.run().boxed_local(),
+            pods.run().boxed_local(),
+            policies.run().boxed_local(),
+            cluster_policies.run().boxed_local(),
+            other_nodes.run(&self, node).boxed_local(),
+            barrier.run().boxed_local(),
+        ];
+        // Unlike a join, this polls only the one that was woken.
+        FuturesUnordered::from_iter(tasks).count().await;
+    }
+}
