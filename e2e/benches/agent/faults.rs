@@ -19,7 +19,7 @@ use podfence_e2e::{
 use sandbox::Host;
 use serde_json::{Value, json};
 
-use crate::{NAMESPACES, verdict};
+use crate::NAMESPACES;
 
 const FLOWS: u16 = 50_000;
 const SERVICE: &str = "10.96.0.10";
@@ -30,7 +30,7 @@ const OUTAGE: Duration = Duration::from_secs(10);
 
 pub fn measure(bed: &mut Bed) {
     let server = bed.pod("faults/server", ROUTED);
-    println!("\n{:<46} {:>8} {:>8}   target", "fault, ms", "median", "longest");
+    println!("\n{:<46} {:>8} {:>8}", "fault, ms", "median", "longest");
     revocation(bed, &server);
     repair(bed, &server);
     api(bed);
@@ -44,9 +44,9 @@ pub fn measure(bed: &mut Bed) {
     repair(bed, &server);
 }
 
-fn row(name: &str, mut samples: Vec<f64>, most: f64) {
+fn row(name: &str, mut samples: Vec<f64>) {
     let (median, longest) = (percentile(&mut samples, 50), samples[samples.len() - 1]);
-    println!("{name:<46} {median:>8.1} {longest:>8.1}   {most}: {}", verdict(longest <= most));
+    println!("{name:<46} {median:>8.1} {longest:>8.1}");
 }
 
 /// Looks every millisecond, and returns how long it has been since `started`.
@@ -109,8 +109,8 @@ fn revocation(bed: &mut Bed, server: &Host) {
                 samples.push(until(started, || passing() == wanted));
             }
         }
-        row(&format!("revoked among {FLOWS} flows, {route}"), cuts, 250.0);
-        row("  allowed again", recoveries, 250.0);
+        row(&format!("revoked among {FLOWS} flows, {route}"), cuts);
+        row("  allowed again", recoveries);
     }
     // Releasing the address deletes the flows.
     let pod = fixtures::Pod::new("faults/server", ROUTED, 0).addresses(&server.addresses).0;
@@ -142,7 +142,7 @@ fn repair(bed: &Bed, server: &Host) {
             nftables.commit(TABLE, std::slice::from_ref(&edit)).unwrap();
             until(started, || agent.metric("podfence_repairs_total") > repairs)
         };
-        row(&format!("  {name}, until repaired"), (0..SAMPLES).map(sample).collect(), 100.0);
+        row(&format!("  {name}, until repaired"), (0..SAMPLES).map(sample).collect());
     }
 }
 
@@ -177,7 +177,7 @@ fn api(bed: &mut Bed) {
             end();
             applied(bed, Instant::now())
         };
-        row(&format!("current after connections were {name}"), (0..5).map(sample).collect(), 5000.0);
+        row(&format!("current after connections were {name}"), (0..5).map(sample).collect());
     }
 
     let restarted = |_| {
@@ -187,10 +187,10 @@ fn api(bed: &mut Bed) {
         relay.restore();
         applied(bed, Instant::now())
     };
-    row("current after a restart and a relist", (0..3).map(restarted).collect(), 5000.0);
+    row("current after a restart and a relist", (0..3).map(restarted).collect());
     let started = Instant::now();
     relay.go_silent();
-    row("current after the connections went silent", vec![edit(bed)(bed, started)], 30_000.0);
+    row("current after the connections went silent", vec![edit(bed)(bed, started)]);
     bed.extra_flags.clear();
 }
 

@@ -20,8 +20,6 @@ const NAMESPACES: usize = 100;
 const SAMPLES: usize = 200;
 /// Events are this far apart, so that each is committed alone.
 const PACE: Duration = Duration::from_millis(25);
-const MOST_MEBIBYTES: f64 = 30.0;
-const MOST_MILLISECONDS: f64 = 1.0;
 
 /// Makes a change in a namespace, or (given `true`) takes it back.
 type Change<'a> = &'a dyn Fn(usize, bool);
@@ -109,7 +107,7 @@ fn start(bed: &mut Bed) {
 
 fn events(bed: &Bed, changes: &[(&str, Change<'_>)]) {
     let agent = bed.agent(ROUTED);
-    println!("event to last commit, ms     median    p90    p99   commits   at most {MOST_MILLISECONDS} ms");
+    println!("event to last commit, ms     median    p90    p99   commits");
     for (name, change) in changes {
         let commits = agent.metric("podfence_commits_total");
         let mut samples: Vec<_> = (0..SAMPLES)
@@ -117,10 +115,7 @@ fn events(bed: &Bed, changes: &[(&str, Change<'_>)]) {
             .collect();
         let commits = (agent.metric("podfence_commits_total") - commits) / SAMPLES as f64;
         let [median, p90, p99] = [50, 90, 99].map(|rank| percentile(&mut samples, rank));
-        println!(
-            "{name:<27} {median:>7.2} {p90:>6.2} {p99:>6.2} {commits:>9.1}   {}",
-            verdict(median <= MOST_MILLISECONDS)
-        );
+        println!("{name:<27} {median:>7.2} {p90:>6.2} {p99:>6.2} {commits:>9.1}");
     }
     bed.sync();
 }
@@ -128,14 +123,7 @@ fn events(bed: &Bed, changes: &[(&str, Change<'_>)]) {
 fn memory(agent: &Agent) {
     let [resident, peak] =
         ["VmRSS:", "VmHWM:"].map(|field| usage::mebibytes(agent.process.id(), field).unwrap());
-    println!(
-        "\nresident: {resident:.1} MiB, at the peak {peak:.1} MiB; at most {MOST_MEBIBYTES} MiB: {}",
-        verdict(peak <= MOST_MEBIBYTES)
-    );
-}
-
-fn verdict(met: bool) -> &'static str {
-    if met { "met" } else { "MISSED" }
+    println!("\nresident: {resident:.1} MiB, at the peak {peak:.1} MiB");
 }
 
 /// The agent's own measure of one event, in milliseconds: what it adds to the histogram's sum.

@@ -1,4 +1,4 @@
-//! The agents that are measured. A peer is one only if its binary is given.
+//! The agents that are measured. A peer, or another build of podfence, is one only if its binary is given.
 
 use std::{env, fs, os::unix::process::CommandExt, path::PathBuf, process::Command};
 
@@ -23,7 +23,7 @@ const CONFINE: &str = "
     exec setpriv --inh-caps=-all --pdeathsig=keep --bounding-set=-all,+net_admin,+net_raw \"$@\"";
 
 pub enum Contender {
-    Podfence,
+    Podfence { name: &'static str, program: PathBuf },
     KubeRouter(PathBuf),
     Felix { program: PathBuf, nftables: bool },
 }
@@ -36,8 +36,9 @@ pub struct Running {
 
 impl Contender {
     pub const PODFENCE: &str = "podfence";
+    pub const BASELINE: &str = "baseline";
 
-    /// podfence comes first.
+    /// This build comes first.
     pub fn all() -> Vec<Self> {
         let given = |variable| env::var_os(variable).map(|path| fs::canonicalize(path).expect(variable));
         let felix = |program: PathBuf| {
@@ -47,12 +48,19 @@ impl Contender {
             .into_iter()
             .flat_map(felix)
             .chain(given("BENCH_KUBE_ROUTER").map(Self::KubeRouter));
-        [Self::Podfence].into_iter().chain(peers).collect()
+        let builds = [(Self::PODFENCE, Some(podfence())), (Self::BASELINE, given("BENCH_BASELINE"))];
+        let builds =
+            builds.into_iter().filter_map(|(name, program)| Some(Self::Podfence { name, program: program? }));
+        builds.chain(peers).collect()
+    }
+
+    pub fn is_podfence(&self) -> bool {
+        matches!(self, Self::Podfence { .. })
     }
 
     pub fn name(&self) -> &'static str {
         match self {
-            Self::Podfence => Self::PODFENCE,
+            Self::Podfence { name, .. } => name,
             Self::KubeRouter(_) => "kube-router",
             Self::Felix { nftables: true, .. } => "Felix, nftables",
             Self::Felix { nftables: false, .. } => "Felix, iptables",
@@ -69,15 +77,15 @@ impl Contender {
         let folder = tempfile::tempdir().unwrap();
         let kubeconfig = folder.path().join("kubeconfig");
         // The peers read more kinds than the test bed's role allows.
-        let user = if let Self::Podfence = self { "podfence" } else { "admin" };
+        let user = if self.is_podfence() { "podfence" } else { "admin" };
         fs::write(&kubeconfig, cluster.control.kubeconfig(user)).unwrap();
         let mut command = node.command(tool("unshare"));
         command.process_group(0).env_clear().env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin");
         command.args(["--mount", "sh", "-ec", CONFINE, "sh"]);
         match self {
-            Self::Podfence => {
+            Self::Podfence { program, .. } => {
                 command
-                    .arg(podfence())
+                    .arg(program)
                     .args(["agent", "--node-name", NODES[NODE], "--kubeconfig"])
                     .arg(kubeconfig);
             }

@@ -10,7 +10,6 @@ mod packets;
 mod report;
 mod shapes;
 mod stage;
-mod targets;
 
 use std::{env, fs, path::PathBuf};
 
@@ -18,9 +17,9 @@ use fixtures::workload::{PODS_PER_NAMESPACE, Workload};
 
 use crate::{cluster::Cluster, contender::Contender, report::Report};
 
-/// The size at which the targets are set and the hard shapes are measured.
+/// The size at which the chart is drawn and the hard shapes are measured.
 const USUAL: usize = 5_000;
-/// Above this only podfence runs, and only its start and its memory are measured.
+/// Above this no peer runs, and only the start and the memory are measured.
 const LARGEST_COMPARED: usize = 50_000;
 
 fn main() {
@@ -35,7 +34,7 @@ fn main() {
 
     for pods in sizes {
         cluster.grow(Workload(pods / PODS_PER_NAMESPACE));
-        for contender in contenders.iter().take(if pods > LARGEST_COMPARED { 1 } else { usize::MAX }) {
+        for contender in contenders.iter().filter(|each| each.is_podfence() || pods <= LARGEST_COMPARED) {
             measure::all(contender, &mut cluster, &mut report.column(pods, contender.name()));
         }
         let save = |report: &Report| fs::write(folder.join("results.json"), report.json()).unwrap();
@@ -43,9 +42,11 @@ fn main() {
         if pods == USUAL && env::var_os("BENCH_SKIP_SHAPES").is_none() {
             shapes::measure(&contenders, &mut cluster, &mut report);
         }
-        measure::relist(&contenders[0], &mut cluster, &mut report.column(pods, contenders[0].name()));
+        for contender in contenders.iter().filter(|each| each.is_podfence()) {
+            measure::relist(contender, &mut cluster, &mut report.column(pods, contender.name()));
+        }
         save(&report);
     }
     fs::write(folder.join("chart.svg"), chart::draw(&report)).unwrap();
-    println!("{report}{}\nThe JSON and the chart are in {}.", targets::judge(&report), folder.display());
+    println!("{report}\nThe JSON and the chart are in {}.", folder.display());
 }

@@ -145,7 +145,7 @@ pub fn relist(contender: &Contender, cluster: &mut Cluster, column: &mut Column<
     fs::write(format!("/proc/{}/clear_refs", process.id()), "5").unwrap();
     process.signal(nix::sys::signal::Signal::SIGSTOP);
     relabel(9);
-    cluster.control.restart(&format!("relist{}", cluster.workload.0));
+    cluster.control.restart(&format!("relist{}{}", contender.name(), cluster.workload.0));
     process.signal(nix::sys::signal::Signal::SIGCONT);
     let current = trial.path.prober().await_verdict(false);
     assert!(process.log().contains("(HTTP 410)"), "there was no new list");

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use podfence_e2e::samples::median;
 
-use crate::delays::Delays;
+use crate::{contender::Contender, delays::Delays};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -69,7 +69,7 @@ pub struct Figure {
 }
 
 impl Figure {
-    pub fn ratio(&self) -> Option<f64> {
+    fn ratio(&self) -> Option<f64> {
         Some(self.value? / self.floor?)
     }
 }
@@ -110,25 +110,27 @@ impl Report {
     }
 }
 
-/// A Markdown table for each size. In brackets is the ratio to the floor.
+/// A Markdown table for each size. In brackets is the ratio to the floor. With a baseline, a last column
+/// divides this build's figure by the baseline's, or its ratio by the baseline's where there is a floor.
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const QUOTIENT: &str = "podfence ÷ baseline";
         for pods in BTreeSet::from_iter(self.0.iter().map(|figure| figure.pods)) {
-            let agents = Vec::from_iter(self.row(Measure::Start, pods).map(|figure| figure.agent));
-            writeln!(f, "\n| {pods} pods | {} |\n|---|{}", agents.join(" | "), "---|".repeat(agents.len()))?;
+            let mut heads = Vec::from_iter(self.row(Measure::Start, pods).map(|figure| figure.agent));
+            heads.extend(heads.contains(&Contender::BASELINE).then_some(QUOTIENT));
+            writeln!(f, "\n| {pods} pods | {} |\n|---|{}", heads.join(" | "), "---|".repeat(heads.len()))?;
             let measures = self.0.iter().filter(|figure| figure.pods == pods).map(|figure| figure.measure);
             for measure in BTreeSet::from_iter(measures) {
-                let cell = |agent: &&str| {
-                    self.row(measure, pods)
-                        .find(|figure| figure.agent == *agent)
-                        .map_or(String::new(), Figure::to_string)
-                };
-                writeln!(
-                    f,
-                    "| {} | {} |",
-                    measure.title(),
-                    Vec::from_iter(agents.iter().map(cell)).join(" | ")
-                )?;
+                let of = |agent| self.row(measure, pods).find(|figure| figure.agent == agent);
+                let compared = |agent| of(agent).and_then(|figure| figure.ratio().or(figure.value));
+                let cells = heads.iter().map(|&head| match head {
+                    QUOTIENT => {
+                        Some(rounded(compared(Contender::PODFENCE)? / compared(Contender::BASELINE)?))
+                    }
+                    agent => of(agent).map(Figure::to_string),
+                });
+                let cells = Vec::from_iter(cells.map(Option::unwrap_or_default));
+                writeln!(f, "| {} | {} |", measure.title(), cells.join(" | "))?;
             }
         }
         Ok(())
