@@ -132,6 +132,19 @@ impl Agent {
         });
     }
 
+    /// Waits until the API server's policies are committed, and the conntrack scan that is then due has ended.
+    #[track_caller]
+    pub fn await_scan(&self) {
+        self.run(&["wait", "--this-node", "--allow-audit"]).unwrap();
+    }
+
+    /// Waits until this many flows have been revoked in all. The counter moves before their marks are set.
+    #[track_caller]
+    pub fn await_revoked(&self, flows: usize) {
+        self.await_at_least("podfence_revoked_flows_total", flows as f64);
+        self.await_scan();
+    }
+
     pub fn metrics(&self) -> String {
         eventually(|| self.get(METRICS_PORT, "/metrics")).1
     }

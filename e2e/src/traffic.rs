@@ -3,6 +3,7 @@
 //! Nothing answers them, so conntrack never takes one for established and the table judges each.
 
 use std::{
+    io::ErrorKind::{PermissionDenied, WouldBlock},
     net::{IpAddr, SocketAddr, UdpSocket},
     sync::{
         Arc, Mutex,
@@ -53,7 +54,7 @@ pub struct Traffic {
 }
 
 impl Traffic {
-    /// Sends on every path in turn from one core, with a pause after each round.
+    /// Sends on every path in turn from one core, with a pause after each round. It returns once packets flow.
     pub fn start(allowed: &[Path<'_>], denied: &[Path<'_>], pause: Duration) -> Self {
         let paths = allowed.iter().map(|path| (path, true)).chain(denied.iter().map(|path| (path, false)));
         let lanes = paths.flat_map(|(&(from, to, port), allowed)| {
@@ -77,8 +78,14 @@ impl Traffic {
             while !running.stopping.load(Relaxed) {
                 let turn = running.turn.lock();
                 for lane in &running.lanes {
-                    // A drop in the sender's own namespace is an error, and shows as a loss.
-                    _ = lane.sender.send_to(&[0], lane.to);
+                    // A drop in the sender's own namespace shows as a loss. Any other error would pass for a denial.
+                    if let Err(error) = lane.sender.send_to(&[0], lane.to) {
+                        assert!(
+                            matches!(error.kind(), PermissionDenied | WouldBlock),
+                            "{}: {error}",
+                            lane.to
+                        );
+                    }
                     lane.drain();
                 }
                 running.rounds.fetch_add(1, Relaxed);
@@ -86,7 +93,9 @@ impl Traffic {
                 thread::sleep(pause);
             }
         });
-        Self { shared, thread: Some(thread) }
+        let traffic = Self { shared, thread: Some(thread) };
+        traffic.let_run();
+        traffic
     }
 
     /// While it runs, `lost` is off by what is in flight.
@@ -107,7 +116,7 @@ impl Traffic {
     }
 
     /// Waits until every path has been sent on a few times more.
-    pub fn let_run(&self) {
+    fn let_run(&self) {
         let goal = self.shared.rounds.load(Relaxed) + 20;
         eventually(|| {
             (self.shared.rounds.load(Relaxed) >= goal).then_some(()).ok_or("the sender has stalled")

@@ -75,7 +75,11 @@ fn the_metrics_describe_the_model_and_are_all_in_the_docs() {
         assert!(agent.metric(series) > 0.0, "{series}");
     }
     let metrics = agent.metrics();
-    for name in metrics.lines().filter_map(|line| line.strip_prefix("# TYPE podfence_")?.split(' ').next()) {
+    let names = Vec::from_iter(
+        metrics.lines().filter_map(|line| line.strip_prefix("# TYPE podfence_")?.split(' ').next()),
+    );
+    assert!(names.contains(&"ready"), "{metrics}");
+    for name in names {
         assert!(
             include_str!("../../../docs/operations.md").contains(&format!("`podfence_{name}`")),
             "{name}"

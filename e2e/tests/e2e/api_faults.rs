@@ -79,6 +79,10 @@ fn a_connection_that_goes_silent_for_good_shows_in_the_metrics_and_all_watches_r
     bed.sync();
     traffic.expect_clean("the return");
     bed.agent(ROUTED).process.await_log("the API server has gone silent");
+
+    // The control: the later policy does admit the earlier label.
+    bed.apply(&[labelled("x")]);
+    bed.expect(&probes(&[(&client, &server, ECHO)]), &[]);
 }
 
 #[test]
@@ -143,19 +147,11 @@ fn a_refused_token_is_outlived_and_a_rotated_one_is_taken_up() {
     bed.agent(ROUTED).await_ready();
 
     // The connection that is open was made with the old token, and the next is refused.
+    let refusals = |bed: &Bed| bed.agent(ROUTED).process.log().matches("HTTP 401").count();
+    let earlier = refusals(&bed);
     fs::write(&kubeconfig, bed.control.kubeconfig("revoked")).unwrap();
     bed.control.restart("rotated");
-    eventually(|| {
-        bed.agent(ROUTED)
-            .process
-            .log()
-            .rsplit(" ready")
-            .next()
-            .unwrap()
-            .contains("HTTP 401")
-            .then_some(())
-            .ok_or("no 401")
-    });
+    eventually(|| (refusals(&bed) > earlier).then_some(()).ok_or("no 401"));
     fs::write(&kubeconfig, bed.control.kubeconfig("rotated")).unwrap();
     bed.apply(&[deny_all("a")]);
 }

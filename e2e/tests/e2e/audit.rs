@@ -7,8 +7,8 @@ use serde_json::json;
 
 use crate::support::*;
 
-fn await_trial(bed: &Bed, node: usize, wanted: bool) {
-    bed.agent(node).run(&["wait", "--this-node", "--allow-audit"]).unwrap();
+fn await_audit_table(bed: &Bed, node: usize, wanted: bool) {
+    bed.agent(node).await_scan();
     eventually(|| {
         let tables = nft(&bed.node(node).netns, &["list", "tables"], "");
         (tables.contains(AUDIT_TABLE.name) == wanted).then_some(()).ok_or(tables)
@@ -23,7 +23,7 @@ fn an_audited_policy_denies_nothing_and_records_what_it_would_until_it_is_enforc
     let [kept, lost, open] =
         [(&pod, 80), (&pod, 81), (&unclaimed, 81)].map(|(to, port)| probes(&[(&outside, to, Udp(port))]));
     bed.apply(&[audited(policy.clone())]);
-    await_trial(&bed, ROUTED, true);
+    await_audit_table(&bed, ROUTED, true);
     bed.expect(&[&kept[..], &lost, &open].concat(), &[]);
     let agent = bed.agent(ROUTED);
     for address in pod.addresses {
@@ -41,12 +41,12 @@ fn an_audited_policy_denies_nothing_and_records_what_it_would_until_it_is_enforc
     assert!(agent.run(&["status"]).unwrap().contains("a/pod-ingress is audited, and NOT ENFORCED"));
 
     nft(&bed.node(ROUTED).netns, &["flush ruleset"], "");
-    await_trial(&bed, ROUTED, true);
+    await_audit_table(&bed, ROUTED, true);
     bed.expect(&probes(&[(&outside, &pod, Udp(82))]), &[]);
     bed.agent(ROUTED).await_flow(&json!({"verdict": "audit", "port": 82}));
 
     bed.apply(&[policy]);
-    await_trial(&bed, ROUTED, false);
+    await_audit_table(&bed, ROUTED, false);
     bed.expect(&kept, &[lost, open].concat());
     bed.agent(ROUTED).await_flow(&json!({"verdict": "denied", "port": 81, "cause": "isolated"}));
     assert_eq!(bed.agent(ROUTED).metric(&packets("policy", "a", "ingress")), 4.0);
@@ -68,7 +68,7 @@ fn an_audited_policy_never_weakens_an_enforced_one_however_often_it_is_switched(
         &[acts("Accept", "from", pods("client"), 82), acts("Deny", "from", pods("client"), 80)],
     );
     bed.enforce(&[misspelt, audited(wider), audited(admin)], &allowed, &denied);
-    await_trial(&bed, BRIDGED, true);
+    await_audit_table(&bed, BRIDGED, true);
     bed.expect(&allowed, &denied);
     bed.agent(BRIDGED)
         .await_flow(&json!({"verdict": "audit", "port": 80, "policies": ["p"], "rule": "spec.ingress[1]"}));
@@ -94,7 +94,7 @@ fn a_node_in_audit_mode_drops_nothing_and_lets_cut_connections_go_on() {
     let paths =
         probes(&[(&outside, &pod, Udp(81)), (&pod, &outside, Udp(81)), (&outside, &unclaimed, Udp(81))]);
     bed.enforce(&[deny_all("a")], &[], &paths);
-    bed.agent(ROUTED).await_at_least("podfence_revoked_flows_total", 2.0);
+    bed.agent(ROUTED).await_revoked(connections.len());
     connections.iter_mut().for_each(|connection| connection.expect_cut(Speaker::Client));
 
     bed.restart_with(Settings { mode: Mode::Audit, ..Settings::default() });
@@ -113,7 +113,7 @@ fn a_node_in_audit_mode_drops_nothing_and_lets_cut_connections_go_on() {
 
     // An audited policy that allows a packet hides no record, and one that does not doubles none.
     bed.apply(&[audited(ingress("a/pod", json!([udp(99)])))]);
-    await_trial(&bed, ROUTED, true);
+    await_audit_table(&bed, ROUTED, true);
     bed.expect(&probes(&[(&outside, &pod, Udp(98)), (&outside, &pod, Udp(99))]), &[]);
     let agent = bed.agent(ROUTED);
     agent.await_flow(

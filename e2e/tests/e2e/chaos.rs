@@ -116,6 +116,7 @@ fn chaos_leaks_nothing_outside_tampering_and_ends_in_step() {
     chaos.bed.sync();
     let (tally, Chaos { mut bed, excused, counts, .. }) = (traffic.stop(), chaos);
     println!("seed {seed}, {minutes} min: {counts:?}\n{tally:?}, of which during tampering {excused:?}");
+    assert!(["edits", "kills"].iter().all(|step| counts.contains_key(step)), "too little happened");
     assert_eq!((tally.leaked, tally.lost), (excused.leaked, excused.lost), "seed {seed}");
     bed.expect(&open, &closed);
 
@@ -185,7 +186,7 @@ impl Chaos {
     fn tamper(&mut self, node: usize, traffic: &Traffic) -> &'static str {
         let agent = self.bed.agent(node);
         if !agent.process.log().contains("INFO ready") {
-            return "pauses";
+            return "edits left out";
         }
         let (repairs, before) = (agent.metric("podfence_repairs_total"), traffic.settled());
         load(&self.bed.node(node), EDITS[self.rng.usize(..EDITS.len())]);

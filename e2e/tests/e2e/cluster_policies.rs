@@ -57,9 +57,7 @@ fn a_deny_cuts_open_connections_and_a_pass_lets_them_go_on() {
     let [mut cut, mut kept] = [80, 81].map(|port| Connection::both(&client, &server, Tcp(port)));
     let deny = acts("Deny", "from", pods("client"), 80);
     bed.apply(&[tiered("Admin", "p", "server", std::slice::from_ref(&deny))]);
-    bed.agent(BRIDGED).await_at_least("podfence_revoked_flows_total", 2.0);
-    bed.agent(BRIDGED).await_at_least("podfence_sweep_seconds_count", 1.0);
-    std::thread::sleep(std::time::Duration::from_millis(50));
+    bed.agent(BRIDGED).await_revoked(cut.len());
     cut.iter_mut().for_each(|connection| connection.expect_cut(Speaker::Server));
     kept.iter_mut().for_each(Connection::expect_open);
     bed.apply(&[tiered("Admin", "p", "server", &[acts("Pass", "from", everyone(), 80), deny])]);

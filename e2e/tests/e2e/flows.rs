@@ -52,6 +52,7 @@ fn a_denied_connection_shows_both_ends_and_the_policies_or_the_rule_in_both_fami
     let line = "bridged denied egress shop/web-5d8f-x (10.244.1.2, Deployment/web) -> data/db (10.244.2.2) UDP/81: guard spec.egress[1]";
     assert!(text.contains(line) && !text.contains('\u{1b}'), "{text}");
     bed.agent(ROUTED).process.await_log("no rule of data/db-ingress, data/deny-all allows it");
+    bed.agent(BRIDGED).process.await_log("guard spec.egress[1]");
     assert!(
         !bed.agent(BRIDGED).process.log().contains('\u{1b}')
             && !bed.agent(ROUTED).metrics().contains("10.244")
@@ -82,7 +83,7 @@ fn what_no_policy_names_has_a_cause_of_its_own() {
         &[],
         &probes(&[(&outside, &unclaimed, ECHO), (&unclaimed, &outside, ECHO)]),
     );
-    bed.agent(BRIDGED).await_at_least("podfence_revoked_flows_total", 2.0);
+    bed.agent(BRIDGED).await_revoked(connections.len());
     connections.iter_mut().for_each(|connection| connection.expect_cut(Speaker::Client));
     let groups = alias(&pod, ["224.0.0.251", "ff02::fb"]);
     let (from, to) = (link_local(&other, "eth0"), link_local(&pod, "eth0"));
@@ -135,6 +136,10 @@ fn packets_past_the_limits_and_with_no_log_are_still_rejected_and_counted() {
         let agent = bed.agent(ROUTED);
         assert_eq!(agent.metric(&packets("denied", "a", "ingress")), 100.0);
         assert_eq!(agent.metric("podfence_flow_packets_suppressed_total") > 50.0, flow_rate == 1);
-        assert!(flow_rate == 1 || agent.flows(&[]).is_empty());
+        if flow_rate == 1 {
+            agent.await_flow(&json!({"verdict": "denied"}));
+        } else {
+            assert!(agent.flows(&[]).is_empty());
+        }
     }
 }

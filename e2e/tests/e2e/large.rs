@@ -161,6 +161,10 @@ fn a_policy_that_the_kernel_refuses_allows_nothing_while_all_else_proceeds() {
     bed.agent(ROUTED).await_metric(FAULTY, 0.0);
     traffic.expect_clean("the other policy of the pod");
     assert!(!bed.agent(ROUTED).process.log().contains("not ready"));
+
+    // The control: without its Node and its pods the agent does log that.
+    bed.control.api.empty();
+    bed.agent(ROUTED).process.await_log("not ready");
 }
 
 #[test]

@@ -1,12 +1,12 @@
 //! The netlink writer and reader against the kernel.
 
-use std::net::Ipv4Addr;
+use std::{net::Ipv4Addr, thread, time::Duration};
 
 use compiler::{Compiler, DenyAction, Settings, TABLE, compile};
 use fixtures::{NODES, Pod, model, policy, random::World};
 use netlink::Nftables;
 use nft::{Element, Family, Op, SetKind};
-use podfence_e2e::{Agent, nft};
+use podfence_e2e::{Agent, eventually, nft};
 use sandbox::Netns;
 use serde_json::json;
 
@@ -134,22 +134,23 @@ fn a_large_table_is_read_whole_while_another_keeps_changing() {
     let table = compile(&model(&objects), NODES[0].into(), Settings::default());
     nft(&netns, &["-f", "/dev/stdin"], &table.text(TABLE).to_string());
     let (mut reader, mut neighbour) = (open(&netns), open(&netns));
-    std::thread::scope(|scope| {
-        let reading = scope.spawn(|| reader.read(TABLE).unwrap().unwrap().table);
-        for number in (0..100_000).take_while(|_| !reading.is_finished()) {
-            let chain = format!("chain{}", number % 10).into();
-            neighbour
-                .commit(
-                    nft::TableId::inet("other"),
-                    &[
-                        Op::AddTable,
-                        Op::AddChain(nft::Name::clone(&chain), None),
-                        Op::Rewrite(chain, vec![nft::Rule::new([], nft::Verdict::Accept)]),
-                    ],
-                )
-                .unwrap();
-            std::thread::sleep(std::time::Duration::from_millis(5));
-        }
-        assert!(reading.join().unwrap() == table);
-    });
+    let rule = nft::Rule::new([], nft::Verdict::Accept);
+    let ops = [Op::AddTable, Op::AddChain("busy".into(), None), Op::Rewrite("busy".into(), vec![rule])];
+    // A read counts only if the neighbour committed throughout, and several count because one may be lucky.
+    for _ in 0..5 {
+        eventually(|| {
+            thread::scope(|scope| {
+                let reading = scope.spawn(|| reader.read(TABLE).unwrap().unwrap().table);
+                let mut commits = 0;
+                while !reading.is_finished() {
+                    assert!(commits < 10_000, "the neighbour keeps the table from being read");
+                    neighbour.commit(nft::TableId::inet("other"), &ops).unwrap();
+                    commits += 1;
+                    thread::sleep(Duration::from_millis(2));
+                }
+                assert!(reading.join().unwrap() == table);
+                (commits >= 5).then_some(()).ok_or(format!("only {commits} commits crossed the read"))
+            })
+        });
+    }
 }

@@ -1,9 +1,10 @@
 //! Packets that are not plain unicast connections.
 
 use std::{
+    collections::BTreeSet,
     io::{Read, Write},
     net::{SocketAddr, TcpListener, TcpStream},
-    sync::atomic::{AtomicBool, Ordering},
+    sync::atomic::{AtomicU16, Ordering::Relaxed},
     thread,
     time::Duration,
 };
@@ -176,23 +177,26 @@ fn editing_a_policy_drops_no_new_connection_that_an_unchanged_rule_allows() {
 
     // UDP has no retry, so one drop shows.
     let stream: Vec<_> = allowed.iter().cycle().take(40).chain(&denied).cloned().collect();
-    let editing = AtomicBool::new(true);
+    let edits = AtomicU16::new(0);
     let mut prober = std::mem::take(&mut bed.prober);
-    let rounds = thread::scope(|scope| {
+    let overlapped = thread::scope(|scope| {
         let sender = scope.spawn(|| {
-            let rounds = (0..1_500).take_while(|_| editing.load(Ordering::Relaxed)).map(|_| {
+            let rounds = (0..1_500).take_while(|_| edits.load(Relaxed) != u16::MAX).map(|_| {
                 let outcomes = prober.run(&stream, |index| index < 40, Duration::ZERO).unwrap();
                 assert_eq!(outcomes, [[Outcome::Connected; 40].as_slice(), &[Outcome::Silent; 2]].concat());
+                edits.load(Relaxed)
             });
-            rounds.count()
+            BTreeSet::from_iter(rounds).len()
         });
         for number in 1..=100 {
+            edits.store(number, Relaxed);
             bed.control.api.apply(&version(number));
             if number % 2 == 1 { bed.control.api.apply(&second) } else { bed.control.api.delete(&second) }
         }
         bed.sync();
-        editing.store(false, Ordering::Relaxed);
+        edits.store(u16::MAX, Relaxed);
         sender.join().unwrap()
     });
-    assert!(rounds > 0 && bed.agent(ROUTED).metric("podfence_commits_total") > 100.0);
+    assert!(overlapped >= 10, "the probes met only {overlapped} edits");
+    assert!(bed.agent(ROUTED).metric("podfence_commits_total") > 100.0);
 }

@@ -8,7 +8,7 @@ use tempfile::TempDir;
 
 const DETAILS: &str = "document.getElementById('details').innerText";
 const EDGES: &str = "document.querySelectorAll('.edge').length";
-const OVERLAPS: &str = "(all => all.filter(a => all.some(b => a !== b && a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom)).length)
+const OVERLAPS: &str = "(all => !all.length || all.filter(a => all.some(b => a !== b && a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom)).length)
     ([...document.querySelectorAll('.node rect, .edge text')].map(each => each.getBoundingClientRect()))";
 
 fn open(args: &[&str], change: &str) -> (Browser, TempDir) {

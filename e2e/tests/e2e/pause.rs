@@ -39,7 +39,7 @@ fn a_pause_records_and_lets_through_outlasts_a_restart_and_a_flush_and_ends_with
     assert!(agent.run(&["resume"]).unwrap().ends_with(": enforcing\n"));
     assert_eq!(agent.metric("podfence_enforcing"), 1.0);
     bed.expect(&[], &paths);
-    bed.agent(ROUTED).await_at_least("podfence_revoked_flows_total", 2.0);
+    bed.agent(ROUTED).await_revoked(connections.len());
     connections.iter_mut().for_each(|connection| connection.expect_cut(Speaker::Client));
 }
 

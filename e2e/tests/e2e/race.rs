@@ -306,7 +306,6 @@ fn leaks_between(name: &str, states: [Vec<Value>; 2], edit: fn(&mut Op), most: u
     nftables.commit(TABLE, &[vec![Op::AddTable], change(&Cluster::default(), &states[0])].concat()).unwrap();
     let changes = [change(&states[0], &states[1]), change(&states[1], &states[0])];
     let traffic = Traffic::start(&[], &[(&stage.client, &stage.server, 81)], Duration::ZERO);
-    traffic.let_run();
     assert_eq!(traffic.tally().leaked, 0, "the table leaks at rest");
     let commits = changes.iter().cycle().take(most).take_while(|_| traffic.tally().leaked == 0);
     let commits = commits.map(|ops| nftables.commit(TABLE, ops).unwrap()).count();

@@ -11,8 +11,7 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-const REVOKED: &str = "podfence_revoked_flows_total";
-const SWEEPS: &str = "podfence_sweep_seconds_count";
+const DELETED: &str = "podfence_deleted_flows_total";
 
 fn only_port_80() -> Value {
     json!([{"ports": [{"port": 80}]}])
@@ -22,17 +21,12 @@ fn tcp_and_udp(client: &Host, server: &Host, port: u16) -> Vec<Connection> {
     [Tcp(port), Udp(port)].into_iter().flat_map(|service| Connection::both(client, server, service)).collect()
 }
 
-/// Waits for a whole sweep of the table as it is. A new agent makes one.
-fn sweep(bed: &mut Bed) {
+/// Waits for a whole conntrack scan by the table as it is. A new agent makes one.
+fn scan(bed: &mut Bed) {
     bed.restart_with(bed.settings.clone());
-    [BRIDGED, ROUTED].into_iter().for_each(|node| bed.agent(node).await_at_least(SWEEPS, 1.0));
-}
-
-fn await_revoked(bed: &Bed, node: usize, flows: usize) {
-    let agent = bed.agent(node);
-    agent.await_at_least(REVOKED, flows as f64);
-    // The counter moves just before the mark is set.
-    std::thread::sleep(std::time::Duration::from_millis(50));
+    [BRIDGED, ROUTED]
+        .into_iter()
+        .for_each(|node| bed.agent(node).await_at_least("podfence_sweep_seconds_count", 1.0));
 }
 
 #[test]
@@ -45,7 +39,7 @@ fn a_revoked_connection_stops_whichever_side_sends_next_and_recovers_and_allowed
         let mut bed = Bed::start();
         let (client, server) = (bed.pod("a/client", from), bed.pod("a/server", to));
         let rules = json!([{"ports": [{"port": 80}, {"protocol": "UDP", "port": 80}]}]);
-        let (policy, judge) =
+        let (policy, enforcing) =
             if from == ROUTED { (egress("a/client", rules), from) } else { (ingress("a/server", rules), to) };
         bed.sync();
         let (mut kept, mut revoked) =
@@ -53,13 +47,13 @@ fn a_revoked_connection_stops_whichever_side_sends_next_and_recovers_and_allowed
         let traffic = Traffic::start(&[(&client, &server, 80)], &[], STEADY);
 
         bed.apply(std::slice::from_ref(&policy));
-        await_revoked(&bed, judge, revoked.len());
+        bed.agent(enforcing).await_revoked(revoked.len());
         revoked.iter_mut().for_each(|connection| connection.expect_cut(first));
         kept.iter_mut().for_each(Connection::expect_open);
 
         bed.delete(&policy);
         revoked.iter_mut().for_each(Connection::await_open);
-        assert_eq!(bed.agent(judge).metric("podfence_restored_flows_total"), revoked.len() as f64);
+        assert_eq!(bed.agent(enforcing).metric("podfence_restored_flows_total"), revoked.len() as f64);
         traffic.expect_clean("the allowed stream");
     }
 }
@@ -79,12 +73,12 @@ fn a_relabel_revokes_through_a_service_and_towards_the_node() {
 
     // A rule for the backend keeps it open, although the client asked for another address.
     bed.apply(&[egress("a/client", json!([{"to": [named("backend")]}]))]);
-    await_revoked(&bed, ROUTED, 4);
+    bed.agent(ROUTED).await_revoked(4);
     connections[..4].iter_mut().for_each(Connection::expect_open);
     connections[4..].iter_mut().for_each(|connection| connection.expect_cut(Speaker::Server));
 
     bed.apply(&[object.labels(json!({})).0]);
-    await_revoked(&bed, ROUTED, 8);
+    bed.agent(ROUTED).await_revoked(8);
     connections.iter_mut().for_each(|connection| connection.expect_cut(Speaker::Server));
 }
 
@@ -103,7 +97,7 @@ fn an_allowed_connection_older_than_the_agent_survives_and_a_denied_one_is_cut_a
     kept.iter_mut().chain(&mut revoked).for_each(Connection::expect_open);
 
     bed.settings = Settings { revocation_mark: Some(0x4000_0000), ..Settings::default() };
-    sweep(&mut bed);
+    scan(&mut bed);
     kept.iter_mut().for_each(Connection::expect_open);
     revoked.iter_mut().for_each(|connection| connection.expect_cut(Speaker::Server));
 
@@ -115,7 +109,7 @@ fn an_allowed_connection_older_than_the_agent_survives_and_a_denied_one_is_cut_a
 }
 
 #[test]
-fn the_nodes_own_streams_a_masqueraded_one_and_a_pods_to_itself_survive_a_sweep() {
+fn the_nodes_own_streams_a_masqueraded_one_and_a_pods_to_itself_survive_a_conntrack_scan() {
     let mut bed = Bed::start();
     let (pod, node, other, outside) =
         (bed.pod("a/pod", BRIDGED), bed.node(BRIDGED), bed.node(ROUTED), bed.outside.clone());
@@ -138,7 +132,7 @@ fn the_nodes_own_streams_a_masqueraded_one_and_a_pods_to_itself_survive_a_sweep(
     let from_the_other_node =
         json!([{"from": blocks(&["192.168.50.12/32", "fd00:50::c/128"]), "ports": [{"port": 80}]}]);
     bed.apply(&[ingress("a/pod", from_the_other_node), deny_all("a")]);
-    sweep(&mut bed);
+    scan(&mut bed);
     kept.iter_mut().for_each(Connection::expect_open);
     revoked.iter_mut().for_each(|connection| connection.expect_cut(Speaker::Server));
 }
@@ -164,7 +158,7 @@ fn the_marks_of_others_are_kept_and_cut_nothing() {
 
     let policy = ingress("a/pod", only_port_80());
     bed.apply(std::slice::from_ref(&policy));
-    await_revoked(&bed, ROUTED, revoked.len());
+    bed.agent(ROUTED).await_revoked(revoked.len());
     kept.iter_mut().for_each(Connection::expect_open);
     revoked.iter_mut().for_each(|connection| connection.expect_cut(Speaker::Client));
     bed.delete(&policy);
@@ -210,7 +204,7 @@ fn a_finished_jobs_policies_and_flows_do_not_reach_the_next_owner_of_its_address
                 &json!({"status": {"phase": "Succeeded"}}),
             );
         }
-        bed.agent(ROUTED).await_at_least("podfence_deleted_flows_total", 3.0);
+        bed.agent(ROUTED).await_at_least(DELETED, 3.0);
         let (heir, next) = (bed.sandbox_numbered(ROUTED, 2), Pod::new("a/next", ROUTED, 2).0);
         bed.control.api.apply(&next);
         if recorded {
@@ -229,12 +223,19 @@ fn a_late_claim_deletes_no_flow() {
     let front = service(&bed.node(ROUTED), &backend);
     bed.apply(&[deny_all("a"), egress("a/early", json!([{}]))]);
     let mut connections = Connection::through(&early, &front, &backend, ECHO);
-    bed.apply(&[Pod::new("a/early", ROUTED, 2).0]);
-    bed.expect(&[], &probes(&[(&backend, &early, WEB)]));
-    bed.agent(ROUTED).await_at_least(SWEEPS, bed.agent(ROUTED).metric(SWEEPS).max(2.0));
-    std::thread::sleep(std::time::Duration::from_millis(300));
+    let mut denied = Connection::both(&backend, &early, WEB);
+    let pod = Pod::new("a/early", ROUTED, 2).0;
+    bed.apply(std::slice::from_ref(&pod));
+    bed.expect(&[], &probes(&[(&backend, &early, Tcp(81))]));
+    // Only a scan that knows of the claim revokes these.
+    bed.agent(ROUTED).await_revoked(denied.len());
+    denied.iter_mut().for_each(|connection| connection.expect_cut(Speaker::Server));
     connections.iter_mut().for_each(Connection::expect_open);
-    assert_eq!(bed.agent(ROUTED).metric("podfence_deleted_flows_total"), 0.0);
+    assert_eq!(bed.agent(ROUTED).metric(DELETED), 0.0);
+
+    // The control: the address's release does delete them.
+    bed.delete(&pod);
+    bed.agent(ROUTED).await_at_least(DELETED, (connections.len() + denied.len()) as f64);
 }
 
 #[test]
@@ -247,7 +248,7 @@ fn what_an_unclaimed_address_opened_during_a_flush_is_cut_by_the_repair() {
     load(&node, "delete table inet podfence");
     let mut connections = tcp_and_udp(&sandbox, &outside, 80);
     bed.agent(ROUTED).process.signal(nix::sys::signal::Signal::SIGCONT);
-    await_revoked(&bed, ROUTED, connections.len());
+    bed.agent(ROUTED).await_revoked(connections.len());
     connections.iter_mut().for_each(|connection| connection.expect_cut(Speaker::Server));
     bed.apply(&[Pod::new("b/free", ROUTED, 2).0]);
     connections.iter_mut().for_each(Connection::await_open);

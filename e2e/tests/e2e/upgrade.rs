@@ -1,17 +1,17 @@
-//! One agent follows another, or a table of another version, under traffic.
+//! One agent follows another, or the table of another build, under traffic.
+//!
+//! `tables/` holds what the released build wrote. If `E2E_RELEASED` names that build's binary, it runs
+//! in their place, and what it writes is saved in `target/tmp/`.
 
-use compiler::{AUDIT_TABLE, Settings};
-use podfence_e2e::{Agent, Bed, ROUTED, Traffic, nft, podfence};
-use sandbox::Host;
-use serde_json::json;
+use std::{env, fs, path::Path};
+
+use compiler::Settings;
+use fixtures::Pod;
+use podfence_e2e::{Agent, Bed, Connection, ROUTED, Speaker, Traffic, nft, podfence};
+use sandbox::{Host, Outcome, Service::Udp};
+use serde_json::{Value, json};
 
 use crate::support::*;
-
-/// What version 0.1.0 wrote for [`shop`] before it had a closure and revocation.
-const EARLIER: &str = include_str!("tables/layout_1.nft");
-
-/// The last form of that layout, in which a Deny rule stops port 81. Its denials were not yet recorded.
-const EARLIER_WITH_TIERS: &str = include_str!("tables/layout_1_tiers.nft");
 
 /// A layout that no build knows, whose names stand for other things.
 const UNKNOWN: &str = r#"table inet podfence {
@@ -27,113 +27,278 @@ const UNKNOWN: &str = r#"table inet podfence {
     }
 }"#;
 
-/// A server that admits a client on UDP port 80, each path having been seen open.
-fn shop() -> (Bed, Host, Host) {
-    let mut bed = Bed::without_agents();
-    let (server, client, outside) =
-        (bed.pod("a/server", ROUTED), bed.pod("a/client", ROUTED), bed.outside.clone());
-    bed.expect(&probes(&[(&client, &server, ECHO), (&outside, &server, ECHO)]), &[]);
-    bed.apply(&[ingress("a/server", json!([{"from": [named("client")], "ports": udp(80)["ports"]}]))]);
-    (bed, server, client)
+/// A node with no agent, and a server that a client and the outside can reach.
+struct Site {
+    bed: Bed,
+    server: Host,
+    client: Host,
 }
 
-fn traffic(bed: &Bed, server: &Host, client: &Host) -> Traffic {
-    let traffic =
-        Traffic::start(&[(client, server, 80)], &[(client, server, 81), (&bed.outside, server, 82)], STEADY);
-    traffic.let_run();
-    traffic
+impl Site {
+    fn with(policies: &[Value]) -> Self {
+        let mut bed = Bed::without_agents();
+        let server = bed.pod_with("a/server", ROUTED, |pod| pod.port("echo", "UDP", 80)).0;
+        let (client, outside) = (bed.pod("a/client", ROUTED), bed.outside.clone());
+        let paths = [(&client, &server, ECHO), (&client, &server, Udp(81)), (&outside, &server, Udp(82))];
+        bed.enforce(policies, &probes(&paths), &[]);
+        Self { bed, server, client }
+    }
+
+    /// Port 80 is open to the client, and the other two paths are as `open` says.
+    fn traffic(&self, open: bool) -> Traffic {
+        let Self { bed, server, client } = self;
+        let paths = [(client, server, 80), (client, server, 81), (&bed.outside, server, 82)];
+        let (allowed, denied) = paths.split_at(if open { 3 } else { 1 });
+        Traffic::start(allowed, denied, STEADY)
+    }
+
+    fn list(&self, what: &str) -> String {
+        nft(&self.bed.node(ROUTED).netns, &["--stateless", "list", what], "")
+    }
+
+    /// The ruleset with its handles, apart from the sets that packets fill.
+    fn handles(&self) -> String {
+        let listing = nft(&self.bed.node(ROUTED).netns, &["--handle", "--stateless", "list ruleset"], "");
+        listing.split_inclusive("\n\n").filter(|object| !object.contains("flags dynamic")).collect()
+    }
+
+    /// Runs the released build with a command beside it, and stops it. Returns whether there is one.
+    fn run_released(&self, command: &[&str]) -> bool {
+        let Some(program) = env::var_os("E2E_RELEASED") else { return false };
+        let netns = self.bed.node(ROUTED).netns;
+        let agent = Agent::spawn(
+            &netns,
+            netns.command(program).env_clear().arg("agent").args(self.bed.agent_args(ROUTED)),
+        );
+        agent.await_scan();
+        agent.run(command).unwrap();
+        assert!(agent.process.terminate().success());
+        true
+    }
+
+    /// Leaves the node as the released build does after that command.
+    fn install_released(&self, file: &str, command: &[&str]) {
+        if self.run_released(command) {
+            let tables = self.list("tables");
+            save(
+                file,
+                &String::from_iter(
+                    tables.lines().filter(|table| table.contains("podfence")).map(|table| self.list(table)),
+                ),
+            );
+        } else {
+            load(&self.bed.node(ROUTED), &recorded(file));
+        }
+    }
+
+    /// Starts this build's agent, which must leave every chain, rule, set and element as it is.
+    #[track_caller]
+    fn take_over(&mut self) {
+        let before = self.handles();
+        self.bed.start_agent(ROUTED);
+        self.bed.agent(ROUTED).await_scan();
+        let after = self.handles();
+        assert_eq!(before.lines().zip(after.lines()).find(|(before, after)| before != after), None);
+        assert!(before.contains("chain layout_2 { # handle") && before == after);
+        assert_eq!(self.bed.agent(ROUTED).metric("podfence_commits_total"), 0.0);
+    }
 }
 
-fn listing(bed: &Bed) -> String {
-    nft(&bed.node(ROUTED).netns, &["--handle", "--terse", "--stateless", "list", "ruleset"], "")
+fn recorded(file: &str) -> String {
+    fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/e2e/tables").join(file)).unwrap()
+}
+
+fn save(file: &str, listing: &str) {
+    fs::write(Path::new(env!("CARGO_TARGET_TMPDIR")).join(file), listing).unwrap();
+}
+
+fn admits_client() -> Value {
+    ingress("a/server", json!([{"from": [named("client")], "ports": udp(80)["ports"]}]))
+}
+
+/// Every kind of rule and peer. Only a Deny rule stops the client's port 81.
+fn every_kind_of_rule() -> Vec<Value> {
+    let blocks = [
+        json!({"ipBlock": {"cidr": "192.0.2.0/24", "except": ["192.0.2.8/29"]}}),
+        json!({"ipBlock": {"cidr": "2001:db8::/32"}}),
+    ];
+    let inbound = json!([
+        {"from": [named("client")], "ports": [{"protocol": "UDP", "port": "echo"}, {"protocol": "UDP", "port": 81}]},
+        {"from": blocks, "ports": [{"port": 1000, "endPort": 2000}, {"protocol": "SCTP"}]},
+    ]);
+    let echo = json!([{"protocol": "UDP", "port": "echo"}]);
+    let outbound = json!([{"to": [named("server")], "ports": echo}, {"ports": echo}, udp(81)]);
+    let rule = |action, field: &str, peer: Value| json!({"action": action, field: [peer]});
+    let on = |mut rule: Value, protocol: Value| {
+        rule["protocols"] = json!([protocol]);
+        rule
+    };
+    let port = |number| json!({"udp": {"destinationPort": {"number": number}}});
+    let (everyone, nodes) = (json!({"namespaces": {}}), json!({"nodes": {}}));
+    let admin = [
+        on(rule("Accept", "from", pods("client")), port(70)),
+        on(rule("Pass", "from", pods("client")), port(80)),
+        on(rule("Deny", "from", everyone.clone()), port(81)),
+        on(rule("Deny", "to", pods("server")), json!({"destinationNamedPort": "echo"})),
+        on(rule("Accept", "to", nodes.clone()), port(53)),
+        rule("Pass", "to", nodes),
+        rule("Deny", "to", json!({"networks": ["198.51.100.0/24"]})),
+    ];
+    let baseline = [
+        rule("Accept", "from", pods("server")),
+        on(rule("Pass", "from", everyone.clone()), port(53)),
+        rule("Deny", "from", everyone),
+    ];
+    vec![
+        ingress("a/server", inbound),
+        fixtures::policy("a/isolate", json!({"podSelector": named("server")["podSelector"]})),
+        egress("a/client", outbound),
+        tiered("Admin", "admin", "server", &admin),
+        tiered("Baseline", "baseline", "client", &baseline),
+    ]
 }
 
 #[test]
 fn across_sigterm_sigkill_and_an_overlap_nothing_leaks_nothing_is_lost_and_no_rule_is_rewritten() {
-    let (mut bed, server, client) = shop();
-    bed.restart_with(Settings::default());
-    let (before, traffic) = (listing(&bed), traffic(&bed, &server, &client));
+    let mut site = Site::with(&[admits_client()]);
+    site.bed.restart_with(Settings::default());
+    let (before, traffic, bed) = (site.handles(), site.traffic(false), &mut site.bed);
     for round in 0..9 {
         let old = bed.machines[ROUTED].agent.take().unwrap();
-        let new = || Agent::start(&bed.node(ROUTED).netns, bed.agent_args(ROUTED));
-        let new = match round % 3 {
-            0 => (old.process.terminate(), new()).1,
-            1 => (drop(old), new()).1,
-            _ => {
-                let waiting = new();
-                waiting.process.await_log("another agent holds the lock");
-                assert_eq!(old.metric("podfence_repairs_total"), 0.0);
-                (old.process.terminate(), waiting).1
-            }
-        };
+        let start = || Agent::start(&bed.node(ROUTED).netns, bed.agent_args(ROUTED));
+        let waiting = (round % 3 == 2).then(start);
+        if let Some(waiting) = &waiting {
+            waiting.process.await_log("another agent holds the lock");
+            assert_eq!(old.metric("podfence_repairs_total"), 0.0);
+        }
+        if round % 3 == 1 {
+            drop(old)
+        } else {
+            assert!(old.process.terminate().success())
+        }
+        let new = waiting.unwrap_or_else(start);
         new.await_ready();
         bed.machines[ROUTED].agent = Some(new);
     }
     traffic.expect_clean("restarts");
-    assert_eq!(listing(&bed), before);
+    assert_eq!(site.handles(), before);
 }
 
 #[test]
-fn the_table_of_an_earlier_release_is_upgraded_in_place() {
-    let (mut bed, server, client) = shop();
-    load(&bed.node(ROUTED), EARLIER);
-    let (before, traffic) = (listing(&bed), traffic(&bed, &server, &client));
-    bed.restart_with(Settings::default());
-    bed.sync();
+fn the_released_table_is_taken_over_with_no_rule_rewritten_and_cut_connections_stay_cut() {
+    let mut site = Site::with(&every_kind_of_rule());
+    let (node, outside) = (site.bed.node(ROUTED), site.bed.outside.clone());
+    // As kube-proxy's rules do, this keeps conntrack running.
+    service(&node, &site.server);
+    let mut cut = Vec::from_iter(
+        [WEB, Udp(90)].into_iter().flat_map(|service| Connection::both(&outside, &site.server, service)),
+    );
+    if env::var_os("E2E_RELEASED").is_none() {
+        load(
+            &node,
+            "table inet marks { chain set_mark { type filter hook forward priority 0; ct mark set 0x10000000; }; }",
+        );
+        cut.iter_mut().for_each(Connection::expect_open);
+        load(&node, "delete table inet marks");
+    }
+    site.install_released("policies.nft", &["status"]);
+    cut.iter_mut().for_each(|connection| connection.expect_cut(Speaker::Server));
+
+    let traffic = site.traffic(false);
+    site.take_over();
+    site.bed.sync();
+    let agent = site.bed.agent(ROUTED);
+    agent.await_flow(&json!({"port": 81, "cause": "rule", "policies": ["admin"]}));
     traffic.expect_clean("the upgrade");
-    let after = listing(&bed);
-    let kept =
-        Vec::from_iter(before.lines().filter(|line| line.starts_with("table") || line.contains("set peers")));
-    assert!(kept.len() == 3 && kept.iter().all(|line| after.contains(line)), "{kept:?} in {after}");
+    cut.iter_mut().for_each(|connection| connection.expect_cut(Speaker::Server));
+    // The scan neither lifted a mark nor found one missing.
+    agent.await_at_least("podfence_sweep_seconds_count", 1.0);
+    assert_eq!(
+        ["restored", "revoked"].map(|what| agent.metric(&format!("podfence_{what}_flows_total"))),
+        [0.0; 2]
+    );
+
+    site.bed.apply(&[ingress("a/server", json!([{}]))]);
+    cut.iter_mut().for_each(Connection::await_open);
 }
 
 #[test]
-fn a_table_that_recorded_nothing_is_upgraded_in_place_and_its_deny_rules_hold_throughout() {
-    let (mut bed, server, client) = shop();
-    let rule = json!({"from": [named("client")], "ports": [{"protocol": "UDP", "port": 80, "endPort": 81}]});
-    bed.apply(&[
-        ingress("a/server", json!([rule])),
-        tiered("Admin", "p", "server", &[acts("Deny", "from", pods("client"), 81)]),
-    ]);
-    load(&bed.node(ROUTED), EARLIER_WITH_TIERS);
-    let (before, traffic) = (listing(&bed), traffic(&bed, &server, &client));
-    bed.restart_with(Settings::default());
-    bed.sync();
-    bed.agent(ROUTED).await_flow(&json!({"port": 81, "cause": "rule", "policies": ["p"]}));
-    traffic.expect_clean("the upgrade");
-    assert_eq!(listing(&bed).lines().next(), before.lines().next());
+fn the_released_builds_pause_audit_table_and_flags_are_taken_over_with_no_rule_rewritten() {
+    let mut site = Site::with(&[admits_client(), audited(egress("a/client", json!([udp(80)])))]);
+    // A sandbox whose pod the API does not show has chains of its own.
+    let unknown = site.bed.sandbox(ROUTED);
+    site.bed.record(ROUTED, &unknown, &Pod::new("a/unknown", ROUTED, 4).0, "1");
+    let flags =
+        "--deny-action=reject --allow-ping --allow-multicast --allow-node-ports --count-rules --flow-rate=50
+        --trusted-cidrs=192.0.2.0/24,!192.0.2.7/32,2001:db8::/32 --allow-source-cidrs=172.16.0.0/12,fd20::/16
+        --revocation-mark=0x40000000";
+    site.bed.extra_flags = flags.split_whitespace().map(String::from).collect();
+    site.install_released("flags_paused.nft", &["pause", "--for=30m"]);
+    assert!(site.list("tables").contains("podfence_audit"));
+
+    let traffic = site.traffic(true);
+    site.take_over();
+    traffic.expect_clean("the pause");
+    let Site { mut bed, server, client } = site;
+    let status = bed.agent(ROUTED).status();
+    let end: jiff::Timestamp = fixtures::parse(status["pausedUntil"].as_str().expect("no pause"));
+    assert!((25..=30).contains(&end.duration_since(jiff::Timestamp::now()).as_mins()), "{status}");
+    bed.agent(ROUTED).run(&["resume"]).unwrap();
+    bed.expect_each(&probes(&[(&client, &server, Udp(81))]), |_| Outcome::Refused, "");
+}
+
+#[test]
+fn the_released_table_of_audit_mode_is_taken_over_with_no_rule_rewritten() {
+    let mut site = Site::with(&[admits_client()]);
+    let flags = ["--audit", "--new-pods=open", "--revoke-connections=false", "--flow-rate=0"];
+    site.bed.extra_flags = flags.map(String::from).into();
+    site.install_released("audit_mode.nft", &["status"]);
+    let traffic = site.traffic(true);
+    site.take_over();
+    traffic.expect_clean("audit mode");
+}
+
+/// A branch is named by a digest of its rules, so the chain at the root stands for the whole tree.
+#[test]
+fn a_long_chain_has_the_branches_that_the_released_build_gave_it() {
+    let mut site = Site::with(&[ingress("a/server", (0..600).map(|index| udp(1000 + 2 * index)).collect())]);
+    let root = |site: &Site| {
+        let table = site.list("table inet podfence");
+        let name = table.split_once("10.244.2.2 : jump ").unwrap().1.split([',', ' ']).next().unwrap();
+        site.list(&format!("chain inet podfence {name}"))
+    };
+    if site.run_released(&["status"]) {
+        save("branches.nft", &root(&site));
+        site.take_over();
+    } else {
+        site.bed.start_agent(ROUTED);
+        site.bed.sync();
+        assert_eq!(root(&site), recorded("branches.nft"));
+    }
+    assert!(root(&site).contains("/branch_"));
 }
 
 #[test]
 fn a_layout_that_this_build_does_not_know_is_replaced_without_a_gap() {
-    let stand_in = EARLIER.replace("table inet podfence", &format!("table inet podfence_changeover"));
+    let temporary = recorded("policies.nft").replace("table inet podfence", "table inet podfence_changeover");
     // The last two are what an agent that was killed halfway may leave.
-    for found in [UNKNOWN, &format!("{UNKNOWN}\n{stand_in}"), &stand_in] {
-        let (mut bed, server, client) = shop();
-        load(&bed.node(ROUTED), found);
-        let traffic = traffic(&bed, &server, &client);
-        bed.restart_with(Settings::default());
-        bed.sync();
+    for found in [UNKNOWN, &format!("{UNKNOWN}\n{temporary}"), &temporary] {
+        let mut site = Site::with(&[admits_client()]);
+        load(&site.bed.node(ROUTED), found);
+        let traffic = site.traffic(false);
+        site.bed.restart_with(Settings::default());
+        site.bed.sync();
         traffic.expect_clean("the changeover");
-        assert_eq!(nft(&bed.node(ROUTED).netns, &["list", "tables"], ""), "table inet podfence\n");
+        assert_eq!(site.list("tables"), "table inet podfence\n");
     }
 }
 
 #[test]
-fn cleanup_removes_a_stand_in_and_the_audit_table_too() {
-    let netns = sandbox::Netns::new().unwrap();
-    nft(&netns, &[&format!("add table inet podfence_changeover; add table {AUDIT_TABLE}")], "");
-    let run_dir = tempfile::tempdir().unwrap();
-    assert!(
-        netns
-            .command(podfence())
-            .arg("cleanup")
-            .arg("--run-dir")
-            .arg(run_dir.path())
-            .output()
-            .unwrap()
-            .status
-            .success()
-    );
+fn cleanup_removes_the_temporary_table_and_the_audit_table_too() {
+    let (netns, run_dir) = (sandbox::Netns::new().unwrap(), tempfile::tempdir().unwrap());
+    nft(&netns, &["add table inet podfence_changeover; add table inet podfence_audit"], "");
+    let output =
+        netns.command(podfence()).args(["cleanup", "--run-dir"]).arg(run_dir.path()).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
     assert_eq!(nft(&netns, &["list", "tables"], ""), "");
 }

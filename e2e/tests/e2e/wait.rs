@@ -54,11 +54,15 @@ fn a_policy_that_fails_closed_gets_one_event_from_two_nodes_and_their_restarts()
         let path = format!("/api/v1/namespaces/default/events?fieldSelector=involvedObject.name={name}");
         bed.control.api.request("GET", &path, &Value::Null)["items"].as_array().unwrap().clone()
     };
-    // Each agent reports in order of name, so the later event shows that both have passed the first.
-    for later in ["events-b", "events-c"] {
+    // An agent reports in order of name, so the later event shows that it has passed the first.
+    let failure = "cannot create an Event";
+    for (node, later) in
+        [BRIDGED, ROUTED, BRIDGED, ROUTED].into_iter().zip(["events-b", "events-c", "events-d", "events-e"])
+    {
         bed.apply(&[by_domain("events-a"), by_domain(later), tiered("Admin", "events-0", "pod", &[])]);
-        bed.restart_with(bed.settings.clone());
+        bed.start_agent(node);
         eventually(|| events(&bed, later).pop().ok_or("no event"));
+        assert!(!bed.machines[node].agent.take().unwrap().process.log().contains(failure));
     }
     let [event] = &events(&bed, "events-a")[..] else { panic!("not one event") };
     let policy =
@@ -71,11 +75,9 @@ fn a_policy_that_fails_closed_gets_one_event_from_two_nodes_and_their_restarts()
         event["message"].as_str().unwrap().contains("spec.egress[0].to[0].domainNames")
             && events(&bed, "events-0").is_empty()
     );
-    assert!(
-        [BRIDGED, ROUTED].iter().all(|node| !bed
-            .agent(*node)
-            .process
-            .log()
-            .contains("cannot create an Event"))
-    );
+
+    // The control: an agent that may create none logs that.
+    bed.user = "podfence";
+    bed.start_agent(ROUTED);
+    bed.agent(ROUTED).process.await_log(failure);
 }
