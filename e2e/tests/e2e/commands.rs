@@ -7,6 +7,41 @@ use podfence_e2e::{Agent, nft, podfence, tool};
 use sandbox::Netns;
 use serde_json::{Value, json};
 
+use crate::support::{nft_objects, with_known_types};
+
+/// Whether `kept` has all that `written` has. The schema keeps flags in no order, and has no field for
+/// the statements of a set.
+fn keeps(kept: &Value, written: &Value) -> bool {
+    match (kept, written) {
+        (Value::Object(_), Value::Object(fields)) => {
+            fields.iter().all(|(key, value)| match (&**key, kept.get(key)) {
+                ("flags", Some(Value::Array(flags))) => {
+                    value.as_array().unwrap().iter().all(|flag| flags.contains(flag))
+                }
+                (_, Some(kept)) => keeps(kept, value),
+                (key, None) => key == "stmt",
+            })
+        }
+        (Value::Array(kept), Value::Array(written)) => {
+            kept.len() == written.len()
+                && kept.iter().zip(written).all(|(kept, written)| keeps(kept, written))
+        }
+        // It writes a map's `{"accept": null}` as a bare word.
+        (Value::String(verdict), Value::Object(_)) => *written == json!({verdict: null}),
+        _ => kept == written,
+    }
+}
+
+/// Asserts that the `nftables` crate parses the JSON, and skips no field of it.
+fn expect_schema(json: &str) {
+    let written: Value = serde_json::from_str(&with_known_types(json)).unwrap();
+    let (objects, written) = (nft_objects(json), written["nftables"].as_array().unwrap());
+    assert!(!written.is_empty() && objects.len() == written.len());
+    for (object, written) in objects.iter().zip(written) {
+        assert!(keeps(&json!(object), written), "{written} became {}", json!(object));
+    }
+}
+
 /// What `nft list ruleset` prints after loading the text, after loading the JSON, and after
 /// the agent has written. All three must be equal.
 fn listing(objects: &[Value], flags: &[&str]) -> String {
@@ -22,7 +57,12 @@ fn listing(objects: &[Value], flags: &[&str]) -> String {
         let netns = Netns::new().unwrap();
         let output = netns.command(podfence()).args(["compile", "-o", format]).args(&args).output().unwrap();
         assert_eq!(list(&netns), "", "compile touched the kernel");
-        nft(&netns, load, str::from_utf8(&output.stdout).unwrap());
+        assert!(output.status.success(), "{output:?}");
+        let compiled = str::from_utf8(&output.stdout).unwrap();
+        if format == "json" {
+            expect_schema(compiled);
+        }
+        nft(&netns, load, compiled);
         let loaded = list(&netns);
         assert_eq!(loaded.lines().zip(written.lines()).find(|(a, b)| a != b), None, "{format}");
         assert_eq!(loaded, written, "{format}");

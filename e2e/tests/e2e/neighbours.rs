@@ -2,6 +2,7 @@
 
 use fixtures::NODES;
 use ipnet::IpNet;
+use nftables::schema::NfListObject;
 use podfence_e2e::{BRIDGED, Bed, Process, ROUTED, eventually, nft, podfence, tool};
 use sandbox::{
     Host, Netns, POD_LINK, Probe,
@@ -89,6 +90,13 @@ fn nft_lists_the_ruleset_and_kube_proxy_syncs_beside_it() {
     });
     assert!(ruleset.contains("a/server-ingress spec.ingress[0]"));
     serde_json::from_str::<serde_json::Value>(&nft(&node.netns, &["-j", "list", "ruleset"], "")).unwrap();
+    let objects = nft_objects(&nft(&node.netns, &["-j", "list table inet podfence"], ""));
+    let comment = Some("a/server-ingress spec.ingress[0]");
+    assert!(
+        objects
+            .iter()
+            .any(|object| matches!(object, NfListObject::Rule(rule) if rule.comment.as_deref() == comment))
+    );
 
     let front = alias(&server, ["10.96.0.80", "::"]);
     let [allowed, denied] = [&client, &stranger].map(|from| Probe::both(from, &front, WEB)[..1].to_vec());

@@ -4,6 +4,10 @@ use std::fs;
 
 use compiler::Settings;
 use fixtures::{NODES, Pod};
+use nftables::{
+    expr::{Expression, NamedExpression},
+    schema::NfListObject,
+};
 use podfence_e2e::{Agent, Api, BRIDGED, Bed, ROUTED, Traffic, eventually, nft, podfence};
 use sandbox::{Host, Netns};
 use serde_json::{Value, json};
@@ -26,10 +30,11 @@ fn close(node: &Host, ranges: &str) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
-fn seconds_left(node: &Host) -> Option<u64> {
-    let set: Value =
-        serde_json::from_str(&nft(&node.netns, &["-j", "list set inet podfence closure"], "")).unwrap();
-    set["nftables"][1]["set"]["elem"][0]["elem"]["expires"].as_u64()
+fn seconds_left(node: &Host) -> Option<u32> {
+    let objects = nft_objects(&nft(&node.netns, &["-j", "list set inet podfence closure"], ""));
+    let Some(NfListObject::Set(set)) = objects.last() else { panic!("no set in {objects:?}") };
+    let Expression::Named(NamedExpression::Elem(element)) = set.elem.as_ref()?.first()? else { return None };
+    element.expires
 }
 
 fn cut_lease(node: &Host, seconds: u32) {
@@ -144,6 +149,10 @@ fn stale_empty_half_written_and_very_many_records_do_no_harm() {
     // A live record that is being rewritten keeps its claim, also while events overflow.
     fs::write(bed.record_path(ROUTED, &sandbox), "").unwrap();
     (0..30_000).for_each(|number| fs::remove_file(folder.join(format!("stale-{number}"))).unwrap());
+    // Events come in order, so those have been read once a later record has.
+    let later = bed.sandbox(ROUTED);
+    bed.record(ROUTED, &later, &pending("b/later", ROUTED), "1");
+    bed.agent(ROUTED).await_metric("podfence_unknown_sandboxes", 1.0);
     bed.expect(&web, &echo);
     assert_eq!(bed.agent(ROUTED).metric("podfence_commit_failures_total"), 0.0);
 

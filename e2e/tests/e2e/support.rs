@@ -1,6 +1,7 @@
 use std::{net::IpAddr, time::Duration};
 
 use fixtures::{cluster_policy, policy};
+use nftables::schema::{NfListObject, NfObject, Nftables};
 use sandbox::{Host, Probe, Service};
 use serde_json::{Value, json};
 
@@ -83,6 +84,23 @@ pub fn service(node: &Host, backend: &Host) -> Host {
 #[track_caller]
 pub fn load(host: &Host, script: &str) {
     podfence_e2e::nft(&host.netns, &["-f", "/dev/stdin"], script);
+}
+
+/// The `nftables` crate cannot name these types of a set's keys or a map's values, so they become one that it can.
+pub fn with_known_types(json: &str) -> String {
+    let types = [r#""iface_index""#, r#""nf_proto""#, r#""verdict""#];
+    types.into_iter().fold(json.into(), |json, name| json.replace(name, r#""mark""#))
+}
+
+/// The objects of a ruleset in the JSON of libnftables.
+#[track_caller]
+pub fn nft_objects(json: &str) -> Vec<NfListObject<'static>> {
+    let ruleset: Nftables<'_> = serde_json::from_str(&with_known_types(json)).unwrap();
+    let listed = |object| match object {
+        NfObject::ListObject(object) => object,
+        NfObject::CmdObject(command) => panic!("{command:?} is a command"),
+    };
+    ruleset.objects.into_owned().into_iter().map(listed).collect()
 }
 
 /// A rule that opens a UDP port.
