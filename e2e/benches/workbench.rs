@@ -34,8 +34,8 @@ fn main() {
             .unwrap();
         drop(list);
 
-        let ends = ["team1/app2-7d9f8c6b5d-00006", "team1/app0-7d9f8c6b5d-00004"];
-        let explain = ["explain", ends[0], ends[1], "--port=8080"];
+        let endpoints = ["team1/app2-7d9f8c6b5d-00006", "team1/app0-7d9f8c6b5d-00004"];
+        let explain = ["explain", endpoints[0], endpoints[1], "--port=8080"];
         for (file, args) in [
             ("documents.yaml", &explain[..]),
             ("list.json", &explain),

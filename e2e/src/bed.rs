@@ -114,7 +114,7 @@ impl Bed {
             lan,
             control,
         };
-        [BRIDGED, ROUTED].into_iter().for_each(|node| fs::create_dir(bed.records(node)).unwrap());
+        [BRIDGED, ROUTED].into_iter().for_each(|node| fs::create_dir(bed.cni_results_dir(node)).unwrap());
         bed
     }
 
@@ -133,7 +133,7 @@ impl Bed {
         let mut args = vec![
             format!("--kubeconfig={}", self.kubeconfig(self.user).display()),
             format!("--node-name={}", NODES[node]),
-            format!("--cni-results-dir={}", self.records(node).display()),
+            format!("--cni-results-dir={}", self.cni_results_dir(node).display()),
         ];
         args.extend((*deny_action == DenyAction::Reject).then(|| "--deny-action=reject".into()));
         args.extend(self.extra_flags.clone());
@@ -238,7 +238,7 @@ impl Bed {
         self.sync_with(self.control.api.model())
     }
 
-    /// The same for a cluster that the API server does not hold, as when records outrank it.
+    /// The same for a cluster that the API server does not hold, as when CNI results outrank it.
     #[track_caller]
     pub fn sync_with(&self, cluster: Cluster) -> Cluster {
         for (machine, name) in self.machines.iter().zip(NODES).filter(|(machine, _)| machine.agent.is_some())

@@ -22,7 +22,7 @@ pub enum Speaker {
 
 pub struct Connection {
     /// The client's socket and the server's, of either protocol.
-    ends: [UdpSocket; 2],
+    sockets: [UdpSocket; 2],
     name: String,
     last_word: u8,
 }
@@ -37,7 +37,7 @@ impl Connection {
     pub fn through(client: &Host, front: &Host, server: &Host, service: Service) -> [Self; 2] {
         [0, 1].map(|family| {
             let (asked, real) = (front.addresses[family], server.addresses[family]);
-            let ends = match service {
+            let sockets = match service {
                 Service::Tcp(port) => {
                     let listener = server.netns.enter(|| TcpListener::bind((real, port))).unwrap();
                     let connect =
@@ -48,15 +48,15 @@ impl Connection {
                     })
                 }
                 Service::Udp(port) => {
-                    let ends = [bind(client, client.addresses[family], 0), bind(server, real, port)];
-                    ends[0].connect((asked, port)).and_then(|()| ends[0].send(&[0])).unwrap();
-                    ends[1].connect(eventually(|| ends[1].recv_from(&mut [0])).1).unwrap();
-                    ends
+                    let sockets = [bind(client, client.addresses[family], 0), bind(server, real, port)];
+                    sockets[0].connect((asked, port)).and_then(|()| sockets[0].send(&[0])).unwrap();
+                    sockets[1].connect(eventually(|| sockets[1].recv_from(&mut [0])).1).unwrap();
+                    sockets
                 }
                 other => panic!("{other:?} has no connections here"),
             };
             let name = format!("{} -> {asked} {service:?}", client.addresses[family]);
-            let mut connection = Self { ends, name, last_word: 0 };
+            let mut connection = Self { sockets, name, last_word: 0 };
             connection.await_open();
             connection
         })
@@ -65,8 +65,8 @@ impl Connection {
     /// Whether a byte that one side sends now reaches the other.
     pub fn carries(&mut self, speaker: Speaker) -> bool {
         self.last_word = self.last_word.wrapping_add(1);
-        _ = self.ends[speaker as usize].send(&[self.last_word]);
-        let (listener, mut buffer) = (&self.ends[1 - speaker as usize], [0; 256]);
+        _ = self.sockets[speaker as usize].send(&[self.last_word]);
+        let (listener, mut buffer) = (&self.sockets[1 - speaker as usize], [0; 256]);
         for _ in 0..GRACE.as_millis() {
             while let Ok(length @ 1..) = listener.recv(&mut buffer) {
                 if buffer[length - 1] == self.last_word {

@@ -26,7 +26,7 @@ struct Shared {
 }
 
 struct Pipe {
-    ends: [TcpStream; 2],
+    sockets: [TcpStream; 2],
     silent: AtomicBool,
 }
 
@@ -84,7 +84,7 @@ impl Relay {
 
 impl Shared {
     fn join(&self, client: TcpStream, upstream: TcpStream) {
-        let pipe = Arc::new(Pipe { ends: [client, upstream], silent: false.into() });
+        let pipe = Arc::new(Pipe { sockets: [client, upstream], silent: false.into() });
         let mut pipes = self.pipes.lock().unwrap();
         pipes.retain(|pipe| pipe.strong_count() > 0);
         pipes.push(Arc::downgrade(&pipe));
@@ -97,7 +97,8 @@ impl Shared {
 
 impl Pipe {
     fn carry(&self, from: usize, mut allowance: usize) {
-        let (mut source, mut sink, mut buffer) = (&self.ends[from], &self.ends[1 - from], [0; 16 * 1024]);
+        let (mut source, mut sink, mut buffer) =
+            (&self.sockets[from], &self.sockets[1 - from], [0; 16 * 1024]);
         _ = sink.set_nodelay(true);
         while let Ok(length @ 1..) = source.read(&mut buffer) {
             if self.silent.load(Relaxed) {
@@ -117,6 +118,6 @@ impl Pipe {
     }
 
     fn close(&self) {
-        self.ends.iter().for_each(|end| _ = end.shutdown(Shutdown::Both));
+        self.sockets.iter().for_each(|end| _ = end.shutdown(Shutdown::Both));
     }
 }

@@ -10,7 +10,7 @@ use crate::{Api, BRIDGED, Bed};
 
 impl Bed {
     /// A node's `--cni-results-dir`.
-    pub fn records(&self, node: usize) -> PathBuf {
+    pub fn cni_results_dir(&self, node: usize) -> PathBuf {
         self.folder.path().join(format!("{}-results", NODES[node]))
     }
 
@@ -22,8 +22,8 @@ impl Bed {
             .into()
     }
 
-    /// What containerd records of a sandbox.
-    pub fn record_text(node: usize, sandbox: &Host, pod: &Value, uid: &str) -> String {
+    /// The CNI result that containerd caches for a sandbox.
+    pub fn cni_result(node: usize, sandbox: &Host, pod: &Value, uid: &str) -> String {
         let mut interfaces = vec![
             json!({"name": veth(sandbox)}),
             json!({"name": POD_LINK, "sandbox": "/var/run/netns/cni-1"}),
@@ -46,20 +46,20 @@ impl Bed {
         .to_string()
     }
 
-    pub fn record_path(&self, node: usize, sandbox: &Host) -> PathBuf {
-        self.records(node).join(format!("net-{}-{POD_LINK}", veth(sandbox)))
+    pub fn cni_result_path(&self, node: usize, sandbox: &Host) -> PathBuf {
+        self.cni_results_dir(node).join(format!("net-{}-{POD_LINK}", veth(sandbox)))
     }
 
-    pub fn record(&self, node: usize, sandbox: &Host, pod: &Value, uid: &str) {
-        fs::write(self.record_path(node, sandbox), Self::record_text(node, sandbox, pod, uid)).unwrap();
+    pub fn write_cni_result(&self, node: usize, sandbox: &Host, pod: &Value, uid: &str) {
+        fs::write(self.cni_result_path(node, sandbox), Self::cni_result(node, sandbox, pod, uid)).unwrap();
     }
 
-    /// Removes a sandbox's link, and then its record if it has one.
+    /// Removes a sandbox's link, and then its CNI result if it has one.
     pub fn tear_down(&mut self, node: usize, sandbox: &Host) {
         let (machine, veth) = (&mut self.machines[node], veth(sandbox));
         machine.pod_interfaces.remove(&machine.node.netns.index(&veth).unwrap());
         machine.node.netns.delete_link(&veth).unwrap();
-        _ = fs::remove_file(self.record_path(node, sandbox));
+        _ = fs::remove_file(self.cni_result_path(node, sandbox));
     }
 }
 

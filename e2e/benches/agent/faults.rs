@@ -102,7 +102,7 @@ fn revocation(bed: &mut Bed, server: &Host) {
         let (mut cuts, mut recoveries) = (Vec::new(), Vec::new());
         for sample in 0..SAMPLES {
             for (first, wanted, samples) in [(81, 0, &mut cuts), (80, WATCHED, &mut recoveries)] {
-                // Some changes find the sweeper idle, and some in the middle of a sweep.
+                // Some changes find the conntrack scanner idle, and some in the middle of a scan.
                 thread::sleep(Duration::from_millis(if sample % 2 == 0 { 400 } else { 0 }));
                 let started = Instant::now();
                 bed.control.api.apply(&admits(first));

@@ -25,7 +25,7 @@ const PEER: usize = 45;
 const MOVING_PEER: usize = 49;
 
 /// An agent that enforces, on a node of its own.
-pub struct Trial {
+pub struct Run {
     pub stage: Stage,
     pub agent: Running,
     /// From [`PEER`] to the server.
@@ -35,7 +35,7 @@ pub struct Trial {
     peak: f64,
 }
 
-impl Trial {
+impl Run {
     /// `None` if the agent never denies one path and allows another.
     pub fn start(contender: &Contender, cluster: &mut Cluster) -> Option<Self> {
         eprintln!("{} with {} pods", contender.name(), cluster.workload.pods());
@@ -82,25 +82,25 @@ impl Trial {
 }
 
 pub fn all(contender: &Contender, cluster: &mut Cluster, column: &mut Column<'_>) {
-    let Some(mut trial) = Trial::start(contender, cluster) else { return column.put(Measure::Start, None) };
-    column.put(Measure::Start, trial.start.as_secs_f64());
+    let Some(mut run) = Run::start(contender, cluster) else { return column.put(Measure::Start, None) };
+    column.put(Measure::Start, run.start.as_secs_f64());
     if cluster.workload.pods() <= LARGEST_COMPARED {
         let twin = Stage::twin(cluster.workload);
-        let stages = [&trial.stage, &twin];
+        let stages = [&run.stage, &twin];
         column.beside(Measure::NewConnection, packets::new_connection(stages));
         column.beside(Measure::RoundTrip, packets::round_trip(stages));
-        if changes(&trial, cluster, column) {
-            updates(&mut trial, cluster, column);
+        if changes(&run, cluster, column) {
+            updates(&mut run, cluster, column);
         }
     }
-    let process = trial.agent.process.id();
+    let process = run.agent.process.id();
     column.put(Measure::Memory, usage::resident(process));
-    column.put(Measure::PeakMemory, usage::mebibytes(process, "VmHWM:").map(|peak| peak.max(trial.peak)));
+    column.put(Measure::PeakMemory, usage::mebibytes(process, "VmHWM:").map(|peak| peak.max(run.peak)));
 }
 
 /// Returns whether the agent kept up.
-fn changes(trial: &Trial, cluster: &Cluster, column: &mut Column<'_>) -> bool {
-    let (node, peer) = (&trial.stage.node.netns, cluster.workload.pod(0, PEER).0);
+fn changes(run: &Run, cluster: &Cluster, column: &mut Column<'_>) -> bool {
+    let (node, peer) = (&run.stage.node.netns, cluster.workload.pod(0, PEER).0);
     let edit = |open| {
         let policy = app_policy(0, 0, if open { PORT } else { PORT + 1000 });
         cluster.patch(&policy, "", &json!({"spec": policy["spec"]}));
@@ -108,12 +108,12 @@ fn changes(trial: &Trial, cluster: &Cluster, column: &mut Column<'_>) -> bool {
     let relabel = |open| {
         cluster.patch(&peer, "", &json!({"metadata": {"labels": labels(0, if open { 1 } else { 9 })}}))
     };
-    column.delay(Measure::PolicyChange, delays::measure(cluster, node, POLICIES, &trial.path, edit))
+    column.delay(Measure::PolicyChange, delays::measure(cluster, node, POLICIES, &run.path, edit))
         && column
-            .delay(Measure::LabelChange, delays::measure(cluster, node, "/api/v1/pods", &trial.path, relabel))
+            .delay(Measure::LabelChange, delays::measure(cluster, node, "/api/v1/pods", &run.path, relabel))
 }
 
-fn updates(trial: &mut Trial, cluster: &Cluster, column: &mut Column<'_>) {
+fn updates(run: &mut Run, cluster: &Cluster, column: &mut Column<'_>) {
     let workload = cluster.workload;
     let restart = |index: usize| {
         let pod = workload.pod(index % workload.0, PODS_PER_NAMESPACE - 2).0;
@@ -122,7 +122,7 @@ fn updates(trial: &mut Trial, cluster: &Cluster, column: &mut Column<'_>) {
             json!([{"op": "replace", "path": "/status/containerStatuses/0/restartCount", "value": count}]);
         cluster.patch(&pod, "/status", &patch);
     };
-    column.put(Measure::IrrelevantUpdate, trial.cpu_per_update(600, Duration::from_millis(10), restart));
+    column.put(Measure::IrrelevantUpdate, run.cpu_per_update(600, Duration::from_millis(10), restart));
     let readdress = |index: usize| {
         let number = if index.is_multiple_of(2) { 200 } else { MOVING_PEER };
         let pod = workload.pod(0, MOVING_PEER).addresses(&remote_addresses(0, number)).0;
@@ -132,14 +132,14 @@ fn updates(trial: &mut Trial, cluster: &Cluster, column: &mut Column<'_>) {
             &json!({"status": {"podIP": pod["status"]["podIP"], "podIPs": pod["status"]["podIPs"]}}),
         );
     };
-    column.put(Measure::RelevantUpdate, trial.cpu_per_update(160, Duration::from_millis(50), readdress));
+    column.put(Measure::RelevantUpdate, run.cpu_per_update(160, Duration::from_millis(50), readdress));
 }
 
 /// The most memory that a new list adds. The agent is stopped while a pod changes and the API server restarts,
 /// so its watch cannot be resumed.
 pub fn relist(contender: &Contender, cluster: &mut Cluster, column: &mut Column<'_>) {
-    let Some(trial) = Trial::start(contender, cluster) else { return };
-    let (process, peer) = (&trial.agent.process, cluster.workload.pod(0, PEER).0);
+    let Some(run) = Run::start(contender, cluster) else { return };
+    let (process, peer) = (&run.agent.process, cluster.workload.pod(0, PEER).0);
     let relabel = |app| cluster.patch(&peer, "", &json!({"metadata": {"labels": labels(0, app)}}));
     let before = usage::resident(process.id());
     fs::write(format!("/proc/{}/clear_refs", process.id()), "5").unwrap();
@@ -147,7 +147,7 @@ pub fn relist(contender: &Contender, cluster: &mut Cluster, column: &mut Column<
     relabel(9);
     cluster.control.restart(&format!("relist{}{}", contender.name(), cluster.workload.0));
     process.signal(nix::sys::signal::Signal::SIGCONT);
-    let current = trial.path.prober().await_verdict(false);
+    let current = run.path.prober().await_verdict(false);
     assert!(process.log().contains("(HTTP 410)"), "there was no new list");
     usage::await_rest(process.id());
     column.put(Measure::Relist, current.map(|_| usage::mebibytes(process.id(), "VmHWM:").unwrap() - before));

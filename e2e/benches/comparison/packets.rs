@@ -58,15 +58,15 @@ pub fn new_connection(stages: [&Stage; 2]) -> Costs {
 
 /// One byte there and one back, on such a connection.
 pub fn round_trip(stages: [&Stage; 2]) -> Costs {
-    let mut ends = stages.map(|stage| {
+    let mut sockets = stages.map(|stage| {
         let server = listen(stage);
         stage.client.netns.enter(|| Ok(connect(&server))).unwrap()
     });
     in_turns(|at| {
         time(|| {
             for from in [0, 1] {
-                ends[at][from].write_all(&[0]).unwrap();
-                ends[at][1 - from].read_exact(&mut [0]).unwrap();
+                sockets[at][from].write_all(&[0]).unwrap();
+                sockets[at][1 - from].read_exact(&mut [0]).unwrap();
             }
         })
     })

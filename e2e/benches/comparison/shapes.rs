@@ -18,7 +18,7 @@ use crate::{
     cluster::Cluster,
     contender::Contender,
     delays::{self, Path},
-    measure::{POLICIES, Trial},
+    measure::{POLICIES, Run},
     packets,
     report::{Column, Measure, Report},
     stage::Stage,
@@ -31,14 +31,14 @@ const ROLLOUT: usize = 1_000;
 const PORT: u16 = 7000;
 
 /// An agent that does not keep up with one is started afresh for the next.
-type Shape = fn(&Trial, &Cluster, &mut Column<'_>);
+type Shape = fn(&Run, &Cluster, &mut Column<'_>);
 
 pub fn measure(contenders: &[Contender], cluster: &mut Cluster, report: &mut Report) {
     let mut run = |cluster: &mut Cluster, shape: Shape, measures: &[Measure]| {
         for contender in contenders {
             let mut column = report.column(USUAL, contender.name());
-            match Trial::start(contender, cluster) {
-                Some(trial) => shape(&trial, cluster, &mut column),
+            match Run::start(contender, cluster) {
+                Some(run) => shape(&run, cluster, &mut column),
                 None => measures.iter().for_each(|measure| column.put(*measure, None)),
             }
         }
@@ -100,15 +100,15 @@ fn peer() -> IpAddr {
 }
 
 /// What a first packet costs that only the last of a pod's rules allows.
-fn many_rules(trial: &Trial, cluster: &Cluster, column: &mut Column<'_>) {
+fn many_rules(run: &Run, cluster: &Cluster, column: &mut Column<'_>) {
     let twin = Stage::twin(cluster.workload);
     for (measure, count) in [(Measure::Rules10, 10), (Measure::Rules100, 100), (Measure::Rules1000, 1000)] {
         let ports = (0..count).map(|index| 10_000 + 2 * index);
         let rules = admits("rules", ports.clone().map(from_peers));
-        let paths = [&trial.stage, &twin].map(|stage| path_from(stage, peer(), ports.clone().max().unwrap()));
+        let paths = [&run.stage, &twin].map(|stage| path_from(stage, peer(), ports.clone().max().unwrap()));
         cluster.control.api.create(&rules);
         let opened = paths.iter().all(|path| path.prober().await_verdict(true).is_some());
-        usage::await_rest(trial.agent.process.id());
+        usage::await_rest(run.agent.process.id());
         let probers = paths.each_ref().map(Path::prober);
         let costs = opened.then(|| packets::in_turns(|at| packets::time(|| assert!(probers[at].passes()))));
         column.put(measure, costs.map(|[with, without]| with - without));
@@ -116,14 +116,14 @@ fn many_rules(trial: &Trial, cluster: &Cluster, column: &mut Column<'_>) {
     }
 }
 
-fn many_blocks(trial: &Trial, cluster: &Cluster, column: &mut Column<'_>) {
+fn many_blocks(run: &Run, cluster: &Cluster, column: &mut Column<'_>) {
     let blocks = (0..BLOCKS).map(|index| json!({"ipBlock": {"cidr": format!("{}/32", address(index))}}));
     let blocks = admits("blocks", [rule(blocks.collect(), PORT)]);
-    let path = path_from(&trial.stage, address(BLOCKS - 1), PORT);
+    let path = path_from(&run.stage, address(BLOCKS - 1), PORT);
     let mut exists = true;
     cluster.control.api.create(&blocks);
     let opened = path.prober().await_verdict(true).and_then(|_| {
-        delays::measure(cluster, &trial.stage.node.netns, POLICIES, &path, |open| {
+        delays::measure(cluster, &run.stage.node.netns, POLICIES, &path, |open| {
             match (std::mem::replace(&mut exists, open), open) {
                 (false, true) => cluster.control.api.create(&blocks),
                 (true, false) => cluster.delete(&blocks),
@@ -135,26 +135,26 @@ fn many_blocks(trial: &Trial, cluster: &Cluster, column: &mut Column<'_>) {
     cluster.delete(&blocks);
 }
 
-fn many_policies(trial: &Trial, cluster: &Cluster, column: &mut Column<'_>) {
+fn many_policies(run: &Run, cluster: &Cluster, column: &mut Column<'_>) {
     let last = POLICIES_ON_ONE_POD - 1;
-    let path = path_from(&trial.stage, peer(), 10_000 + 2 * last as u16);
+    let path = path_from(&run.stage, peer(), 10_000 + 2 * last as u16);
     let edit = |open| {
         let policy = one_of_many(last, open);
         cluster.patch(&policy, "", &json!({"spec": policy["spec"]}));
     };
     let opened = path.prober().await_verdict(true);
-    let delay = opened.and_then(|_| delays::measure(cluster, &trial.stage.node.netns, POLICIES, &path, edit));
+    let delay = opened.and_then(|_| delays::measure(cluster, &run.stage.node.netns, POLICIES, &path, edit));
     column.opening(Measure::Policies, delay);
 }
 
-fn relabel_namespace(trial: &Trial, cluster: &Cluster, column: &mut Column<'_>) {
-    let path = path_from(&trial.stage, address(CROWD - 1), PORT);
+fn relabel_namespace(run: &Run, cluster: &Cluster, column: &mut Column<'_>) {
+    let path = path_from(&run.stage, address(CROWD - 1), PORT);
     let relabel = |open: bool| {
         let labels = json!({"metadata": {"labels": {"admitted": open.to_string()}}});
         cluster.patch(&namespace("crowd", json!({})), "", &labels);
     };
     let opened = path.prober().await_verdict(true);
-    let node = &trial.stage.node.netns;
+    let node = &run.stage.node.netns;
     column.opening(
         Measure::Relabel,
         opened.and_then(|_| delays::measure(cluster, node, "/api/v1/namespaces", &path, relabel)),
@@ -162,8 +162,8 @@ fn relabel_namespace(trial: &Trial, cluster: &Cluster, column: &mut Column<'_>) 
 }
 
 /// Each of the admitted pods is replaced, as fast as the API server goes.
-fn rollout(trial: &Trial, cluster: &Cluster, column: &mut Column<'_>) {
-    let (process, replica) = (trial.agent.process.id(), |index| ordinary(member("team0", index)).0);
+fn rollout(run: &Run, cluster: &Cluster, column: &mut Column<'_>) {
+    let (process, replica) = (run.agent.process.id(), |index| ordinary(member("team0", index)).0);
     cluster.in_parallel("pods", ROLLOUT, |api, index| api.create(&replica(index)));
     let rested = usage::await_rest(process);
     let before = usage::cpu(process);
@@ -171,7 +171,7 @@ fn rollout(trial: &Trial, cluster: &Cluster, column: &mut Column<'_>) {
         api.create(&replica(ROLLOUT + index));
         api.remove(&replica(index));
     });
-    let path = Path::beside(&trial.stage.remote_at(address(2 * ROLLOUT - 1)), &trial.path);
+    let path = Path::beside(&run.stage.remote_at(address(2 * ROLLOUT - 1)), &run.path);
     cluster.delete(&replica(ROLLOUT - 1));
     let prober = path.prober();
     assert!(!prober.passes(), "the last pod is admitted before it exists");

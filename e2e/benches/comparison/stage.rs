@@ -27,8 +27,8 @@ impl Stage {
     pub fn new(workload: Workload) -> Self {
         let (node, remote) = (Node::new(Wiring::Routed, pod_ranges(NODE)).unwrap(), Netns::new().unwrap());
         node.netns.add_veth(LINK, &remote, LINK).unwrap();
-        let ends = [(&node.netns, node_addresses(NODE)), (&remote, lan_addresses(254))];
-        for ((netns, own), (_, other)) in [(ends[0], ends[1]), (ends[1], ends[0])] {
+        let hosts = [(&node.netns, node_addresses(NODE)), (&remote, lan_addresses(254))];
+        for ((netns, own), (_, other)) in [(hosts[0], hosts[1]), (hosts[1], hosts[0])] {
             for (family, length) in [24, 64].into_iter().enumerate() {
                 netns.add_address(LINK, IpNet::new_assert(own[family], length)).unwrap();
                 netns.add_default_route(LINK, other[family]).unwrap();

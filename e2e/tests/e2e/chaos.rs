@@ -35,7 +35,7 @@ struct Chaos {
     rng: Rng,
     world: World,
     survivor: usize,
-    /// A sandbox under deny-all on each node, whose Pod and record come and go.
+    /// A sandbox under deny-all on each node, whose Pod and CNI result come and go.
     blinking: [Host; 2],
     /// When the present outage ends.
     outage: Option<Instant>,
@@ -112,7 +112,7 @@ fn chaos_leaks_nothing_outside_tampering_and_ends_in_step() {
     chaos.relay.allow(usize::MAX);
     [BRIDGED, ROUTED]
         .into_iter()
-        .for_each(|node| _ = fs::remove_file(chaos.bed.record_path(node, &blinking[node])));
+        .for_each(|node| _ = fs::remove_file(chaos.bed.cni_result_path(node, &blinking[node])));
     chaos.bed.sync();
     let (tally, Chaos { mut bed, excused, counts, .. }) = (traffic.stop(), chaos);
     println!("seed {seed}, {minutes} min: {counts:?}\n{tally:?}, of which during tampering {excused:?}");
@@ -202,8 +202,8 @@ impl Chaos {
         let pod = Pod::new(&format!("a/blinking{node}"), node, 2).addresses(&sandbox.addresses).0;
         let exists = self.bed.control.api.applied().any(|object| *object == pod);
         match self.rng.u8(..4) {
-            0 => _ = fs::remove_file(self.bed.record_path(node, sandbox)),
-            1 if exists => self.bed.record(node, sandbox, &pod, &self.bed.uid(&pod)),
+            0 => _ = fs::remove_file(self.bed.cni_result_path(node, sandbox)),
+            1 if exists => self.bed.write_cni_result(node, sandbox, &pod, &self.bed.uid(&pod)),
             _ if exists => self.bed.control.api.delete(&pod),
             _ => self.bed.control.api.apply(&pod),
         }

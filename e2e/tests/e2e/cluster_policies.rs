@@ -65,7 +65,7 @@ fn a_deny_cuts_open_connections_and_a_pass_lets_them_go_on() {
 }
 
 #[test]
-fn a_new_pod_is_closed_and_then_judged_from_its_record_with_only_a_cluster_wide_policy() {
+fn a_new_pod_is_closed_and_then_judged_from_its_cni_result_with_only_a_cluster_wide_policy() {
     let mut bed = Bed::start();
     let (sandbox, outside) = (bed.sandbox(ROUTED), bed.outside.clone());
     let [allowed, denied] = [80, 81].map(|port| probes(&[(&sandbox, &outside, Udp(port))]));
@@ -76,7 +76,7 @@ fn a_new_pod_is_closed_and_then_judged_from_its_record_with_only_a_cluster_wide_
     let traffic = Traffic::start(&[], &[(&sandbox, &outside, 81)], STEADY);
     let pod = Pod::new("a/new", ROUTED, 2).addresses(&[]).0;
     bed.apply(std::slice::from_ref(&pod));
-    bed.record(ROUTED, &sandbox, &pod, &bed.uid(&pod));
+    bed.write_cni_result(ROUTED, &sandbox, &pod, &bed.uid(&pod));
     bed.await_verdicts(&allowed, &[]);
     // A force delete leaves the sandbox, which the policy might select.
     bed.control.api.delete(&pod);

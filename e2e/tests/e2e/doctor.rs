@@ -73,7 +73,7 @@ fn a_healthy_node_has_no_finding_is_not_changed_and_gives_a_bundle() {
         assert!(bundle.contains(part), "{part} in {bundle}");
     }
 
-    let _unrecorded = bed.pod("a/unrecorded", BRIDGED);
+    let _uncached = bed.pod("a/uncached", BRIDGED);
     bed.sync();
     let report = bed.agent(BRIDGED).run(&["doctor", &args[0], &args[1]]).unwrap();
     assert!(

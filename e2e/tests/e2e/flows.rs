@@ -11,7 +11,7 @@ use serde_json::json;
 use crate::support::*;
 
 #[test]
-fn a_denied_connection_shows_both_ends_and_the_policies_or_the_rule_in_both_families() {
+fn a_denied_connection_shows_both_endpoints_and_the_policies_or_the_rule_in_both_families() {
     let mut bed = Bed::start();
     let owner = json!([{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web-5d8f", "uid": "1", "controller": true}]);
     let (web, _) = bed.pod_with("shop/web-5d8f-x", BRIDGED, |pod| {

@@ -100,7 +100,7 @@ fn pods_that_map_one_name_to_different_numbers_each_open_only_their_own() {
 }
 
 #[test]
-fn both_ends_must_allow_on_one_node_as_on_two() {
+fn both_endpoints_must_allow_on_one_node_as_on_two() {
     let mut bed = Bed::start();
     let pods: Vec<_> = (0..4).map(|index| bed.pod(&format!("a/pod{index}"), index / 2)).collect();
     let on = |ports: [u16; 2]| json!([{"ports": ports.map(|port| json!({"port": port}))}]);

@@ -1,4 +1,4 @@
-//! Pods that the API does not show yet, or no longer: the closure and the runtime's records.
+//! Pods that the API does not show yet, or no longer: default deny and CNI results.
 
 use std::fs;
 
@@ -71,7 +71,7 @@ fn an_unclaimed_address_is_closed_while_the_cluster_has_a_policy_and_the_nodes_o
 }
 
 #[test]
-fn a_record_gives_a_pod_its_policies_before_its_status_and_nothing_leaks_meanwhile() {
+fn a_cni_result_gives_a_pod_its_policies_before_its_status_and_nothing_leaks_meanwhile() {
     for node in [BRIDGED, ROUTED] {
         let mut bed = Bed::start();
         let (sandbox, outside, pod) = (bed.sandbox(node), bed.outside.clone(), pending("a/new", node));
@@ -84,7 +84,7 @@ fn a_record_gives_a_pod_its_policies_before_its_status_and_nothing_leaks_meanwhi
 
         let traffic = Traffic::start(&[], &[(&sandbox, &outside, 81), (&outside, &sandbox, 81)], STEADY);
         bed.start_agent(node);
-        bed.record(node, &sandbox, &pod, &bed.uid(&pod));
+        bed.write_cni_result(node, &sandbox, &pod, &bed.uid(&pod));
         bed.await_verdicts(&web, &echo);
         bed.start_agent(node);
         bed.agent(node).await_ready();
@@ -99,9 +99,9 @@ fn a_record_gives_a_pod_its_policies_before_its_status_and_nothing_leaks_meanwhi
 }
 
 #[test]
-fn without_records_a_new_pod_waits_for_its_status_and_the_agent_says_so() {
+fn without_cni_results_a_new_pod_waits_for_its_status_and_the_agent_says_so() {
     let mut bed = Bed::without_agents();
-    fs::remove_dir(bed.records(ROUTED)).unwrap();
+    fs::remove_dir(bed.cni_results_dir(ROUTED)).unwrap();
     bed.restart_with(Settings::default());
     let (sandbox, outside) = (bed.sandbox(ROUTED), bed.outside.clone());
     let web = probes(&[(&sandbox, &outside, WEB)]);
@@ -114,15 +114,15 @@ fn without_records_a_new_pod_waits_for_its_status_and_the_agent_says_so() {
     // The folder may come later, and may be made anew.
     for _ in 0..2 {
         bed.agent(ROUTED).await_metric("podfence_pods_without_record", 1.0);
-        fs::create_dir(bed.records(ROUTED)).unwrap();
-        bed.record(ROUTED, &sandbox, &pod, &bed.uid(&pod));
+        fs::create_dir(bed.cni_results_dir(ROUTED)).unwrap();
+        bed.write_cni_result(ROUTED, &sandbox, &pod, &bed.uid(&pod));
         bed.agent(ROUTED).await_metric("podfence_pods_without_record", 0.0);
-        fs::remove_dir_all(bed.records(ROUTED)).unwrap();
+        fs::remove_dir_all(bed.cni_results_dir(ROUTED)).unwrap();
     }
 }
 
 #[test]
-fn stale_empty_half_written_and_very_many_records_do_no_harm() {
+fn stale_empty_half_written_and_very_many_cni_results_do_no_harm() {
     let mut bed = Bed::without_agents();
     let (gone, outside) = (bed.sandbox(ROUTED), bed.outside.clone());
     let (sandbox, pod, free) = (bed.sandbox(ROUTED), pending("a/new", ROUTED), pending("b/free", ROUTED));
@@ -130,12 +130,12 @@ fn stale_empty_half_written_and_very_many_records_do_no_harm() {
         .concat()
         .iter()
         .for_each(|object| bed.control.api.apply(object));
-    bed.record(ROUTED, &sandbox, &pod, &bed.uid(&pod));
+    bed.write_cni_result(ROUTED, &sandbox, &pod, &bed.uid(&pod));
     // These are newer, and would give the address to a pod that nothing isolates.
-    let whole = Bed::record_text(ROUTED, &sandbox, &free, &bed.uid(&free));
+    let whole = Bed::cni_result(ROUTED, &sandbox, &free, &bed.uid(&free));
     let stale = whole.replace("veth3", "veth2");
     bed.tear_down(ROUTED, &gone);
-    let folder = bed.records(ROUTED);
+    let folder = bed.cni_results_dir(ROUTED);
     (0..30_000).for_each(|number| fs::write(folder.join(format!("stale-{number}")), &stale).unwrap());
     (0..whole.len())
         .for_each(|length| fs::write(folder.join(format!("cut-{length}")), &whole[..length]).unwrap());
@@ -146,17 +146,17 @@ fn stale_empty_half_written_and_very_many_records_do_no_harm() {
     bed.restart_with(Settings::default());
     let (web, echo) = (probes(&[(&sandbox, &outside, WEB)]), probes(&[(&sandbox, &outside, ECHO)]));
     bed.expect(&web, &echo);
-    // A live record that is being rewritten keeps its claim, also while events overflow.
-    fs::write(bed.record_path(ROUTED, &sandbox), "").unwrap();
+    // A live result that is being rewritten keeps its claim, also while events overflow.
+    fs::write(bed.cni_result_path(ROUTED, &sandbox), "").unwrap();
     (0..30_000).for_each(|number| fs::remove_file(folder.join(format!("stale-{number}"))).unwrap());
-    // Events come in order, so those have been read once a later record has.
+    // Events come in order, so those have been read once a later result has.
     let later = bed.sandbox(ROUTED);
-    bed.record(ROUTED, &later, &pending("b/later", ROUTED), "1");
+    bed.write_cni_result(ROUTED, &later, &pending("b/later", ROUTED), "1");
     bed.agent(ROUTED).await_metric("podfence_unknown_sandboxes", 1.0);
     bed.expect(&web, &echo);
     assert_eq!(bed.agent(ROUTED).metric("podfence_commit_failures_total"), 0.0);
 
-    // The control: whole and live, the same record does take the address.
+    // The control: whole and live, the same result does take the address.
     fs::write(folder.join("whole"), whole).unwrap();
     bed.await_verdicts(&echo, &[]);
 }
@@ -166,7 +166,7 @@ fn a_force_deleted_pod_is_closed_wherever_a_policy_could_select_it() {
     let mut bed = Bed::start();
     let (sandbox, pod) = bed.pod_with("a/pod", ROUTED, |pod| pod);
     let (peer, outside) = (bed.pod("a/peer", ROUTED), bed.outside.clone());
-    bed.record(ROUTED, &sandbox, &pod.0, &bed.uid(&pod.0));
+    bed.write_cni_result(ROUTED, &sandbox, &pod.0, &bed.uid(&pod.0));
     let policies = [
         ingress("a/pod", json!([{"ports": [{"port": 80}]}])),
         ingress("a/peer", json!([{"from": [{"podSelector": {}}]}])),
@@ -195,18 +195,18 @@ fn a_force_deleted_pod_is_closed_wherever_a_policy_could_select_it() {
 }
 
 #[test]
-fn a_re_created_sandbox_is_followed_and_a_record_outranks_a_stale_status() {
+fn a_re_created_sandbox_is_followed_and_a_cni_result_outranks_a_stale_status() {
     let mut bed = Bed::start();
     let (old, pod) = bed.pod_with("a/pod", ROUTED, |pod| pod);
     let (uid, outside) = (bed.uid(&pod.0), bed.outside.clone());
-    bed.record(ROUTED, &old, &pod.0, &uid);
+    bed.write_cni_result(ROUTED, &old, &pod.0, &uid);
     // The status of a pod that nothing isolates still shows the address that the new sandbox gets.
     let (new, _) = bed.pod_with("b/stale", ROUTED, |pod| pod);
     let (web, echo) = (probes(&[(&new, &outside, WEB)]), probes(&[(&new, &outside, ECHO)]));
     bed.enforce(&web_client("a/pod"), &echo, &probes(&[(&old, &outside, ECHO)]));
 
     bed.tear_down(ROUTED, &old);
-    bed.record(ROUTED, &new, &pod.0, &uid);
+    bed.write_cni_result(ROUTED, &new, &pod.0, &uid);
     let moved = Pod::new("a/pod", ROUTED, 3).0;
     let objects = bed.control.api.applied().filter(|object| object["kind"] != "Pod");
     bed.sync_with(fixtures::model(objects.chain([&moved])));
@@ -222,7 +222,7 @@ fn a_static_pod_is_matched_through_its_mirror() {
     let mirror = Pod(pending("a/static", ROUTED))
         .with("metadata.annotations", json!({"kubernetes.io/config.mirror": "0123abcd"}))
         .0;
-    bed.record(ROUTED, &sandbox, &mirror, "0123abcd");
+    bed.write_cni_result(ROUTED, &sandbox, &mirror, "0123abcd");
     bed.agent(ROUTED).await_metric("podfence_unknown_sandboxes", 1.0);
     bed.expect(&[], &web);
     bed.control.api.apply(&mirror);
@@ -230,7 +230,7 @@ fn a_static_pod_is_matched_through_its_mirror() {
 }
 
 #[test]
-fn the_closure_outlasts_the_agent_until_its_lease_ends_and_an_agent_renews_it_before_any_list() {
+fn default_deny_outlasts_the_agent_until_its_lease_ends_and_an_agent_renews_it_before_any_list() {
     let mut bed = Bed::start();
     let (node, sandbox, outside) = (bed.node(ROUTED), bed.sandbox(ROUTED), bed.outside.clone());
     let echo = probes(&[(&sandbox, &outside, ECHO)]);
@@ -259,7 +259,7 @@ fn the_closure_outlasts_the_agent_until_its_lease_ends_and_an_agent_renews_it_be
 }
 
 #[test]
-fn a_pod_on_the_wrong_side_of_the_ranges_is_reported_and_a_remote_one_turns_the_closure_off() {
+fn a_pod_on_the_wrong_side_of_the_ranges_is_reported_and_a_remote_one_turns_default_deny_off() {
     let mut bed = Bed::start();
     let (sandbox, outside) = (bed.sandbox(ROUTED), bed.outside.clone());
     let echo = probes(&[(&sandbox, &outside, ECHO)]);
@@ -304,14 +304,14 @@ fn close_shuts_the_ranges_at_boot_hands_over_without_a_gap_and_leaves_a_table_th
 }
 
 #[test]
-fn neither_a_record_from_an_unseen_namespace_nor_the_nodes_deletion_opens_an_address() {
+fn neither_a_cni_result_from_an_unseen_namespace_nor_the_nodes_deletion_opens_an_address() {
     let mut bed = Bed::start();
-    let (recorded, unclaimed, outside) = (bed.sandbox(ROUTED), bed.sandbox(ROUTED), bed.outside.clone());
-    let [first, second] = [&recorded, &unclaimed].map(|sandbox| probes(&[(sandbox, &outside, ECHO)]));
+    let (cached, unclaimed, outside) = (bed.sandbox(ROUTED), bed.sandbox(ROUTED), bed.outside.clone());
+    let [first, second] = [&cached, &unclaimed].map(|sandbox| probes(&[(sandbox, &outside, ECHO)]));
     let both = [&first[..], &second].concat();
     bed.enforce(&[deny_all("a")], &[], &both);
     bed.control.api.delete(&fixtures::node(ROUTED));
-    bed.record(ROUTED, &recorded, &pending("later/pod", ROUTED), "1");
+    bed.write_cni_result(ROUTED, &cached, &pending("later/pod", ROUTED), "1");
     bed.agent(ROUTED).await_unready("no Node");
     bed.agent(ROUTED).await_metric("podfence_unknown_sandboxes", 1.0);
     bed.expect(&[], &both);

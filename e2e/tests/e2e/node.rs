@@ -97,7 +97,7 @@ fn with_bridge_netfilter_off_denial_between_pods_on_one_bridge_holds() {
     });
     bed.expect(&[], &denied);
 
-    // The control: without an agent to mend the flags, the table alone does not hold.
+    // The control: without an agent to repair the flags, the table alone does not hold.
     bed.machines[BRIDGED].agent = None;
     node.netns.set_bridge_netfilter(BRIDGE, false).unwrap();
     bed.expect(&denied, &[]);

@@ -20,7 +20,7 @@ use serde_json::json;
 use crate::support::*;
 
 #[test]
-fn with_empty_neighbour_caches_and_both_ends_isolated_ipv6_connects_and_ping_fails() {
+fn with_empty_neighbour_caches_and_both_endpoints_isolated_ipv6_connects_and_ping_fails() {
     let mut bed = Bed::start();
     let pods: Vec<_> = (0..4).map(|index| bed.pod(&format!("a/pod{index}"), index / 2)).collect();
     let paths = |service| {

@@ -15,7 +15,7 @@ const REPAIRS: &str = "podfence_repairs_total";
 const READ_BACKS: &str = "podfence_read_backs_total";
 
 #[test]
-fn a_flush_or_any_edit_is_mended_counted_and_logged_with_its_writer() {
+fn a_flush_or_any_edit_is_repaired_counted_and_logged_with_its_writer() {
     let mut bed = Bed::start();
     let (node, pod, outside) = (bed.node(ROUTED), bed.pod("a/pod", ROUTED), bed.outside.clone());
     let _peer = bed.pod("a/peer", ROUTED);
@@ -86,7 +86,7 @@ fn commits_to_other_tables_and_its_own_cost_no_read_back() {
 }
 
 #[test]
-fn an_edit_that_is_lost_among_too_many_events_is_mended() {
+fn an_edit_that_is_lost_among_too_many_events_is_repaired() {
     let mut bed = Bed::start();
     let (node, _pod) = (bed.node(ROUTED), bed.pod("a/pod", ROUTED));
     bed.apply(&[deny_all("a")]);

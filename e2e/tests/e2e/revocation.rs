@@ -168,12 +168,12 @@ fn the_marks_of_others_are_kept_and_cut_nothing() {
 
 #[test]
 fn a_finished_jobs_policies_and_flows_do_not_reach_the_next_owner_of_its_address() {
-    // With records, the next owner may come before the API has shown the end.
-    for recorded in [false, true] {
+    // With CNI results, the next owner may come before the API has shown the end.
+    for has_cni_results in [false, true] {
         let mut bed = Bed::start();
         let ((sandbox, job), outside) = (bed.pod_with("a/job", ROUTED, |pod| pod), bed.outside.clone());
-        if recorded {
-            bed.record(ROUTED, &sandbox, &job.0, &bed.uid(&job.0));
+        if has_cni_results {
+            bed.write_cni_result(ROUTED, &sandbox, &job.0, &bed.uid(&job.0));
             bed.agent(ROUTED).await_metric("podfence_local_pods", 1.0);
         }
         let anywhere = json!([{}]);
@@ -197,7 +197,7 @@ fn a_finished_jobs_policies_and_flows_do_not_reach_the_next_owner_of_its_address
         assert!(hears(&client), "the control: the job's flow lets answers in");
 
         bed.tear_down(ROUTED, &sandbox);
-        if !recorded {
+        if !has_cni_results {
             bed.control.api.request(
                 "PATCH",
                 &format!("{}/status", Api::path(&job.0)),
@@ -207,8 +207,8 @@ fn a_finished_jobs_policies_and_flows_do_not_reach_the_next_owner_of_its_address
         bed.agent(ROUTED).await_at_least(DELETED, 3.0);
         let (heir, next) = (bed.sandbox_numbered(ROUTED, 2), Pod::new("a/next", ROUTED, 2).0);
         bed.control.api.apply(&next);
-        if recorded {
-            bed.record(ROUTED, &heir, &next, &bed.uid(&next));
+        if has_cni_results {
+            bed.write_cni_result(ROUTED, &heir, &next, &bed.uid(&next));
         }
         bed.await_verdicts(&probes(&[(&heir, &outside, WEB)]), &probes(&[(&outside, &heir, WEB)]));
         assert!(!hears(&bind(&heir)));

@@ -87,7 +87,7 @@ impl Site {
                 ),
             );
         } else {
-            load(&self.bed.node(ROUTED), &recorded(file));
+            load(&self.bed.node(ROUTED), &fixture(file));
         }
     }
 
@@ -104,7 +104,7 @@ impl Site {
     }
 }
 
-fn recorded(file: &str) -> String {
+fn fixture(file: &str) -> String {
     fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/e2e/tables").join(file)).unwrap()
 }
 
@@ -227,7 +227,7 @@ fn the_released_builds_pause_audit_table_and_flags_are_taken_over_with_no_rule_r
     let mut site = Site::with(&[admits_client(), audited(egress("a/client", json!([udp(80)])))]);
     // A sandbox whose pod the API does not show has chains of its own.
     let unknown = site.bed.sandbox(ROUTED);
-    site.bed.record(ROUTED, &unknown, &Pod::new("a/unknown", ROUTED, 4).0, "1");
+    site.bed.write_cni_result(ROUTED, &unknown, &Pod::new("a/unknown", ROUTED, 4).0, "1");
     let flags =
         "--deny-action=reject --allow-ping --allow-multicast --allow-node-ports --count-rules --flow-rate=50
         --trusted-cidrs=192.0.2.0/24,!192.0.2.7/32,2001:db8::/32 --allow-source-cidrs=172.16.0.0/12,fd20::/16
@@ -273,14 +273,14 @@ fn a_long_chain_has_the_branches_that_the_released_build_gave_it() {
     } else {
         site.bed.start_agent(ROUTED);
         site.bed.sync();
-        assert_eq!(root(&site), recorded("branches.nft"));
+        assert_eq!(root(&site), fixture("branches.nft"));
     }
     assert!(root(&site).contains("/branch_"));
 }
 
 #[test]
 fn a_layout_that_this_build_does_not_know_is_replaced_without_a_gap() {
-    let temporary = recorded("policies.nft").replace("table inet podfence", "table inet podfence_changeover");
+    let temporary = fixture("policies.nft").replace("table inet podfence", "table inet podfence_changeover");
     // The last two are what an agent that was killed halfway may leave.
     for found in [UNKNOWN, &format!("{UNKNOWN}\n{temporary}"), &temporary] {
         let mut site = Site::with(&[admits_client()]);

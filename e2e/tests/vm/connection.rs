@@ -1,4 +1,4 @@
-//! TCP connections and SCTP associations between real sockets, with both ends in hand.
+//! TCP connections and SCTP associations between real sockets, with both endpoints in hand.
 
 use std::{
     fmt,
@@ -31,7 +31,7 @@ impl<'a> Path<'a> {
         addresses.map(|address| Self { protocol, from, to, listening: address, dialled: address })
     }
 
-    /// The same ends, with the client dialling a Service.
+    /// The same endpoints, with the client dialling a Service.
     pub fn through(self, service: &Host, port: u16) -> Self {
         Self { dialled: SocketAddr::new(service.addresses[self.family()], port), ..self }
     }
@@ -66,7 +66,7 @@ impl<'a> Path<'a> {
         listener.listen(1).and(listener.set_read_timeout(Some(DEADLINE))).unwrap();
         let client = self.bind(self.from, SocketAddr::new(self.from.addresses[self.family()], 0));
         client.connect_timeout(&self.dialled.into(), limit)?;
-        Ok(Connection { path: self, ends: [client, listener.accept()?.0] })
+        Ok(Connection { path: self, sockets: [client, listener.accept()?.0] })
     }
 }
 
@@ -79,7 +79,7 @@ impl fmt::Display for Path<'_> {
 
 pub struct Connection<'a> {
     path: Path<'a>,
-    ends: [Socket; 2],
+    sockets: [Socket; 2],
 }
 
 impl Connection<'_> {
@@ -102,7 +102,7 @@ impl Connection<'_> {
     fn exchange(&self, limit: Duration) -> [bool; 2] {
         const MESSAGE: [u8; 4] = *b"data";
         [0, 1].map(|end| {
-            let (mut sender, mut receiver, mut buffer) = (&self.ends[end], &self.ends[1 - end], [0; 4]);
+            let (mut sender, mut receiver, mut buffer) = (&self.sockets[end], &self.sockets[1 - end], [0; 4]);
             sender.write_all(&MESSAGE).and(receiver.set_read_timeout(Some(limit))).unwrap();
             match receiver.read_exact(&mut buffer) {
                 Ok(()) => assert_eq!(buffer, MESSAGE),
