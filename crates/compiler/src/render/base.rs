@@ -1,4 +1,4 @@
-//! The chains and sets that every table has. `docs/architecture.md` draws them.
+//! The chains and sets that every table has. `docs/table.md` draws them.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
