@@ -14,6 +14,7 @@ use crate::driver::Driver;
 
 fn shop(client: &str, audited: bool) -> Cluster {
     let mut cluster = model(&[
+        fixtures::node(0),
         namespace("a", json!({})),
         Pod::new("a/server", 0, 2).0,
         Pod::new(client, 1, 2).0,

@@ -2,22 +2,20 @@
 
 mod agent;
 mod bundle;
+mod check;
 mod cluster;
 mod neighbours;
 mod node;
 
-use std::{
-    fmt,
-    io::{self, Write},
-};
+use std::io::{self, Write};
 
 use ::agent::printable;
 use anyhow::ensure;
 use compiler::TABLE;
 use netlink::{Nftables, RouteWatch};
-use serde::Serialize;
 use serde_json::json;
 
+use self::check::Status;
 use crate::{
     flags::{AgentFlags, Output, Report, Switch},
     runtime,
@@ -34,56 +32,6 @@ pub struct Args {
 
     #[command(flatten)]
     agent: AgentFlags,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum Status {
-    Ok,
-    /// Another check's failure kept this one from running.
-    Skipped,
-    Warn,
-    /// It prevents enforcement, and an agent would not be ready.
-    Fail,
-}
-
-#[derive(Serialize)]
-struct Check {
-    id: &'static str,
-    status: Status,
-    message: String,
-    remedy: Option<&'static str>,
-}
-
-impl Check {
-    fn ok(id: &'static str, message: impl fmt::Display) -> Self {
-        Self { id, status: Status::Ok, message: message.to_string(), remedy: None }
-    }
-
-    fn skipped(id: &'static str, message: &str) -> Self {
-        Self { status: Status::Skipped, ..Self::ok(id, message) }
-    }
-
-    fn warn(id: &'static str, message: impl fmt::Display, remedy: &'static str) -> Self {
-        Self { status: Status::Warn, remedy: Some(remedy), ..Self::ok(id, message) }
-    }
-
-    fn fail(id: &'static str, message: impl fmt::Display, remedy: &'static str) -> Self {
-        Self { status: Status::Fail, ..Self::warn(id, message, remedy) }
-    }
-}
-
-impl fmt::Display for Check {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let status = match self.status {
-            Status::Ok => "ok",
-            Status::Skipped => "skip",
-            Status::Warn => "WARN",
-            Status::Fail => "FAIL",
-        };
-        write!(f, "{status:<5}{:<18}{}", self.id, printable(&self.message))?;
-        self.remedy.map_or(Ok(()), |remedy| write!(f, "\n{:<23}remedy: {remedy}", ""))
-    }
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {

@@ -6,7 +6,7 @@ use agent::control::status::Mode;
 use compiler::TABLE;
 use netlink::Nftables;
 
-use super::Check;
+use super::check::Check;
 use crate::socket;
 
 pub fn check(run_dir: &Path, nftables: Option<&mut Nftables>) -> Check {

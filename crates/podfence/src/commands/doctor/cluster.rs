@@ -2,7 +2,7 @@
 
 use policy::{Name, Node};
 
-use super::Check;
+use super::check::Check;
 use crate::flags::AgentFlags;
 
 /// The `api` and `rbac` checks, and the Node if it could be read.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use netlink::OtherChain;
 
-use super::Check;
+use super::check::Check;
 
 /// kube-router's service proxy has `KUBE-ROUTER-SERVICES`, which is no policy rule.
 const KUBE_ROUTER_CHAINS: [&str; 5] =

@@ -6,7 +6,7 @@ use compiler::{DenyAction, Settings};
 use ipnet::IpNet;
 use netlink::{Bridges, Error, Lock, Nftables, Routes};
 
-use super::Check;
+use super::check::Check;
 use crate::flags::AgentFlags;
 
 pub fn kernel(nftables: Result<&mut Nftables, &mut Error>, settings: &Settings) -> [Check; 2] {
