@@ -3,25 +3,28 @@
 
 use compiler::{Settings, TABLE, compile};
 use k8s::DEFAULT_NAMESPACE;
-use loader::{files::Manifests, survey::Survey};
-use workbench::{Addressing, Matrix, Scene, graph, lint::lint};
+use loader::{Loader, Manifests};
+use workbench::{
+    addressing::Addressing, graph, inventory::InventoryBuilder, lint::lint, matrix::Matrix,
+    pod_classes::PodClasses,
+};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let mut manifests = Manifests::default();
     let text = match manifests.read("input".as_ref(), bytes) {
-        Ok(()) => compile(&manifests.cluster(), fixtures::NODES[0].into(), Settings::default())
+        Ok(_) => compile(&manifests.cluster(), fixtures::NODES[0].into(), Settings::default())
             .text(TABLE)
             .to_string(),
         Err(error) => error.to_string(),
     };
     assert!(!text.contains(|c: char| c.is_control() && c != '\n' && c != '\t'), "{text:?}");
 
-    let mut survey = Survey::new(DEFAULT_NAMESPACE);
-    if survey.read("input".as_ref(), bytes).is_ok() {
-        let inventory = survey.finish();
+    let mut builder = InventoryBuilder::new(DEFAULT_NAMESPACE);
+    if builder.read("input".as_ref(), bytes).is_ok() {
+        let inventory = builder.finish();
         let addressing = Addressing::new(&[&inventory], &[], None);
-        let scene = Scene::new(&inventory, &addressing);
-        let matrix = Matrix::new(&scene);
+        let classes = PodClasses::new(&inventory, &addressing);
+        let matrix = Matrix::new(&classes);
         lint(&matrix, 30000..=32767);
         graph::connections(&matrix, None, 100);
         graph::declarations(&matrix, None, 100);

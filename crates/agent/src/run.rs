@@ -138,7 +138,7 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> Result<(), E
         match config.origin {
             Origin::Api(api) => api.watch(&config.node, sink).await,
             Origin::Files(paths) => {
-                if let Ok(error) = spawn("files", move || loader::files::follow(&paths, &*sink))?.await {
+                if let Ok(error) = spawn("files", move || loader::watch(&paths, &*sink))?.await {
                     return Err(Error::Files(error));
                 }
             }

@@ -1,7 +1,7 @@
-//! YAML and JSON manifests as trees that keep their lines.
+//! YAML and JSON as trees that keep their lines.
 
-mod documents;
+mod parser;
 mod tree;
 
-pub use documents::Documents;
+pub(crate) use parser::Documents;
 pub use tree::{Shape, Tree};

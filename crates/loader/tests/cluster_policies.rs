@@ -5,7 +5,7 @@ use std::{net::IpAddr, path::Path};
 use fixtures::{
     Pod, cluster_policy, lan_addresses, model, namespace, node, node_addresses, parse, pod_addresses, policy,
 };
-use podfence_loader::files::{Manifests, load};
+use podfence_loader::{Loader, Manifests, load};
 use policy::{Cluster, Decision, Flow, Protocol};
 use serde_json::{Value, json};
 
@@ -157,7 +157,7 @@ fn a_mistake_in_a_file_is_named_with_its_line() {
     let read = |text: &str| {
         Manifests::default().read(Path::new("f"), text.as_bytes()).map_err(|error| error.to_string())
     };
-    assert_eq!(read(FILE), Ok(()));
+    assert_eq!(read(FILE), Ok(1));
     for (right, wrong, message) in [
         ("Admin", "admin", "f:5: spec.tier: unknown variant `admin`"),
         ("  tier: Admin\n", "", "f:4: spec: missing field `tier`"),

@@ -1,6 +1,6 @@
 use std::{fs, os::unix::fs::symlink, path::Path};
 
-use podfence_loader::files::{Manifests, load};
+use podfence_loader::{Loader, Manifests, load};
 use policy::Cluster;
 
 const POLICY: &str = "\
@@ -41,6 +41,7 @@ fn a_file_as_people_save_it_equals_the_clean_one() {
         POLICY.trim_end().into(),
         format!("---\n# nothing\n---\n\n---\n{POLICY}...\n---\n").into_bytes(),
         format!("{POLICY}---\n{POLICY}").into_bytes(),
+        format!("- {}", POLICY.replace('\n', "\n  ")).into_bytes(),
         format!("kind: Service\napiVersion: v1\n---\n{POLICY}").into_bytes(),
         POLICY.replace("name: db", "name: &name 'db'").replace("app: db", "<<: {app: *name}").into_bytes(),
         format!(r#"{{{item}, {version}, "kind": "NetworkPolicy"}}"#).into_bytes(),
@@ -105,6 +106,8 @@ fn a_mistake_is_named_with_its_line() {
             "f.yaml:2: kind: \"Networkpolicy\" is spelt NetworkPolicy",
         ),
         ("kind: NetworkPolicy", "kind: NetworkPolcy", "f.yaml:2: kind: \"NetworkPolcy\" of"),
+        (POLICY, "apiVersion: networking.k8s.io/v1", "f.yaml:1: kind: missing"),
+        (POLICY, "{kind: Pod, apiVersion: v1.0}", "f.yaml:1: apiVersion: a Pod needs v1"),
         ("kind: NetworkPolicy\n", "", "f.yaml:1: kind: missing"),
         ("networking.k8s.io/v1", "extensions/v1beta1", "f.yaml:1: apiVersion: a NetworkPolicy needs"),
         ("networking.k8s.io/v1", "network.k8s.io/v1", "f.yaml:2: kind:"),
@@ -170,4 +173,34 @@ fn a_folder_is_read_with_its_subfolders_and_without_scratch_files() {
 
     symlink("nowhere", path("gone.yaml")).unwrap();
     assert!(load(&[folder.path().into()]).unwrap_err().to_string().contains("gone.yaml: No such file"));
+}
+
+#[test]
+fn what_may_leave_a_pod_open_is_a_warning() {
+    for (text, warning) in [
+        ("{kind: Pods, apiVersion: v1, spec: {containers: [{image: a}]}}", "the pods of a Pods"),
+        (
+            "{kind: NetworkPolcy, apiVersion: example.com/v1}",
+            "NetworkPolcy of example.com/v1 is not enforced",
+        ),
+        (
+            "{kind: Kustomization, apiVersion: kustomize.config.k8s.io/v1beta1}",
+            "a kustomization is not applied",
+        ),
+        (
+            &POLICY.replace("name: db", "name: db\n  annotations: {podfence/audit: 'yes'}"),
+            "podfence/audit is not",
+        ),
+    ] {
+        let mut manifests = Manifests::default();
+        manifests.read(Path::new("f.yaml"), text.as_bytes()).unwrap();
+        assert!(matches!(&manifests.warnings[..], [only] if only.to_string().contains(warning)), "{text}");
+    }
+}
+
+#[test]
+fn a_file_past_the_size_limit_is_refused() {
+    let huge = tempfile::NamedTempFile::new().unwrap();
+    huge.as_file().set_len((1 << 30) + 1).unwrap();
+    assert!(load(&[huge.path().into()]).unwrap_err().to_string().ends_with("larger than the limit of 1 GiB"));
 }

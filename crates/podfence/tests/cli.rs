@@ -167,3 +167,41 @@ fn a_second_trusted_list_is_refused_since_it_would_drop_the_firsts_exclusions() 
     let lists = ["--trusted-cidrs=10.0.0.0/8,!10.1.0.0/16", "--trusted-cidrs=10.0.0.0/9"];
     assert!(text(&podfence(&lists, &[]).stderr).contains("cannot be used multiple times"));
 }
+
+/// Each of these would leave the pod open if it were skipped.
+#[test]
+fn compile_and_the_workbench_give_the_same_error_for_a_policy_that_would_be_lost() {
+    let (pod, policy) = MANIFESTS.split_once("---\n").unwrap();
+    let selecting = policy.replace("}}", "}, spec: {podSelector: {}}}");
+    let misspelt =
+        |policy: &str, version| policy.replace("Policy", "Polcy").replace("networking.k8s.io/v1", version);
+    for (wrong, message) in [
+        (policy.replace("Policy", "Polcy"), "is NetworkPolicy meant?"),
+        (misspelt(&selecting, "networking.k8s.io/v1beta1"), "is NetworkPolicy meant?"),
+        (misspelt(&selecting, "network.k8s.io/v1"), "is not NetworkPolicy of networking.k8s.io/v1"),
+        (policy.replace("networking.k8s", "v1.networking.k8s"), "is NetworkPolicy meant?"),
+        (policy.replace("io/v1", "io/v2"), "a NetworkPolicy needs networking.k8s.io/v1"),
+        (
+            format!("{{kind: Template, objects: [{}]}}", policy.trim()),
+            "the policies in a Template are not read",
+        ),
+        ("{kind: List, metadata: {continue: more}, items: []}".into(), "only one page of a list"),
+        ("{kind: Status, status: Failure, message: forbidden}".into(), "an API server's refusal"),
+    ] {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, format!("{pod}---\n{wrong}")).unwrap();
+        let run = |command| podfence(&[command, "-f", file.path().to_str().unwrap()], &[("NODE_NAME", "n")]);
+        let (compile, reach) = (run("compile"), run("reach"));
+        assert_eq!((compile.status.code(), reach.status.code()), (Some(1), Some(2)), "{wrong}");
+        assert_eq!((text(&compile.stdout), text(&reach.stdout)), ("", ""));
+        assert_eq!(text(&compile.stderr), text(&reach.stderr));
+        assert!(text(&reach.stderr).contains(":4: ") && text(&reach.stderr).contains(message), "{reach:?}");
+    }
+}
+
+#[test]
+fn a_policy_that_only_an_api_server_would_refuse_is_compiled_with_a_warning() {
+    let output = compile(&MANIFESTS.replace("closed", "Closed"), &["--node-name", "n"], &[]);
+    assert!(output.status.success() && text(&output.stdout).contains("default/Closed"), "{output:?}");
+    assert!(text(&output.stderr).contains("cluster.yaml:4: metadata.name: a name has"), "{output:?}");
+}

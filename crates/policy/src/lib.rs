@@ -8,7 +8,6 @@ mod address;
 mod evaluate;
 mod id;
 mod interner;
-pub mod inventory;
 mod model;
 pub mod names;
 mod node_ip;

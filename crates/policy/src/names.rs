@@ -54,3 +54,8 @@ pub fn looks_like_port_name(text: &str) -> bool {
     text.contains(|c: char| c.is_ascii_lowercase())
         && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
 }
+
+/// A Deployment names each ReplicaSet for itself and the hash that it also puts on the pods.
+pub fn deployment_of<'a>(kind: &str, name: &'a str, hash: &str) -> Option<&'a str> {
+    name.strip_suffix(hash)?.strip_suffix('-').filter(|_| kind == "ReplicaSet")
+}

@@ -6,11 +6,10 @@ use std::{
 };
 
 use ipnet::IpNet;
-use policy::{
-    Location,
-    inventory::{Instance, Inventory},
-};
+use policy::{Location, step};
 use serde::Serialize;
+
+use crate::inventory::{Instance, Inventory};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub enum Family {
@@ -66,13 +65,10 @@ impl Addressing {
             pods.filter(|instance| !instance.host_network).flat_map(|instance| &instance.pod.addresses);
         let nodes = inventories.iter().flat_map(|inventory| inventory.cluster.nodes.values());
         let mut ranges = IpNet::aggregate(&nodes.flat_map(|node| node.pod_ranges.clone()).collect());
-        let is_inside = |address: &IpAddr| {
-            let after = ranges.partition_point(|range| range.network() <= *address);
-            ranges[..after].last().is_some_and(|range| range.contains(address))
-        };
+
         if !given.is_empty() {
             ranges = given.into();
-        } else if !seen.clone().all(is_inside) {
+        } else if !seen.clone().all(|address| is_inside(&ranges, *address)) {
             ranges = IpNet::aggregate(&seen.flat_map(|address| likely_ranges(*address)).collect());
         }
         let families_assumed = ranges.is_empty();
@@ -110,4 +106,19 @@ fn likely_ranges(address: IpAddr) -> impl Iterator<Item = IpNet> {
     let private = PRIVATE.into_iter().filter(move |range| Family::of(range.addr()) == Family::of(address));
     let is_public = !private.clone().any(|range| range.contains(&address));
     private.chain(is_public.then_some(Family::of(address).everywhere()[0]))
+}
+
+/// `ranges` are sorted and disjoint.
+pub(crate) fn is_inside(ranges: &[IpNet], address: IpAddr) -> bool {
+    let after = ranges.partition_point(|range| range.network() <= address);
+    ranges[..after].last().is_some_and(|range| range.contains(&address))
+}
+
+/// The first address of a range, and the first after it.
+pub(crate) fn edges((first, last): (IpAddr, IpAddr)) -> impl Iterator<Item = IpAddr> {
+    [first].into_iter().chain(step(last, 1))
+}
+
+pub(crate) fn address_of(location: Location<'_>) -> Option<IpAddr> {
+    if let Location::Address(address) = location { Some(address) } else { None }
 }

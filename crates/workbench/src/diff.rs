@@ -2,13 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use policy::{Direction, inventory::Object};
+use policy::Direction;
 use serde::Serialize;
 
 use crate::{
-    Connection, Endpoint, Family, Matrix, Ports,
-    matrix::{Other, Rows},
-    reach::{Tally, destinations, with_ranges},
+    addressing::Family,
+    inventory::ObjectRef,
+    matrix::{Matrix, Remote},
+    ports::Ports,
+    reach::{Connection, ConnectionPeer, PortSummary, Reachability, destinations, with_ranges},
 };
 
 #[derive(Default, Serialize)]
@@ -18,67 +20,61 @@ pub struct Diff<'a> {
 }
 
 /// The classes that some pods of a workload have before and after, in one family.
-type Lane = (Family, [Vec<usize>; 2]);
+type ClassPair = (Family, [Vec<usize>; 2]);
 
 /// `sides` is before and after. Where a workload keeps its pods, each is compared with itself, so
 /// that a change for one of them shows whatever the others may do.
 pub fn diff<'a>(sides: [&'a Matrix<'a>; 2], namespace: Option<&'a str>) -> Diff<'a> {
-    let mut indexes = BTreeMap::<&Object, [Option<usize>; 2]>::new();
+    let mut indexes = BTreeMap::<&ObjectRef, [Option<usize>; 2]>::new();
     for (side, matrix) in sides.iter().enumerate() {
-        for (index, workload) in matrix.scene.inventory.workloads.iter().enumerate() {
+        for (index, workload) in matrix.classes.inventory.workloads.iter().enumerate() {
             indexes.entry(&workload.id).or_default()[side] = Some(index);
         }
     }
-    let lanes = BTreeMap::from_iter(indexes.iter().map(|(id, indexes)| (*id, lanes(sides, *indexes))));
-    let (mut rows, mut diff) = (sides.map(|matrix| Rows::new(matrix, namespace)), Diff::default());
+    let pairs_of =
+        BTreeMap::from_iter(indexes.iter().map(|(id, indexes)| (*id, class_pairs(sides, *indexes))));
+    let (mut rows, mut diff) = (sides.map(|matrix| Reachability::new(matrix, namespace)), Diff::default());
     for (id, indexes) in indexes {
         let mut reached = BTreeSet::new();
-        for (side, index) in indexes.into_iter().enumerate().filter_map(|(side, index)| Some((side, index?)))
-        {
-            let workloads = &sides[side].scene.inventory.workloads;
-            reached.extend(
-                destinations(sides[side], &mut rows[side], index)
-                    .into_iter()
-                    .map(|(to, _)| &workloads[to].id),
-            );
+        for (side, index) in indexes.into_iter().enumerate() {
+            let Some(index) = index else { continue };
+            let workloads = &sides[side].classes.inventory.workloads;
+            let found = destinations(sides[side], &mut rows[side], index);
+            reached.extend(found.into_iter().map(|(to, _)| &workloads[to].id));
         }
         for (gains, connections) in [(1, &mut diff.opened), (0, &mut diff.closed)] {
             let gained = |ports: [Ports; 2]| ports[gains].without(&ports[1 - gains]);
             let outside = |direction| {
-                let lanes =
-                    lanes[id].iter().filter(|_| namespace.is_none_or(|namespace| id.namespace == namespace));
-                let classes = lanes.clone().flat_map(|(_, classes)| sides.into_iter().zip(classes));
-                let borders = classes.flat_map(|(matrix, classes)| {
-                    classes.iter().flat_map(move |class| matrix.borders(*class, direction))
+                let own = pairs_of[id]
+                    .iter()
+                    .filter(|_| namespace.is_none_or(|namespace| id.namespace == namespace));
+                let classes = own.clone().flat_map(|(_, classes)| sides.into_iter().zip(classes));
+                let boundaries = classes.flat_map(|(matrix, classes)| {
+                    classes.iter().flat_map(move |class| matrix.boundaries(*class, direction))
                 });
-                with_ranges(id, direction, borders.collect(), |address| {
-                    let end = |side: usize, class: &usize| {
-                        sides[side].end(*class, direction, Other::Address(address))
+                with_ranges(id, direction, boundaries.collect(), |address| {
+                    let allowed = |side: usize, classes: &[usize]| {
+                        let remote = Remote::Address(address);
+                        classes.iter().map(|class| sides[side].allowed(*class, direction, remote)).collect()
                     };
-                    let lanes = lanes.clone().filter(|(family, _)| *family == Family::of(address));
-                    lanes
-                        .map(|(_, classes)| {
-                            gained(
-                                [0, 1]
-                                    .map(|side| classes[side].iter().map(|class| end(side, class)).collect()),
-                            )
-                        })
-                        .collect()
+                    let own = own.clone().filter(|(family, _)| *family == Family::of(address));
+                    own.map(|(_, classes)| gained([0, 1].map(|side| allowed(side, &classes[side])))).collect()
                 })
             };
             connections.extend(outside(Direction::Ingress));
             for to in &reached {
-                let pairs = lanes[id].iter().flat_map(|from| {
-                    lanes[to].iter().filter(|to| to.0 == from.0).map(move |to| (&from.1, &to.1))
+                let pairs = pairs_of[id].iter().flat_map(|from| {
+                    pairs_of[to].iter().filter(|to| to.0 == from.0).map(move |to| (&from.1, &to.1))
                 });
                 let between = |side: usize, from: &[usize], to: &[usize]| {
                     from.iter().flat_map(|from| to.iter().map(|to| sides[side].between(*from, *to))).collect()
                 };
-                let tally = Tally::from_iter(
+                let summary = PortSummary::from_iter(
                     pairs.map(|(from, to)| gained([0, 1].map(|side| between(side, &from[side], &to[side])))),
                 );
-                if !tally.ports.is_empty() {
-                    connections.push(tally.joining(Endpoint::Workload(id), Endpoint::Workload(to)));
+                if !summary.ports.is_empty() {
+                    connections
+                        .push(summary.joining(ConnectionPeer::Workload(id), ConnectionPeer::Workload(to)));
                 }
             }
             connections.extend(outside(Direction::Egress));
@@ -87,30 +83,23 @@ pub fn diff<'a>(sides: [&'a Matrix<'a>; 2], namespace: Option<&'a str>) -> Diff<
     diff
 }
 
-fn lanes(sides: [&Matrix<'_>; 2], indexes: [Option<usize>; 2]) -> Vec<Lane> {
-    let casts = [0, 1].map(|side| indexes[side].map(|index| &sides[side].scene.casts[index]));
+fn class_pairs(sides: [&Matrix<'_>; 2], indexes: [Option<usize>; 2]) -> BTreeSet<ClassPair> {
+    let own = [0, 1].map(|side| indexes[side].map(|index| &sides[side].classes.by_workload[index]));
     let names = |side: usize| {
-        let pods = indexes[side]
-            .into_iter()
-            .flat_map(move |index| &sides[side].scene.inventory.workloads[index].pods);
-        pods.map(|instance| &instance.pod.id.name)
+        let workload = indexes[side].map(|index| &sides[side].classes.inventory.workloads[index]);
+        workload.into_iter().flat_map(|workload| &workload.pods).map(|instance| &instance.pod.id.name)
     };
-    let of_family = |family: Family| match casts {
-        [Some(before), Some(after)] if names(0).eq(names(1)) => {
+    let mut pairs = BTreeSet::new();
+    for (index, family) in Family::ALL.into_iter().enumerate() {
+        if let [Some(before), Some(after)] = own
+            && names(0).eq(names(1))
+        {
             let pods = before.pods.iter().zip(&after.pods);
-            pods.map(|(before, after)| {
-                (family, [before, after].map(|pod| Vec::from_iter(pod[family as usize])))
-            })
-            .collect()
+            pairs.extend(pods.map(|(old, new)| (family, [old, new].map(|pod| Vec::from_iter(pod[index])))));
+        } else {
+            pairs.insert((family, own.map(|own| own.map_or(Vec::new(), |own| own.by_family[index].clone()))));
         }
-        _ => BTreeSet::from([(
-            family,
-            casts.map(|cast| cast.map(|cast| cast.classes[family as usize].clone()).unwrap_or_default()),
-        )]),
-    };
-    Family::ALL
-        .into_iter()
-        .flat_map(of_family)
-        .filter(|(_, classes)| classes.iter().any(|side| !side.is_empty()))
-        .collect()
+    }
+    pairs.retain(|(_, classes)| classes.iter().any(|side| !side.is_empty()));
+    pairs
 }

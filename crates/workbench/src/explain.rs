@@ -1,25 +1,27 @@
 //! Why one connection is allowed or denied, and what would allow it.
 
 mod cases;
-mod miss;
+mod nearest_miss;
 mod side;
 
 use std::collections::HashSet;
 
-use cases::{Attempt, cases};
-
-pub use miss::{Miss, Reason};
-use policy::{Direction, PerDirection, Policy, inventory::Gap};
+use cases::{Probe, cases};
+use policy::{Direction, PerDirection, Policy};
 use serde::Serialize;
 pub use side::{Cause, Side};
 use side::{assumptions, if_audited, side};
 
 use crate::{
-    Family, NoAnswer, Scene, Wanted,
-    ends::{Finder, Named},
-    proposal::Proposal,
-    words,
+    addressing::Family,
+    describe,
+    draft::Drafter,
+    endpoints::{NoAnswer, PortSpec, Resolved, Resolver},
+    inventory::Gap,
+    pod_classes::PodClasses,
 };
+
+const TWO_PODS: &str = "this is about two of the workload's pods: no NetworkPolicy keeps a pod from itself";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -57,68 +59,64 @@ pub struct Path {
     pub ingress: Side,
 }
 
-/// Answers questions about one scene.
+/// Answers questions about one inventory.
 pub struct Explainer<'a> {
-    finder: Finder<'a>,
+    resolver: Resolver<'a>,
     /// The namespace of names that have none.
-    home: &'a str,
+    default_ns: &'a str,
 }
 
 impl<'a> Explainer<'a> {
-    pub fn new(scene: &'a Scene<'a>, home: &'a str) -> Self {
-        Self { finder: Finder::new(scene), home }
+    pub fn new(classes: &'a PodClasses<'a>, default_ns: &'a str) -> Self {
+        Self { resolver: Resolver::new(classes), default_ns }
     }
 
     pub fn explain(
         &mut self,
         source: &str,
         destination: &str,
-        port: Option<&Wanted>,
+        port: Option<&PortSpec>,
     ) -> Result<Explanation<'a>, NoAnswer> {
-        let scene = self.finder.scene;
-        self.finder.doubts.clear();
-        let sources = match self.finder.find(source, self.home)? {
-            Named::Actors(actors) => actors,
-            Named::Service(id, _) => {
+        let classes = self.resolver.classes;
+        self.resolver.gaps.clear();
+        let sources = match self.resolver.find(source, self.default_ns)? {
+            Resolved::Endpoints(endpoints) => endpoints,
+            Resolved::Service(id, _) => {
                 return Err(NoAnswer(format!(
                     "{id} is a Service, which opens no connection: give a workload"
                 )));
             }
         };
-        self.finder.notes.clear();
-        let targets = self.finder.destination(destination, self.home, port)?;
-        let cases = cases(scene, sources, targets);
+        self.resolver.notes.clear();
+        let targets = self.resolver.destination(destination, self.default_ns, port)?;
+        let cases = cases(classes, sources, targets);
         if cases.is_empty() {
             return Err(NoAnswer(format!("{source} and {destination} have no address family in common")));
         }
 
-        let (mut paths, mut proposal, mut allowed_cases) = (Vec::<Path>::new(), Proposal::new(scene), 0);
-        let (mut notes, mut guesses) = (std::mem::take(&mut self.finder.notes), Vec::new());
+        let (mut paths, mut drafter, mut allowed_cases) = (Vec::<Path>::new(), Drafter::new(classes), 0);
+        let (mut notes, mut guesses) = (std::mem::take(&mut self.resolver.notes), Vec::new());
         for case in &cases {
             let verdicts = Vec::from_iter(
-                case.iter().map(|attempt| scene.cluster.evaluate_resolved(&attempt.question, false)),
+                case.iter().map(|probe| classes.cluster.evaluate_resolved(&probe.flow, false)),
             );
             let is_allowed = verdicts[0].allowed();
             allowed_cases += usize::from(is_allowed);
-            for (attempt @ Attempt { from, to, question, .. }, verdict) in case.iter().zip(verdicts) {
+            for (probe @ Probe { from, to, flow, .. }, verdict) in case.iter().zip(verdicts) {
                 for direction in Direction::ALL {
-                    notes.extend(if_audited(scene, question, direction, &verdict[direction]));
+                    notes.extend(if_audited(classes, flow, direction, &verdict[direction]));
 
                     if !is_allowed {
-                        proposal.allow(direction, [from, to], question.port, &verdict[direction], false);
+                        drafter.allow(direction, [from, to], flow.port, &verdict[direction], false);
                     }
                 }
-                if !verdict.allowed()
-                    && !question.to_itself
-                    && from.member.zip(to.member).is_some_and(|(from, to)| from.workload.id == to.workload.id)
-                {
-                    notes.push(
-                        "this is about two of the workload's pods: no NetworkPolicy keeps a pod from itself"
-                            .into(),
-                    );
+                let is_one_workload =
+                    from.member.zip(to.member).is_some_and(|(from, to)| from.workload.id == to.workload.id);
+                if !verdict.allowed() && !flow.to_itself && is_one_workload {
+                    notes.push(TWO_PODS.into());
                 }
-                guesses.extend(assumptions(scene, attempt, &verdict));
-                let path = Path::new(scene, attempt, &verdict);
+                guesses.extend(assumptions(classes, probe, &verdict));
+                let path = Path::new(classes, probe, &verdict);
                 match paths.iter_mut().find(|known| known.is_like(&path)) {
                     Some(known) if known.families != path.families => known.families = Family::ALL.into(),
                     Some(_) => {}
@@ -134,22 +132,21 @@ impl<'a> Explainer<'a> {
             count if count == cases.len() => Verdict::Allowed,
             _ => Verdict::Partly,
         };
-        let mut fix = proposal.policies();
-        fix.retain(|_| verdict != Verdict::Unknown && !proposal.falls_short);
+        let mut fix = drafter.policies();
+        fix.retain(|_| verdict != Verdict::Unknown && !drafter.is_incomplete);
         let (is_guess, mut said) = (!guesses.is_empty(), HashSet::new());
-        notes.extend(guesses.into_iter().chain(proposal.notes()));
+        notes.extend(guesses.into_iter().chain(drafter.notes()));
         notes.retain(|note| said.insert(note.clone()));
         Ok(Explanation { verdict, paths, fix, notes, is_guess, unknown })
     }
 
-    fn unknown(&mut self, cases: &[Vec<Attempt<'a>>]) -> Vec<&'a Gap> {
-        let scene = self.finder.scene;
-        let members =
-            cases.iter().flatten().flat_map(|attempt| [attempt.from.member, attempt.to.member]).flatten();
+    fn unknown(&mut self, cases: &[Vec<Probe<'a>>]) -> Vec<&'a Gap> {
+        let classes = self.resolver.classes;
+        let members = cases.iter().flatten().flat_map(|probe| [probe.from.member, probe.to.member]).flatten();
         let mut namespaces = members.map(|member| &member.workload.id.namespace);
-        let mut unknown = scene.doubts(namespaces.clone());
-        unknown.extend(namespaces.find_map(|namespace| scene.inventory.gap("Pod", Some(namespace))));
-        unknown.append(&mut self.finder.doubts);
+        let mut unknown = classes.deciding_gaps(namespaces.clone());
+        unknown.extend(namespaces.find_map(|namespace| classes.inventory.gap("Pod", Some(namespace))));
+        unknown.append(&mut self.resolver.gaps);
         unknown.sort_by_key(|gap| gap.kind);
         unknown.dedup();
         unknown
@@ -158,22 +155,15 @@ impl<'a> Explainer<'a> {
 
 impl Path {
     fn new(
-        scene: &Scene<'_>,
-        Attempt { from, names, question, .. }: &Attempt<'_>,
+        classes: &PodClasses<'_>,
+        Probe { from, names, flow, .. }: &Probe<'_>,
         verdict: &policy::Verdict,
     ) -> Self {
         let PerDirection { egress, ingress } =
-            PerDirection::from_fn(|direction| side(scene, question, direction, &verdict[direction]));
+            PerDirection::from_fn(|direction| side(classes, flow, direction, &verdict[direction]));
         let [source, destination] = names.clone();
-        Self {
-            source,
-            destination,
-            port: words::port(question.port),
-            families: vec![from.family],
-            allowed: verdict.allowed(),
-            egress,
-            ingress,
-        }
+        let (port, families) = (describe::port(flow.port), vec![from.family]);
+        Self { source, destination, port, families, allowed: verdict.allowed(), egress, ingress }
     }
 
     fn is_like(&self, other: &Self) -> bool {

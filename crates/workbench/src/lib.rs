@@ -1,33 +1,28 @@
-//! Answers questions about policies. It knows no Kubernetes type and does no I/O.
+//! Answers questions about policies, and renders the answers.
 //!
 //! ```text
-//! Inventory ─► Scene ─┬─► the evaluator ─► explain, suggest
-//!                     └─► Matrix ────────► reach, diff, graph, lint
+//! files, a cluster ─► inventory ─► pod_classes ─┬─► the evaluator ─► explain, test, suggest ─┬─► render
+//!                                               └─► matrix ────────► reach, diff, graph, lint ┘
 //! ```
 //!
 //! One connection is judged by the evaluator that packets are tested against. The matrix judges whole
 //! sets of ports at once, and is tested against the evaluator.
 
-mod addressing;
-mod diff;
-mod ends;
+pub mod addressing;
+mod citation;
+mod describe;
+pub mod diff;
+pub mod draft;
+pub mod endpoints;
 pub mod explain;
 pub mod graph;
+mod implication;
+pub mod inventory;
 pub mod lint;
-mod logic;
-mod matrix;
+pub mod matrix;
+pub mod pod_classes;
 mod ports;
-mod proposal;
-mod reach;
-mod scene;
+pub mod reach;
+pub mod render;
 pub mod suggest;
-mod words;
-
-pub use addressing::{Addressing, Family};
-pub use diff::{Diff, diff};
-pub use ends::{NoAnswer, Wanted};
-pub use matrix::Matrix;
-pub use ports::Ports;
-pub use reach::{Connection, Endpoint, reach};
-pub use scene::Scene;
-pub use words::Citation;
+pub mod test;

@@ -1,40 +1,36 @@
 //! Judges every port between two classes at once.
 
-mod rows;
 mod sets;
 
 use std::{cell::Cell, net::IpAddr};
 
 use policy::{Action, AddressSet, Block, Direction, Peer, PerDirection, Pod, Policy, Port, Rule, Tier};
 
-pub(crate) use self::{
-    rows::Rows,
-    sets::{SetId, Sets},
-};
-use crate::{Ports, Scene, scene::edges};
+pub(crate) use self::sets::{SetId, Sets};
+use crate::{addressing::edges, pod_classes::PodClasses, ports::Ports};
 
 pub struct Matrix<'a> {
-    pub(crate) scene: &'a Scene<'a>,
+    pub(crate) classes: &'a PodClasses<'a>,
     pub(crate) sets: Sets<'a>,
     /// In the order in which they judge.
-    pub(crate) policies: Vec<Compiled<'a>>,
+    pub(crate) policies: Vec<CompiledPolicy<'a>>,
     /// For each class, the enforced ones among them that judge it.
     profiles: Vec<PerDirection<Vec<usize>>>,
     judged: Cell<usize>,
 }
 
-pub(crate) struct Compiled<'a> {
+pub(crate) struct CompiledPolicy<'a> {
     pub policy: &'a Policy,
     pub subject: SetId,
-    pub steps: PerDirection<Vec<Step<'a>>>,
+    pub entries: PerDirection<Vec<RuleEntry<'a>>>,
 }
 
 /// A rule whose peers have been looked up.
-pub(crate) struct Step<'a> {
+pub(crate) struct RuleEntry<'a> {
     pub policy: &'a Policy,
     pub index: usize,
     pub rule: &'a Rule,
-    sets: Vec<SetId>,
+    pub sets: Vec<SetId>,
     /// Those of its blocks and nodes.
     pub addresses: AddressSet,
     /// Its ports, apart from the named ones.
@@ -43,13 +39,13 @@ pub(crate) struct Step<'a> {
 
 /// Who is at the far end.
 #[derive(Clone, Copy)]
-pub(crate) enum Other {
+pub(crate) enum Remote {
     Class(usize),
     /// One that no pod has.
     Address(IpAddr),
 }
 
-impl Step<'_> {
+impl RuleEntry<'_> {
     pub fn ports(&self, destination: Option<&Pod>) -> Ports {
         let named = self.rule.ports.iter().filter(|port| matches!(port, Port::Named(_)));
         named.fold(self.numbers.clone(), |ports, port| ports.or(&Ports::of(port, destination)))
@@ -57,27 +53,25 @@ impl Step<'_> {
 }
 
 impl<'a> Matrix<'a> {
-    pub fn new(scene: &'a Scene<'a>) -> Self {
-        let mut ranked = Vec::from_iter(scene.cluster.policies.values());
+    pub fn new(classes: &'a PodClasses<'a>) -> Self {
+        let mut ranked = Vec::from_iter(classes.cluster.policies.values());
         ranked.sort_by_key(|policy| policy.rank());
-        let mut sets = Sets::new(scene);
-        let mut profiles = vec![PerDirection::<Vec<usize>>::default(); scene.classes.len()];
+        let mut sets = Sets::new(classes);
+        let mut profiles = vec![PerDirection::<Vec<usize>>::default(); classes.len()];
         let mut policies = Vec::new();
         for policy in ranked {
             let subject = sets.select(&policy.subject);
-            for direction in Direction::ALL
-                .into_iter()
-                .filter(|direction| !policy.audited && policy.rules[*direction].is_some())
-            {
+            let is_enforced = |direction: &Direction| !policy.audited && policy.rules[*direction].is_some();
+            for direction in Direction::ALL.into_iter().filter(is_enforced) {
                 sets[subject].iter().for_each(|class| profiles[*class][direction].push(policies.len()));
             }
-            let steps = PerDirection::from_fn(|direction| {
+            let entries = PerDirection::from_fn(|direction| {
                 let rules = policy.rules[direction].iter().flatten().enumerate();
-                rules.map(|(index, rule)| compile(scene, &mut sets, policy, index, rule)).collect()
+                rules.map(|(index, rule)| compile(classes, &mut sets, policy, index, rule)).collect()
             });
-            policies.push(Compiled { policy, subject, steps });
+            policies.push(CompiledPolicy { policy, subject, entries });
         }
-        Self { scene, sets, policies, profiles, judged: Cell::new(0) }
+        Self { classes, sets, policies, profiles, judged: Cell::new(0) }
     }
 
     /// How many times one end of a connection has been judged. Tests bound the work by it.
@@ -85,35 +79,40 @@ impl<'a> Matrix<'a> {
         self.judged.get()
     }
 
-    pub(crate) fn judges(&self, class: usize, direction: Direction) -> impl Iterator<Item = &Compiled<'a>> {
+    pub(crate) fn policies_of(
+        &self,
+        class: usize,
+        direction: Direction,
+    ) -> impl Iterator<Item = &CompiledPolicy<'a>> {
         self.profiles[class][direction].iter().map(|index| &self.policies[*index])
     }
 
     /// The rules of the Admin tier, those of the tier that comes next, and whether that one isolates.
-    fn tiers(&self, class: usize, direction: Direction) -> ([impl Iterator<Item = &Step<'a>>; 2], bool) {
+    pub(crate) fn tiers(
+        &self,
+        class: usize,
+        direction: Direction,
+    ) -> ([impl Iterator<Item = &RuleEntry<'a>>; 2], bool) {
         let profile = &self.profiles[class][direction];
         let tier = |index: &usize| self.policies[*index].policy.tier;
         let (admin, rest) = profile.split_at(profile.partition_point(|index| tier(index) < Tier::Namespace));
         let (isolating, baseline) =
             rest.split_at(rest.partition_point(|index| tier(index) == Tier::Namespace));
         let tiers = [admin, if isolating.is_empty() { baseline } else { isolating }];
-        (
-            tiers.map(|tier| tier.iter().flat_map(move |index| &self.policies[*index].steps[direction])),
-            !isolating.is_empty(),
-        )
+        let entries = move |index: &usize| &self.policies[*index].entries[direction];
+        (tiers.map(|tier| tier.iter().flat_map(entries)), !isolating.is_empty())
     }
 
     pub(crate) fn between(&self, source: usize, destination: usize) -> Ports {
-        let egress = self.end(source, Direction::Egress, Other::Class(destination));
+        let egress = self.allowed(source, Direction::Egress, Remote::Class(destination));
         if egress.is_empty() {
-            egress
-        } else {
-            egress.and(&self.end(destination, Direction::Ingress, Other::Class(source)))
+            return egress;
         }
+        egress.and(&self.allowed(destination, Direction::Ingress, Remote::Class(source)))
     }
 
     /// What one end lets through.
-    pub(crate) fn end(&self, class: usize, direction: Direction, other: Other) -> Ports {
+    pub(crate) fn allowed(&self, class: usize, direction: Direction, other: Remote) -> Ports {
         self.trace(class, direction, other, |_, _| {})
     }
 
@@ -122,29 +121,29 @@ impl<'a> Matrix<'a> {
         &self,
         class: usize,
         direction: Direction,
-        other: Other,
-        mut accepted: impl FnMut(Option<&Step<'a>>, &Ports),
+        other: Remote,
+        mut accepted: impl FnMut(Option<&RuleEntry<'a>>, &Ports),
     ) -> Ports {
         self.judged.update(|count| count + 1);
         let destination = match (direction, other) {
-            (Direction::Ingress, _) => self.scene.classes[class].party.pod,
-            (Direction::Egress, Other::Class(other)) => self.scene.classes[other].party.pod,
-            (Direction::Egress, Other::Address(_)) => None,
+            (Direction::Ingress, _) => self.classes[class].flow_end.pod,
+            (Direction::Egress, Remote::Class(other)) => self.classes[other].flow_end.pod,
+            (Direction::Egress, Remote::Address(_)) => None,
         };
-        let matches = |step: &&Step<'_>| match other {
-            Other::Class(other) => step.sets.iter().any(|set| self.sets.has(*set, other)),
-            Other::Address(address) => step.rule.peers.is_empty() || step.addresses.contains(address),
+        let matches = |entry: &&RuleEntry<'_>| match other {
+            Remote::Class(other) => entry.sets.iter().any(|set| self.sets.has(*set, other)),
+            Remote::Address(address) => entry.rule.peers.is_empty() || entry.addresses.contains(address),
         };
         let (mut allowed, mut left) = (Ports::default(), Ports::all());
         let (tiers, isolated) = self.tiers(class, direction);
         for tier in tiers {
             let mut passed = Ports::default();
-            for step in tier.filter(matches) {
-                let hit = step.ports(destination).and(&left);
+            for entry in tier.filter(matches) {
+                let hit = entry.ports(destination).and(&left);
                 left = left.without(&hit);
-                match step.rule.action {
+                match entry.rule.action {
                     Action::Accept => {
-                        accepted(Some(step), &hit);
+                        accepted(Some(entry), &hit);
                         allowed = allowed.or(&hit);
                     }
                     Action::Pass => passed = passed.or(&hit),
@@ -161,27 +160,27 @@ impl<'a> Matrix<'a> {
     }
 
     /// The addresses at which the verdict of one end may change, with the first of its family.
-    pub(crate) fn borders(&self, class: usize, direction: Direction) -> impl Iterator<Item = IpAddr> {
-        let steps = self.tiers(class, direction).0.into_iter().flatten();
-        let first = self.scene.classes[class].family.everywhere()[0].network();
-        steps.flat_map(|step| step.addresses.ranges()).copied().flat_map(edges).chain([first])
+    pub(crate) fn boundaries(&self, class: usize, direction: Direction) -> impl Iterator<Item = IpAddr> {
+        let entries = self.tiers(class, direction).0.into_iter().flatten();
+        let first = self.classes[class].family.everywhere()[0].network();
+        entries.flat_map(|entry| entry.addresses.ranges()).copied().flat_map(edges).chain([first])
     }
 }
 
 fn compile<'a>(
-    scene: &Scene<'a>,
+    classes: &PodClasses<'a>,
     sets: &mut Sets<'a>,
     policy: &'a Policy,
     index: usize,
     rule: &'a Rule,
-) -> Step<'a> {
+) -> RuleEntry<'a> {
     let (mut peers, mut blocks) = (Vec::from_iter(rule.peers.is_empty().then_some(Sets::ALL)), Vec::new());
     for peer in &*rule.peers {
         match peer {
             Peer::Pods(selector) => peers.push(sets.select(selector)),
             Peer::Block(block) => blocks.push(block.clone()),
             Peer::Nodes(selector) => {
-                let nodes = scene.cluster.nodes.values().filter(|node| selector.matches(&node.labels));
+                let nodes = classes.cluster.nodes.values().filter(|node| selector.matches(&node.labels));
                 let addresses = nodes.flat_map(|node| &node.status_addresses);
                 blocks.extend(addresses.map(|address| Block { cidr: (*address).into(), except: Vec::new() }));
             }
@@ -195,5 +194,5 @@ fn compile<'a>(
     } else {
         rule.ports.iter().map(|port| Ports::of(port, None)).collect()
     };
-    Step { policy, index, rule, sets: peers, addresses, numbers }
+    RuleEntry { policy, index, rule, sets: peers, addresses, numbers }
 }

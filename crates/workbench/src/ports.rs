@@ -5,6 +5,9 @@ use std::{fmt, ops::RangeInclusive};
 use policy::{Pod, Port, Protocol};
 use smallvec::SmallVec;
 
+/// That of one flow. `None` is any protocol that has no ports.
+pub type FlowPort = Option<(Protocol, u16)>;
+
 /// Each protocol has this much of one number line. Port 0 is never a member, so no run joins two.
 const SPAN: u32 = 1 << 16;
 /// The one number that stands for every protocol which a rule cannot name.
@@ -45,8 +48,7 @@ impl Ports {
         self.0.is_empty()
     }
 
-    /// `None` is any protocol that has no ports.
-    pub fn contains(&self, port: Option<(Protocol, u16)>) -> bool {
+    pub fn contains(&self, port: FlowPort) -> bool {
         let point = port.map_or(OTHER, |(protocol, number)| protocol as u32 * SPAN + u32::from(number));
         self.0.partition_point(|edge| *edge <= point) % 2 == 1
     }

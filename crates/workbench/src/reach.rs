@@ -1,20 +1,25 @@
 //! Every allowed connection between workloads and address ranges.
 
+mod reachability;
+
 use std::{collections::HashMap, fmt, hash::Hash, net::IpAddr};
 
 use ipnet::{IpNet, Ipv4Subnets, Ipv6Subnets};
-use policy::{Direction, inventory::Object, step};
+use policy::{Direction, step};
+pub(crate) use reachability::Reachability;
 use serde::{Serialize, Serializer, ser::SerializeMap};
 
 use crate::{
-    Family, Matrix, Ports,
-    matrix::{Other, Rows},
+    addressing::{Family, edges, is_inside},
+    inventory::ObjectRef,
+    matrix::{Matrix, Remote},
+    ports::Ports,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(untagged)]
-pub enum Endpoint<'a> {
-    Workload(&'a Object),
+pub enum ConnectionPeer<'a> {
+    Workload(&'a ObjectRef),
     /// The addresses in them that no pod has.
     Ranges {
         cidrs: Vec<IpNet>,
@@ -23,8 +28,8 @@ pub enum Endpoint<'a> {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Connection<'a> {
-    pub from: Endpoint<'a>,
-    pub to: Endpoint<'a>,
+    pub from: ConnectionPeer<'a>,
+    pub to: ConnectionPeer<'a>,
     /// Those of any of its pods, in any address family.
     pub ports: Ports,
     /// Some pods, or one family, have fewer.
@@ -33,44 +38,50 @@ pub struct Connection<'a> {
 
 /// The ports of several pods, or pairs of them, taken together.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Tally {
+pub(crate) struct PortSummary {
     pub ports: Ports,
     pub partly: bool,
 }
 
-impl FromIterator<Ports> for Tally {
+impl FromIterator<Ports> for PortSummary {
     fn from_iter<I: IntoIterator<Item = Ports>>(each: I) -> Self {
         let mut each = each.into_iter();
         let first = Self { ports: each.next().unwrap_or_default(), partly: false };
-        each.fold(first, |tally, next| {
-            if next == tally.ports { tally } else { Self { ports: tally.ports.or(&next), partly: true } }
+        each.fold(first, |summary, next| {
+            if next == summary.ports {
+                summary
+            } else {
+                Self { ports: summary.ports.or(&next), partly: true }
+            }
         })
     }
 }
 
-impl Tally {
-    pub fn joining<'a>(self, from: Endpoint<'a>, to: Endpoint<'a>) -> Connection<'a> {
+impl PortSummary {
+    pub fn joining<'a>(self, from: ConnectionPeer<'a>, to: ConnectionPeer<'a>) -> Connection<'a> {
         Connection { from, to, ports: self.ports, partly: self.partly }
     }
 }
 
 /// Those with an end in `namespace`, if one is given. They are made one workload at a time.
 pub fn reach<'a>(matrix: &'a Matrix<'a>, namespace: Option<&'a str>) -> impl Iterator<Item = Connection<'a>> {
-    let (workloads, mut rows) = (&matrix.scene.inventory.workloads, Rows::new(matrix, namespace));
-    workloads.iter().zip(&matrix.scene.casts).enumerate().flat_map(move |(index, (workload, cast))| {
+    let (workloads, mut rows) = (&matrix.classes.inventory.workloads, Reachability::new(matrix, namespace));
+    workloads.iter().zip(&matrix.classes.by_workload).enumerate().flat_map(move |(index, (workload, own))| {
         let outside = |direction| {
             if namespace.is_some_and(|namespace| workload.id.namespace != namespace) {
                 return Vec::new();
             }
-            let borders = cast.classes.iter().flatten().flat_map(|class| matrix.borders(*class, direction));
-            with_ranges(&workload.id, direction, borders.collect(), |address| {
-                let classes = cast.classes[Family::of(address) as usize].iter();
-                classes.map(|class| matrix.end(*class, direction, Other::Address(address))).collect()
+            let boundaries =
+                own.by_family.iter().flatten().flat_map(|class| matrix.boundaries(*class, direction));
+            with_ranges(&workload.id, direction, boundaries.collect(), |address| {
+                let classes = own.by_family[Family::of(address) as usize].iter();
+                classes.map(|class| matrix.allowed(*class, direction, Remote::Address(address))).collect()
             })
         };
         let inside = destinations(matrix, &mut rows, index).into_iter();
-        let inside = inside.map(|(to, tally)| {
-            tally.joining(Endpoint::Workload(&workload.id), Endpoint::Workload(&workloads[to].id))
+        let inside = inside.map(|(to, summary)| {
+            summary
+                .joining(ConnectionPeer::Workload(&workload.id), ConnectionPeer::Workload(&workloads[to].id))
         });
         outside(Direction::Ingress).into_iter().chain(inside).chain(outside(Direction::Egress))
     })
@@ -78,50 +89,62 @@ pub fn reach<'a>(matrix: &'a Matrix<'a>, namespace: Option<&'a str>) -> impl Ite
 
 /// The workloads that one may reach, in order. One reaches itself if one of its pods may reach
 /// another, so a bare pod does not.
-pub(crate) fn destinations(matrix: &Matrix<'_>, rows: &mut Rows<'_>, source: usize) -> Vec<(usize, Tally)> {
-    let scene = matrix.scene;
-    let (from, is_bare) = (&scene.casts[source].classes, scene.inventory.workloads[source].id.kind == "Pod");
+pub(crate) fn destinations(
+    matrix: &Matrix<'_>,
+    rows: &mut Reachability<'_>,
+    source: usize,
+) -> Vec<(usize, PortSummary)> {
+    let classes = matrix.classes;
+    let (from, is_bare) =
+        (&classes.by_workload[source].by_family, classes.inventory.workloads[source].id.kind == "Pod");
     let mut found = Vec::new();
     for class in from.iter().flatten() {
         for (to, ports) in rows.of(*class) {
-            let workloads = scene.classes[*to].workloads.iter().filter(|to| !(is_bare && **to == source));
+            let workloads = classes[*to].workloads.iter().filter(|to| !(is_bare && **to == source));
             found.extend(workloads.map(|to| (*to, ports.clone())));
         }
     }
     found.sort_unstable_by_key(|(to, _)| *to);
-    let tally = |pairs: &[(usize, Ports)]| {
+    let summary = |pairs: &[(usize, Ports)]| {
         let to = pairs[0].0;
         let all: usize =
-            from.iter().zip(&scene.casts[to].classes).map(|(from, to)| from.len() * to.len()).sum();
+            from.iter().zip(&classes.by_workload[to].by_family).map(|(from, to)| from.len() * to.len()).sum();
         let denied = (pairs.len() < all).then(Ports::default);
         (to, pairs.iter().map(|(_, ports)| ports.clone()).chain(denied).collect())
     };
-    found.chunk_by(|one, other| one.0 == other.0).map(tally).collect()
+    found.chunk_by(|one, other| one.0 == other.0).map(summary).collect()
 }
 
-/// Joins the stretches between `borders` that have the same ports into one connection.
+/// Joins the intervals between `boundaries` that have the same ports into one connection.
 pub(crate) fn with_ranges<'a>(
-    workload: &'a Object,
+    workload: &'a ObjectRef,
     direction: Direction,
-    borders: Vec<IpAddr>,
-    tally: impl Fn(IpAddr) -> Tally,
+    boundaries: Vec<IpAddr>,
+    summary: impl Fn(IpAddr) -> PortSummary,
 ) -> Vec<Connection<'a>> {
-    let groups = group(borders, tally).into_iter().filter(|(tally, _)| !tally.ports.is_empty());
-    let connect = |(tally, cidrs): (Tally, _)| match direction {
-        Direction::Egress => tally.joining(Endpoint::Workload(workload), Endpoint::Ranges { cidrs }),
-        Direction::Ingress => tally.joining(Endpoint::Ranges { cidrs }, Endpoint::Workload(workload)),
+    let groups = group(boundaries, summary).into_iter().filter(|(summary, _)| !summary.ports.is_empty());
+    let connect = |(summary, cidrs): (PortSummary, _)| match direction {
+        Direction::Egress => {
+            summary.joining(ConnectionPeer::Workload(workload), ConnectionPeer::Ranges { cidrs })
+        }
+        Direction::Ingress => {
+            summary.joining(ConnectionPeer::Ranges { cidrs }, ConnectionPeer::Workload(workload))
+        }
     };
     groups.map(connect).collect()
 }
 
-fn group<K: Clone + Eq + Hash>(mut borders: Vec<IpAddr>, key: impl Fn(IpAddr) -> K) -> Vec<(K, Vec<IpNet>)> {
-    borders.sort_unstable();
-    borders.dedup();
-    let mut stretches = Vec::from_iter(borders.into_iter().map(|first| (first, key(first))));
-    stretches.dedup_by(|next, kept| next.0.is_ipv4() == kept.0.is_ipv4() && next.1 == kept.1);
+fn group<K: Clone + Eq + Hash>(
+    mut boundaries: Vec<IpAddr>,
+    key: impl Fn(IpAddr) -> K,
+) -> Vec<(K, Vec<IpNet>)> {
+    boundaries.sort_unstable();
+    boundaries.dedup();
+    let mut intervals = Vec::from_iter(boundaries.into_iter().map(|first| (first, key(first))));
+    intervals.dedup_by(|next, kept| next.0.is_ipv4() == kept.0.is_ipv4() && next.1 == kept.1);
     let (mut groups, mut places) = (Vec::new(), HashMap::new());
-    for (index, (first, key)) in stretches.iter().enumerate() {
-        let next = stretches.get(index + 1).filter(|(next, _)| next.is_ipv4() == first.is_ipv4());
+    for (index, (first, key)) in intervals.iter().enumerate() {
+        let next = intervals.get(index + 1).filter(|(next, _)| next.is_ipv4() == first.is_ipv4());
         let last = next
             .and_then(|(next, _)| step(*next, -1))
             .unwrap_or(Family::of(*first).everywhere()[0].broadcast());
@@ -159,12 +182,12 @@ impl Serialize for Connection<'_> {
 }
 
 impl Connection<'_> {
-    pub fn ports_in_words(&self) -> String {
+    pub fn describe_ports(&self) -> String {
         format!("{}{}", self.ports, if self.partly { " (partly)" } else { "" })
     }
 }
 
-impl Endpoint<'_> {
+impl ConnectionPeer<'_> {
     /// For people: ranges are named by what they leave out, where that is shorter.
     pub fn brief(&self) -> String {
         let Self::Ranges { cidrs } = self else { return self.to_string() };
@@ -173,15 +196,9 @@ impl Endpoint<'_> {
             let around = std::iter::successors(Some(cidrs[0]), IpNet::supernet)
                 .find(|net| cidrs.iter().all(|cidr| net.contains(cidr)));
             let around = around.unwrap_or(whole);
-            let bounds = cidrs
-                .iter()
-                .chain([&around])
-                .flat_map(|cidr| crate::scene::edges((cidr.network(), cidr.broadcast())));
-            let is_hole = |address| {
-                let after = cidrs.partition_point(|cidr| cidr.network() <= address);
-                around.contains(&address)
-                    && !cidrs[..after].last().is_some_and(|cidr| cidr.contains(&address))
-            };
+            let bounds =
+                cidrs.iter().chain([&around]).flat_map(|cidr| edges((cidr.network(), cidr.broadcast())));
+            let is_hole = |address| around.contains(&address) && !is_inside(cidrs, address);
             match group(bounds.collect(), is_hole).into_iter().find(|(is_hole, _)| *is_hole) {
                 Some((_, holes)) if holes.len() + 1 < cidrs.len() => {
                     format!("{around} except {}", spaced(&holes))
@@ -189,10 +206,8 @@ impl Endpoint<'_> {
                 _ => spaced(cidrs),
             }
         };
-        Vec::from_iter(
-            cidrs.chunk_by(|one, other| one.addr().is_ipv4() == other.addr().is_ipv4()).map(describe),
-        )
-        .join(", ")
+        let families = cidrs.chunk_by(|one, other| one.addr().is_ipv4() == other.addr().is_ipv4());
+        Vec::from_iter(families.map(describe)).join(", ")
     }
 }
 
@@ -200,7 +215,7 @@ fn spaced(cidrs: &[IpNet]) -> String {
     Vec::from_iter(cidrs.iter().map(IpNet::to_string)).join(" ")
 }
 
-impl fmt::Display for Endpoint<'_> {
+impl fmt::Display for ConnectionPeer<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Workload(id) => id.fmt(f),

@@ -3,27 +3,63 @@
 use std::{collections::HashSet, net::IpAddr, sync::Arc};
 
 use policy::{Decision, Direction, Policy, Protocol};
+use serde::Deserialize;
 
 use crate::{
-    Family, NoAnswer, Scene,
-    ends::{Actor, Finder, Named},
-    proposal::Proposal,
+    addressing::Family,
+    draft::Drafter,
+    endpoints::{Endpoint, NoAnswer, Resolved, Resolver},
+    pod_classes::PodClasses,
 };
 
-pub struct Seen {
-    pub source: Sighted,
-    pub destination: Sighted,
+pub struct ObservedFlow {
+    pub source: ObservedEndpoint,
+    pub destination: ObservedEndpoint,
     pub port: (Protocol, u16),
     /// The end that recorded it.
     pub direction: Direction,
 }
 
-pub struct Sighted {
+#[derive(Deserialize)]
+#[serde(expecting = "an endpoint with an `address`")]
+pub struct ObservedEndpoint {
     pub address: IpAddr,
     pub namespace: Option<String>,
     pub pod: Option<String>,
     /// Such as `Deployment/web`.
     pub workload: Option<String>,
+}
+
+/// What is needed of a flow's record.
+#[derive(Deserialize)]
+#[serde(expecting = "a flow, as `podfence flows -o json` prints it")]
+pub struct FlowRecord {
+    direction: String,
+    source: ObservedEndpoint,
+    destination: ObservedEndpoint,
+    protocol: String,
+    port: Option<u16>,
+    cause: Option<String>,
+}
+
+impl FlowRecord {
+    /// The flow, or why no policy can allow it.
+    pub fn into_flow(self) -> Result<ObservedFlow, String> {
+        if let Some(cause @ ("forged" | "multicast" | "link-local" | "unclaimed")) = self.cause.as_deref() {
+            return Err(format!("no policy allows a packet that is denied as {cause}"));
+        }
+        let port = Protocol::parse(&self.protocol).zip(self.port.filter(|port| *port > 0));
+        let direction = Direction::ALL.into_iter().find(|direction| direction.to_string() == self.direction);
+
+        Ok(ObservedFlow {
+            port: port.ok_or_else(|| {
+                format!("only a rule that opens every port allows this {} packet", self.protocol)
+            })?,
+            direction: direction.ok_or_else(|| format!("{:?} is not a direction", self.direction))?,
+            source: self.source,
+            destination: self.destination,
+        })
+    }
 }
 
 pub struct Suggestion {
@@ -34,86 +70,86 @@ pub struct Suggestion {
 }
 
 /// An end that only audited policies deny gets an audited policy, since an enforced one would isolate it for real.
-pub fn suggest<'a>(scene: &'a Scene<'a>, seen: &[Seen]) -> Suggestion {
-    let (mut finder, mut skipped) = (Finder::new(scene), Vec::new());
+pub fn suggest<'a>(classes: &'a PodClasses<'a>, observations: &[ObservedFlow]) -> Suggestion {
+    let (mut resolver, mut skipped) = (Resolver::new(classes), Vec::new());
     let (mut flows, mut known) = (Vec::new(), HashSet::new());
-    for (index, flow) in seen.iter().enumerate() {
-        let (sources, destinations) = match find(&mut finder, &flow.source)
-            .and_then(|from| Ok((from, find(&mut finder, &flow.destination)?)))
-        {
-            Ok(ends) => ends,
+    for (index, observed) in observations.iter().enumerate() {
+        let sources = find(&mut resolver, &observed.source);
+        let found = sources.and_then(|from| Ok((from, find(&mut resolver, &observed.destination)?)));
+        let (sources, destinations) = match found {
+            Ok(found) => found,
             Err(cause) => {
                 skipped.push((index, cause.to_string()));
                 continue;
             }
         };
         for (from, to) in sources.iter().flat_map(|from| destinations.iter().map(move |to| (*from, *to))) {
-            let likeness = [from.likeness(), to.likeness()];
-            let question = from.question(&to, Some(flow.port));
-            if known.insert((likeness, flow.port, flow.direction, question.to_itself)) {
-                flows.push((index, from, to, question, flow.direction));
+            let key = [from.key(), to.key()];
+            let flow = from.flow(&to, Some(observed.port));
+            if known.insert((key, observed.port, observed.direction, flow.to_itself)) {
+                flows.push((index, from, to, flow, observed.direction));
             }
         }
     }
 
-    let mut proposal = Proposal::new(scene);
-    for (_, from, to, question, direction) in &flows {
-        if [false, true]
-            .iter()
-            .all(|audited| scene.cluster.evaluate_resolved(question, *audited)[*direction] == Decision::Open)
-        {
-            proposal.add(*direction, [from, to], question.port, &Decision::Open, false);
+    let mut drafter = Drafter::new(classes);
+    for (_, from, to, flow, direction) in &flows {
+        let decide = |audited| classes.cluster.evaluate_resolved(flow, audited);
+        if [false, true].map(decide).iter().all(|verdict| verdict[*direction] == Decision::Open) {
+            drafter.add(*direction, [from, to], flow.port, &Decision::Open, false);
         }
     }
     // A new policy may isolate the far end of another flow. Each round but the last adds a port, so they end.
     let mut audited = false;
     let cluster = loop {
-        let mut cluster = scene.cluster.clone();
-        cluster
-            .policies
-            .extend(proposal.policies().into_iter().map(|policy| (policy.id.clone(), Arc::new(policy))));
+        let mut cluster = classes.cluster.clone();
+        let drafts = drafter.policies().into_iter();
+        cluster.policies.extend(drafts.map(|policy| (policy.id.clone(), Arc::new(policy))));
         let mut has_grown = false;
-        for (_, from, to, question, _) in &flows {
-            let verdict = cluster.evaluate_resolved(question, audited);
+        for (_, from, to, flow, _) in &flows {
+            let verdict = cluster.evaluate_resolved(flow, audited);
             for direction in Direction::ALL {
-                has_grown |=
-                    proposal.allow(direction, [from, to], question.port, &verdict[direction], audited);
+                has_grown |= drafter.allow(direction, [from, to], flow.port, &verdict[direction], audited);
             }
         }
         if !has_grown && std::mem::replace(&mut audited, true) {
             break cluster;
         }
     };
-    let denied = flows.iter().filter(|(.., question, _)| {
-        [false, true].iter().any(|audited| !cluster.evaluate_resolved(question, *audited).allowed())
+    let denied = flows.iter().filter(|(.., flow, _)| {
+        [false, true].iter().any(|audited| !cluster.evaluate_resolved(flow, *audited).allowed())
     });
     skipped.extend(denied.map(|(index, ..)| (*index, "no policy that could be added allows it".into())));
     skipped.sort();
     skipped.dedup();
-    Suggestion { policies: proposal.policies(), notes: proposal.notes(), skipped }
+    Suggestion { policies: drafter.policies(), notes: drafter.notes(), skipped }
 }
 
 /// A pod that has gone is known by its workload. Its address may be another's by now.
-fn find<'a>(finder: &mut Finder<'a>, end: &Sighted) -> Result<Vec<Actor<'a>>, NoAnswer> {
+fn find<'a>(resolver: &mut Resolver<'a>, end: &ObservedEndpoint) -> Result<Vec<Endpoint<'a>>, NoAnswer> {
     let family = Family::of(end.address);
-    let mut actors = match &end.namespace {
-        None => Vec::from_iter(finder.at(end.address)),
+    let mut endpoints = match &end.namespace {
+        None => Vec::from_iter(resolver.at(end.address)),
         Some(namespace) => {
-            let pod = finder.named(namespace, Some("Pod"), end.pod.as_deref().unwrap_or_default());
+            let pod = resolver.named(namespace, Some("Pod"), end.pod.as_deref().unwrap_or_default());
             let owner = end.workload.as_deref().and_then(|workload| workload.split_once('/'));
             let named = pod.or_else(|error| {
                 let (kind, name) = owner.ok_or(error)?;
                 // A CronJob names each Job for itself and the time.
                 let schedule =
                     name.rsplit_once('-').filter(|(_, time)| kind == "Job" && time.parse::<u64>().is_ok());
-                finder
+                resolver
                     .named(namespace, Some(kind), name)
-                    .or_else(|error| finder.named(namespace, Some("CronJob"), schedule.ok_or(error)?.0))
+                    .or_else(|error| resolver.named(namespace, Some("CronJob"), schedule.ok_or(error)?.0))
             });
-            if let Named::Actors(actors) = named? { actors } else { Vec::new() }
+            if let Resolved::Endpoints(endpoints) = named? { endpoints } else { Vec::new() }
         }
     };
     let mut known = HashSet::new();
-    actors.retain(|actor| actor.family == family && known.insert(actor.likeness()));
-    if actors.is_empty() { Err(NoAnswer(format!("an end has no {family} address here"))) } else { Ok(actors) }
+    endpoints.retain(|endpoint| endpoint.family == family && known.insert(endpoint.key()));
+    if endpoints.is_empty() {
+        Err(NoAnswer(format!("an end has no {family} address here")))
+    } else {
+        Ok(endpoints)
+    }
 }

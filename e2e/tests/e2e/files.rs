@@ -93,6 +93,28 @@ fn a_folder_is_followed_and_a_broken_file_keeps_the_last_good_state() {
 }
 
 #[test]
+fn a_policy_with_a_misspelt_kind_or_version_is_an_error_and_opens_nothing() {
+    let (mut rig, folder) = (Rig::new(), tempfile::tempdir().unwrap());
+    let path = folder.path().join("cluster.yaml");
+    let write = |policy: &str| fs::write(&path, format!("{}\n---\n{policy}", server())).unwrap();
+    write(&opens(80));
+    let agent = rig.start(&path);
+    rig.await_open(&[80]);
+
+    for (version, message) in [
+        ("networking.k8s.io/v1beta1", "is NetworkPolicy meant?"),
+        ("network.k8s.io/v1", "is not NetworkPolicy of"),
+    ] {
+        write(&opens(81).replace("NetworkPolicy", "NetworkPolcy").replace("networking.k8s.io/v1", version));
+        agent.await_metric(FAILING, 1.0);
+        agent.process.await_log(message);
+        assert_eq!(rig.open_ports(), [80]);
+        write(&opens(80));
+        agent.await_metric(FAILING, 0.0);
+    }
+}
+
+#[test]
 fn a_file_is_not_read_while_it_is_half_written_or_gone() {
     let (mut rig, folder) = (Rig::new(), tempfile::tempdir().unwrap());
     let path = folder.path().join("cluster");

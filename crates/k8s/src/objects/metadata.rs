@@ -2,7 +2,7 @@ pub(super) mod protobuf;
 
 use std::collections::BTreeMap;
 
-use policy::{Name, inventory::deployment_of};
+use policy::{Name, names::deployment_of};
 use serde::{Deserialize, de::IgnoredAny};
 
 #[derive(Deserialize)]

@@ -3,6 +3,7 @@
 use std::{borrow::Cow, ops::Index};
 
 use k8s::fault::Step;
+use policy::Name;
 use serde_json::Value;
 
 #[derive(Clone, Debug)]
@@ -53,6 +54,11 @@ impl<'a> Tree<'a> {
     /// Any scalar, as it was spelt.
     pub fn text(&self) -> Option<&str> {
         if let Shape::Plain(text) | Shape::Text(text) = &self.shape { Some(text) } else { None }
+    }
+
+    /// A scalar that is not empty.
+    pub fn name(&self) -> Option<Name> {
+        self.text().filter(|text| !text.is_empty()).map(Name::from)
     }
 
     pub fn is_true(&self) -> bool {

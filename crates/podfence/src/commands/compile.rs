@@ -45,7 +45,7 @@ enum Format {
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let node = args.node.get()?;
-    let manifests = loader::files::load(&args.filename)?;
+    let manifests = loader::load(&args.filename)?;
     for warning in &manifests.warnings {
         eprintln!("warning: {warning}");
     }

@@ -82,7 +82,7 @@ fn tell(node: &Node, pods: &[Host], folder: &Path) -> anyhow::Result<()> {
 
 /// Waits until the kernel holds what the files compile to.
 fn await_agent(nftables: &mut Nftables, folder: &Path) -> anyhow::Result<()> {
-    let cluster = loader::files::load(slice::from_ref(&folder.into()))?.cluster();
+    let cluster = loader::load(slice::from_ref(&folder.into()))?.cluster();
     let mut wanted = compiler::compile(&cluster, NODE.into(), Settings::default());
     wanted.sets.retain(|_, set| set.kind != SetKind::Interfaces);
     let started = Instant::now();

@@ -12,7 +12,8 @@ mod test;
 
 use std::process::ExitCode;
 
-use agent::printable;
+use output::Answer;
+use workbench::render::text::printable;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -30,26 +31,6 @@ pub enum Command {
     Test(test::Args),
     /// Turn the output of `flows -o json` into policies that allow those flows
     Suggest(suggest::Args),
-}
-
-/// The exit code.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Answer {
-    /// Allowed, the same, or clean.
-    Yes = 0,
-    No = 1,
-    Unknown = 2,
-}
-
-impl Answer {
-    /// What has been found stands, whatever else is unknown.
-    fn of(found: bool, is_complete: bool) -> Self {
-        match (found, is_complete) {
-            (true, _) => Self::No,
-            (false, true) => Self::Yes,
-            (false, false) => Self::Unknown,
-        }
-    }
 }
 
 pub fn run(command: &Command) -> ExitCode {

@@ -9,7 +9,7 @@ use std::{
 
 use http::Uri;
 use ipnet::IpNet;
-use loader::files::STDIN;
+use loader::STDIN;
 use policy::{Id, Name, NodeIpError, parse_address, parse_cidr, parse_node_ips};
 use regex::Regex;
 

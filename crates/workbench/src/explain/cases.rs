@@ -5,39 +5,40 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use policy::ResolvedFlow;
 
 use crate::{
-    Scene,
-    ends::{Actor, Member, Port},
+    endpoints::{Endpoint, Member},
+    pod_classes::PodClasses,
+    ports::FlowPort,
 };
 
 /// One pair and one port, in one address family.
-pub(super) struct Attempt<'a> {
-    pub from: Actor<'a>,
-    pub to: Actor<'a>,
+pub(super) struct Probe<'a> {
+    pub from: Endpoint<'a>,
+    pub to: Endpoint<'a>,
     pub names: [String; 2],
-    pub question: ResolvedFlow<'a>,
+    pub flow: ResolvedFlow<'a>,
 }
 
-/// A case has a second attempt only where the families are assumed. That is IPv6, which the cluster may lack.
+/// A case has a second probe only where the families are assumed. That is IPv6, which the cluster may lack.
 pub(super) fn cases<'a>(
-    scene: &Scene<'a>,
-    mut sources: Vec<Actor<'a>>,
-    targets: Vec<(Actor<'a>, Port)>,
-) -> Vec<Vec<Attempt<'a>>> {
+    classes: &PodClasses<'a>,
+    mut sources: Vec<Endpoint<'a>>,
+    targets: Vec<(Endpoint<'a>, FlowPort)>,
+) -> Vec<Vec<Probe<'a>>> {
     let mut seen = HashSet::new();
-    sources.retain(|actor| seen.insert((actor.likeness(), actor.family, actor.node)));
+    sources.retain(|endpoint| seen.insert((endpoint.key(), endpoint.family, endpoint.node)));
     let (name_source, name_target) = (namer(sources.iter()), namer(targets.iter().map(|(to, _)| to)));
     let (mut cases, mut seen) = (BTreeMap::<_, Vec<_>>::new(), HashSet::new());
     for (index, from) in sources.iter().enumerate() {
         for (to, port) in targets.iter().filter(|(to, _)| to.family == from.family) {
-            let question = from.question(to, *port);
-            let is_own_node = question.destination.pod.is_some_and(|pod| from.node == Some(&pod.node));
-            if seen.insert((index, to.likeness(), *port, is_own_node, question.to_itself)) {
-                let pods = [from, to]
-                    .map(|actor| actor.member.map(|member| (&member.workload.id, &member.instance.pod.id)));
-                let either = scene.addressing.families_assumed && from.address().or(to.address()).is_none();
-                let attempt =
-                    Attempt { from: *from, to: *to, names: [name_source(from), name_target(to)], question };
-                cases.entry((pods, *port, (!either).then_some(seen.len()))).or_default().push(attempt);
+            let flow = from.flow(to, *port);
+            let is_own_node = flow.destination.pod.is_some_and(|pod| from.node == Some(&pod.node));
+            if seen.insert((index, to.key(), *port, is_own_node, flow.to_itself)) {
+                let pods = [from, to].map(|endpoint| {
+                    endpoint.member.map(|member| (&member.workload.id, &member.instance.pod.id))
+                });
+                let either = classes.addressing.families_assumed && from.address().or(to.address()).is_none();
+                let probe = Probe { from: *from, to: *to, names: [name_source(from), name_target(to)], flow };
+                cases.entry((pods, *port, (!either).then_some(seen.len()))).or_default().push(probe);
             }
         }
     }
@@ -45,19 +46,19 @@ pub(super) fn cases<'a>(
 }
 
 /// A pod goes by its workload's name, unless the workload's pods differ.
-fn namer<'s, 'a: 's, I: Iterator<Item = &'s Actor<'a>>>(
-    actors: I,
-) -> impl Fn(&Actor<'a>) -> String + use<'a, I> {
+fn namer<'s, 'a: 's, I: Iterator<Item = &'s Endpoint<'a>>>(
+    endpoints: I,
+) -> impl Fn(&Endpoint<'a>) -> String + use<'a, I> {
     let (mut classes, mut varied) = (HashMap::new(), HashSet::new());
-    for (member, family) in actors.filter_map(|actor| Some((actor.member?, actor.family))) {
+    for (member, family) in endpoints.filter_map(|endpoint| Some((endpoint.member?, endpoint.family))) {
         if *classes.entry((&member.workload.id, family)).or_insert(member.class) != member.class {
             varied.insert(&member.workload.id);
         }
     }
-    move |actor| {
-        let member = actor
+    move |endpoint| {
+        let member = endpoint
             .member
             .map(|member| Member { alone: member.alone || varied.contains(&member.workload.id), ..member });
-        Actor { member, ..*actor }.to_string()
+        Endpoint { member, ..*endpoint }.to_string()
     }
 }

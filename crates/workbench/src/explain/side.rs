@@ -3,8 +3,11 @@
 use policy::{Action, Decision, Direction, Peer, PerDirection, ResolvedFlow, Tier, Verdict};
 use serde::Serialize;
 
-use super::{Miss, cases::Attempt, miss};
-use crate::{Citation, Scene, words};
+use super::{
+    cases::Probe,
+    nearest_miss::{Miss, nearest},
+};
+use crate::{citation::Citation, describe, pod_classes::PodClasses};
 
 #[derive(PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -33,49 +36,48 @@ pub enum Cause {
 }
 
 pub(super) fn side(
-    scene: &Scene<'_>,
-    question: &ResolvedFlow<'_>,
+    classes: &PodClasses<'_>,
+    flow: &ResolvedFlow<'_>,
     direction: Direction,
-    end: &Decision,
+    decision: &Decision,
 ) -> Side {
-    let (cluster, other) = (scene.cluster, question.subject(direction.opposite()));
-    let pod = question.subject(direction).pod;
-    let judges = pod.map(|pod| cluster.policies_of(pod, direction, false)).unwrap_or_default();
-    let isolating = || judges.iter().copied().filter(|policy| policy.tier == Tier::Namespace);
-    let (cause, policies) = match end {
+    let (inventory, cluster, other) =
+        (classes.inventory, classes.cluster, flow.subject(direction.opposite()));
+    let pod = flow.subject(direction).pod;
+    let selecting = pod.map(|pod| cluster.policies_of(pod, direction, false)).unwrap_or_default();
+    let isolating = || selecting.iter().copied().filter(|policy| policy.tier == Tier::Namespace);
+    let (cause, policies) = match decision {
         Decision::Open if pod.is_none() => (Cause::NotAPod, Vec::new()),
         Decision::Open => (Cause::Open, Vec::new()),
-        Decision::Exempt => (if question.to_itself { Cause::Itself } else { Cause::OwnNode }, Vec::new()),
+        Decision::Exempt => (if flow.to_itself { Cause::Itself } else { Cause::OwnNode }, Vec::new()),
         Decision::Allowed(origin) | Decision::Denied(origin) => (
             Cause::Rule,
-            vec![scene.cite_match(&cluster.policies[&origin.policy], direction, origin.rule, other)],
+            vec![inventory.cite_match(&cluster.policies[&origin.policy], direction, origin.rule, other)],
         ),
         Decision::Isolated(_) => {
-            (Cause::Isolated, isolating().map(|policy| scene.cite_subject(policy)).collect())
+            (Cause::Isolated, isolating().map(|policy| inventory.cite_subject(policy)).collect())
         }
     };
-    let mut rules = judges
+    let mut rules = selecting
         .iter()
         .flat_map(|policy| policy.rules(direction).map(move |(origin, rule)| (*policy, origin.rule, rule)));
-    let first = rules.find(|(.., rule)| cluster.applies(rule, direction, question));
+    let first = rules.find(|(.., rule)| cluster.applies(rule, direction, flow));
     let passed = first.filter(|(policy, _, rule)| {
         rule.action == Action::Pass
             && cause != Cause::OwnNode
             && (policy.tier < Tier::Namespace || isolating().next().is_none())
     });
     Side {
-        allowed: end.passes(),
+        allowed: decision.passes(),
         cause,
         policies,
-        passed_by: passed.map(|(policy, index, _)| scene.cite_match(policy, direction, index, other)),
-        nearest_miss: match end {
-            Decision::Isolated(_) => miss::nearest(scene, question, direction, isolating(), None),
+        passed_by: passed.map(|(policy, index, _)| inventory.cite_match(policy, direction, index, other)),
+        nearest_miss: match decision {
+            Decision::Isolated(_) => nearest(classes, flow, direction, isolating(), None),
             Decision::Denied(origin) => {
-                let earlier = judges
-                    .iter()
-                    .copied()
-                    .filter(|policy| policy.rank() <= cluster.policies[&origin.policy].rank());
-                miss::nearest(scene, question, direction, earlier, Some(origin))
+                let last = cluster.policies[&origin.policy].rank();
+                let earlier = selecting.iter().copied().filter(|policy| policy.rank() <= last);
+                nearest(classes, flow, direction, earlier, Some(origin))
             }
             _ => None,
         },
@@ -83,63 +85,62 @@ pub(super) fn side(
 }
 
 pub(super) fn if_audited(
-    scene: &Scene<'_>,
-    question: &ResolvedFlow<'_>,
+    classes: &PodClasses<'_>,
+    flow: &ResolvedFlow<'_>,
     direction: Direction,
-    end: &Decision,
+    decision: &Decision,
 ) -> Option<String> {
-    let pod = question.subject(direction).pod?;
-    let audited = scene.cluster.policies_of(pod, direction, true).into_iter().filter(|policy| policy.audited);
-    let audited = words::some(audited.map(|policy| &policy.id));
-    let outcome = if end.passes() { "denied" } else { "allowed" };
+    let pod = flow.subject(direction).pod?;
+    let audited =
+        classes.cluster.policies_of(pod, direction, true).into_iter().filter(|policy| policy.audited);
+    let audited = describe::first_few(audited.map(|policy| &policy.id));
+    let outcome = if decision.passes() { "denied" } else { "allowed" };
     (!audited.is_empty()
-        && scene.cluster.evaluate_resolved(question, true)[direction].passes() != end.passes())
+        && classes.cluster.evaluate_resolved(flow, true)[direction].passes() != decision.passes())
     .then(|| format!("{direction} would be {outcome} if the audited {audited} were enforced"))
 }
 
 /// What was assumed of pods that have no address or no node yet, if the contrary could turn the verdict.
-pub(super) fn assumptions(scene: &Scene<'_>, attempt: &Attempt<'_>, verdict: &Verdict) -> Vec<String> {
-    let Attempt { from, question, .. } = attempt;
-    let mut doubts =
-        PerDirection::from_fn(|direction| uncertain_blocks(scene, question, direction, &verdict[direction]));
-    let is_host = from.party.pod.is_none() && (from.node.is_some() || from.member.is_some());
+pub(super) fn assumptions(classes: &PodClasses<'_>, probe: &Probe<'_>, verdict: &Verdict) -> Vec<String> {
+    let Probe { from, flow, .. } = probe;
+    let mut guesses =
+        PerDirection::from_fn(|direction| uncertain_blocks(classes, flow, direction, &verdict[direction]));
+    let is_host = from.flow_end.pod.is_none() && (from.node.is_some() || from.member.is_some());
     if is_host
         && !verdict.ingress.passes()
-        && question.destination.pod.is_some_and(|pod| pod.node.is_empty() || from.node.is_none())
+        && flow.destination.pod.is_some_and(|pod| pod.node.is_empty() || from.node.is_none())
     {
-        doubts.ingress.push(
+        guesses.ingress.push(
             "the two ends are taken to be on different nodes: a node may always reach its own pods".into(),
         );
     }
     let deciding =
         Direction::ALL.into_iter().filter(|direction| verdict.allowed() || !verdict[*direction].passes());
-    if !verdict.allowed() && deciding.clone().any(|direction| doubts[direction].is_empty()) {
+    if !verdict.allowed() && deciding.clone().any(|direction| guesses[direction].is_empty()) {
         return Vec::new();
     }
-    deciding.flat_map(|direction| doubts[direction].clone()).collect()
+    deciding.flat_map(|direction| guesses[direction].clone()).collect()
 }
 
 /// The blocks that would turn the verdict if the other end got an address in them.
 fn uncertain_blocks(
-    scene: &Scene<'_>,
-    question: &ResolvedFlow<'_>,
+    classes: &PodClasses<'_>,
+    flow: &ResolvedFlow<'_>,
     direction: Direction,
-    end: &Decision,
+    decision: &Decision,
 ) -> Vec<String> {
-    let other = question.subject(direction.opposite());
-    let Some(pod) = question.subject(direction).pod.filter(|_| *end != Decision::Exempt) else {
+    let other = flow.subject(direction.opposite());
+    let Some(pod) = flow.subject(direction).pod.filter(|_| *decision != Decision::Exempt) else {
         return Vec::new();
     };
     let mut notes = Vec::new();
-    for policy in scene.cluster.policies_of(pod, direction, false) {
-        let is_contrary = |action| action == Action::Pass || (action == Action::Accept) != end.passes();
+    for policy in classes.cluster.policies_of(pod, direction, false) {
+        let is_contrary = |action| action == Action::Pass || (action == Action::Accept) != decision.passes();
         for (origin, rule) in policy.rules(direction).filter(|(_, rule)| is_contrary(rule.action)) {
-            let uncertain = rule
-                .peers
-                .iter()
-                .position(|peer| matches!(peer, Peer::Block(block) if other.at.straddles(block)));
-            if uncertain.is_some() && question.has_port_of(rule) {
-                let block = scene.site(policy, direction, origin.rule).peer(uncertain);
+            let is_uncertain = |peer: &Peer| matches!(peer, Peer::Block(block) if other.at.straddles(block));
+            let uncertain = rule.peers.iter().position(is_uncertain);
+            if uncertain.is_some() && flow.has_port_of(rule) {
+                let block = classes.inventory.rule_ref(policy, direction, origin.rule).peer(uncertain);
                 notes.push(format!("the other end has no address yet, and is taken to be outside the block of {block}; --pod-cidrs can settle that"));
             }
         }

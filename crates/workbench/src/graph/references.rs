@@ -1,31 +1,32 @@
 //! Resolves the references of Ingresses, gateways, routes and TLS policies.
 
-use policy::{
-    Name,
-    inventory::{Entrance, Inventory, Listener, Object, PortName, Reference, Role},
-};
+use policy::{NAMESPACE_NAME_LABEL, Name, Selector};
 
-use super::{Link, Status};
+use super::model::{Edge, Status};
+use crate::inventory::{Field, Inventory, Listener, ObjectRef, PortName, Reference, Role, RoutingObject};
 
 type Resolution = (Status, String);
 
 /// Each reference, and each grant that permits one.
-pub(super) fn all(inventory: &Inventory) -> Vec<(Object, Object, Link)> {
-    let mut links = Vec::new();
-    for (from, entrance) in &inventory.entrances {
-        for reference in &entrance.references {
+pub(super) fn all(inventory: &Inventory) -> Vec<(ObjectRef, ObjectRef, Edge)> {
+    let mut edges = Vec::new();
+    for (from, object) in &inventory.routing {
+        for reference in &object.references {
             let mut to = reference.to.clone();
             if reference.role == Role::Class && to.name.is_empty() {
                 let default =
-                    inventory.entrances.iter().find(|(id, class)| id.kind == to.kind && class.is_default);
+                    inventory.routing.iter().find(|(id, class)| id.kind == to.kind && class.is_default);
                 to.name = default.map_or("(default)".into(), |(id, _)| id.name.clone());
             }
-            let first =
-                Object { namespace: to.namespace.clone(), kind: "ReferenceGrant".into(), name: Name::new() };
+            let first = ObjectRef {
+                namespace: to.namespace.clone(),
+                kind: "ReferenceGrant".into(),
+                name: Name::new(),
+            };
             let mut grants =
-                inventory.entrances.range(&first..).take_while(|(id, _)| id.namespace == first.namespace);
+                inventory.routing.range(&first..).take_while(|(id, _)| id.namespace == first.namespace);
             let grant = grants.find(|(_, grant)| needs_grant(from, reference) && permits(grant, from, &to));
-            let (status, cause) = resolve(inventory, (from, entrance), reference, &to, grant.is_some());
+            let (status, cause) = resolve(inventory, (from, object), reference, &to, grant.is_some());
             let r#type = match reference.role {
                 Role::Class => "class",
                 Role::Parent => "parent",
@@ -34,40 +35,36 @@ pub(super) fn all(inventory: &Inventory) -> Vec<(Object, Object, Link)> {
                 Role::Target => "tls-target",
                 Role::Authority => "tls-ca",
             };
-            let detail = reference
-                .port
-                .as_ref()
-                .map(PortName::to_string)
-                .or(reference.section.as_ref().map(Name::to_string));
+            let port = reference.port.as_ref().map(PortName::to_string);
+            let detail = port.or(reference.section.as_ref().map(Name::to_string));
             let label = detail.map_or(r#type.into(), |detail| format!("{type} {detail}"));
-            let mut explanation = vec![format!("{}: {cause}.", status.in_words())];
+            let mut explanation = vec![format!("{}: {cause}.", status.describe())];
             if let Some((id, grant)) = grant {
                 explanation.push(format!("{id} permits it."));
                 let explanation = vec![format!("It lets {from} refer to {to}.")];
                 let label = format!("permits {}/{}", from.namespace, from.kind);
-                let field = policy::inventory::Field { path: "spec.to".into(), ..grant.field.clone() };
-                links.push((
-                    id.clone(),
-                    to.clone(),
-                    Link { r#type: "permits", label, status: Some(Status::Resolved), field, explanation },
-                ));
+                let (field, status) =
+                    (Field { path: "spec.to".into(), ..grant.field.clone() }, Some(Status::Resolved));
+                let edge = Edge { r#type: "permits", label, status, field, explanation, ..Edge::default() };
+                edges.push((id.clone(), to.clone(), edge));
             }
-            links.push((
+            let (status, field) = (Some(status), reference.field.clone());
+            edges.push((
                 from.clone(),
                 to,
-                Link { r#type, label, status: Some(status), field: reference.field.clone(), explanation },
+                Edge { r#type, label, status, field, explanation, ..Edge::default() },
             ));
         }
     }
-    links
+    edges
 }
 
 /// A Gateway's listeners say which routes may attach, so that takes no grant.
-fn needs_grant(from: &Object, reference: &Reference) -> bool {
+fn needs_grant(from: &ObjectRef, reference: &Reference) -> bool {
     !matches!(reference.role, Role::Class | Role::Parent) && reference.to.namespace != from.namespace
 }
 
-fn permits(grant: &Entrance, from: &Object, to: &Object) -> bool {
+fn permits(grant: &RoutingObject, from: &ObjectRef, to: &ObjectRef) -> bool {
     grant.grantees.iter().any(|grantee| grantee.kind == from.kind && grantee.name == from.namespace)
         && grant.granted.iter().any(|each| {
             each.namespace == to.namespace
@@ -78,9 +75,9 @@ fn permits(grant: &Entrance, from: &Object, to: &Object) -> bool {
 
 fn resolve(
     inventory: &Inventory,
-    (from, entrance): (&Object, &Entrance),
+    (from, object): (&ObjectRef, &RoutingObject),
     reference: &Reference,
-    to: &Object,
+    to: &ObjectRef,
     is_granted: bool,
 ) -> Resolution {
     let supported: &[&str] = match reference.role {
@@ -99,10 +96,8 @@ fn resolve(
         return (Status::Unsupported, format!("podfence does not follow this reference to a {}", to.kind));
     }
     if needs_grant(from, reference) && !is_granted {
-        return absent(
-            "ReferenceGrant",
-            (Status::NotPermitted, format!("no ReferenceGrant in {} permits it", to.namespace)),
-        );
+        let cause = format!("no ReferenceGrant in {} permits it", to.namespace);
+        return absent("ReferenceGrant", (Status::NotPermitted, cause));
     }
     let missing = || match inventory.unread.contains(&&*to.kind) {
         true => (Status::Unknown, format!("{}s are not read", to.kind)),
@@ -123,10 +118,10 @@ fn resolve(
             _ => found(),
         };
     }
-    match inventory.entrances.get(to) {
+    match inventory.routing.get(to) {
         None => missing(),
         Some(gateway) if reference.role == Role::Parent => {
-            attach(inventory, (from, entrance), reference, gateway)
+            attach(inventory, (from, object), reference, gateway)
         }
         Some(_) => found(),
     }
@@ -134,16 +129,14 @@ fn resolve(
 
 fn attach(
     inventory: &Inventory,
-    (from, route): (&Object, &Entrance),
+    (from, route): (&ObjectRef, &RoutingObject),
     reference: &Reference,
-    gateway: &Entrance,
+    gateway: &RoutingObject,
 ) -> Resolution {
     let is_named = |listener: &&Listener| {
+        let number = listener.port.map(PortName::Number);
         reference.section.as_ref().is_none_or(|name| *name == listener.name)
-            && reference
-                .port
-                .as_ref()
-                .is_none_or(|port| listener.port.map(PortName::Number).as_ref() == Some(port))
+            && (reference.port.is_none() || reference.port == number)
     };
     let listeners = Vec::from_iter(gateway.listeners.iter().filter(is_named));
     let suits = |listener: &&&Listener| {
@@ -154,15 +147,12 @@ fn attach(
         listener.kinds.contains(&from.kind) && listener.hostname.as_ref().is_none_or(shares_host)
     };
     let namespace = inventory.cluster.namespaces.get(&from.namespace);
-    let mut selectors = listeners
-        .iter()
-        .filter(suits)
-        .filter_map(|listener| Some((&listener.name, listener.namespaces.as_ref()?)));
-    let by_label = |selector: &policy::Selector| {
-        selector.requirements().iter().any(|each| each.key != policy::NAMESPACE_NAME_LABEL)
-    };
+    let suitable = listeners.iter().filter(suits);
+    let mut selectors = suitable.filter_map(|listener| Some((&listener.name, listener.namespaces.as_ref()?)));
+    let by_label =
+        |selector: &Selector| selector.requirements().iter().any(|each| each.key != NAMESPACE_NAME_LABEL);
     let gap = inventory.gap("Namespace", None);
-    let takes = |selector: &policy::Selector| {
+    let takes = |selector: &Selector| {
         !(gap.is_some() && by_label(selector))
             && namespace.is_some_and(|namespace| selector.matches(&namespace.labels))
     };

@@ -1,31 +1,23 @@
 //! The lints. Their ids are a stable interface.
 
-use serde::{Serialize, Serializer, ser::SerializeMap};
+use serde::Serialize;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Lint {
     pub id: &'static str,
     pub level: Level,
+    #[serde(skip)]
     pub summary: &'static str,
     pub remedy: &'static str,
 }
 
 /// Named as SARIF names them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Level {
     Error,
     Warning,
     Note,
-}
-
-impl Level {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Error => "error",
-            Self::Warning => "warning",
-            Self::Note => "note",
-        }
-    }
 }
 
 impl Lint {
@@ -123,14 +115,4 @@ impl Lint {
         Self::OLD_CIDR,
         Self::UNISOLATED,
     ];
-}
-
-impl Serialize for Lint {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut fields = serializer.serialize_map(None)?;
-        fields.serialize_entry("id", self.id)?;
-        fields.serialize_entry("level", self.level.as_str())?;
-        fields.serialize_entry("remedy", self.remedy)?;
-        fields.end()
-    }
 }

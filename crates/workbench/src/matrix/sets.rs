@@ -4,13 +4,13 @@ use std::{collections::HashMap, net::IpAddr, ops::Index};
 
 use policy::{AddressSet, Block, Labels, Location, Name, Operator, PodSelector, Selector};
 
-use crate::Scene;
+use crate::pod_classes::PodClasses;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct SetId(usize);
 
 pub(crate) struct Sets<'a> {
-    scene: &'a Scene<'a>,
+    classes: &'a PodClasses<'a>,
     /// Each is sorted.
     members: Vec<Vec<usize>>,
     by_selector: HashMap<&'a PodSelector, SetId>,
@@ -29,9 +29,9 @@ struct LabelIndex<'a>(HashMap<(&'a Name, Option<&'a Name>), Vec<usize>>);
 impl<'a> LabelIndex<'a> {
     fn add(&mut self, labels: &'a Labels, class: usize) {
         for (key, value) in labels.iter() {
-            [Some(value), None]
-                .into_iter()
-                .for_each(|value| self.0.entry((key, value)).or_default().push(class));
+            for value in [Some(value), None] {
+                self.0.entry((key, value)).or_default().push(class);
+            }
         }
     }
 
@@ -54,11 +54,11 @@ impl<'a> Sets<'a> {
     pub const HOSTS: SetId = SetId(1);
     const PODS: SetId = SetId(2);
 
-    pub fn new(scene: &'a Scene<'a>) -> Self {
-        let all = 0..scene.classes.len();
-        let (hosts, pods) = all.clone().partition(|class| scene.classes[*class].party.pod.is_none());
+    pub fn new(classes: &'a PodClasses<'a>) -> Self {
+        let all = 0..classes.len();
+        let (hosts, pods) = all.clone().partition(|class| classes[*class].flow_end.pod.is_none());
         let mut sets = Self {
-            scene,
+            classes,
             members: vec![all.collect(), hosts, pods],
             by_selector: HashMap::new(),
             by_addresses: HashMap::new(),
@@ -67,12 +67,12 @@ impl<'a> Sets<'a> {
             addressed: Vec::new(),
             unplaced: Vec::new(),
         };
-        for (index, class) in scene.classes.iter().enumerate() {
+        for (index, class) in classes.iter().enumerate() {
             if let Some((namespace, pod)) = sets.labels(index) {
                 sets.by_namespace_label.add(namespace, index);
                 sets.by_pod_label.add(pod, index);
             }
-            match (class.party.at, sets.unplaced.iter_mut().find(|(at, _)| *at == class.party.at)) {
+            match (class.flow_end.at, sets.unplaced.iter_mut().find(|(at, _)| *at == class.flow_end.at)) {
                 (Location::Address(address), _) => sets.addressed.push((address, index)),
                 (_, Some((_, classes))) => classes.push(index),
                 (at, None) => sets.unplaced.push((at, vec![index])),
@@ -83,18 +83,16 @@ impl<'a> Sets<'a> {
     }
 
     fn labels(&self, class: usize) -> Option<(&'a Labels, &'a Labels)> {
-        let pod = self.scene.classes[class].party.pod?;
-        Some((&self.scene.cluster.namespaces.get(&pod.id.namespace)?.labels, &pod.labels))
+        let pod = self.classes[class].flow_end.pod?;
+        Some((&self.classes.cluster.namespaces.get(&pod.id.namespace)?.labels, &pod.labels))
     }
 
     pub fn select(&mut self, selector: &'a PodSelector) -> SetId {
         if let Some(known) = self.by_selector.get(selector) {
             return *known;
         }
-        let choices = self
-            .by_namespace_label
-            .narrow(&selector.namespaces)
-            .chain(self.by_pod_label.narrow(&selector.pods));
+        let by_namespace = self.by_namespace_label.narrow(&selector.namespaces);
+        let choices = by_namespace.chain(self.by_pod_label.narrow(&selector.pods));
         let fewest = choices.min_by_key(|lists| lists.iter().map(|list| list.len()).sum::<usize>());
         let candidates = fewest.unwrap_or_else(|| vec![&self[Self::PODS]]).into_iter().flatten().copied();
         let matches = |class: &usize| {

@@ -2,9 +2,13 @@
 
 use fixtures::random::{World, flows};
 use podfence_workbench::{
-    Addressing, Connection, Endpoint, Family, Matrix, Scene, diff,
+    addressing::{Addressing, Family},
+    diff::diff,
+    endpoints::PortSpec,
     explain::{Explainer, Verdict},
-    reach,
+    matrix::Matrix,
+    pod_classes::PodClasses,
+    reach::{Connection, ConnectionPeer, reach},
 };
 use policy::{Cluster, Decision, Flow};
 use serde_json::json;
@@ -36,8 +40,7 @@ fn reach_lists_exactly_what_the_evaluator_allows() {
                     assert_eq!(lists(&connections, &cluster, flow), allowed, "seed {seed}: {flow:?}");
                     counts[usize::from(allowed)] += 1;
                 }
-                let in_east =
-                    |end: &Endpoint<'_>| matches!(end, Endpoint::Workload(id) if id.namespace == "east");
+                let in_east = |end: &ConnectionPeer<'_>| matches!(end, ConnectionPeer::Workload(id) if id.namespace == "east");
                 let filtered = connections
                     .iter()
                     .filter(|connection| in_east(&connection.from) || in_east(&connection.to));
@@ -86,11 +89,11 @@ fn a_pod_with_no_address_gets_the_verdict_that_it_will_have_unless_a_guess_is_ad
             .for_each(|pod| pod["status"] = json!({"phase": pod["status"]["phase"]}));
         let inventory = inventory(&objects);
         let addressing = Addressing::new(&[&inventory], &[], Some(family));
-        let scene = Scene::new(&inventory, &addressing);
-        if scene.guesses() {
+        let classes = PodClasses::new(&inventory, &addressing);
+        if classes.has_guesses() {
             continue;
         }
-        let matrix = Matrix::new(&scene);
+        let matrix = Matrix::new(&classes);
         let connections = Vec::from_iter(reach(&matrix, None));
         for flow in flows_of(family).iter().filter(|flow| is_listed(&cluster, flow)) {
             assert_eq!(
@@ -118,8 +121,8 @@ fn diff_lists_exactly_the_verdicts_that_change() {
         );
         for family in Family::ALL {
             let addressing = Addressing::new(&inventories.each_ref(), &[], Some(family));
-            let scenes = inventories.each_ref().map(|inventory| Scene::new(inventory, &addressing));
-            let matrices = scenes.each_ref().map(Matrix::new);
+            let classes = inventories.each_ref().map(|inventory| PodClasses::new(inventory, &addressing));
+            let matrices = classes.each_ref().map(Matrix::new);
             let (same, diff) = (diff([&matrices[0]; 2], None), diff(matrices.each_ref(), None));
             assert!(same.opened.is_empty() && same.closed.is_empty(), "seed {seed}");
             let stays = |address| {
@@ -141,7 +144,7 @@ fn diff_lists_exactly_the_verdicts_that_change() {
     assert!(changes > 5_000, "{changes}");
 }
 
-pub fn port_of(flow: &Flow) -> podfence_workbench::Wanted {
+pub fn port_of(flow: &Flow) -> PortSpec {
     flow.port.map_or("icmp".into(), |(protocol, number)| format!("{number}/{protocol}")).parse().unwrap()
 }
 
@@ -152,8 +155,8 @@ fn explain_gives_the_evaluators_verdict_and_rule_for_each_end() {
         let objects = objects(&World::new(seed), seed);
         let (cluster, inventory) = (model(&objects, &[]), inventory(&objects));
         let addressing = Addressing::new(&[&inventory], &[], None);
-        let scene = Scene::new(&inventory, &addressing);
-        let mut explainer = Explainer::new(&scene, "east");
+        let classes = PodClasses::new(&inventory, &addressing);
+        let mut explainer = Explainer::new(&classes, "east");
         for flow in fastrand::Rng::with_seed(seed).choose_multiple(flows(), 150) {
             let explanation = explainer
                 .explain(&flow.source.to_string(), &flow.destination.to_string(), Some(&port_of(&flow)))

@@ -1,10 +1,12 @@
 //! For each lint, examples that fire and near ones that do not.
 
 use fixtures::random::{World, flows};
-use podfence_workbench::lint::{Finding, Lint, lint};
-use policy::inventory::Inventory;
+use podfence_workbench::{
+    inventory::Inventory,
+    lint::{Finding, Lint, lint},
+};
 
-use crate::support::{inventory, model, objects, survey, with_matrix};
+use crate::support::{inventory, inventory_of, model, objects, with_matrix};
 
 const APPLICATION: &str = "
 {apiVersion: v1, kind: Namespace, metadata: {name: ops, labels: {team: ops}}}
@@ -247,7 +249,7 @@ const EXAMPLES: &[(Lint, &str, &str, [&str; 2])] = &[
 fn each_lint_fires_on_its_examples_and_not_on_those_near_them() {
     for (lint, example, field, [wrong, right]) in EXAMPLES {
         let fields = |example: &str| {
-            let found = findings(&survey(&format!("{APPLICATION}{}", expand(example))))
+            let found = findings(&inventory_of(&format!("{APPLICATION}{}", expand(example))))
                 .into_iter()
                 .filter(|finding| finding.lint == *lint);
             Vec::from_iter(found.map(|finding| finding.at.field.path))
@@ -267,8 +269,9 @@ fn each_lint_fires_on_its_examples_and_not_on_those_near_them() {
 
 #[test]
 fn policies_alone_are_checked_for_what_needs_no_pod() {
-    let ids =
-        |example| Vec::from_iter(findings(&survey(&expand(example))).iter().map(|finding| finding.lint.id));
+    let ids = |example| {
+        Vec::from_iter(findings(&inventory_of(&expand(example))).iter().map(|finding| finding.lint.id))
+    };
     assert_eq!(ids("np a WEB, egress: [{to: [{DB}], ports: [{port: sql}]}]"), ["dns-blocked"]);
     assert_eq!(
         ids("np a WEB, egress: [{to: [{DB}]}] \n np b egress: [{to: [{namespaceSelector: {}, DNS}]}]"),

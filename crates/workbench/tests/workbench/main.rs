@@ -1,5 +1,6 @@
+mod drafts;
 mod equalities;
+mod inventory;
 mod lints;
-mod proposals;
 mod support;
 mod work;

@@ -2,19 +2,26 @@ use std::path::Path;
 
 use fixtures::random::World;
 use k8s::DEFAULT_NAMESPACE;
-use loader::{files::Manifests, survey::Survey};
-use podfence_workbench::{Addressing, Connection, Endpoint, Family, Matrix, Scene};
-use policy::{Cluster, Flow, Policy, inventory::Inventory};
+use loader::{Loader, Manifests};
+use podfence_workbench::{
+    addressing::{Addressing, Family},
+    draft,
+    inventory::{Inventory, InventoryBuilder},
+    matrix::Matrix,
+    pod_classes::PodClasses,
+    reach::{Connection, ConnectionPeer},
+};
+use policy::{Cluster, Flow, Policy};
 use serde_json::{Value, json};
 
-pub fn survey(text: &str) -> Inventory {
-    let mut survey = Survey::new(DEFAULT_NAMESPACE);
-    survey.read(Path::new("f.yaml"), text.as_bytes()).unwrap_or_else(|error| panic!("{error} in {text}"));
-    survey.finish()
+pub fn inventory_of(text: &str) -> Inventory {
+    let mut builder = InventoryBuilder::new(DEFAULT_NAMESPACE);
+    builder.read(Path::new("f.yaml"), text.as_bytes()).unwrap_or_else(|error| panic!("{error} in {text}"));
+    builder.finish()
 }
 
 pub fn inventory(objects: &[Value]) -> Inventory {
-    survey(&json!(objects).to_string())
+    inventory_of(&json!(objects).to_string())
 }
 
 /// The agent's model of the same objects, with some policies added as they would be printed.
@@ -22,8 +29,8 @@ pub fn model(objects: &[Value], added: &[Policy]) -> Cluster {
     let mut manifests = Manifests::default();
     objects.iter().for_each(|object| manifests.add_value(object).unwrap());
     for policy in added {
-        let text = loader::writing::yaml(policy).unwrap();
-        assert_eq!(*survey(&text).cluster.policies[&policy.id], *policy, "{text}");
+        let text = draft::yaml(policy).unwrap();
+        assert_eq!(*inventory_of(&text).cluster.policies[&policy.id], *policy, "{text}");
         manifests.read(Path::new("added"), text.as_bytes()).unwrap();
     }
     manifests.cluster()
@@ -56,18 +63,18 @@ pub fn with_matrix<T>(
     work: impl for<'a> FnOnce(&'a Matrix<'a>) -> T,
 ) -> T {
     let addressing = Addressing::new(&[inventory], &[], family);
-    work(&Matrix::new(&Scene::new(inventory, &addressing)))
+    work(&Matrix::new(&PodClasses::new(inventory, &addressing)))
 }
 
 /// Whether a connection is about a flow's ends. A pod's workload is named by the model.
 pub fn is_about(connection: &Connection<'_>, cluster: &Cluster, flow: &Flow) -> bool {
     [(&connection.from, flow.source), (&connection.to, flow.destination)].into_iter().all(|(end, address)| {
         match (end, cluster.holder(address)) {
-            (Endpoint::Workload(id), Some(pod)) => {
+            (ConnectionPeer::Workload(id), Some(pod)) => {
                 id.namespace == pod.id.namespace
                     && (id.name == pod.id.name || format!("{}/{}", id.kind, id.name) == *pod.workload)
             }
-            (Endpoint::Ranges { cidrs }, None) => cidrs.iter().any(|cidr| cidr.contains(&address)),
+            (ConnectionPeer::Ranges { cidrs }, None) => cidrs.iter().any(|cidr| cidr.contains(&address)),
             _ => false,
         }
     })

@@ -4,7 +4,7 @@ use fixtures::{
     Pod, cluster_policy, policy,
     workload::{self, PODS_PER_NAMESPACE, Workload},
 };
-use podfence_workbench::reach;
+use podfence_workbench::reach::reach;
 use serde_json::{Value, json};
 
 use crate::support::{inventory, with_matrix};

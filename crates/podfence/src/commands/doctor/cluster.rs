@@ -9,7 +9,7 @@ use crate::flags::AgentFlags;
 pub async fn check(flags: &AgentFlags, name: &Name) -> ([Check; 2], Option<Node>) {
     let no_rbac = |api| ([api, Check::skipped("rbac", "it needs an API server")], None);
     if !flags.filename.is_empty() {
-        return match loader::files::load(&flags.filename) {
+        return match loader::load(&flags.filename) {
             Ok(manifests) => {
                 let node = manifests.cluster().nodes.get(name).map(|node| (**node).clone());
                 (no_rbac(Check::ok("api", "the files that stand in for it can be read")).0, node)

@@ -1,21 +1,21 @@
 //! `podfence diff`
 
-use std::{io, path::PathBuf, slice};
+use std::{path::PathBuf, slice};
 
 use anyhow::{bail, ensure};
-use loader::survey::{Scope, Survey};
-use policy::inventory::Gap;
-use serde::Serialize;
-use workbench::{Connection, Diff, Matrix, Scene, diff};
-
-use super::{
-    Answer,
-    input::{Input, lay, path, vouch},
-    output::{Out, Progress, count, entities, print},
+use loader::Loader;
+use workbench::{
+    diff::diff,
+    inventory::{InventoryBuilder, Scope},
+    matrix::Matrix,
+    pod_classes::PodClasses,
+    render::diff::{json, markdown, text},
 };
 
-/// Of each kind, so that it fits a comment on a pull request.
-const MOST_ROWS: usize = 150;
+use super::{
+    input::{Input, add_layer, check_gaps, path},
+    output::{Answer, Progress, print},
+};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -45,55 +45,43 @@ enum Format {
     Json,
 }
 
-#[derive(Serialize)]
-struct Json<'a> {
-    #[serde(flatten)]
-    diff: &'a Diff<'a>,
-    unknown: &'a [Gap],
-}
-
 pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
     let [mut before, mut after] = args.input.finish(sides(args)?)?;
-    before.name_as(&after);
-    after.name_as(&before);
+    before.align_names(&after);
+    after.align_names(&before);
     let inventories = [before, after];
     let addressing = args.input.addressing(&inventories.each_ref());
-    let [before, after] = inventories.each_ref().map(|inventory| Scene::new(inventory, &addressing));
-    let is_complete = vouch(&[&before, &after])?;
+    let [before, after] = inventories.each_ref().map(|inventory| PodClasses::new(inventory, &addressing));
+    let is_complete = check_gaps(&[&before, &after])?;
     let matrices = [Matrix::new(&before), Matrix::new(&after)];
     let diff = Progress::during("comparing", || diff(matrices.each_ref(), args.input.namespace()));
     let unknown = &before.inventory.gaps;
     print(|out| match args.output {
         Format::Text => text(out, &diff),
         Format::Markdown => markdown(out, &diff, unknown),
-        Format::Json => out.json(&Json { diff: &diff, unknown }),
+        Format::Json => json(out, &diff, unknown),
     })?;
     Ok(Answer::of(!diff.opened.is_empty() || !diff.closed.is_empty(), is_complete))
 }
 
-fn sides(Args { sets, input, .. }: &Args) -> anyhow::Result<[Survey; 2]> {
+fn sides(Args { sets, input, .. }: &Args) -> anyhow::Result<[InventoryBuilder; 2]> {
     input.check_stdin(sets)?;
-    let over = |mut survey: Survey, paths: &[PathBuf]| lay(&mut survey, paths).map(|_| survey);
+    let over =
+        |mut builder: InventoryBuilder, paths: &[PathBuf]| add_layer(&mut builder, paths).map(|_| builder);
     // A render that failed must not pass for a change that does nothing.
-    let applied = |mut survey: Survey, paths: &[PathBuf]| {
-        ensure!(lay(&mut survey, paths)? > 0 || paths.is_empty(), "the change has no object");
-        Ok(survey)
+    let applied = |mut builder: InventoryBuilder, paths: &[PathBuf]| {
+        ensure!(add_layer(&mut builder, paths)? > 0 || paths.is_empty(), "the change has no object");
+        Ok(builder)
     };
-    let base = || {
-        if input.filename.is_empty() {
-            input.cluster(Scope::Workloads, [])
-        } else {
-            input.files(&input.filename)
-        }
-    };
+    let base = || input.base(Scope::Workloads, []);
     let [before, after] = match &sets[..] {
         [old, new] => {
-            let shared = input.files(&input.filename)?;
+            let shared = input.files()?;
             [over(shared.clone(), slice::from_ref(old))?, over(shared, slice::from_ref(new))?]
         }
         [new] => {
             let before = base()?;
-            let after = over(Survey::new(before.namespace().clone()), slice::from_ref(new))?;
+            let after = over(InventoryBuilder::new(before.namespace()), slice::from_ref(new))?;
             [before, after]
         }
         [] if !input.with.is_empty() => base().map(|base| [base.clone(), base])?,
@@ -104,44 +92,4 @@ fn sides(Args { sets, input, .. }: &Args) -> anyhow::Result<[Survey; 2]> {
         _ => bail!("there is nothing to compare: give OLD NEW, or --with FILE"),
     };
     Ok([before, applied(after, &input.with)?])
-}
-
-fn summary(diff: &Diff<'_>) -> String {
-    match (diff.opened.len(), diff.closed.len()) {
-        (0, 0) => "No connection changes.".into(),
-        (opened, closed) => format!("{} opened, {closed} closed.", count(opened, "connection")),
-    }
-}
-
-fn text(out: &mut Out, diff: &Diff<'_>) -> io::Result<()> {
-    for (sign, connections) in [('+', &diff.opened), ('-', &diff.closed)] {
-        for connection @ Connection { from, to, .. } in connections {
-            out.line(format_args!(
-                "{sign} {} -> {} on {}",
-                from.brief(),
-                to.brief(),
-                connection.ports_in_words()
-            ))?;
-        }
-    }
-    out.line(summary(diff))
-}
-
-fn markdown(out: &mut Out, diff: &Diff<'_>, unknown: &[Gap]) -> io::Result<()> {
-    out.line(format_args!("**podfence:** {}", summary(diff)))?;
-    for (title, connections) in
-        [("Opened", &diff.opened), ("Closed", &diff.closed)].into_iter().filter(|(_, list)| !list.is_empty())
-    {
-        ["", &format!("#### {title}"), "", "| From | To | Ports |", "|---|---|---|"]
-            .iter()
-            .try_for_each(|line| out.line(line))?;
-        for connection in connections.iter().take(MOST_ROWS) {
-            let cells = [connection.from.brief(), connection.to.brief(), connection.ports_in_words()];
-            out.line(format_args!("| {} |", cells.map(|cell| entities(&cell, "&")).join(" | ")))?;
-        }
-        if let more @ 1.. = connections.len().saturating_sub(MOST_ROWS) {
-            out.line(format_args!("| and {more} more, which the other formats list | | |"))?;
-        }
-    }
-    unknown.iter().try_for_each(|gap| out.line("").and_then(|()| out.line(entities(&gap.to_string(), "&"))))
 }

@@ -5,16 +5,16 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{bail, ensure};
+use anyhow::{Context as _, bail, ensure};
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use k8s::DEFAULT_NAMESPACE;
-use loader::{
-    files::STDIN,
-    listing::Lister,
-    survey::{Scope, Survey},
+use loader::{Loader, STDIN};
+use policy::Name;
+use workbench::{
+    addressing::{Addressing, Family},
+    inventory::{Inventory, InventoryBuilder, Lister, Scope},
+    pod_classes::PodClasses,
 };
-use policy::{Name, inventory::Inventory};
-use workbench::{Addressing, Family, Scene};
 
 use super::output::{Progress, warn};
 use crate::{
@@ -22,7 +22,7 @@ use crate::{
     runtime,
 };
 
-const MOST_WARNINGS: usize = 50;
+const MAX_WARNINGS: usize = 50;
 
 pub fn path() -> impl TypedValueParser<Value = PathBuf> {
     PathBufValueParser::new().try_map(values::input_path)
@@ -69,12 +69,12 @@ pub struct Loaded {
     pub inventory: Inventory,
     pub addressing: Addressing,
     /// The namespace of names that have none.
-    pub home: Name,
+    pub default_namespace: Name,
 }
 
 impl Loaded {
-    pub fn scene(&self) -> Scene<'_> {
-        Scene::new(&self.inventory, &self.addressing)
+    pub fn classes(&self) -> PodClasses<'_> {
+        PodClasses::new(&self.inventory, &self.addressing)
     }
 }
 
@@ -93,66 +93,62 @@ impl Input {
         Ok(())
     }
 
-    /// `mentioned` are ends such as `shop/web`. Their namespaces are tried if the whole cluster may not be read.
+    /// `mentioned` are endpoints such as `shop/web`. Their namespaces are tried if the whole cluster may not be read.
     pub fn load<'a>(
         &self,
         scope: Scope,
         mentioned: impl IntoIterator<Item = &'a str>,
     ) -> anyhow::Result<Loaded> {
         self.check_stdin([])?;
-        let mut survey = if self.filename.is_empty() {
-            self.cluster(scope, mentioned)?
-        } else {
-            self.files(&self.filename)?
-        };
-        lay(&mut survey, &self.with)?;
-        let home = survey.namespace().clone();
-        let [inventory] = self.finish([survey])?;
-        Ok(Loaded { addressing: self.addressing(&[&inventory]), inventory, home })
+        let mut builder = self.base(scope, mentioned)?;
+        add_layer(&mut builder, &self.with)?;
+        let default_namespace = builder.namespace();
+        let [inventory] = self.finish([builder])?;
+        Ok(Loaded { addressing: self.addressing(&[&inventory]), inventory, default_namespace })
     }
 
-    pub fn files(&self, paths: &[PathBuf]) -> anyhow::Result<Survey> {
-        let mut survey = Survey::new(self.namespace.clone().unwrap_or(DEFAULT_NAMESPACE));
-        lay(&mut survey, paths)?;
-        Ok(survey)
+    /// The files of `-f`, or else the cluster.
+    pub fn base<'a>(
+        &self,
+        scope: Scope,
+        mentioned: impl IntoIterator<Item = &'a str>,
+    ) -> anyhow::Result<InventoryBuilder> {
+        if self.filename.is_empty() { self.cluster(scope, mentioned) } else { self.files() }
+    }
+
+    pub fn files(&self) -> anyhow::Result<InventoryBuilder> {
+        let mut builder = InventoryBuilder::new(self.namespace.clone().unwrap_or(DEFAULT_NAMESPACE));
+        add_layer(&mut builder, &self.filename)?;
+        Ok(builder)
     }
 
     pub fn cluster<'a>(
         &self,
         scope: Scope,
         mentioned: impl IntoIterator<Item = &'a str>,
-    ) -> anyhow::Result<Survey> {
+    ) -> anyhow::Result<InventoryBuilder> {
         runtime::block_on(async {
-            let lister = Lister::connect(self.context.kubeconfig(), self.context.name()).await;
-            let lister = lister
-                .map_err(|error| anyhow::Error::from(error).context("without -f, the cluster is read"))?;
-            let home = self.namespace.clone().unwrap_or_else(|| lister.namespace());
-            let mentioned =
+            let (kubeconfig, context) = (self.context.kubeconfig(), self.context.name());
+            let lister = Lister::connect(kubeconfig, context, self.namespace.clone()).await;
+            let lister = lister.context("without -f, the cluster is read")?;
+            let namespaces =
                 mentioned.into_iter().filter_map(|end| values::node_name(end.split_once('/')?.0).ok());
-            let namespaces = BTreeSet::from_iter(mentioned.chain([home.clone()]));
-            let (mut survey, progress) = (Survey::new(home), Progress::start());
-            lister
-                .fill(&mut survey, scope, &namespaces, &|plural, count| {
-                    progress.say(format!("listing {plural}: {count}"))
-                })
-                .await?;
-            Ok(survey)
+            let progress = Progress::start();
+            let report = |plural: &str, count| progress.say(format!("listing {plural}: {count}"));
+            Ok(lister.list(scope, namespaces.collect(), &report).await?)
         })
     }
 
     /// Prints the warnings, and refuses input that would make any answer an empty one.
-    pub fn finish<const N: usize>(&self, mut surveys: [Survey; N]) -> anyhow::Result<[Inventory; N]> {
+    pub fn finish<const N: usize>(&self, builders: [InventoryBuilder; N]) -> anyhow::Result<[Inventory; N]> {
         let mut said = BTreeSet::new();
-        let warnings = surveys
-            .iter_mut()
-            .flat_map(|survey| survey.warnings.drain(..))
-            .map(|warning| warning.to_string());
+        let warnings = builders.iter().flat_map(|builder| &builder.warnings).map(ToString::to_string);
         let warnings = Vec::from_iter(warnings.filter(|warning| said.insert(warning.clone())));
-        warnings.iter().take(MOST_WARNINGS).for_each(warn);
-        if let more @ 1.. = warnings.len().saturating_sub(MOST_WARNINGS) {
+        warnings.iter().take(MAX_WARNINGS).for_each(warn);
+        if let more @ 1.. = warnings.len().saturating_sub(MAX_WARNINGS) {
             warn(format!("and {more} more"));
         }
-        let mut inventories = surveys.map(Survey::finish);
+        let mut inventories = builders.map(InventoryBuilder::finish);
         let gaps = inventories.iter().flat_map(|inventory| &inventory.gaps).map(ToString::to_string);
         BTreeSet::from_iter(gaps).iter().for_each(warn);
         if self.include_audited {
@@ -185,27 +181,27 @@ impl Input {
 }
 
 /// Returns how many objects there were.
-pub fn lay(survey: &mut Survey, paths: &[PathBuf]) -> anyhow::Result<usize> {
+pub fn add_layer(builder: &mut InventoryBuilder, paths: &[PathBuf]) -> anyhow::Result<usize> {
     let progress = Progress::start();
-    Ok(survey.load(paths, &|file| progress.say(format!("reading {}", file.display())))?)
+    Ok(builder.add_layer(paths, &|file| progress.say(format!("reading {}", file.display())))?)
 }
 
 /// For answers about all workloads: fails if any might be wrong, and says whether none is missing.
-pub fn vouch(scenes: &[&Scene<'_>]) -> anyhow::Result<bool> {
-    for scene in scenes {
-        if let [gap, ..] =
-            scene.doubts(scene.inventory.workloads.iter().map(|workload| &workload.id.namespace))[..]
+pub fn check_gaps(sides: &[&PodClasses<'_>]) -> anyhow::Result<bool> {
+    for classes in sides {
+        if let [gap, ..] = classes
+            .deciding_gaps(classes.inventory.workloads.iter().map(|workload| &workload.id.namespace))[..]
         {
             bail!("there is no answer while {} objects are unknown", gap.kind);
         }
     }
-    if scenes.iter().any(|scene| scene.guesses()) {
+    if sides.iter().any(|classes| classes.has_guesses()) {
         warn(
             "some pods have no address yet, and are taken to be outside the blocks that might hold them; --pod-cidrs can settle that",
         );
     }
-    let is_complete = scenes.iter().all(|scene| scene.inventory.gap("Pod", None).is_none());
-    if is_complete && scenes.iter().all(|scene| scene.inventory.workloads.is_empty()) {
+    let is_complete = sides.iter().all(|classes| classes.inventory.gap("Pod", None).is_none());
+    if is_complete && sides.iter().all(|classes| classes.inventory.workloads.is_empty()) {
         warn("the input has no workload");
     }
     Ok(is_complete)

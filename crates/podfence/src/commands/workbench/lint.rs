@@ -1,25 +1,20 @@
 //! `podfence lint`
 
-use std::{io, ops::RangeInclusive};
+use std::ops::RangeInclusive;
 
 use clap::builder::PossibleValuesParser;
-use loader::survey::Scope;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use policy::inventory::Gap;
-use serde_json::{Value, json};
 use workbench::{
-    Matrix,
+    inventory::Scope,
     lint::{Finding, Lint, lint},
+    matrix::Matrix,
+    render::lint::{json, sarif, text},
 };
 
 use super::{
-    Answer,
-    input::{Input, vouch},
-    output::{Out, Progress, count, print},
+    input::{Input, check_gaps},
+    output::{Answer, Progress, print},
 };
 use crate::flags::values;
-
-const IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -48,65 +43,19 @@ enum Format {
 
 pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
     let loaded = args.input.load(Scope::Services, [])?;
-    let (scene, unknown) = (loaded.scene(), &loaded.inventory.gaps);
-    let is_complete = vouch(&[&scene])?
-        && ["NetworkPolicy", "Service"]
-            .iter()
-            .all(|kind| loaded.inventory.gap(kind, args.input.namespace()).is_none());
+    let (classes, unknown) = (loaded.classes(), &loaded.inventory.gaps);
+    let is_known = |kind| loaded.inventory.gap(kind, args.input.namespace()).is_none();
+    let is_complete = check_gaps(&[&classes])? && is_known("NetworkPolicy") && is_known("Service");
     let mut findings =
-        Progress::during("checking", || lint(&Matrix::new(&scene), args.service_node_port_range.clone()));
+        Progress::during("checking", || lint(&Matrix::new(&classes), args.service_node_port_range.clone()));
     findings.retain(|Finding { at, lint, .. }| {
         !args.ignore.iter().any(|id| id == lint.id)
             && args.input.namespace().is_none_or(|namespace| [namespace, ""].contains(&&*at.object.namespace))
     });
     print(|out| match args.output {
         Format::Text => text(out, &findings),
-        Format::Json => out.json(&json!({"findings": findings, "unknown": unknown})),
-        Format::Sarif => out.json(&sarif(&findings, unknown)),
+        Format::Json => json(out, &findings, unknown),
+        Format::Sarif => sarif(out, &findings, unknown),
     })?;
     Ok(Answer::of(!findings.is_empty(), is_complete))
-}
-
-fn text(out: &mut Out, findings: &[Finding]) -> io::Result<()> {
-    for Finding { at, lint, message } in findings {
-        out.line(format_args!("{}[{}]: {message}", lint.level.as_str(), lint.id))?;
-        out.line(format_args!("  at {at}"))?;
-        out.line(format_args!("  {}", lint.remedy))?;
-    }
-    out.line(count(findings.len(), "finding"))
-}
-
-fn sarif(findings: &[Finding], unknown: &[Gap]) -> Value {
-    let rules = Lint::ALL.map(|lint| {
-        json!({"id": lint.id, "shortDescription": {"text": lint.summary}, "help": {"text": lint.remedy}, "defaultConfiguration": {"level": lint.level.as_str()}})
-    });
-    let result = |Finding { at, lint, message }: &Finding| {
-        let name = format!("{} {}", at.object, at.field.path);
-        let mut location = json!({"logicalLocations": [{"fullyQualifiedName": name.trim_end()}]});
-        if let Some((file, line)) = at.field.file.as_ref().zip(at.field.line) {
-            let path = utf8_percent_encode(file.trim_start_matches("./"), IN_PATH);
-            let uri = format!("{}{path}", if file.starts_with('/') { "file://" } else { "" });
-            location["physicalLocation"] =
-                json!({"artifactLocation": {"uri": uri}, "region": {"startLine": line}});
-        }
-        // In a message, brackets would make a link.
-        let text = format!("{}: {message}. {}", name.trim_end(), lint.remedy)
-            .replace('\\', "\\\\")
-            .replace('[', "\\[")
-            .replace(']', "\\]");
-        let index = Lint::ALL.iter().position(|each| each == lint);
-        json!({"ruleId": lint.id, "ruleIndex": index, "level": lint.level.as_str(), "message": {"text": text}, "locations": [location]})
-    };
-    let notifications = Vec::from_iter(
-        unknown.iter().map(|gap| json!({"level": "warning", "message": {"text": gap.to_string()}})),
-    );
-    json!({
-        "$schema": "https://json.schemastore.org/sarif-2.1.0.json",
-        "version": "2.1.0",
-        "runs": [{
-            "tool": {"driver": {"name": "podfence", "version": env!("CARGO_PKG_VERSION"), "rules": rules}},
-            "invocations": [{"executionSuccessful": true, "toolExecutionNotifications": notifications}],
-            "results": Vec::from_iter(findings.iter().map(result)),
-        }],
-    })
 }

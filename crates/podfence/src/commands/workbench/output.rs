@@ -1,4 +1,4 @@
-//! Writing answers, warnings and progress.
+//! Standard output, warnings, progress and the exit code.
 
 use std::{
     fmt::Display,
@@ -7,63 +7,38 @@ use std::{
 };
 
 use indicatif::{ProgressBar, ProgressFinish};
-use serde::Serialize;
+use workbench::render::text::printable;
 
-use agent::printable;
+/// The exit code.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Answer {
+    /// Allowed, the same, or clean.
+    Yes = 0,
+    No = 1,
+    Unknown = 2,
+}
 
-pub struct Out(BufWriter<StdoutLock<'static>>);
+impl Answer {
+    /// What has been found stands, whatever else is unknown.
+    pub fn of(found: bool, is_complete: bool) -> Self {
+        match (found, is_complete) {
+            (true, _) => Self::No,
+            (false, true) => Self::Yes,
+            (false, false) => Self::Unknown,
+        }
+    }
+}
 
 /// A reader such as `head` may leave early, and that changes no exit code.
-pub fn print(write: impl FnOnce(&mut Out) -> io::Result<()>) -> io::Result<()> {
-    let mut out = Out(BufWriter::new(io::stdout().lock()));
+pub fn print(write: impl FnOnce(&mut BufWriter<StdoutLock<'_>>) -> io::Result<()>) -> io::Result<()> {
+    let mut out = BufWriter::new(io::stdout().lock());
     write(&mut out)
         .and_then(|()| out.flush())
         .or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
 }
 
-impl Out {
-    /// One line, whatever the names in it hold.
-    pub fn line(&mut self, text: impl Display) -> io::Result<()> {
-        writeln!(self, "{}", printable(&text.to_string()))
-    }
-
-    pub fn json(&mut self, value: &impl Serialize) -> io::Result<()> {
-        serde_json::to_writer_pretty(&mut *self, value)?;
-        writeln!(self)
-    }
-
-    pub fn policies(&mut self, policies: &[policy::Policy]) -> io::Result<()> {
-        policies.iter().try_for_each(|policy| {
-            write!(self, "---\n{}", loader::writing::yaml(policy).map_err(io::Error::other)?)
-        })
-    }
-}
-
-impl Write for Out {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.0.flush()
-    }
-}
-
 pub fn warn(message: impl Display) {
     _ = writeln!(io::stderr(), "warning: {}", printable(&message.to_string()));
-}
-
-/// Writes every character that might mean something to Markdown or Mermaid as `{prefix}#NUMBER;`.
-pub fn entities(text: &str, prefix: &str) -> String {
-    let is_plain = |c: char| c.is_alphanumeric() || " /.,-()→×".contains(c);
-    printable(text)
-        .chars()
-        .map(|c| if is_plain(c) { c.into() } else { format!("{prefix}#{};", u32::from(c)) })
-        .collect()
-}
-
-pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 /// A spinner on standard error if that is a terminal, until it is dropped.

@@ -2,21 +2,19 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
-use agent::flows::End;
-use loader::{
-    files::{STDIN, json_records},
-    survey::Scope,
-    writing,
+use loader::{STDIN, json_records};
+use workbench::{
+    inventory::Scope,
+    render::{
+        suggest::{json, yaml},
+        text::count,
+    },
+    suggest::{FlowRecord, suggest},
 };
-use policy::{Direction, Protocol};
-use serde::Deserialize;
-use serde_json::json;
-use workbench::suggest::{Seen, Sighted, suggest};
 
 use super::{
-    Answer,
-    input::{Input, path, vouch},
-    output::{Progress, count, print, warn},
+    input::{Input, check_gaps, path},
+    output::{Answer, Progress, print, warn},
 };
 
 #[derive(clap::Args)]
@@ -40,76 +38,35 @@ enum Format {
     Json,
 }
 
-/// What is needed of a flow's record.
-#[derive(Deserialize)]
-#[serde(expecting = "a flow, as `podfence flows -o json` prints it")]
-struct Record {
-    direction: String,
-    source: End,
-    destination: End,
-    protocol: String,
-    port: Option<u16>,
-    cause: Option<String>,
-}
-
-impl Record {
-    fn seen(self) -> Result<Seen, String> {
-        if let Some(cause @ ("forged" | "multicast" | "link-local" | "unclaimed")) = self.cause.as_deref() {
-            return Err(format!("no policy allows a packet that is denied as {cause}"));
-        }
-        let port = Protocol::parse(&self.protocol).zip(self.port.filter(|port| *port > 0));
-        let direction = Direction::ALL.into_iter().find(|direction| direction.to_string() == self.direction);
-        let sighted =
-            |End { address, namespace, pod, workload, .. }| Sighted { address, namespace, pod, workload };
-        Ok(Seen {
-            port: port.ok_or_else(|| {
-                format!("only a rule that opens every port allows this {} packet", self.protocol)
-            })?,
-            direction: direction.ok_or_else(|| format!("{:?} is not a direction", self.direction))?,
-            source: sighted(self.source),
-            destination: sighted(self.destination),
-        })
-    }
-}
-
 pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
     args.input.check_stdin([&args.flows])?;
-    let (mut places, mut seen, mut skipped) = (Vec::new(), Vec::new(), Vec::new());
-    for (place, record) in json_records::<Record>(&args.flows)? {
-        match record.seen() {
+    let (mut positions, mut flows, mut skipped) = (Vec::new(), Vec::new(), Vec::new());
+    for (position, record) in json_records::<FlowRecord>(&args.flows)? {
+        match record.into_flow() {
             Ok(flow) => {
-                places.push(place);
-                seen.push(flow);
+                positions.push(position);
+                flows.push(flow);
             }
-            Err(cause) => skipped.push((place, cause)),
+            Err(cause) => skipped.push((position, cause)),
         }
     }
     let loaded = args.input.load(Scope::Workloads, [])?;
-    let scene = loaded.scene();
-    let is_complete = vouch(&[&scene])?;
-    let suggestion = Progress::during("drafting", || suggest(&scene, &seen));
-    skipped.extend(suggestion.skipped.into_iter().map(|(index, cause)| (places[index].clone(), cause)));
+    let classes = loaded.classes();
+    let is_complete = check_gaps(&[&classes])?;
+    let suggestion = Progress::during("drafting", || suggest(&classes, &flows));
+    skipped
+        .extend(suggestion.skipped.iter().map(|(index, cause)| (positions[*index].clone(), cause.clone())));
 
     let mut by_cause = BTreeMap::<_, Vec<_>>::new();
-    skipped.iter().for_each(|(place, cause)| by_cause.entry(cause).or_default().push(place));
-    by_cause.iter().for_each(|(cause, places)| {
-        warn(format_args!("{}: {} left out: {cause}", places[0], count(places.len(), "flow")))
+    skipped.iter().for_each(|(position, cause)| by_cause.entry(cause).or_default().push(position));
+    by_cause.iter().for_each(|(cause, positions)| {
+        warn(format_args!("{}: {} left out: {cause}", positions[0], count(positions.len(), "flow")))
     });
     print(|out| match args.output {
-        Format::Yaml => {
-            suggestion
-                .notes
-                .iter()
-                .try_for_each(|note| out.line(format_args!("# Note: {}", note.escape_debug())))?;
-            if suggestion.policies.is_empty() {
-                out.line("# No policy to add.")?;
-            }
-            out.policies(&suggestion.policies)
-        }
-        // Only the list, so that kubectl takes it.
+        Format::Yaml => yaml(out, &suggestion),
         Format::Json => {
             suggestion.notes.iter().for_each(warn);
-            out.json(&json!({"apiVersion": "v1", "kind": "List", "items": Vec::from_iter(suggestion.policies.iter().map(writing::manifest))}))
+            json(out, &suggestion)
         }
     })?;
     Ok(if is_complete { Answer::of(!skipped.is_empty(), true) } else { Answer::Unknown })

@@ -1,0 +1,8 @@
+//! Drafts the policies that `explain` and `suggest` propose.
+
+mod drafter;
+mod labels;
+mod manifest;
+
+pub(crate) use drafter::Drafter;
+pub use manifest::{manifest, yaml};

@@ -1,0 +1,210 @@
+//! Drafts the smallest policies that allow some connections.
+//!
+//! A NetworkPolicy isolates what it selects. So where a pod is isolated already, a draft's selector includes
+//! that of a policy which does so, and then cannot isolate a pod that was open.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use policy::{
+    Action, Block, Decision, Direction, Id, Labels, Name, Peer, PerDirection, PodSelector, Policy, Port,
+    Requirement, Rule, Selector, Tier,
+};
+
+use super::labels;
+use crate::{
+    describe,
+    endpoints::{Endpoint, Member},
+    implication::implies,
+    inventory::{ObjectRef, Workload},
+    pod_classes::PodClasses,
+    ports::FlowPort,
+};
+
+pub(crate) struct Drafter<'a> {
+    classes: &'a PodClasses<'a>,
+    drafts: BTreeMap<Key, Draft>,
+    selectors: HashMap<(&'a ObjectRef, &'a Labels), PodSelector>,
+    notes: BTreeSet<String>,
+    /// Something that was asked for cannot be allowed.
+    pub is_incomplete: bool,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Key {
+    subject: PodSelector,
+    direction: Direction,
+    tier: Tier,
+    audited: bool,
+}
+
+struct Draft {
+    /// The workload that it is named for.
+    owner: Id,
+    /// A policy of the same priority that it must come before.
+    before: Option<Name>,
+    /// By their description.
+    peers: BTreeMap<String, (Peer, BTreeSet<FlowPort>)>,
+}
+
+impl<'a> Drafter<'a> {
+    pub fn new(classes: &'a PodClasses<'a>) -> Self {
+        let (drafts, selectors, notes) = Default::default();
+        Self { classes, drafts, selectors, notes, is_incomplete: false }
+    }
+
+    /// Has one end allow a connection, unless it does. `decision` is its verdict so far.
+    pub fn allow(
+        &mut self,
+        direction: Direction,
+        endpoints: [&Endpoint<'a>; 2],
+        port: FlowPort,
+        decision: &Decision,
+        audited: bool,
+    ) -> bool {
+        !decision.passes() && self.add(direction, endpoints, port, decision, audited)
+    }
+
+    /// The same, even where that isolates an open pod. It says whether the drafts have grown.
+    pub fn add(
+        &mut self,
+        direction: Direction,
+        [from, to]: [&Endpoint<'a>; 2],
+        port: FlowPort,
+        decision: &Decision,
+        audited: bool,
+    ) -> bool {
+        let (subject, other) = if direction == Direction::Egress { (from, to) } else { (to, from) };
+        let Some(member) = subject.member.filter(|member| !member.instance.host_network) else {
+            return false;
+        };
+        let (policies, mut selector, mut before) =
+            (&self.classes.cluster.policies, self.selector(member), None);
+        let tier = match decision {
+            Decision::Denied(origin) => {
+                let denier = &policies[&origin.policy];
+                self.notes.insert(format!("a ClusterNetworkPolicy is drafted to outrank the Deny of {origin}: ask whoever owns that first"));
+                before =
+                    matches!(denier.tier, Tier::Admin(0) | Tier::Baseline(0)).then(|| denier.id.name.clone());
+                match denier.tier {
+                    Tier::Admin(priority) => Tier::Admin(priority.saturating_sub(1)),
+                    Tier::Baseline(priority) => Tier::Baseline(priority.saturating_sub(1)),
+                    Tier::Namespace => Tier::Namespace,
+                }
+            }
+            Decision::Isolated(isolating) => {
+                let widest = isolating.iter().filter_map(|id| policies.get(id)).map(|policy| {
+                    let required = policy.subject.pods.requirements().iter();
+                    let more = required.filter(|more| !is_implied(more, &selector.pods));
+                    selector.pods.requirements().iter().chain(more).cloned().collect::<Selector>()
+                });
+                if let Some(pods) = widest.min_by_key(|pods| pods.requirements().len()) {
+                    selector.pods = pods;
+                }
+                Tier::Namespace
+            }
+            _ => {
+                self.notes.insert(format!("nothing isolates the {direction} of {subject} yet: with its policy, only what is listed there passes"));
+                Tier::Namespace
+            }
+        };
+        let peer = match (other.member.filter(|member| !member.instance.host_network), other.address()) {
+            (Some(member), _) => Peer::Pods(self.selector(member)),
+            (None, Some(address)) if tier == Tier::Namespace || direction == Direction::Egress => {
+                Peer::Block(Block { cidr: address.into(), except: Vec::new() })
+            }
+            _ => {
+                self.notes.insert(format!(
+                    "no policy that could be added can name {other} for the {direction} of {subject}"
+                ));
+                self.is_incomplete = true;
+                return false;
+            }
+        };
+        if port.is_none() {
+            self.notes.insert("a rule cannot name ICMP, so the one that allows it opens every port".into());
+        }
+        let draft = self.drafts.entry(Key { subject: selector, direction, tier, audited });
+        let draft = draft.or_insert_with(|| Draft {
+            owner: Id::new(&member.workload.id.namespace, stable_name(member.workload)),
+            before: None,
+            peers: BTreeMap::new(),
+        });
+        draft.before = draft.before.take().into_iter().chain(before).min();
+        draft.peers.entry(describe::peer(&peer)).or_insert((peer, BTreeSet::new())).1.insert(port)
+    }
+
+    fn selector(&mut self, Member { workload, instance, .. }: Member<'a>) -> PodSelector {
+        let choose =
+            || labels::selector(self.classes.inventory, workload, &instance.pod.labels, &mut self.notes);
+        self.selectors.entry((&workload.id, &instance.pod.labels)).or_insert_with(choose).clone()
+    }
+
+    /// None has the name of a policy that exists, since it would replace that.
+    pub fn policies(&mut self) -> Vec<Policy> {
+        let mut policies = BTreeMap::new();
+        for (Key { subject, direction, tier, audited }, draft) in &self.drafts {
+            let owner =
+                draft.owner.name.replace(|c: char| !c.is_ascii_lowercase() && !c.is_ascii_digit(), "-");
+            let (namespace, stem) = match tier {
+                Tier::Namespace => (draft.owner.namespace.clone(), format!("allow-{owner:.180}-{direction}")),
+                _ => (Name::new(), format!("allow-{}-{owner:.160}-{direction}", draft.owner.namespace)),
+            };
+            // At priority 0 the name decides.
+            let is_early = |stem: &String| {
+                draft.before.as_deref().is_none_or(|before| **stem < *before && !before.starts_with(stem))
+            };
+            let Some(stem) =
+                ["", "0-", "0-0-"].into_iter().map(|prefix| format!("{prefix}{stem}")).find(is_early)
+            else {
+                self.notes.insert(format!(
+                    "no policy can come before {}: add an Accept rule to it",
+                    describe::list(&draft.before)
+                ));
+                self.is_incomplete = true;
+                continue;
+            };
+            // The API takes 25 rules in a cluster-wide policy, and 25 ports in a rule.
+            let most = if *tier == Tier::Namespace { usize::MAX } else { 25 };
+            let rules =
+                Vec::from_iter(draft.peers.values().flat_map(|(peer, ports)| rules(peer, ports, most)));
+            for rules in rules.chunks(most) {
+                let names =
+                    (1..).map(|count| if count == 1 { stem.clone() } else { format!("{stem}-{count}") });
+                let is_free =
+                    |id: &Id| !self.classes.cluster.policies.contains_key(id) && !policies.contains_key(id);
+                let Some(id) = names.map(|name| Id::new(&namespace, name)).find(is_free) else { continue };
+                let rules = PerDirection::from_fn(|each| (each == *direction).then(|| rules.to_vec()));
+                let (tier, subject, audited) = (*tier, subject.clone(), *audited);
+                policies.insert(id.clone(), Policy { id, tier, subject, rules, fault: None, audited });
+            }
+        }
+        policies.into_values().collect()
+    }
+
+    pub fn notes(self) -> Vec<String> {
+        Vec::from_iter(self.notes)
+    }
+}
+
+/// A ReplicaSet goes by the name of its Deployment.
+fn stable_name(workload: &Workload) -> &str {
+    workload.deployment().unwrap_or(&workload.id.name)
+}
+
+fn is_implied(requirement: &Requirement, exact: &Selector) -> bool {
+    exact.requirements().iter().any(|known| implies(known, requirement))
+}
+
+fn rules(peer: &Peer, ports: &BTreeSet<FlowPort>, most: usize) -> Vec<Rule> {
+    let rule = |ports: &[Port]| Rule {
+        name: None,
+        action: Action::Accept,
+        peers: [peer.clone()].into(),
+        ports: ports.into(),
+    };
+    let single = |port: &FlowPort| port.map(|(protocol, number)| Port::Numbers(protocol, number..=number));
+    match ports.iter().map(single).collect::<Option<Vec<_>>>() {
+        Some(ports) => ports.chunks(most).map(rule).collect(),
+        None => vec![rule(&[])],
+    }
+}

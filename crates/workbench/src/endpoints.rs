@@ -1,0 +1,11 @@
+//! Resolves the source, the destination and the port that a user names.
+
+mod destination;
+mod endpoint;
+mod port_spec;
+mod resolver;
+
+pub(crate) use endpoint::{Endpoint, Member};
+pub use port_spec::PortSpec;
+pub use resolver::NoAnswer;
+pub(crate) use resolver::{Resolved, Resolver};

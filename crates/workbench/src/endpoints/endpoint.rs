@@ -1,0 +1,72 @@
+//! The source or the destination of a connection.
+
+use std::{fmt, net::IpAddr};
+
+use policy::{FlowEndpoint, Name, ResolvedFlow};
+
+use crate::{
+    addressing::{Family, address_of},
+    inventory::{Instance, ObjectRef, Workload},
+    ports::FlowPort,
+};
+
+/// One pod, node or address, in one family.
+#[derive(Clone, Copy)]
+pub(crate) struct Endpoint<'a> {
+    pub flow_end: FlowEndpoint<'a>,
+    pub family: Family,
+    pub member: Option<Member<'a>>,
+    /// The node whose own network stack it uses.
+    pub node: Option<&'a Name>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Member<'a> {
+    pub workload: &'a Workload,
+    pub instance: &'a Instance,
+    pub class: usize,
+    /// It was asked for by itself, and does not stand for the others of its workload.
+    pub alone: bool,
+}
+
+/// What two pods must share for one to stand for the other, in a verdict and in a draft.
+pub(crate) type EquivalenceKey<'a> = (Option<&'a ObjectRef>, usize, Vec<&'a (Name, Name)>);
+
+impl<'a> Endpoint<'a> {
+    pub fn flow(&self, destination: &Self, port: FlowPort) -> ResolvedFlow<'a> {
+        let members = self.member.zip(destination.member);
+        let to_itself =
+            members.is_some_and(|(from, to)| from.alone && std::ptr::eq(from.instance, to.instance));
+        ResolvedFlow {
+            source: self.flow_end,
+            destination: destination.flow_end,
+            port,
+            sent_by: self.node,
+            to_itself,
+        }
+    }
+
+    pub fn key(&self) -> Result<EquivalenceKey<'a>, Option<IpAddr>> {
+        let Member { workload, instance, class, .. } = self.member.ok_or(self.address())?;
+        Ok((Some(&workload.id).filter(|id| id.kind != "Pod"), class, instance.stable_labels()))
+    }
+
+    pub fn address(&self) -> Option<IpAddr> {
+        address_of(self.flow_end.at)
+    }
+}
+
+impl fmt::Display for Endpoint<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.member, self.node, self.address()) {
+            (Some(Member { workload, instance, alone, .. }), ..)
+                if alone && instance.pod.id.name != workload.id.name =>
+            {
+                instance.pod.id.fmt(f)
+            }
+            (Some(member), ..) => member.workload.id.fmt(f),
+            (_, Some(node), _) => write!(f, "node/{}", node.escape_debug()),
+            (.., address) => address.iter().try_for_each(|address| address.fmt(f)),
+        }
+    }
+}

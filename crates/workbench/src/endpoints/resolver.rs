@@ -1,0 +1,229 @@
+//! Finds the pods, nodes or Service that a name or an address means.
+
+use std::{collections::HashMap, net::IpAddr, sync::Arc};
+
+use loader::kinds::{KINDS, is_controller};
+use policy::{FlowEndpoint, Id, Location, Name, Node, parse_address};
+
+use super::endpoint::{Endpoint, Member};
+use crate::{
+    addressing::Family,
+    describe,
+    inventory::{Gap, Instance, Service, Workload},
+    pod_classes::PodClasses,
+};
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct NoAnswer(pub(crate) String);
+
+pub(crate) enum Resolved<'a> {
+    Endpoints(Vec<Endpoint<'a>>),
+    Service(&'a Id, &'a Service),
+}
+
+/// The short names and plurals that kubectl takes.
+fn is_kind(word: &str, kind: &str) -> bool {
+    let short = [
+        ("po", "Pod"),
+        ("svc", "Service"),
+        ("deploy", "Deployment"),
+        ("rs", "ReplicaSet"),
+        ("sts", "StatefulSet"),
+        ("ds", "DaemonSet"),
+        ("cj", "CronJob"),
+        ("no", "Node"),
+    ];
+    let word = word.split('.').next().unwrap_or_default();
+    short.contains(&(word, kind))
+        || [word, word.strip_suffix('s').unwrap_or(word)].iter().any(|word| word.eq_ignore_ascii_case(kind))
+}
+
+/// Looks endpoints up, and keeps what is worth saying about them.
+pub(crate) struct Resolver<'a> {
+    pub classes: &'a PodClasses<'a>,
+    /// The workload and the place in it of the pod that each address belongs to.
+    holders: HashMap<IpAddr, (usize, usize)>,
+    pub notes: Vec<String>,
+    /// What was not read, and might have given an endpoint another meaning.
+    pub gaps: Vec<&'a Gap>,
+}
+
+impl<'a> Resolver<'a> {
+    pub fn new(classes: &'a PodClasses<'a>) -> Self {
+        let (workloads, mut holders) = (&classes.inventory.workloads, HashMap::new());
+        for (index, workload) in workloads.iter().enumerate() {
+            for (place, Instance { pod, .. }) in
+                workload.pods.iter().enumerate().filter(|(_, each)| !each.host_network)
+            {
+                for address in &pod.addresses {
+                    let holder = holders.entry(*address).or_insert((index, place));
+                    if pod.cmp_claim(&workloads[holder.0].pods[holder.1].pod).is_gt() {
+                        *holder = (index, place);
+                    }
+                }
+            }
+        }
+        Self { classes, holders, notes: Vec::new(), gaps: Vec::new() }
+    }
+
+    /// `default_ns` is the namespace of a name that has none.
+    pub fn find(&mut self, text: &str, default_ns: &str) -> Result<Resolved<'a>, NoAnswer> {
+        let cluster = self.classes.cluster;
+        let bracketed = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
+        if let Ok(address) = parse_address(bracketed.unwrap_or(text)) {
+            return Ok(Resolved::Endpoints(Vec::from_iter(self.at(address))));
+        }
+        let is_kind_here = |word: &str| {
+            let kinds =
+                self.classes.inventory.workloads_in(default_ns).iter().map(|workload| &*workload.id.kind);
+            !cluster.namespaces.contains_key(word)
+                && kinds.chain(["Pod", "Service"]).any(|kind| is_kind(word, kind))
+        };
+        match text.split('/').collect::<Vec<_>>()[..] {
+            [name] if let Some(node) = cluster.nodes.get(name) => Ok(self.node(node)),
+            [name] => self.named(default_ns, None, name),
+            [kind, name]
+                if is_kind(kind, "Node")
+                    && (cluster.nodes.contains_key(name) || !cluster.namespaces.contains_key(kind)) =>
+            {
+                let missing = || self.missing(&["Node"], None, format!("node {name:?}"));
+                Ok(self.node(cluster.nodes.get(name).ok_or_else(missing)?))
+            }
+            [address, _] if parse_address(address).is_ok() => {
+                Err(NoAnswer(format!("{text:?} is a range: give one address, or see `reach`")))
+            }
+            [kind, name] if is_kind_here(kind) => self.named(default_ns, Some(kind), name),
+            [namespace, name] => self.named(namespace, None, name),
+            [namespace, kind, name] => self.named(namespace, Some(kind), name),
+            _ => Err(NoAnswer(format!(
+                "{text:?} is not NAMESPACE/NAME, NAMESPACE/KIND/NAME, a node or an address"
+            ))),
+        }
+    }
+
+    /// With no kind, a workload comes before a pod of one, and that before a Service.
+    pub fn named(
+        &mut self,
+        namespace: &str,
+        kind: Option<&str>,
+        name: &str,
+    ) -> Result<Resolved<'a>, NoAnswer> {
+        let (inventory, may_be) =
+            (self.classes.inventory, |other: &str| kind.is_none_or(|kind| is_kind(kind, other)));
+
+        let here = inventory.workloads_in(namespace).iter().zip(inventory.indexes_in(namespace));
+        let exact = Vec::from_iter(
+            here.clone().filter(|(workload, _)| workload.id.name == name && may_be(&workload.id.kind)),
+        );
+        let service =
+            inventory.services.get_key_value(&Id::new(namespace, name)).filter(|_| may_be("Service"));
+        if let [(workload, index)] = exact[..] {
+            if service.is_some() {
+                self.notes.push(format!(
+                    "{namespace}/{name} is taken as the {}; the Service is {namespace}/service/{name}",
+                    workload.id.kind
+                ));
+            }
+            return Ok(Resolved::Endpoints(self.members(index, workload.id.kind == "Pod", |_| true)));
+        } else if !exact.is_empty() {
+            let choices = describe::first_few(exact.iter().map(|(workload, _)| &workload.id));
+            return Err(NoAnswer(format!("{namespace}/{name} is ambiguous: it could be {choices}")));
+        }
+        let pods = |alone, keep: &dyn Fn(&Workload, &Instance) -> bool| {
+            Vec::from_iter(here.clone().flat_map(|(workload, index)| {
+                self.members(index, alone, |instance| keep(workload, instance))
+            }))
+        };
+        let mut endpoints = pods(true, &|_, instance| may_be("Pod") && instance.pod.id.name == name);
+        // A Deployment that was not read is known by its ReplicaSets' names.
+        endpoints
+            .extend(pods(false, &|workload, _| may_be("Deployment") && workload.deployment() == Some(name)));
+        match service {
+            _ if !endpoints.is_empty() => Ok(Resolved::Endpoints(endpoints)),
+            Some((id, service)) => Ok(Resolved::Service(id, service)),
+            None => {
+                let mut near = Vec::from_iter(here.map(|(workload, _)| &workload.id));
+                near.sort_by_cached_key(|id| strsim::levenshtein(&id.name, name));
+                let hint = if near.is_empty() {
+                    "no workload".into()
+                } else {
+                    describe::first_few(near.iter().map(|id| format!("{}/{}", id.kind, id.name)))
+                };
+                let kind = kind.unwrap_or("pod, workload or Service");
+                let what = format!("{kind} {name:?} in the namespace {namespace:?}, which has {hint}");
+                let controllers = KINDS.iter().map(|known| known.kind).filter(|kind| is_controller(kind));
+                let others = ["Service"].into_iter().chain(controllers).filter(|kind| may_be(kind));
+                Err(self.missing(&Vec::from_iter(["Pod"].into_iter().chain(others)), Some(namespace), what))
+            }
+        }
+    }
+
+    pub(super) fn missing(&self, kinds: &[&str], namespace: Option<&str>, what: String) -> NoAnswer {
+        NoAnswer(match kinds.iter().find_map(|kind| self.classes.inventory.gap(kind, namespace)) {
+            Some(gap) => format!("cannot tell what is meant, since {gap}"),
+            None => format!("there is no {what}"),
+        })
+    }
+
+    /// Some of the pods of a workload.
+    pub fn members(
+        &self,
+        workload: usize,
+        alone: bool,
+        keep: impl Fn(&Instance) -> bool,
+    ) -> Vec<Endpoint<'a>> {
+        let (classes, own, workload) =
+            (self.classes, &self.classes.by_workload[workload], &self.classes.inventory.workloads[workload]);
+        let pods = workload.pods.iter().zip(&own.pods).filter(|(instance, _)| keep(instance));
+        let endpoints = pods.flat_map(|(instance, by_family)| {
+            by_family.iter().flatten().filter_map(move |&class| {
+                let (family, pod) = (classes[class].family, &instance.pod);
+                Some(Endpoint {
+                    flow_end: FlowEndpoint {
+                        pod: (!instance.host_network).then_some(pod),
+                        at: classes.addressing.locate(instance, family)?,
+                    },
+                    family,
+                    member: Some(Member { workload, instance, class, alone }),
+                    node: (instance.host_network && !pod.node.is_empty()).then_some(&pod.node),
+                })
+            })
+        });
+        endpoints.collect()
+    }
+
+    /// `None` if its family is left out.
+    pub fn at(&mut self, address: IpAddr) -> Option<Endpoint<'a>> {
+        let Some(&(workload, place)) = self.holders.get(&address) else { return self.outside(address) };
+        let holder = &self.classes.inventory.workloads[workload].pods[place];
+        let endpoints = self.members(workload, true, |instance| std::ptr::eq(instance, holder));
+        endpoints.into_iter().find(|endpoint| endpoint.family == Family::of(address))
+    }
+
+    /// An address that is not a pod's.
+    pub fn outside(&mut self, address: IpAddr) -> Option<Endpoint<'a>> {
+        let has_it =
+            |node: &&Arc<Node>| node.status_addresses.contains(&address) || node.addresses.contains(&address);
+        let node = self.classes.cluster.nodes.values().find(has_it);
+        if node.is_none() {
+            self.gaps
+                .extend(["Pod", "Node"].iter().filter_map(|kind| self.classes.inventory.gap(kind, None)));
+        }
+        self.host(Family::of(address), Location::Address(address), node.map(|node| &node.id.name))
+    }
+
+    fn host(&self, family: Family, at: Location<'a>, node: Option<&'a Name>) -> Option<Endpoint<'a>> {
+        let endpoint = Endpoint { flow_end: FlowEndpoint { pod: None, at }, family, member: None, node };
+        self.classes.addressing.includes(family).then_some(endpoint)
+    }
+
+    fn node(&self, node: &'a Node) -> Resolved<'a> {
+        let known = node.addresses.iter().map(|address| (Family::of(*address), Location::Address(*address)));
+        let anywhere = Family::ALL.map(|family| (family, Location::Within(family.everywhere())));
+        let places = known.chain(anywhere.into_iter().filter(|_| node.addresses.is_empty()));
+        Resolved::Endpoints(
+            places.filter_map(|(family, at)| self.host(family, at, Some(&node.id.name))).collect(),
+        )
+    }
+}

@@ -1,0 +1,24 @@
+//! The checks. Each reports one lint, or two that exclude each other.
+
+mod connectivity;
+mod dns;
+mod ports;
+mod rule_order;
+mod selectors;
+mod syntax;
+
+use super::linter::Linter;
+
+pub const ALL: &[fn(&mut Linter<'_>)] = &[
+    connectivity::one_sided,
+    connectivity::unisolated,
+    dns::dns_blocked,
+    ports::translated_port,
+    ports::unmatched_port_name,
+    rule_order::covered_rule,
+    rule_order::equal_priority,
+    selectors::unmatched_selector,
+    syntax::ignored_rules,
+    syntax::old_cidr,
+    syntax::split_peer,
+];

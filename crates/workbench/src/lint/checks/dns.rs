@@ -1,0 +1,121 @@
+//! Finds egress rules that leave a pod without DNS.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::{IpAddr, Ipv4Addr},
+};
+
+use loader::implied_namespace;
+use policy::{
+    Action, Block, Cluster, Decision, Direction, FlowEndpoint, Id, Labels, Location, Name, NamedPort,
+    Operator, Peer, Phase, Pod, Policy, Protocol, ResolvedFlow, Tier,
+};
+
+use crate::{
+    citation::Citation,
+    describe,
+    lint::{catalogue::Lint, linter::Linter},
+};
+
+pub(super) const SYSTEM: &str = "kube-system";
+const DNS: u16 = 53;
+/// The link-local address that clouds use for something else.
+const METADATA: Ipv4Addr = Ipv4Addr::new(169, 254, 169, 254);
+
+pub(super) fn dns_labels() -> Labels {
+    BTreeMap::from([("k8s-app".into(), "kube-dns".into())]).into()
+}
+
+fn synthetic_pod(namespace: &str, labels: Labels, ports: Vec<(NamedPort, u16)>) -> Pod {
+    let (node, workload, addresses, precedence) = Default::default();
+    let id = Id::new(namespace, "");
+    Pod { id, node, workload, labels, phase: Phase::Running, addresses, ports: ports.into(), precedence }
+}
+
+/// A pod that has just the labels which a policy asks for.
+fn subject_of(policy: &Policy) -> Pod {
+    let labels =
+        policy.subject.pods.requirements().iter().filter_map(|requirement| match &requirement.operator {
+            Operator::In(values) => Some((requirement.key.clone(), values.first()?.clone())),
+            Operator::Exists => Some((requirement.key.clone(), Name::new())),
+            Operator::NotIn(_) | Operator::DoesNotExist => None,
+        });
+    synthetic_pod(&policy.id.namespace, BTreeMap::from_iter(labels).into(), Vec::new())
+}
+
+/// A node's cache listens on a link-local address. A server whose address is not known may be in any
+/// range, unless that is one address, as a Service's is, or has holes, as "the internet" has.
+fn may_hold_dns(block: &Block, server: Location<'_>) -> bool {
+    let is_range = block.cidr.prefix_len() < block.cidr.max_prefix_len() && block.except.is_empty();
+    matches!(block.cidr.addr(), IpAddr::V4(address) if address.is_link_local() && address != METADATA)
+        || is_range && server.straddles(block)
+}
+
+fn is_server(pod: &Pod) -> bool {
+    pod.labels.get("k8s-app").is_some_and(|app| ["kube-dns", "coredns"].contains(&&**app))
+}
+
+/// Where the input has no DNS pod, or no pod beside a policy, the usual one is assumed.
+pub fn dns_blocked(linter: &mut Linter<'_>) {
+    let Linter { inventory, classes, matrix, .. } = *linter;
+    let (mut cluster, anywhere) = (inventory.cluster.clone(), classes.addressing.anywhere());
+    cluster.namespaces.entry(SYSTEM.into()).or_insert_with_key(implied_namespace);
+
+    let port = NamedPort { protocol: Protocol::Udp, name: "dns".into() };
+    let usual = synthetic_pod(SYSTEM, dns_labels(), vec![(port, DNS)]);
+    let known = classes.pods().filter(|(instance, _)| is_server(&instance.pod));
+    let known = BTreeSet::from_iter(known.flat_map(|(_, by_family)| by_family.iter().flatten()));
+    let mut servers = Vec::from_iter(known.into_iter().map(|class| classes[*class].flow_end));
+    servers.extend(servers.is_empty().then_some(FlowEndpoint { pod: Some(&usual), at: anywhere }));
+
+    let clients = classes.iter().enumerate().filter_map(|(index, class)| {
+        let pod = class.flow_end.pod.filter(|pod| !is_server(pod))?;
+        let policies = matrix.policies_of(index, Direction::Egress).map(|compiled| compiled.policy);
+        let names = class.workloads.iter().map(|workload| inventory.workloads[*workload].id.to_string());
+        Some((pod, Vec::from_iter(policies), Vec::from_iter(names)))
+    });
+    let without_pods = cluster.policies.values().filter(|policy| {
+        policy.tier == Tier::Namespace && inventory.workloads_in(&policy.id.namespace).is_empty()
+    });
+    let assumed = Vec::from_iter(without_pods.map(|policy| (subject_of(policy), policy)));
+    let assumed = assumed.iter().map(|(pod, policy)| {
+        (pod, cluster.policies_of(pod, Direction::Egress, false), vec![describe::pods(&policy.subject)])
+    });
+
+    let mut blocked = BTreeMap::<Citation, BTreeSet<String>>::new();
+    // The evaluator scans every policy that it has, so it is given only the client's.
+    let mut reduced = Cluster { policies: BTreeMap::new(), ..cluster.clone() };
+    for (pod, policies, names) in clients.chain(assumed) {
+        let shared = policies.iter().map(|policy| (policy.id.clone(), cluster.policies[&policy.id].clone()));
+        reduced.policies = shared.collect();
+        let at = match &denial(&reduced, FlowEndpoint { pod: Some(pod), at: anywhere }, &servers) {
+            Some(Decision::Isolated(ids)) if let Some(id) = ids.first() => {
+                inventory.cite_subject(&cluster.policies[id])
+            }
+            Some(Decision::Denied(origin)) => {
+                inventory.rule_ref(&cluster.policies[&origin.policy], Direction::Egress, origin.rule).rule()
+            }
+            _ => continue,
+        };
+        blocked.entry(at).or_default().extend(names);
+    }
+    for (at, names) in blocked {
+        let message = format!("UDP/53 to the cluster's DNS is denied for {}", describe::first_few(names));
+        linter.report(Lint::DNS_BLOCKED, at, message);
+    }
+}
+
+/// What denies a query to the first server, unless one to any server may pass.
+fn denial(cluster: &Cluster, source: FlowEndpoint<'_>, servers: &[FlowEndpoint<'_>]) -> Option<Decision> {
+    let port = Some((Protocol::Udp, DNS));
+    let query = |destination| ResolvedFlow { source, destination, port, sent_by: None, to_itself: false };
+    let decide = |server: &_| cluster.evaluate_resolved(&query(*server), false).egress;
+    let may_be_dns = |peer: &Peer| matches!(peer, Peer::Block(block) if may_hold_dns(block, servers[0].at));
+    let mut rules = cluster.policies.values().flat_map(|policy| policy.rules(Direction::Egress));
+    let may_pass = rules.any(|(_, rule)| {
+        rule.action == Action::Accept
+            && query(servers[0]).has_port_of(rule)
+            && rule.peers.iter().any(may_be_dns)
+    });
+    (!may_pass && !servers.iter().any(|server| decide(server).passes())).then(|| decide(&servers[0]))
+}

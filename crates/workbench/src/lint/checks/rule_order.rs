@@ -1,0 +1,94 @@
+//! Lints of rules that others make useless, and of orders that are left open.
+
+use std::collections::BTreeMap;
+
+use policy::{Action, Direction, Policy, Tier};
+
+use crate::{
+    citation::Citation,
+    implication::{covers, may_meet, may_overlap},
+    lint::{catalogue::Lint, linter::Linter},
+    matrix::RuleEntry,
+};
+
+pub fn covered_rule(linter: &mut Linter<'_>) {
+    for direction in Direction::ALL {
+        let (mut admin, mut baseline) = (Vec::new(), Vec::new());
+        let mut namespaces = BTreeMap::<_, Vec<_>>::new();
+        for entry in linter.matrix.policies.iter().flat_map(|compiled| &compiled.entries[direction]) {
+            match entry.policy.tier {
+                Tier::Admin(_) => admin.push(entry),
+                Tier::Namespace => namespaces.entry(&entry.policy.id.namespace).or_default().push(entry),
+                Tier::Baseline(_) => baseline.push(entry),
+            }
+        }
+        for tier in namespaces.values().chain([&admin, &baseline]) {
+            for (index, entry) in tier.iter().enumerate() {
+                if let Some(wide) = covering(tier, index, &admin) {
+                    report_covered(linter, direction, entry, wide);
+                }
+            }
+        }
+    }
+}
+
+/// The rule that leaves nothing to do for the one at `index` of its tier.
+fn covering<'a>(
+    tier: &[&'a RuleEntry<'a>],
+    index: usize,
+    admin: &[&'a RuleEntry<'a>],
+) -> Option<&'a RuleEntry<'a>> {
+    let entry = tier[index];
+    // An audited rule makes no enforced one useless.
+    let replaces = |wide: &RuleEntry<'_>, narrow: &RuleEntry<'_>| {
+        (narrow.policy.audited || !wide.policy.audited) && covers(wide, narrow)
+    };
+    let earlier = || tier[..index].iter().copied().find(|wide| replaces(wide, entry));
+    let admin_deny = || {
+        let at = admin.iter().position(|wide| wide.rule.action == Action::Deny && replaces(wide, entry))?;
+        let passes = admin[..at].iter().any(|pass| pass.rule.action == Action::Pass && may_meet(pass, entry));
+        (!passes).then_some(admin[at])
+    };
+    // The order of NetworkPolicy rules means nothing, so of two equal ones only the later is named.
+    let later = || tier[index..].iter().copied().find(|wide| replaces(wide, entry) && !replaces(entry, wide));
+    match entry.policy.tier {
+        Tier::Admin(_) => earlier(),
+        Tier::Namespace => admin_deny().or_else(earlier).or_else(later),
+        Tier::Baseline(_) => earlier().or_else(admin_deny),
+    }
+}
+
+fn report_covered(
+    linter: &mut Linter<'_>,
+    direction: Direction,
+    entry: &RuleEntry<'_>,
+    wide: &RuleEntry<'_>,
+) {
+    let [at, other] =
+        [entry, wide].map(|each| linter.inventory.rule_ref(each.policy, direction, each.index).rule());
+    if entry.rule.action == wide.rule.action {
+        linter.report(Lint::REDUNDANT_RULE, at, format!("{other} covers it"));
+    } else {
+        let message = format!("it is never reached: the {:?} of {other} comes first", wide.rule.action);
+        linter.report(Lint::SHADOWED_RULE, at, message);
+    }
+}
+
+pub fn equal_priority(linter: &mut Linter<'_>) {
+    let policies = linter.matrix.policies.iter().map(|compiled| compiled.policy);
+    let policies = Vec::from_iter(policies.filter(|policy| policy.tier != Tier::Namespace));
+    let compete = |one: &Policy, other: &Policy| {
+        may_overlap(&one.subject, &other.subject)
+            && Direction::ALL.iter().any(|each| one.rules[*each].is_some() && other.rules[*each].is_some())
+    };
+    for equals in policies.chunk_by(|one, other| one.tier == other.tier) {
+        for (index, later) in equals.iter().enumerate() {
+            if let Some(earlier) = equals[..index].iter().find(|earlier| compete(earlier, later)) {
+                let at = Citation::in_policy(later, &linter.inventory.sources[&later.id].priority);
+                let message =
+                    format!("{} has the same priority, and comes first only by its name", earlier.id);
+                linter.report(Lint::EQUAL_PRIORITY, at, message);
+            }
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! `explain` as text and JSON.
+
+use std::io;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::text::Out;
+use crate::{
+    draft::manifest,
+    explain::{Cause, Explanation, Path, Side, Verdict},
+};
+
+pub fn json(out: &mut impl Out, explanation: &Explanation<'_>) -> io::Result<()> {
+    #[derive(Serialize)]
+    struct Json<'a> {
+        #[serde(flatten)]
+        explanation: &'a Explanation<'a>,
+        fix: Vec<Value>,
+    }
+    out.json(&Json { explanation, fix: explanation.fix.iter().map(manifest).collect() })
+}
+
+pub fn text(out: &mut impl Out, explanation: &Explanation<'_>) -> io::Result<()> {
+    paths(out, explanation, "")?;
+    if !explanation.fix.is_empty() {
+        writeln!(out, "\n# This would allow it, and deny nothing:")?;
+    }
+    out.policies(&explanation.fix)
+}
+
+pub(super) fn paths(out: &mut impl Out, explanation: &Explanation<'_>, indent: &str) -> io::Result<()> {
+    let mut line = |text: String| out.line(format!("{indent}{text}"));
+    let heading = |verdict: &str, Path { source, destination, port, families, .. }: &Path| {
+        let family = match families[..] {
+            [only] if explanation.paths.len() > 1 => format!(" over {only}"),
+            _ => String::new(),
+        };
+        format!("{verdict}: {source} -> {destination} on {port}{family}")
+    };
+    let is_known = explanation.verdict != Verdict::Unknown;
+    match (explanation.verdict, explanation.paths.len()) {
+        (Verdict::Unknown, _) => line("unknown: what could not be read may decide it".into())?,
+        (_, 1) => {}
+        (Verdict::Partly, _) => line("partly allowed: it depends on the pod or the address family".into())?,
+        (Verdict::Allowed, paths) => line(format!("allowed, over {paths} paths"))?,
+        (Verdict::Denied, paths) => line(format!("denied, over {paths} paths"))?,
+    }
+    for path in &explanation.paths {
+        let verdict = if path.allowed { "allowed" } else { "denied" };
+        line(heading(&if is_known { verdict.into() } else { format!("by the rest, {verdict}") }, path))?;
+        for (direction, side) in [("egress ", &path.egress), ("ingress", &path.ingress)] {
+            for (index, text) in sentences(side).into_iter().enumerate() {
+                line(format!("  {}  {text}", if index == 0 { direction } else { "       " }))?;
+            }
+        }
+    }
+    explanation.notes.iter().try_for_each(|note| line(format!("note: {note}")))
+}
+
+fn sentences(side: &Side) -> Vec<String> {
+    let verdict = if side.allowed { "allowed" } else { "denied" };
+    let cited = side.policies.iter();
+    let mut sentences = match side.cause {
+        Cause::NotAPod => {
+            vec![format!("{verdict}: this end is not on the pod network, so no policy judges it")]
+        }
+        Cause::Open => vec![format!("{verdict}: no policy isolates it")],
+        Cause::OwnNode => vec![format!("{verdict}: a node may always reach its own pods")],
+        Cause::Itself => vec![format!("{verdict}: no NetworkPolicy keeps a pod from itself")],
+        Cause::Rule => cited.map(|rule| format!("{verdict} by {rule}")).collect(),
+        Cause::Isolated => [format!("{verdict}: no rule allows it")]
+            .into_iter()
+            .chain(cited.map(|policy| format!("isolated by {policy}")))
+            .collect(),
+    };
+    sentences.extend(side.passed_by.iter().map(|rule| format!("after the Pass of {rule}")));
+    if let Some(miss) = &side.nearest_miss {
+        sentences.push(format!("nearest miss: {}", miss.at));
+        for reason in &miss.reasons {
+            sentences.push(format!("  {}: wants {}, found {}", reason.on, reason.wanted, reason.found));
+        }
+    }
+    sentences
+}

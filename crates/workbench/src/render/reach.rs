@@ -1,0 +1,66 @@
+//! Connections as a table, CSV and JSON. The list can be far larger than its input, so it is never held whole.
+
+use std::io;
+
+use super::text::Out;
+use crate::{
+    inventory::Inventory,
+    reach::{Connection, ConnectionPeer},
+};
+
+/// A table's columns have room for a name, or for so much of a list of ranges.
+const MIN_WIDTH: usize = 24;
+
+pub fn table<'a>(
+    out: &mut impl Out,
+    mut connections: impl Iterator<Item = Connection<'a>>,
+    inventory: &Inventory,
+) -> io::Result<()> {
+    let names = inventory.workloads.iter().map(|workload| workload.id.to_string().len());
+    let width = names.fold(MIN_WIDTH, usize::max).min(120);
+    let mut row =
+        |from: &str, to: &str, ports: &str| out.line(format_args!("{from:width$}  {to:width$}  {ports}"));
+    row("FROM", "TO", "PORTS")?;
+    connections.try_for_each(|connection| {
+        row(&connection.from.brief(), &connection.to.brief(), &connection.describe_ports())
+    })
+}
+
+pub fn csv<'a>(out: &mut impl Out, connections: impl Iterator<Item = Connection<'a>>) -> io::Result<()> {
+    // A spreadsheet would run a cell that starts as a formula does.
+    let cell = |end: &ConnectionPeer<'_>| match end.to_string() {
+        text if text.trim_start().starts_with(['=', '+', '-', '@']) => format!("'{text}"),
+        text => text,
+    };
+    let mut writer = csv::Writer::from_writer(out);
+    let mut row = |cells: [&str; 5]| {
+        writer.write_record(cells).map_err(|error| match error.into_kind() {
+            csv::ErrorKind::Io(error) => error,
+            other => io::Error::other(format!("{other:?}")),
+        })
+    };
+    row(["from", "to", "ports", "other_protocols", "partly"])?;
+    for Connection { from, to, ports, partly } in connections {
+        let (names, others) = (ports.names().join(" "), ports.contains(None).to_string());
+        row([&cell(&from), &cell(&to), &names, &others, &partly.to_string()])?;
+    }
+    writer.flush()
+}
+
+/// One connection to a line.
+pub fn json<'a>(
+    out: &mut impl Out,
+    connections: impl Iterator<Item = Connection<'a>>,
+    inventory: &Inventory,
+) -> io::Result<()> {
+    write!(out, "{{\"connections\": [")?;
+    for (index, connection) in connections.enumerate() {
+        out.write_all(if index == 0 { b"\n  " } else { b",\n  " })?;
+        serde_json::to_writer(&mut *out, &connection)?;
+    }
+    write!(out, "\n]")?;
+    if !inventory.gaps.is_empty() {
+        write!(out, ", \"unknown\": {}", serde_json::to_string(&inventory.gaps)?)?;
+    }
+    writeln!(out, "}}")
+}

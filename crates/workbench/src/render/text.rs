@@ -1,0 +1,49 @@
+//! Writes text that may hold any name from a cluster.
+
+use std::{
+    fmt::Display,
+    io::{self, Write},
+};
+
+use policy::Policy;
+use serde::Serialize;
+
+use crate::draft;
+
+pub trait Out: Write + Sized {
+    /// One line, whatever the names in it hold.
+    fn line(&mut self, text: impl Display) -> io::Result<()> {
+        writeln!(self, "{}", printable(&text.to_string()))
+    }
+
+    fn json(&mut self, value: &impl Serialize) -> io::Result<()> {
+        serde_json::to_writer_pretty(&mut *self, value)?;
+        writeln!(self)
+    }
+
+    fn policies(&mut self, policies: &[Policy]) -> io::Result<()> {
+        policies
+            .iter()
+            .try_for_each(|policy| write!(self, "---\n{}", draft::yaml(policy).map_err(io::Error::other)?))
+    }
+}
+
+impl<W: Write> Out for W {}
+
+/// Without the characters that a terminal would obey.
+pub fn printable(text: &str) -> String {
+    text.replace(char::is_control, "\u{fffd}")
+}
+
+/// Writes every character that might mean something to Markdown or Mermaid as `{prefix}#NUMBER;`.
+pub fn entities(text: &str, prefix: &str) -> String {
+    let is_plain = |c: char| c.is_alphanumeric() || " /.,-()→×".contains(c);
+    printable(text)
+        .chars()
+        .map(|c| if is_plain(c) { c.into() } else { format!("{prefix}#{};", u32::from(c)) })
+        .collect()
+}
+
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
