@@ -41,8 +41,6 @@ pub enum RequestError {
     Silent(#[from] Elapsed),
     #[error("the API server has the kind only as {0}, which this version of podfence cannot read")]
     Version(String),
-    #[error("{0}")]
-    Wait(#[from] kube::runtime::wait::Error),
     /// What went wrong in a command that ran in a pod.
     #[error("{0}")]
     Command(String),

@@ -1,13 +1,13 @@
 //! Waits for a DaemonSet's rollout.
 
-use std::time::Duration;
+use std::{error::Error, iter, time::Duration};
 
 use backon::{ConstantBuilder, Retryable};
 use k8s_openapi::api::apps::v1::DaemonSet;
-use kube::runtime::wait::await_condition;
+use kube::runtime::wait::{self, await_condition};
 use policy::Id;
 
-use crate::{Api, RequestError};
+use crate::Api;
 
 const RETRY: ConstantBuilder =
     ConstantBuilder::new().with_delay(Duration::from_millis(250)).without_max_times();
@@ -15,7 +15,7 @@ const RETRY: ConstantBuilder =
 impl Api {
     /// Completes with the number of its nodes once the current pod is ready on them all, and has no
     /// time limit. Until then `progress` is told what is lacking, or why that cannot be read.
-    pub async fn await_rollout(&self, id: &Id, progress: impl Fn(String)) -> Result<i32, RequestError> {
+    pub async fn await_rollout(&self, id: &Id, progress: impl Fn(String)) -> Result<i32, wait::Error> {
         let is_done = |set: Option<&DaemonSet>| {
             progress(match set.map(counts) {
                 Some(Some((ready, wanted))) if ready >= wanted => return true,
@@ -25,9 +25,12 @@ impl Api {
             });
             false
         };
-        let wait =
-            || await_condition(kube::Api::namespaced(self.client(), &id.namespace), &id.name, &is_done);
-        let set = wait.retry(RETRY).notify(|error, _| progress(format!("cannot read {id}: {error}"))).await;
+        let report = |error: &wait::Error, _| {
+            let cause = iter::successors(error.source(), |&cause| cause.source()).last();
+            progress(format!("cannot read {id}: {}", cause.unwrap_or(error)));
+        };
+        let sets = kube::Api::namespaced(self.client(), &id.namespace);
+        let set = (|| await_condition(sets.clone(), &id.name, &is_done)).retry(RETRY).notify(report).await;
         Ok(set?.as_ref().and_then(counts).map_or(0, |(_, wanted)| wanted))
     }
 }

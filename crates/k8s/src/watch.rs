@@ -32,7 +32,7 @@ impl Api {
         let (direct, after_nodes) = (|update| barrier.update(update), |update| other_nodes.policies(update));
         let mut namespaces = Reflector::<Namespace>::new(&self, &barrier, &direct);
         let mut own_node = Reflector::<Node>::new(&self, &barrier, &direct)
-            .only(Source::Watch(Kind::Node), format!("metadata.name={node}"));
+            .select(Source::Watch(Kind::Node), format!("metadata.name={node}"));
         let mut pods = Reflector::<Pod>::new(&self, &barrier, &direct).protobuf(decode_pod);
         let mut policies = Reflector::<NetworkPolicy>::new(&self, &barrier, &direct);
         let mut cluster_policies = Reflector::<ClusterNetworkPolicy>::new(&self, &barrier, &after_nodes);

@@ -28,6 +28,7 @@ mod random;
 mod reconciler;
 mod repair;
 mod revocation;
+mod rollout;
 mod scenarios;
 mod support;
 mod upgrade;

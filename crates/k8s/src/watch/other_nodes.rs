@@ -52,7 +52,8 @@ impl<'a> OtherNodes<'a> {
         };
         while selecting.wait_for(|policies| !policies.is_empty()).await.is_ok() {
             let others = format!("metadata.name!={own_node}");
-            let mut nodes = Reflector::<Node>::new(api, self.barrier, &emit).only(Source::OtherNodes, others);
+            let mut nodes =
+                Reflector::<Node>::new(api, self.barrier, &emit).select(Source::OtherNodes, others);
             tokio::select! {
                 () = nodes.run() => {}
                 _ = selecting.wait_for(HashSet::is_empty) => {}

@@ -81,7 +81,7 @@ impl<'a, O: Object> Reflector<'a, O> {
         }
     }
 
-    pub fn only(self, source: Source, field_selector: String) -> Self {
+    pub fn select(self, source: Source, field_selector: String) -> Self {
         Self { source, field_selector: Some(field_selector), ..self }
     }
 
@@ -90,7 +90,7 @@ impl<'a, O: Object> Reflector<'a, O> {
         Self { decoder: Some(decoder), ..self }
     }
 
-    /// Takes back all that it has reported.
+    /// Reports all of its objects as deleted.
     pub fn end(mut self) {
         self.barrier.forget(self.source);
         let events = self.store.replace(List::default());
@@ -186,14 +186,11 @@ impl<'a, O: Object> Reflector<'a, O> {
     async fn is_absent(&mut self) -> Result<bool, RequestError> {
         let mut absent = !self.api.serves::<O>().await?;
         if absent && (!self.absent || self.relist_pending) {
-            match with_timeout(
-                self.api.dynamic(&O::resource(), "").list_metadata(&ListParams::default().limit(1)),
-            )
-            .await
-            {
+            let objects = self.api.dynamic(&O::resource(), "");
+            match with_timeout(objects.list_metadata(&ListParams::default().limit(1))).await {
                 Ok(_) => absent = false,
                 Err(error) if error.code() == Some(404) => {}
-                // Rights are checked first, also for a kind that does not exist.
+                // Permissions are checked first, also for a kind that does not exist.
                 Err(error) if error.code() == Some(403) && self.store.is_empty() => {
                     self.api.check_started().await?;
                     absent = !self.api.serves::<O>().await?;
