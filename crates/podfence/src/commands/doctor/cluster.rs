@@ -12,9 +12,9 @@ pub async fn check(flags: &AgentFlags, name: &Name) -> ([Check; 2], Option<Node>
         return match loader::load(&flags.filename) {
             Ok(manifests) => {
                 let node = manifests.cluster().nodes.get(name).map(|node| (**node).clone());
-                (no_rbac(Check::ok("api", "the files that stand in for it can be read")).0, node)
+                (no_rbac(Check::ok("api", "the files that replace it can be read")).0, node)
             }
-            Err(error) => no_rbac(Check::fail("api", error, "mend the file")),
+            Err(error) => no_rbac(Check::fail("api", error, "correct the file")),
         };
     }
     ask(flags, name).await.unwrap_or_else(|error| {
@@ -45,7 +45,7 @@ async fn ask(flags: &AgentFlags, name: &str) -> anyhow::Result<([Check; 2], Opti
             "grant `patch` on nodes",
         )
     } else {
-        Check::ok("rbac", "it has the rights that it needs")
+        Check::ok("rbac", "it has the permissions that it needs")
     };
     let node = api.node(name).await.map_err(anyhow::Error::msg)?;
     let found = match node {
