@@ -79,7 +79,10 @@ fn tiers_priorities_names_and_rules_are_taken_in_order() {
     };
     assert_eq!(verdicts(&policies), ["allowed by z[0]", "refused by a[0]", "refused by c[1]", "open"]);
     policies.push(policy("a/own", json!({"ingress": [{"ports": [{"port": 2, "endPort": 3}]}]})));
-    assert_eq!(verdicts(&policies), ["allowed by z[0]", "refused by a[0]", "allowed by a/own[0]", "denied"]);
+    assert_eq!(
+        verdicts(&policies),
+        ["allowed by z[0]", "refused by a[0]", "allowed by a/own[0]", "isolated"]
+    );
 }
 
 #[test]
