@@ -77,7 +77,7 @@ fn a_healthy_node_has_no_finding_is_not_changed_and_gives_a_bundle() {
     bed.sync();
     let report = bed.agent(BRIDGED).run(&["doctor", &args[0], &args[1]]).unwrap();
     assert!(
-        report.lines().any(|line| line.starts_with("WARN agent") && line.contains("no record")),
+        report.lines().any(|line| line.starts_with("WARN agent") && line.contains("no CNI result")),
         "{report}"
     );
     let waiting = Agent::start(&netns, &args);

@@ -156,7 +156,7 @@ fn status_shows_each_local_pod_with_the_policies_that_isolate_it() {
         "mode": "enforcing", "pausedUntil": null, "auditedPolicies": [],
     });
     assert_eq!(status, expected);
-    assert!(status["warnings"][0].as_str().unwrap().starts_with("a/db and 1 more: no record"));
+    assert!(status["warnings"][0].as_str().unwrap().starts_with("a/db and 1 more: no CNI result"));
     assert!(
         agent
             .run(&["status"])
