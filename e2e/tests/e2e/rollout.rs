@@ -3,7 +3,7 @@
 use std::fs;
 
 use podfence_e2e::{ControlPlane, Process, eventually, podfence};
-use serde_json::json;
+use serde_json::{Value, json};
 
 #[test]
 fn await_rollout_ends_only_once_the_current_pod_is_ready_on_every_node() {
@@ -48,4 +48,8 @@ fn await_rollout_ends_only_once_the_current_pod_is_ready_on_every_node() {
         waiting.await_log(message);
     }
     assert!(eventually(|| waiting.exit_status().ok_or("it still waits")).success());
+    // The next test gets this control plane.
+    for collection in [SETS, &format!("{RBAC}/roles"), &format!("{RBAC}/rolebindings")] {
+        control.api.request("DELETE", &format!("{collection}/cleanup"), &Value::Null);
+    }
 }
