@@ -10,9 +10,9 @@ demo:
 test *words:
     e2e/test.sh {{ words }}
 
-# Install the manifests on two real nodes, and test them with real pods
-e2e-cluster:
-    e2e/cluster/run.sh
+# Install the manifests on two real nodes, and run the cluster tests, or those whose names contain a word
+e2e-cluster *words:
+    e2e/cluster/run.sh {{ words }}
 
 # Race packets against this many commits of each kind
 race commits="20000":

@@ -12,9 +12,9 @@ fi
 
 cargo fmt --all --check
 # Clippy type-checks everything that it lints.
-cargo clippy --locked --workspace --all-targets --test vm --features podfence-fuzz/targets -- --deny warnings
+cargo clippy --locked --workspace --all-targets --test vm --test cluster --features podfence-fuzz/targets -- --deny warnings
 # The pods' test program is no crate.
 rustfmt --edition 2024 --check e2e/cluster/talk.rs
 clippy-driver --edition 2024 --deny warnings --emit metadata --out-dir target/tmp e2e/cluster/talk.rs
-shellcheck --external-sources .ci/run fuzz/*.sh e2e/{,vm/}*.sh e2e/cluster/{,tests/}*.sh e2e/cluster/pod/* manifests/{,*/}*.sh
+shellcheck --external-sources .ci/run fuzz/*.sh e2e/{,cluster/,vm/}*.sh e2e/cluster/pod/* manifests/{,*/}*.sh
 manifests/check.sh

@@ -6,7 +6,6 @@ readonly API_NAME=api.cluster.test
 # Starts a program in the background with a log of its own: daemon NAME COMMAND...
 daemon() {
   "${@:2}" &>>"$OUT/logs/$1.log" &
-  echo $! >"$STATE/$1.pid"
   disown
 }
 
@@ -26,8 +25,8 @@ kubeconfig() {
   cat >"$STATE/$1.conf" <<EOT
 apiVersion: v1
 kind: Config
-clusters: [{name: test, cluster: {server: "https://$(host_address 4 "$HUB"):6443", certificate-authority: ca.crt}}]
-users: [{name: test, user: {client-certificate: $1.crt, client-key: $1.key}}]
+clusters: [{name: test, cluster: {server: "https://$(host_address 4 "$HUB"):6443", certificate-authority: "$STATE/ca.crt"}}]
+users: [{name: test, user: {client-certificate: "$STATE/$1.crt", client-key: "$STATE/$1.key"}}]
 contexts: [{name: test, context: {cluster: test, user: test}}]
 current-context: test
 EOT

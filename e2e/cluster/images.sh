@@ -52,7 +52,10 @@ build_busybox() {
   save localhost/busybox:test "$OUT/busybox.tar"
 }
 
-fresh_folders /run /var/lib /var/tmp /var/cache
+fresh_folders /run /var/lib /var/cache
+# buildah's default is /var/tmp, which may hold the checkout and so cannot be mounted over.
+export TMPDIR=/run/tmp
+mkdir "$TMPDIR"
 # Otherwise buildah leaves a lock in /etc/cni.
 export CONTAINERS_CONF=/run/containers.conf
 printf '[network]\nnetwork_config_dir = "/run/cni"\n' >"$CONTAINERS_CONF"

@@ -12,17 +12,19 @@ machine_state() {
   ip -4 route show table all
   ip netns list
   findmnt -rno TARGET,FSTYPE,OPTIONS
-  find /sys/fs/cgroup -type d \( -name 'kubepods*' -o -name k8s.io -o -name "$CGROUP_NAME" \) -prune | sort
+  # Another run's cgroups come and go, with the kubepods inside them.
+  find /sys/fs/cgroup -type d -name 'podfence-cluster-*' ! -name "$CGROUP_NAME" -prune -o \
+    -type d \( -name 'kubepods*' -o -name k8s.io -o -name "$CGROUP_NAME" \) -prune -print 2>/dev/null | sort || true
   # Where these programs write when nothing stops them.
-  find /etc /opt /run /usr/libexec /var/{cache,lib,log,tmp} "$HOME"/{,.cache,.config} -maxdepth 1 \
-    -regextype egrep -iregex '.*/[^/]*(buildah|cni|container|etcd|helm|kube|netns|pod|prometheus|runc|xtables)[^/]*' \
+  find /etc /opt /run /usr/libexec /var/{cache,lib,log,tmp} "$HOME"/{,.cache,.config} -maxdepth 1 -regextype egrep \
+    -iregex '/run/podfence|.*/[^/]*(buildah|cni|container|etcd|helm|kube|netns|podman|pods|prometheus|runc|xtables)[^/]*' \
     2>/dev/null | sort || true
 }
 
-# Every process of the cluster inherits a cgroup of this name, whichever namespaces it enters.
-cluster_processes() { grep -slE "/$CGROUP_NAME(/|$)" /proc/[0-9]*/cgroup || true; }
-
-the_machine_is_as_it_was() {
-  prints '' cluster_processes
-  machine_state | diff "$OUT/logs/machine-before" -
+# Takes a file with the state from before.
+check_machine_is_unchanged() {
+  # Every process of the cluster inherits a cgroup of this name, whichever namespaces it enters.
+  diff -u "$1" <(machine_state && grep -slE "/$CGROUP_NAME(/|$)" /proc/[0-9]*/cgroup) >&2 && return
+  echo "The machine is not as it was before the cluster started." >&2
+  return 1
 }

@@ -2,8 +2,8 @@
 # PID 1 of a node, in namespaces of its own: node.sh NAME ADDRESSES
 set -euo pipefail
 source e2e/cluster/cgroups.sh
-source e2e/cluster/check.sh
 source e2e/cluster/confine.sh
+source e2e/cluster/within.sh
 name=$1 addresses=$2
 
 hostname "$name"

@@ -37,7 +37,7 @@ start_node() {
   wire_node "$node"
   kubeconfig "node-$node" "/O=system:nodes/CN=system:node:node-$node"
   cni_config "$node" >"$STATE/node-$node.conflist"
-  kubectl create -f - <<EOT
+  kubectl create -f - >/dev/null <<EOT
 apiVersion: v1
 kind: Node
 metadata: {name: node-$node}
@@ -58,8 +58,6 @@ start_nodes() {
   for node in "${NODES[@]}"; do
     start_node "$node"
   done
-  kubectl wait --for condition=Ready --timeout 120s nodes --all
+  kubectl wait --for condition=Ready --timeout 120s nodes --all >/dev/null
+  within 60 kubectl get serviceaccount default
 }
-
-# Runs a command among a node's mounts: inside NODE COMMAND...
-inside() { nsenter --mount --target "$(pgrep --full "^kubelet .*/node-$1.conf")" "${@:2}"; }

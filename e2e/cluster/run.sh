@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Builds the image and tests it, with the shipped manifests, on a real cluster of two nodes.
+# Builds the image, starts a real cluster of two nodes, and runs the tests of e2e/tests/cluster on it,
+# or those whose names contain one of the words: run.sh [WORD...]
 # IMAGE_ARCHIVE names a ready image to test instead, and OPTIMIZE=true builds it as a release does.
 # See docs/cluster-tests.md.
 set -euo pipefail
@@ -11,23 +12,21 @@ IMAGE_ARCHIVE=${IMAGE_ARCHIVE:+$(realpath -e "$IMAGE_ARCHIVE")}
 # shellcheck source=e2e/setup.sh
 source "$(dirname "$0")/../setup.sh"
 source e2e/cluster/cgroups.sh
-source e2e/cluster/check.sh
 source e2e/cluster/machine.sh
-source e2e/cluster/tests/image.sh
 source e2e/cluster/tools.sh
+source e2e/cluster/within.sh
 
 OUT=$PWD/target/cluster
-VERSION=$(podfence_version)
-IMAGE=localhost/podfence:$VERSION
-CGROUP_NAME=podfence-cluster-$$
+IMAGE=localhost/podfence:$(podfence_version)
+CGROUP_NAME=podfence-cluster-$SRANDOM
 CGROUPS=$(parent_cgroups | sed "s|\$|/$CGROUP_NAME|")
 OPTIMIZE=${OPTIMIZE:-false}
-export OUT VERSION IMAGE IMAGE_ARCHIVE CGROUPS OPTIMIZE
+export OUT IMAGE IMAGE_ARCHIVE CGROUPS OPTIMIZE
 
 # Runs a script as PID 1 of new namespaces, so that all it starts ends with it: apart SECONDS SCRIPT...
 apart() {
   local status=0
-  setpriv --pdeathsig KILL timeout --signal KILL --foreground "$1" \
+  setpriv --pdeathsig KILL timeout --verbose --signal KILL --foreground "$1" \
     setpriv --pdeathsig KILL unshare --net --mount --uts --ipc --pid --fork --kill-child --mount-proc "${@:2}" 9>&- &
   child=$!
   wait "$child" || status=$?
@@ -35,23 +34,33 @@ apart() {
   return "$status"
 }
 
+# Prints the path of the tests' program. With --workspace it shares the build of e2e/test.sh.
+build_tests() {
+  cargo test --locked --workspace --test cluster --no-run --message-format json-render-diagnostics |
+    jq -r 'select(.executable and (.target.src_path | endswith("/e2e/tests/cluster/main.rs"))).executable'
+}
+
+unpack_image() {
+  local layer
+  rm -rf "$OUT/unpacked"
+  mkdir "$OUT/unpacked"
+  for layer in $(tar -xOf "$IMAGE_ARCHIVE" manifest.json | jq -r '.[0].Layers[]'); do
+    tar -xOf "$IMAGE_ARCHIVE" "$layer" | tar -xC "$OUT/unpacked"
+  done
+}
+
+# It prints nothing after a run that passes, whose last line is thus the tests' result.
 finish() {
-  local status=$? passed failed
+  local status=$?
   trap '' INT TERM HUP
   if [[ ${child-} ]]; then
     kill -KILL "$child" || true
     wait "$child" || true
   fi 2>/dev/null
-  within 30 remove_cgroups || true
-  if ((status != 0)); then
-    echo "FAILED the run ended early, with status $status" | tee -a "$OUT/results"
-  fi
-  check the_machine_is_as_it_was
-  passed=$(grep -c ^ok "$OUT/results") || true
-  failed=$(grep -c ^FAILED "$OUT/results") || true
-  ((failed == 0)) || echo "The logs are in $OUT/logs."
-  echo "$passed passed, $failed failed"
-  exit $((failed > 0))
+  within 30 remove_cgroups || status=1
+  check_machine_is_unchanged "$OUT/logs/machine-before" || status=1
+  ((status == 0)) || echo "The cluster tests failed with status $status. The logs are in $OUT/logs." >&2
+  exit "$status"
 }
 
 need_cluster_tools
@@ -64,7 +73,14 @@ flock --nonblock 9 || {
   echo "Another run is using $OUT." >&2
   exit 1
 }
-rm -rf "$OUT/logs" "$OUT/results"
+tests=$(build_tests)
+listed=$("$tests" --list --format terse "$@")
+if [[ ! $listed ]]; then
+  echo "No cluster test has \"$*\" in its name." >&2
+  exit 1
+fi
+
+rm -rf "$OUT/logs"
 mkdir "$OUT/logs"
 machine_state >"$OUT/logs/machine-before"
 trap finish EXIT
@@ -74,8 +90,8 @@ if [[ ! $IMAGE_ARCHIVE ]]; then
   apart 3600 e2e/cluster/images.sh podfence
   IMAGE_ARCHIVE=$OUT/podfence.tar
 fi
-check the_image_is_one_small_static_file
+unpack_image
 rustc --edition 2024 --deny warnings -C target-feature=+crt-static -C strip=symbols -o "$OUT/talk" e2e/cluster/talk.rs
 apart 120 e2e/cluster/images.sh busybox >"$OUT/logs/busybox.log"
 make_cgroups
-apart 1200 e2e/cluster/hub.sh
+apart "${E2E_CLUSTER_SECONDS:-1200}" e2e/cluster/hub.sh "$tests" --test-threads 1 --show-output "$@"

@@ -24,7 +24,7 @@ const KINDS: [(&str, &str, &str); 7] = [
 ];
 
 pub struct Api {
-    netns: Netns,
+    netns: Option<Netns>,
     runtime: Runtime,
     client: Client,
     pub(crate) applied: BTreeMap<[String; 3], Value>,
@@ -34,6 +34,10 @@ pub struct Api {
 impl Api {
     /// With `retries`, a busy server is asked again for minutes.
     pub fn new(netns: &Netns, kubeconfig: &str, retries: bool) -> Self {
+        Self { netns: Some(netns.clone()), ..Self::in_current_netns(kubeconfig, retries) }
+    }
+
+    pub fn in_current_netns(kubeconfig: &str, retries: bool) -> Self {
         let runtime = Builder::new_current_thread().enable_all().build().unwrap();
         let client = runtime.block_on(async {
             let kubeconfig = Kubeconfig::from_yaml(kubeconfig).unwrap();
@@ -42,7 +46,14 @@ impl Api {
             config.default_retry = retries;
             Client::try_from(config).unwrap()
         });
-        Self { netns: netns.clone(), runtime, client, applied: BTreeMap::new(), crd: None }
+        Self { netns: None, runtime, client, applied: BTreeMap::new(), crd: None }
+    }
+
+    fn block_on<T: Send>(&self, future: impl Future<Output = T> + Send) -> T {
+        match &self.netns {
+            Some(netns) => netns.enter(|| Ok(self.runtime.block_on(future))).unwrap(),
+            None => self.runtime.block_on(future),
+        }
     }
 
     /// A PATCH is a JSON patch if its body is a list, and otherwise a merge patch.
@@ -59,7 +70,7 @@ impl Api {
             .header("content-type", content_type)
             .body(body)
             .unwrap();
-        self.netns.enter(|| Ok(self.runtime.block_on(self.client.request_text(request)))).unwrap()
+        self.block_on(self.client.request_text(request))
     }
 
     /// The answer to a GET, in protobuf.
@@ -69,7 +80,7 @@ impl Api {
             let answer = self.client.send(request.body(Vec::new().into()).unwrap()).await.unwrap();
             answer.into_body().collect_bytes().await.unwrap().into()
         };
-        self.netns.enter(|| Ok(self.runtime.block_on(get))).unwrap()
+        self.block_on(get)
     }
 
     #[track_caller]

@@ -32,6 +32,6 @@ pub use bed::{BRIDGED, Bed, Machine, ROUTED};
 pub use browser::Browser;
 pub use connection::{Connection, Speaker};
 pub use control_plane::ControlPlane;
-pub use process::{Process, eventually, nft, tool};
+pub use process::{Process, eventually, nft, tool, within};
 pub use relay::Relay;
 pub use traffic::{Path, Tally, Traffic};

@@ -18,16 +18,20 @@ use nix::{
 use sandbox::Netns;
 use tempfile::NamedTempFile;
 
-const DEADLINE: Duration = Duration::from_secs(90);
-
 /// Tries until it succeeds, and panics with the last error if that takes too long.
 #[track_caller]
-pub fn eventually<T, E: Display>(mut attempt: impl FnMut() -> Result<T, E>) -> T {
+pub fn eventually<T, E: Display>(attempt: impl FnMut() -> Result<T, E>) -> T {
+    within(90, attempt)
+}
+
+/// As [`eventually`], for at most so many seconds.
+#[track_caller]
+pub fn within<T, E: Display>(seconds: u64, mut attempt: impl FnMut() -> Result<T, E>) -> T {
     let started = Instant::now();
     loop {
         match attempt() {
             Ok(value) => return value,
-            Err(error) => assert!(started.elapsed() < DEADLINE, "after {DEADLINE:?}: {error}"),
+            Err(error) => assert!(started.elapsed().as_secs() < seconds, "after {seconds} s: {error}"),
         }
         thread::sleep((started.elapsed() / 10).clamp(Duration::from_millis(2), Duration::from_millis(100)));
     }

@@ -1,7 +1,7 @@
 # The Service of one node's receiver. NODE stands for its number.
 apiVersion: v1
 kind: Service
-metadata: {name: receiver-NODE, namespace: free}
+metadata: {name: receiver-NODE, namespace: open}
 spec:
   ipFamilyPolicy: RequireDualStack
   clusterIP: 10.96.2.NODE
