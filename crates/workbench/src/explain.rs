@@ -7,7 +7,7 @@ mod side;
 use std::collections::HashSet;
 
 use cases::{Probe, cases};
-use policy::{Direction, PerDirection, Policy};
+use policy::{Direction, Policy};
 use serde::Serialize;
 pub use side::{Cause, Side};
 use side::{assumptions, if_audited, side};
@@ -17,7 +17,7 @@ use crate::{
     describe,
     draft::Drafter,
     endpoints::{NoAnswer, PortSpec, Resolved, Resolver},
-    inventory::Gap,
+    inventory::{Gap, Inventory},
     pod_classes::PodClasses,
 };
 
@@ -62,13 +62,12 @@ pub struct Path {
 /// Answers questions about one inventory.
 pub struct Explainer<'a> {
     resolver: Resolver<'a>,
-    /// The namespace of names that have none.
-    default_ns: &'a str,
 }
 
 impl<'a> Explainer<'a> {
-    pub fn new(classes: &'a PodClasses<'a>, default_ns: &'a str) -> Self {
-        Self { resolver: Resolver::new(classes), default_ns }
+    /// `namespace` is that of names that have none.
+    pub fn new(classes: &'a PodClasses<'a>, namespace: &'a str) -> Self {
+        Self { resolver: Resolver::new(classes, namespace) }
     }
 
     pub fn explain(
@@ -77,36 +76,31 @@ impl<'a> Explainer<'a> {
         destination: &str,
         port: Option<&PortSpec>,
     ) -> Result<Explanation<'a>, NoAnswer> {
-        let classes = self.resolver.classes;
+        let Resolver { classes, inventory, .. } = self.resolver;
         self.resolver.gaps.clear();
-        let sources = match self.resolver.find(source, self.default_ns)? {
+        let sources = match self.resolver.find(source)? {
             Resolved::Endpoints(endpoints) => endpoints,
             Resolved::Service(id, _) => {
-                return Err(NoAnswer(format!(
-                    "{id} is a Service, which opens no connection: give a workload"
-                )));
+                let message = format!("{id} is a Service, which opens no connection: give a workload");
+                return Err(NoAnswer(message));
             }
         };
         self.resolver.notes.clear();
-        let targets = self.resolver.destination(destination, self.default_ns, port)?;
+        let targets = self.resolver.destination(destination, port)?;
         let cases = cases(classes, sources, targets);
         if cases.is_empty() {
             return Err(NoAnswer(format!("{source} and {destination} have no address family in common")));
         }
 
-        let (mut paths, mut drafter, mut allowed_cases) = (Vec::<Path>::new(), Drafter::new(classes), 0);
+        let (mut paths, mut drafter, mut allowed_cases) = (Vec::<Path>::new(), Drafter::new(inventory), 0);
         let (mut notes, mut guesses) = (std::mem::take(&mut self.resolver.notes), Vec::new());
         for case in &cases {
-            let verdicts = Vec::from_iter(
-                case.iter().map(|probe| classes.cluster.evaluate_resolved(&probe.flow, false)),
-            );
-            let is_allowed = verdicts[0].allowed();
+            let is_allowed = case[0].verdict.allowed();
             allowed_cases += usize::from(is_allowed);
-            for (probe @ Probe { from, to, flow, .. }, verdict) in case.iter().zip(verdicts) {
+            for probe @ Probe { from, to, flow, verdict, .. } in case {
                 for direction in Direction::ALL {
-                    notes.extend(if_audited(classes, flow, direction, &verdict[direction]));
-
-                    if !is_allowed {
+                    notes.extend(if_audited(classes.cluster, probe, direction));
+                    if !is_allowed && !verdict[direction].passes() {
                         drafter.allow(direction, [from, to], flow.port, &verdict[direction], false);
                     }
                 }
@@ -115,8 +109,8 @@ impl<'a> Explainer<'a> {
                 if !verdict.allowed() && !flow.to_itself && is_one_workload {
                     notes.push(TWO_PODS.into());
                 }
-                guesses.extend(assumptions(classes, probe, &verdict));
-                let path = Path::new(classes, probe, &verdict);
+                guesses.extend(assumptions(inventory, probe));
+                let path = Path::new(inventory, probe);
                 match paths.iter_mut().find(|known| known.is_like(&path)) {
                     Some(known) if known.families != path.families => known.families = Family::ALL.into(),
                     Some(_) => {}
@@ -154,13 +148,9 @@ impl<'a> Explainer<'a> {
 }
 
 impl Path {
-    fn new(
-        classes: &PodClasses<'_>,
-        Probe { from, names, flow, .. }: &Probe<'_>,
-        verdict: &policy::Verdict,
-    ) -> Self {
-        let PerDirection { egress, ingress } =
-            PerDirection::from_fn(|direction| side(classes, flow, direction, &verdict[direction]));
+    fn new(inventory: &Inventory, probe @ Probe { from, names, flow, verdict, .. }: &Probe<'_>) -> Self {
+        let [egress, ingress] =
+            [Direction::Egress, Direction::Ingress].map(|each| side(inventory, probe, each));
         let [source, destination] = names.clone();
         let (port, families) = (describe::port(flow.port), vec![from.family]);
         Self { source, destination, port, families, allowed: verdict.allowed(), egress, ingress }

@@ -4,7 +4,7 @@ mod reachability;
 
 use std::{collections::HashMap, fmt, hash::Hash, net::IpAddr};
 
-use ipnet::{IpNet, Ipv4Subnets, Ipv6Subnets};
+use ipnet::{IpNet, IpSubnets, Ipv4Subnets, Ipv6Subnets};
 use policy::{Direction, step};
 pub(crate) use reachability::Reachability;
 use serde::{Serialize, Serializer, ser::SerializeMap};
@@ -152,15 +152,11 @@ fn group<K: Clone + Eq + Hash>(
             groups.push((key.clone(), Vec::new()));
             groups.len() - 1
         });
-        match (*first, last) {
-            (IpAddr::V4(first), IpAddr::V4(last)) => {
-                groups[place].1.extend(Ipv4Subnets::new(first, last, 0).map(IpNet::from))
-            }
-            (IpAddr::V6(first), IpAddr::V6(last)) => {
-                groups[place].1.extend(Ipv6Subnets::new(first, last, 0).map(IpNet::from))
-            }
-            _ => {}
-        }
+        groups[place].1.extend(match (*first, last) {
+            (IpAddr::V4(first), IpAddr::V4(last)) => IpSubnets::from(Ipv4Subnets::new(first, last, 0)),
+            (IpAddr::V6(first), IpAddr::V6(last)) => IpSubnets::from(Ipv6Subnets::new(first, last, 0)),
+            _ => continue,
+        });
     }
     groups
 }

@@ -7,4 +7,6 @@ pub mod lint;
 pub mod reach;
 pub mod suggest;
 pub mod test;
-pub mod text;
+mod text;
+
+pub use text::{Out, count, printable};

@@ -51,14 +51,10 @@ impl FlowRecord {
         let port = Protocol::parse(&self.protocol).zip(self.port.filter(|port| *port > 0));
         let direction = Direction::ALL.into_iter().find(|direction| direction.to_string() == self.direction);
 
-        Ok(ObservedFlow {
-            port: port.ok_or_else(|| {
-                format!("only a rule that opens every port allows this {} packet", self.protocol)
-            })?,
-            direction: direction.ok_or_else(|| format!("{:?} is not a direction", self.direction))?,
-            source: self.source,
-            destination: self.destination,
-        })
+        let no_port = || format!("only a rule that opens every port allows this {} packet", self.protocol);
+        let port = port.ok_or_else(no_port)?;
+        let direction = direction.ok_or_else(|| format!("{:?} is not a direction", self.direction))?;
+        Ok(ObservedFlow { source: self.source, destination: self.destination, port, direction })
     }
 }
 
@@ -71,7 +67,7 @@ pub struct Suggestion {
 
 /// An end that only audited policies deny gets an audited policy, since an enforced one would isolate it for real.
 pub fn suggest<'a>(classes: &'a PodClasses<'a>, observations: &[ObservedFlow]) -> Suggestion {
-    let (mut resolver, mut skipped) = (Resolver::new(classes), Vec::new());
+    let (mut resolver, mut skipped) = (Resolver::new(classes, ""), Vec::new());
     let (mut flows, mut known) = (Vec::new(), HashSet::new());
     for (index, observed) in observations.iter().enumerate() {
         let sources = find(&mut resolver, &observed.source);
@@ -92,11 +88,11 @@ pub fn suggest<'a>(classes: &'a PodClasses<'a>, observations: &[ObservedFlow]) -
         }
     }
 
-    let mut drafter = Drafter::new(classes);
+    let mut drafter = Drafter::new(classes.inventory);
     for (_, from, to, flow, direction) in &flows {
         let decide = |audited| classes.cluster.evaluate_resolved(flow, audited);
         if [false, true].map(decide).iter().all(|verdict| verdict[*direction] == Decision::Open) {
-            drafter.add(*direction, [from, to], flow.port, &Decision::Open, false);
+            drafter.allow(*direction, [from, to], flow.port, &Decision::Open, false);
         }
     }
     // A new policy may isolate the far end of another flow. Each round but the last adds a port, so they end.
@@ -108,7 +104,7 @@ pub fn suggest<'a>(classes: &'a PodClasses<'a>, observations: &[ObservedFlow]) -
         let mut has_grown = false;
         for (_, from, to, flow, _) in &flows {
             let verdict = cluster.evaluate_resolved(flow, audited);
-            for direction in Direction::ALL {
+            for direction in Direction::ALL.into_iter().filter(|each| !verdict[*each].passes()) {
                 has_grown |= drafter.allow(direction, [from, to], flow.port, &verdict[direction], audited);
             }
         }
@@ -148,8 +144,7 @@ fn find<'a>(resolver: &mut Resolver<'a>, end: &ObservedEndpoint) -> Result<Vec<E
     let mut known = HashSet::new();
     endpoints.retain(|endpoint| endpoint.family == family && known.insert(endpoint.key()));
     if endpoints.is_empty() {
-        Err(NoAnswer(format!("an end has no {family} address here")))
-    } else {
-        Ok(endpoints)
+        return Err(NoAnswer(format!("an end has no {family} address here")));
     }
+    Ok(endpoints)
 }

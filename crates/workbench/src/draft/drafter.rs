@@ -15,13 +15,12 @@ use crate::{
     describe,
     endpoints::{Endpoint, Member},
     implication::implies,
-    inventory::{ObjectRef, Workload},
-    pod_classes::PodClasses,
+    inventory::{Inventory, ObjectRef},
     ports::FlowPort,
 };
 
 pub(crate) struct Drafter<'a> {
-    classes: &'a PodClasses<'a>,
+    inventory: &'a Inventory,
     drafts: BTreeMap<Key, Draft>,
     selectors: HashMap<(&'a ObjectRef, &'a Labels), PodSelector>,
     notes: BTreeSet<String>,
@@ -47,25 +46,14 @@ struct Draft {
 }
 
 impl<'a> Drafter<'a> {
-    pub fn new(classes: &'a PodClasses<'a>) -> Self {
+    pub fn new(inventory: &'a Inventory) -> Self {
         let (drafts, selectors, notes) = Default::default();
-        Self { classes, drafts, selectors, notes, is_incomplete: false }
+        Self { inventory, drafts, selectors, notes, is_incomplete: false }
     }
 
-    /// Has one end allow a connection, unless it does. `decision` is its verdict so far.
+    /// Has one end allow a connection, even where that isolates an open pod. `decision` is its verdict so
+    /// far. It returns whether the drafts have grown.
     pub fn allow(
-        &mut self,
-        direction: Direction,
-        endpoints: [&Endpoint<'a>; 2],
-        port: FlowPort,
-        decision: &Decision,
-        audited: bool,
-    ) -> bool {
-        !decision.passes() && self.add(direction, endpoints, port, decision, audited)
-    }
-
-    /// The same, even where that isolates an open pod. It says whether the drafts have grown.
-    pub fn add(
         &mut self,
         direction: Direction,
         [from, to]: [&Endpoint<'a>; 2],
@@ -78,7 +66,7 @@ impl<'a> Drafter<'a> {
             return false;
         };
         let (policies, mut selector, mut before) =
-            (&self.classes.cluster.policies, self.selector(member), None);
+            (&self.inventory.cluster.policies, self.selector(member), None);
         let tier = match decision {
             Decision::Denied(origin) => {
                 let denier = &policies[&origin.policy];
@@ -123,19 +111,17 @@ impl<'a> Drafter<'a> {
         if port.is_none() {
             self.notes.insert("a rule cannot name ICMP, so the one that allows it opens every port".into());
         }
+        // A ReplicaSet goes by the name of its Deployment.
+        let Member { workload, .. } = member;
+        let owner = Id::new(&workload.id.namespace, workload.deployment().unwrap_or(&workload.id.name));
         let draft = self.drafts.entry(Key { subject: selector, direction, tier, audited });
-        let draft = draft.or_insert_with(|| Draft {
-            owner: Id::new(&member.workload.id.namespace, stable_name(member.workload)),
-            before: None,
-            peers: BTreeMap::new(),
-        });
+        let draft = draft.or_insert(Draft { owner, before: None, peers: BTreeMap::new() });
         draft.before = draft.before.take().into_iter().chain(before).min();
         draft.peers.entry(describe::peer(&peer)).or_insert((peer, BTreeSet::new())).1.insert(port)
     }
 
     fn selector(&mut self, Member { workload, instance, .. }: Member<'a>) -> PodSelector {
-        let choose =
-            || labels::selector(self.classes.inventory, workload, &instance.pod.labels, &mut self.notes);
+        let choose = || labels::selector(self.inventory, workload, &instance.pod.labels, &mut self.notes);
         self.selectors.entry((&workload.id, &instance.pod.labels)).or_insert_with(choose).clone()
     }
 
@@ -156,10 +142,8 @@ impl<'a> Drafter<'a> {
             let Some(stem) =
                 ["", "0-", "0-0-"].into_iter().map(|prefix| format!("{prefix}{stem}")).find(is_early)
             else {
-                self.notes.insert(format!(
-                    "no policy can come before {}: add an Accept rule to it",
-                    describe::list(&draft.before)
-                ));
+                let before = describe::list(&draft.before);
+                self.notes.insert(format!("no policy can come before {before}: add an Accept rule to it"));
                 self.is_incomplete = true;
                 continue;
             };
@@ -171,7 +155,7 @@ impl<'a> Drafter<'a> {
                 let names =
                     (1..).map(|count| if count == 1 { stem.clone() } else { format!("{stem}-{count}") });
                 let is_free =
-                    |id: &Id| !self.classes.cluster.policies.contains_key(id) && !policies.contains_key(id);
+                    |id: &Id| !self.inventory.cluster.policies.contains_key(id) && !policies.contains_key(id);
                 let Some(id) = names.map(|name| Id::new(&namespace, name)).find(is_free) else { continue };
                 let rules = PerDirection::from_fn(|each| (each == *direction).then(|| rules.to_vec()));
                 let (tier, subject, audited) = (*tier, subject.clone(), *audited);
@@ -184,11 +168,6 @@ impl<'a> Drafter<'a> {
     pub fn notes(self) -> Vec<String> {
         Vec::from_iter(self.notes)
     }
-}
-
-/// A ReplicaSet goes by the name of its Deployment.
-fn stable_name(workload: &Workload) -> &str {
-    workload.deployment().unwrap_or(&workload.id.name)
 }
 
 fn is_implied(requirement: &Requirement, exact: &Selector) -> bool {

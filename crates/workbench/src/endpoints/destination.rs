@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use policy::{Id, Protocol, parse_address};
 
 use super::{
-    endpoint::Endpoint,
+    endpoint::{Endpoint, Member},
     port_spec::PortSpec,
     resolver::{NoAnswer, Resolved, Resolver},
 };
@@ -19,21 +19,15 @@ use crate::{
 type Targets<'a> = Vec<(Endpoint<'a>, FlowPort)>;
 
 impl<'a> Resolver<'a> {
-    pub fn destination(
-        &mut self,
-        text: &str,
-        default_ns: &str,
-        spec: Option<&PortSpec>,
-    ) -> Result<Targets<'a>, NoAnswer> {
-        let (services, address) = (&self.classes.inventory.services, parse_address(text).ok());
-        let endpoints = match self.find(text, default_ns)? {
+    pub fn destination(&mut self, text: &str, spec: Option<&PortSpec>) -> Result<Targets<'a>, NoAnswer> {
+        let (services, address) = (&self.inventory.services, parse_address(text).ok());
+        let endpoints = match self.find(text)? {
             Resolved::Service(id, service) => {
                 return self.follow(id, service, service_port(id, service, spec)?, |_| true);
             }
             Resolved::Endpoints(endpoints) => endpoints,
         };
-        let is_wanted =
-            |port: &&ServicePort| spec.is_some_and(|spec| spec.is(port.protocol, port.number, &port.name));
+
         let is_there =
             |backend: &Endpoint<'_>| endpoints.iter().any(|endpoint| endpoint.family == backend.family);
         let mut at_address = services
@@ -43,12 +37,12 @@ impl<'a> Resolver<'a> {
             endpoints.iter().find(|endpoint| endpoint.member.is_none()).and_then(|endpoint| endpoint.node);
         // A load balancer may give several Services one address, even a node's.
         let by_port =
-            at_address.clone().find(|(_, service)| service.ports.iter().any(|port| is_wanted(&port)));
+            at_address.clone().find(|(_, service)| spec.and_then(|spec| by_port(service, spec)).is_some());
         if let Some((id, service)) = by_port.or_else(|| at_address.next().filter(|_| node.is_none())) {
             return self.follow(id, service, service_port(id, service, spec)?, is_there);
         }
         if endpoints.iter().all(|endpoint| endpoint.member.is_none()) {
-            self.gaps.extend(self.classes.inventory.gap("Service", None));
+            self.gaps.extend(self.inventory.gap("Service", None));
         }
         let spec = spec.ok_or_else(|| NoAnswer("a port is needed, such as 5432/tcp".into()))?;
         for (id, service) in services.iter().filter(|_| node.is_some()) {
@@ -57,13 +51,11 @@ impl<'a> Resolver<'a> {
             if !service.local_traffic {
                 self.notes.push("a backend on another node sees an address of this one as the source: ask with the node as the source for that".into());
             }
-            let is_local = |backend: &Endpoint<'_>| {
-                backend.member.is_none_or(|member| {
-                    [node, Some(&Default::default())].contains(&Some(&member.instance.pod.node))
-                })
+            let is_local = |Member { instance, .. }: Member<'_>| {
+                instance.pod.node.is_empty() || node == Some(&instance.pod.node)
             };
             return self.follow(id, service, port, |backend| {
-                is_there(backend) && (!service.local_traffic || is_local(backend))
+                is_there(backend) && (!service.local_traffic || backend.member.is_none_or(is_local))
             });
         }
         let mut targets = node.map(|node| self.behind_host_port(node, spec)).unwrap_or_default();
@@ -113,7 +105,7 @@ impl<'a> Resolver<'a> {
         port: &ServicePort,
         keep: impl Fn(&Endpoint<'_>) -> bool,
     ) -> Result<Targets<'a>, NoAnswer> {
-        let inventory = self.classes.inventory;
+        let inventory = self.inventory;
         let mut targets = Vec::new();
         if let Some(selector) = &service.selector {
             let is_backend = |Instance { pod, .. }: &Instance| {
@@ -171,10 +163,7 @@ fn service_port<'s>(
     let found = match (spec, &service.ports[..]) {
         (None, [only]) => Some(only),
         (None, _) => None,
-        (Some(spec), ports) => ports
-            .iter()
-            .find(|port| spec.is(port.protocol, port.number, &port.name))
-            .or(by_node_port(service, spec)),
+        (Some(spec), _) => by_port(service, spec).or(by_node_port(service, spec)),
     };
     found.ok_or_else(|| {
         let ports = describe::first_few(
@@ -184,6 +173,10 @@ fn service_port<'s>(
         let ports = if ports.is_empty() { "none" } else { &ports };
         NoAnswer(format!("the Service {id} {problem}: it has {ports}"))
     })
+}
+
+fn by_port<'s>(service: &'s Service, spec: &PortSpec) -> Option<&'s ServicePort> {
+    service.ports.iter().find(|port| spec.is(port.protocol, port.number, &port.name))
 }
 
 fn by_node_port<'s>(service: &'s Service, spec: &PortSpec) -> Option<&'s ServicePort> {

@@ -9,7 +9,7 @@ use super::endpoint::{Endpoint, Member};
 use crate::{
     addressing::Family,
     describe,
-    inventory::{Gap, Instance, Service, Workload},
+    inventory::{Gap, Instance, Inventory, Service, Workload},
     pod_classes::PodClasses,
 };
 
@@ -42,6 +42,9 @@ fn is_kind(word: &str, kind: &str) -> bool {
 /// Looks endpoints up, and keeps what is worth saying about them.
 pub(crate) struct Resolver<'a> {
     pub classes: &'a PodClasses<'a>,
+    pub inventory: &'a Inventory,
+    /// That of names that have none.
+    namespace: &'a str,
     /// The workload and the place in it of the pod that each address belongs to.
     holders: HashMap<IpAddr, (usize, usize)>,
     pub notes: Vec<String>,
@@ -50,13 +53,11 @@ pub(crate) struct Resolver<'a> {
 }
 
 impl<'a> Resolver<'a> {
-    pub fn new(classes: &'a PodClasses<'a>) -> Self {
+    pub fn new(classes: &'a PodClasses<'a>, namespace: &'a str) -> Self {
         let (workloads, mut holders) = (&classes.inventory.workloads, HashMap::new());
         for (index, workload) in workloads.iter().enumerate() {
-            for (place, Instance { pod, .. }) in
-                workload.pods.iter().enumerate().filter(|(_, each)| !each.host_network)
-            {
-                for address in &pod.addresses {
+            for (place, Instance { pod, host_network, .. }) in workload.pods.iter().enumerate() {
+                for address in pod.addresses.iter().filter(|_| !host_network) {
                     let holder = holders.entry(*address).or_insert((index, place));
                     if pod.cmp_claim(&workloads[holder.0].pods[holder.1].pod).is_gt() {
                         *holder = (index, place);
@@ -64,25 +65,30 @@ impl<'a> Resolver<'a> {
                 }
             }
         }
-        Self { classes, holders, notes: Vec::new(), gaps: Vec::new() }
+        Self {
+            classes,
+            inventory: classes.inventory,
+            namespace,
+            holders,
+            notes: Vec::new(),
+            gaps: Vec::new(),
+        }
     }
 
-    /// `default_ns` is the namespace of a name that has none.
-    pub fn find(&mut self, text: &str, default_ns: &str) -> Result<Resolved<'a>, NoAnswer> {
+    pub fn find(&mut self, text: &str) -> Result<Resolved<'a>, NoAnswer> {
         let cluster = self.classes.cluster;
         let bracketed = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
         if let Ok(address) = parse_address(bracketed.unwrap_or(text)) {
             return Ok(Resolved::Endpoints(Vec::from_iter(self.at(address))));
         }
         let is_kind_here = |word: &str| {
-            let kinds =
-                self.classes.inventory.workloads_in(default_ns).iter().map(|workload| &*workload.id.kind);
+            let kinds = self.inventory.workloads_in(self.namespace).iter().map(|workload| &*workload.id.kind);
             !cluster.namespaces.contains_key(word)
                 && kinds.chain(["Pod", "Service"]).any(|kind| is_kind(word, kind))
         };
         match text.split('/').collect::<Vec<_>>()[..] {
             [name] if let Some(node) = cluster.nodes.get(name) => Ok(self.node(node)),
-            [name] => self.named(default_ns, None, name),
+            [name] => self.named(self.namespace, None, name),
             [kind, name]
                 if is_kind(kind, "Node")
                     && (cluster.nodes.contains_key(name) || !cluster.namespaces.contains_key(kind)) =>
@@ -93,7 +99,7 @@ impl<'a> Resolver<'a> {
             [address, _] if parse_address(address).is_ok() => {
                 Err(NoAnswer(format!("{text:?} is a range: give one address, or see `reach`")))
             }
-            [kind, name] if is_kind_here(kind) => self.named(default_ns, Some(kind), name),
+            [kind, name] if is_kind_here(kind) => self.named(self.namespace, Some(kind), name),
             [namespace, name] => self.named(namespace, None, name),
             [namespace, kind, name] => self.named(namespace, Some(kind), name),
             _ => Err(NoAnswer(format!(
@@ -109,8 +115,8 @@ impl<'a> Resolver<'a> {
         kind: Option<&str>,
         name: &str,
     ) -> Result<Resolved<'a>, NoAnswer> {
-        let (inventory, may_be) =
-            (self.classes.inventory, |other: &str| kind.is_none_or(|kind| is_kind(kind, other)));
+        let inventory = self.inventory;
+        let may_be = |other: &str| kind.is_none_or(|kind| is_kind(kind, other));
 
         let here = inventory.workloads_in(namespace).iter().zip(inventory.indexes_in(namespace));
         let exact = Vec::from_iter(
@@ -160,7 +166,7 @@ impl<'a> Resolver<'a> {
     }
 
     pub(super) fn missing(&self, kinds: &[&str], namespace: Option<&str>, what: String) -> NoAnswer {
-        NoAnswer(match kinds.iter().find_map(|kind| self.classes.inventory.gap(kind, namespace)) {
+        NoAnswer(match kinds.iter().find_map(|kind| self.inventory.gap(kind, namespace)) {
             Some(gap) => format!("cannot tell what is meant, since {gap}"),
             None => format!("there is no {what}"),
         })
@@ -173,30 +179,29 @@ impl<'a> Resolver<'a> {
         alone: bool,
         keep: impl Fn(&Instance) -> bool,
     ) -> Vec<Endpoint<'a>> {
-        let (classes, own, workload) =
-            (self.classes, &self.classes.by_workload[workload], &self.classes.inventory.workloads[workload]);
-        let pods = workload.pods.iter().zip(&own.pods).filter(|(instance, _)| keep(instance));
-        let endpoints = pods.flat_map(|(instance, by_family)| {
-            by_family.iter().flatten().filter_map(move |&class| {
-                let (family, pod) = (classes[class].family, &instance.pod);
-                Some(Endpoint {
-                    flow_end: FlowEndpoint {
-                        pod: (!instance.host_network).then_some(pod),
-                        at: classes.addressing.locate(instance, family)?,
-                    },
-                    family,
-                    member: Some(Member { workload, instance, class, alone }),
-                    node: (instance.host_network && !pod.node.is_empty()).then_some(&pod.node),
-                })
+        let (own, workload) = (&self.classes.by_workload[workload], &self.inventory.workloads[workload]);
+        let endpoint = |instance: &'a Instance, class: usize| {
+            let (family, pod) = (self.classes[class].family, &instance.pod);
+            let at = self.classes.addressing.locate(instance, family)?;
+            let flow_end = FlowEndpoint { pod: (!instance.host_network).then_some(pod), at };
+            let node = (instance.host_network && !pod.node.is_empty()).then_some(&pod.node);
+            Some(Endpoint {
+                flow_end,
+                family,
+                member: Some(Member { workload, instance, class, alone }),
+                node,
             })
-        });
-        endpoints.collect()
+        };
+        let pods = workload.pods.iter().zip(&own.pods).filter(|(instance, _)| keep(instance));
+        let classes =
+            pods.flat_map(|(pod, by_family)| by_family.iter().flatten().map(move |class| (pod, *class)));
+        classes.filter_map(|(instance, class)| endpoint(instance, class)).collect()
     }
 
     /// `None` if its family is left out.
     pub fn at(&mut self, address: IpAddr) -> Option<Endpoint<'a>> {
         let Some(&(workload, place)) = self.holders.get(&address) else { return self.outside(address) };
-        let holder = &self.classes.inventory.workloads[workload].pods[place];
+        let holder = &self.inventory.workloads[workload].pods[place];
         let endpoints = self.members(workload, true, |instance| std::ptr::eq(instance, holder));
         endpoints.into_iter().find(|endpoint| endpoint.family == Family::of(address))
     }
@@ -207,8 +212,7 @@ impl<'a> Resolver<'a> {
             |node: &&Arc<Node>| node.status_addresses.contains(&address) || node.addresses.contains(&address);
         let node = self.classes.cluster.nodes.values().find(has_it);
         if node.is_none() {
-            self.gaps
-                .extend(["Pod", "Node"].iter().filter_map(|kind| self.classes.inventory.gap(kind, None)));
+            self.gaps.extend(["Pod", "Node"].iter().filter_map(|kind| self.inventory.gap(kind, None)));
         }
         self.host(Family::of(address), Location::Address(address), node.map(|node| &node.id.name))
     }

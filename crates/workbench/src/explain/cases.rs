@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use policy::ResolvedFlow;
+use policy::{ResolvedFlow, Verdict};
 
 use crate::{
     endpoints::{Endpoint, Member},
@@ -11,11 +11,12 @@ use crate::{
 };
 
 /// One pair and one port, in one address family.
-pub(super) struct Probe<'a> {
+pub struct Probe<'a> {
     pub from: Endpoint<'a>,
     pub to: Endpoint<'a>,
     pub names: [String; 2],
     pub flow: ResolvedFlow<'a>,
+    pub verdict: Verdict,
 }
 
 /// A case has a second probe only where the families are assumed. That is IPv6, which the cluster may lack.
@@ -37,7 +38,9 @@ pub(super) fn cases<'a>(
                     endpoint.member.map(|member| (&member.workload.id, &member.instance.pod.id))
                 });
                 let either = classes.addressing.families_assumed && from.address().or(to.address()).is_none();
-                let probe = Probe { from: *from, to: *to, names: [name_source(from), name_target(to)], flow };
+                let names = [name_source(from), name_target(to)];
+                let verdict = classes.cluster.evaluate_resolved(&flow, false);
+                let probe = Probe { from: *from, to: *to, names, flow, verdict };
                 cases.entry((pods, *port, (!either).then_some(seen.len()))).or_default().push(probe);
             }
         }

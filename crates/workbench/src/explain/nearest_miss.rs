@@ -6,7 +6,7 @@ use policy::{
 };
 use serde::Serialize;
 
-use crate::{citation::Citation, describe, pod_classes::PodClasses, ports::Ports};
+use crate::{citation::Citation, describe, inventory::Inventory, ports::Ports};
 
 #[derive(PartialEq, Serialize)]
 pub struct Miss {
@@ -34,7 +34,7 @@ const OTHER_KIND: usize = 7;
 
 /// Among the Accept rules of some policies, up to the one that denies.
 pub(super) fn nearest<'a>(
-    classes: &PodClasses<'a>,
+    inventory: &Inventory,
     flow: &ResolvedFlow<'_>,
     direction: Direction,
     policies: impl Iterator<Item = &'a Policy>,
@@ -46,10 +46,11 @@ pub(super) fn nearest<'a>(
         .take_while(|(_, origin, _)| Some(origin) != until)
         .filter(|(.., rule)| rule.action == Action::Accept);
     let misses = rules.map(|(policy, origin, rule)| {
-        let peers = rule.peers.iter().map(|peer| of_peer(classes, peer, flow.subject(direction.opposite())));
+        let peers =
+            rule.peers.iter().map(|peer| of_peer(inventory, peer, flow.subject(direction.opposite())));
         let (peer, mut reasons) =
             peers.enumerate().min_by_key(|(_, reasons)| distance(reasons)).unwrap_or_default();
-        let rule_ref = classes.inventory.rule_ref(policy, direction, origin.rule);
+        let rule_ref = inventory.rule_ref(policy, direction, origin.rule);
         let port = of_ports(&rule.ports, flow);
         let at = match &port {
             Some((index, _)) if reasons.is_empty() => rule_ref.port(*index),
@@ -68,8 +69,8 @@ fn distance(reasons: &[Reason]) -> (usize, usize) {
     reasons.iter().fold((0, 0), |sum, reason| (sum.0 + reason.distance.0, sum.1 + reason.distance.1))
 }
 
-fn of_peer(classes: &PodClasses<'_>, peer: &Peer, flow_end: FlowEndpoint<'_>) -> Vec<Reason> {
-    let namespace = flow_end.pod.and_then(|pod| classes.cluster.namespaces.get(&pod.id.namespace));
+fn of_peer(inventory: &Inventory, peer: &Peer, flow_end: FlowEndpoint<'_>) -> Vec<Reason> {
+    let namespace = flow_end.pod.and_then(|pod| inventory.cluster.namespaces.get(&pod.id.namespace));
     let address = match flow_end.at {
         Location::Address(address) => address.to_string(),
         Location::Within(_) => "no address yet".into(),
@@ -77,7 +78,7 @@ fn of_peer(classes: &PodClasses<'_>, peer: &Peer, flow_end: FlowEndpoint<'_>) ->
     let reason =
         |on, found, far| vec![Reason { on, wanted: describe::peer(peer), found, distance: (far, 0) }];
     match (peer, flow_end.pod.zip(namespace)) {
-        _ if classes.cluster.is_peer(peer, flow_end) => Vec::new(),
+        _ if inventory.cluster.is_peer(peer, flow_end) => Vec::new(),
         (Peer::Pods(selector), Some((pod, namespace))) => {
             let of_namespace = of_labels("namespace-label", &selector.namespaces, &namespace.labels);
             of_namespace.chain(of_labels("label", &selector.pods, &pod.labels)).collect()

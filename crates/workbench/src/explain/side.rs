@@ -1,13 +1,13 @@
 //! What one end says of a connection, and what could change that.
 
-use policy::{Action, Decision, Direction, Peer, PerDirection, ResolvedFlow, Tier, Verdict};
+use policy::{Action, Cluster, Decision, Direction, Origin, Peer, PerDirection, Tier};
 use serde::Serialize;
 
 use super::{
     cases::Probe,
     nearest_miss::{Miss, nearest},
 };
-use crate::{citation::Citation, describe, pod_classes::PodClasses};
+use crate::{citation::Citation, describe, inventory::Inventory};
 
 #[derive(PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -35,76 +35,61 @@ pub enum Cause {
     Isolated,
 }
 
-pub(super) fn side(
-    classes: &PodClasses<'_>,
-    flow: &ResolvedFlow<'_>,
-    direction: Direction,
-    decision: &Decision,
-) -> Side {
-    let (inventory, cluster, other) =
-        (classes.inventory, classes.cluster, flow.subject(direction.opposite()));
+pub fn side(inventory: &Inventory, Probe { flow, verdict, .. }: &Probe<'_>, direction: Direction) -> Side {
+    let (cluster, decision) = (&inventory.cluster, &verdict[direction]);
+    let other = flow.subject(direction.opposite());
     let pod = flow.subject(direction).pod;
     let selecting = pod.map(|pod| cluster.policies_of(pod, direction, false)).unwrap_or_default();
     let isolating = || selecting.iter().copied().filter(|policy| policy.tier == Tier::Namespace);
+    let cite = |origin: &Origin| {
+        inventory.cite_match(&cluster.policies[&origin.policy], direction, origin.rule, other)
+    };
     let (cause, policies) = match decision {
         Decision::Open if pod.is_none() => (Cause::NotAPod, Vec::new()),
         Decision::Open => (Cause::Open, Vec::new()),
         Decision::Exempt => (if flow.to_itself { Cause::Itself } else { Cause::OwnNode }, Vec::new()),
-        Decision::Allowed(origin) | Decision::Denied(origin) => (
-            Cause::Rule,
-            vec![inventory.cite_match(&cluster.policies[&origin.policy], direction, origin.rule, other)],
-        ),
+        Decision::Allowed(origin) | Decision::Denied(origin) => (Cause::Rule, vec![cite(origin)]),
         Decision::Isolated(_) => {
             (Cause::Isolated, isolating().map(|policy| inventory.cite_subject(policy)).collect())
         }
     };
-    let mut rules = selecting
-        .iter()
-        .flat_map(|policy| policy.rules(direction).map(move |(origin, rule)| (*policy, origin.rule, rule)));
+    let mut rules = selecting.iter().flat_map(|policy| policy.rules(direction));
     let first = rules.find(|(.., rule)| cluster.applies(rule, direction, flow));
-    let passed = first.filter(|(policy, _, rule)| {
+    let passed = first.filter(|(origin, rule)| {
         rule.action == Action::Pass
             && cause != Cause::OwnNode
-            && (policy.tier < Tier::Namespace || isolating().next().is_none())
+            && (cluster.policies[&origin.policy].tier < Tier::Namespace || isolating().next().is_none())
     });
     Side {
         allowed: decision.passes(),
         cause,
         policies,
-        passed_by: passed.map(|(policy, index, _)| inventory.cite_match(policy, direction, index, other)),
+        passed_by: passed.map(|(origin, _)| cite(&origin)),
         nearest_miss: match decision {
-            Decision::Isolated(_) => nearest(classes, flow, direction, isolating(), None),
+            Decision::Isolated(_) => nearest(inventory, flow, direction, isolating(), None),
             Decision::Denied(origin) => {
                 let last = cluster.policies[&origin.policy].rank();
                 let earlier = selecting.iter().copied().filter(|policy| policy.rank() <= last);
-                nearest(classes, flow, direction, earlier, Some(origin))
+                nearest(inventory, flow, direction, earlier, Some(origin))
             }
             _ => None,
         },
     }
 }
 
-pub(super) fn if_audited(
-    classes: &PodClasses<'_>,
-    flow: &ResolvedFlow<'_>,
-    direction: Direction,
-    decision: &Decision,
-) -> Option<String> {
-    let pod = flow.subject(direction).pod?;
-    let audited =
-        classes.cluster.policies_of(pod, direction, true).into_iter().filter(|policy| policy.audited);
+pub fn if_audited(cluster: &Cluster, probe: &Probe<'_>, direction: Direction) -> Option<String> {
+    let (pod, passes) = (probe.flow.subject(direction).pod?, probe.verdict[direction].passes());
+    let audited = cluster.policies_of(pod, direction, true).into_iter().filter(|policy| policy.audited);
     let audited = describe::first_few(audited.map(|policy| &policy.id));
-    let outcome = if decision.passes() { "denied" } else { "allowed" };
-    (!audited.is_empty()
-        && classes.cluster.evaluate_resolved(flow, true)[direction].passes() != decision.passes())
-    .then(|| format!("{direction} would be {outcome} if the audited {audited} were enforced"))
+    let outcome = if passes { "denied" } else { "allowed" };
+    (!audited.is_empty() && cluster.evaluate_resolved(&probe.flow, true)[direction].passes() != passes)
+        .then(|| format!("{direction} would be {outcome} if the audited {audited} were enforced"))
 }
 
 /// What was assumed of pods that have no address or no node yet, if the contrary could turn the verdict.
-pub(super) fn assumptions(classes: &PodClasses<'_>, probe: &Probe<'_>, verdict: &Verdict) -> Vec<String> {
-    let Probe { from, flow, .. } = probe;
-    let mut guesses =
-        PerDirection::from_fn(|direction| uncertain_blocks(classes, flow, direction, &verdict[direction]));
+pub fn assumptions(inventory: &Inventory, probe: &Probe<'_>) -> Vec<String> {
+    let Probe { from, flow, verdict, .. } = probe;
+    let mut guesses = PerDirection::from_fn(|direction| uncertain_blocks(inventory, probe, direction));
     let is_host = from.flow_end.pod.is_none() && (from.node.is_some() || from.member.is_some());
     if is_host
         && !verdict.ingress.passes()
@@ -123,24 +108,20 @@ pub(super) fn assumptions(classes: &PodClasses<'_>, probe: &Probe<'_>, verdict: 
 }
 
 /// The blocks that would turn the verdict if the other end got an address in them.
-fn uncertain_blocks(
-    classes: &PodClasses<'_>,
-    flow: &ResolvedFlow<'_>,
-    direction: Direction,
-    decision: &Decision,
-) -> Vec<String> {
+fn uncertain_blocks(inventory: &Inventory, probe: &Probe<'_>, direction: Direction) -> Vec<String> {
+    let (flow, decision) = (&probe.flow, &probe.verdict[direction]);
     let other = flow.subject(direction.opposite());
     let Some(pod) = flow.subject(direction).pod.filter(|_| *decision != Decision::Exempt) else {
         return Vec::new();
     };
     let mut notes = Vec::new();
-    for policy in classes.cluster.policies_of(pod, direction, false) {
+    for policy in inventory.cluster.policies_of(pod, direction, false) {
         let is_contrary = |action| action == Action::Pass || (action == Action::Accept) != decision.passes();
         for (origin, rule) in policy.rules(direction).filter(|(_, rule)| is_contrary(rule.action)) {
             let is_uncertain = |peer: &Peer| matches!(peer, Peer::Block(block) if other.at.straddles(block));
             let uncertain = rule.peers.iter().position(is_uncertain);
             if uncertain.is_some() && flow.has_port_of(rule) {
-                let block = classes.inventory.rule_ref(policy, direction, origin.rule).peer(uncertain);
+                let block = inventory.rule_ref(policy, direction, origin.rule).peer(uncertain);
                 notes.push(format!("the other end has no address yet, and is taken to be outside the block of {block}; --pod-cidrs can settle that"));
             }
         }

@@ -22,19 +22,13 @@ pub fn connections<'a>(matrix: &'a Matrix<'a>, namespace: Option<&'a str>, budge
     workloads
         .filter(|id| namespace.is_none_or(|namespace| id.namespace == namespace))
         .for_each(|id| builder.node(Node::of(id)));
-    let group = |end: &ConnectionPeer<'_>| {
-        if let ConnectionPeer::Workload(id) = end {
-            Ok(id.namespace.clone())
-        } else {
-            Err("Addresses".into())
-        }
+    let group = |end: &ConnectionPeer<'_>| match end {
+        ConnectionPeer::Workload(id) => Ok(id.namespace.clone()),
+        ConnectionPeer::Ranges { .. } => Err("Addresses".into()),
     };
-    let node = |end: &ConnectionPeer<'_>| {
-        if let ConnectionPeer::Workload(id) = end {
-            Node::of(id)
-        } else {
-            Node::other("Addresses", end.brief())
-        }
+    let node = |end: &ConnectionPeer<'_>| match end {
+        ConnectionPeer::Workload(id) => Node::of(id),
+        ConnectionPeer::Ranges { .. } => Node::other("Addresses", end.brief()),
     };
     for connection in reach(matrix, namespace) {
         builder.edge([group(&connection.from), group(&connection.to)], "connection", None, || {
@@ -47,18 +41,13 @@ pub fn connections<'a>(matrix: &'a Matrix<'a>, namespace: Option<&'a str>, budge
 }
 
 fn reasons(matrix: &Matrix<'_>, connection: &Connection<'_>) -> Vec<String> {
-    let classes = matrix.classes;
+    let (classes, inventory) = (matrix.classes, matrix.classes.inventory);
     let classes_of = |id: &ObjectRef, family: Family| {
-        classes
-            .inventory
-            .index_of(id)
-            .map_or(&[][..], |index| &classes.by_workload[index].by_family[family as usize])
+        inventory.index_of(id).map_or(&[][..], |index| &classes.by_workload[index].by_family[family as usize])
     };
     let mut reasons = BTreeMap::<_, Ports>::new();
-    for (direction, own, far) in [
-        (Direction::Egress, &connection.from, &connection.to),
-        (Direction::Ingress, &connection.to, &connection.from),
-    ] {
+    let Connection { from, to, .. } = connection;
+    for (direction, own, far) in [(Direction::Egress, from, to), (Direction::Ingress, to, from)] {
         let ConnectionPeer::Workload(id) = own else { continue };
         for &class in Family::ALL.into_iter().flat_map(|family| classes_of(id, family)) {
             let family = classes[class].family;
@@ -83,9 +72,8 @@ fn reasons(matrix: &Matrix<'_>, connection: &Connection<'_>) -> Vec<String> {
                     }
                 };
                 matrix.trace(class, direction, other, |entry, ports| {
-                    let rule = entry.map(|entry| {
-                        classes.inventory.cite_match(entry.policy, direction, entry.index, flow_end)
-                    });
+                    let rule = entry
+                        .map(|entry| inventory.cite_match(entry.policy, direction, entry.index, flow_end));
                     let known = reasons.entry((direction, rule)).or_default();
                     *known = known.or(&ports.and(&passes));
                 });

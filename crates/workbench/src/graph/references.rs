@@ -1,6 +1,6 @@
 //! Resolves the references of Ingresses, gateways, routes and TLS policies.
 
-use policy::{NAMESPACE_NAME_LABEL, Name, Selector};
+use policy::{Id, NAMESPACE_NAME_LABEL, Name, Selector};
 
 use super::model::{Edge, Status};
 use crate::inventory::{Field, Inventory, Listener, ObjectRef, PortName, Reference, Role, RoutingObject};
@@ -18,11 +18,7 @@ pub(super) fn all(inventory: &Inventory) -> Vec<(ObjectRef, ObjectRef, Edge)> {
                     inventory.routing.iter().find(|(id, class)| id.kind == to.kind && class.is_default);
                 to.name = default.map_or("(default)".into(), |(id, _)| id.name.clone());
             }
-            let first = ObjectRef {
-                namespace: to.namespace.clone(),
-                kind: "ReferenceGrant".into(),
-                name: Name::new(),
-            };
+            let first = ObjectRef::new("ReferenceGrant", &Id::new(&to.namespace, ""));
             let mut grants =
                 inventory.routing.range(&first..).take_while(|(id, _)| id.namespace == first.namespace);
             let grant = grants.find(|(_, grant)| needs_grant(from, reference) && permits(grant, from, &to));
@@ -49,11 +45,8 @@ pub(super) fn all(inventory: &Inventory) -> Vec<(ObjectRef, ObjectRef, Edge)> {
                 edges.push((id.clone(), to.clone(), edge));
             }
             let (status, field) = (Some(status), reference.field.clone());
-            edges.push((
-                from.clone(),
-                to,
-                Edge { r#type, label, status, field, explanation, ..Edge::default() },
-            ));
+            let edge = Edge { r#type, label, status, field, explanation, ..Edge::default() };
+            edges.push((from.clone(), to, edge));
         }
     }
     edges

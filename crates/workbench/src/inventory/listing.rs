@@ -3,17 +3,17 @@
 use std::{collections::BTreeSet, path::Path, time::Duration};
 
 use k8s::{
-    ConnectError, RequestError,
+    RequestError,
     fault::decode,
     objects::{self, ClusterNetworkPolicy, NetworkPolicy},
-    served_versions, workstation_client,
+    served_versions,
 };
 use kube::{
     Api, Client,
     api::{ApiResource, DynamicObject, GroupVersionKind, ListParams},
 };
 use loader::{
-    Loader, Manifest, Object,
+    Error, Loader, Manifest, Object,
     kinds::{GATEWAY_GROUP, KINDS, KnownKind},
 };
 use policy::{Name, Policy};
@@ -53,51 +53,31 @@ pub enum ListingError {
     #[error("cannot list {0}: {1}")]
     Request(String, RequestError),
     #[error(transparent)]
-    Object(#[from] loader::Error),
+    Object(#[from] Error),
 }
 
-pub struct Lister {
-    client: Client,
-    builder: InventoryBuilder,
+/// What the server refuses becomes a gap. A kind that may not be listed everywhere is listed in
+/// `namespaces`. `progress` is told each plural and how many have come.
+pub struct Lister<'a> {
+    pub client: Client,
+    pub namespaces: &'a BTreeSet<Name>,
+    pub progress: &'a dyn Fn(&str, usize),
+    pub builder: InventoryBuilder,
 }
 
-impl Lister {
-    /// Without a `namespace` for objects and names that have none, it takes that of the context.
-    pub async fn connect(
-        kubeconfig: Option<&Path>,
-        context: Option<String>,
-        namespace: Option<Name>,
-    ) -> Result<Self, ConnectError> {
-        let client = workstation_client(kubeconfig, context).await?;
-        let builder = InventoryBuilder::new(namespace.unwrap_or_else(|| client.default_namespace().into()));
-        Ok(Self { client, builder })
-    }
-
-    /// What the server refuses becomes a gap. A kind that may not be listed everywhere is listed in
-    /// `namespaces` and the default one. `progress` is told each plural and how many have come.
-    pub async fn list(
-        mut self,
-        scope: Scope,
-        mut namespaces: BTreeSet<Name>,
-        progress: &dyn Fn(&str, usize),
-    ) -> Result<InventoryBuilder, ListingError> {
-        namespaces.insert(self.builder.namespace());
+impl Lister<'_> {
+    pub async fn list(mut self, scope: Scope) -> Result<InventoryBuilder, ListingError> {
         for known in KINDS.iter().filter(|known| Scope::of(known) <= scope) {
-            let gap = self.list_kind(known, &namespaces, progress).await?;
+            let gap = self.list_kind(known).await?;
             self.builder.gaps.extend(gap);
         }
         self.builder.unread.extend((scope == Scope::Routing).then_some("ConfigMap"));
         Ok(self.builder)
     }
 
-    async fn list_kind(
-        &mut self,
-        known: &KnownKind,
-        namespaces: &BTreeSet<Name>,
-        progress: &dyn Fn(&str, usize),
-    ) -> Result<Option<Gap>, ListingError> {
+    async fn list_kind(&mut self, known: &KnownKind) -> Result<Option<Gap>, ListingError> {
         let plural = resource(known, known.api_version).plural;
-        progress(&plural, 0);
+        (self.progress)(&plural, 0);
         let gap = |error: RequestError, except| match error.code() {
             None | Some(UNAUTHORIZED) if !matches!(error, RequestError::Version(_)) => {
                 Err(ListingError::Request(plural, error))
@@ -118,14 +98,15 @@ impl Lister {
             }
             other => resource(known, other.map_or(known.api_version, String::as_str)),
         };
-        let Err(error) = self.list_pages(&resource, None, progress).await? else { return Ok(None) };
+        let Err(error) = self.list_pages(&resource, None).await? else { return Ok(None) };
         // Discovery lags while a server starts, so a kind that it lacks was asked for all the same.
         if served.is_empty() && matches!(error.code(), Some(FORBIDDEN | NOT_FOUND)) {
             return Ok(None);
         }
         let mut except = BTreeSet::new();
-        for namespace in namespaces.iter().filter(|_| known.namespaced && error.code() == Some(FORBIDDEN)) {
-            if self.list_pages(&resource, Some(namespace), progress).await?.is_ok() {
+        let is_forbidden = known.namespaced && error.code() == Some(FORBIDDEN);
+        for namespace in self.namespaces.iter().filter(|_| is_forbidden) {
+            if self.list_pages(&resource, Some(namespace)).await?.is_ok() {
                 except.insert(namespace.clone());
             }
         }
@@ -136,12 +117,9 @@ impl Lister {
         &mut self,
         resource: &ApiResource,
         namespace: Option<&str>,
-        progress: &dyn Fn(&str, usize),
-    ) -> Result<Result<(), RequestError>, loader::Error> {
-        let api = match namespace {
-            Some(namespace) => {
-                Api::<DynamicObject>::namespaced_with(self.client.clone(), namespace, resource)
-            }
+    ) -> Result<Result<(), RequestError>, Error> {
+        let api: Api<DynamicObject> = match namespace {
+            Some(namespace) => Api::namespaced_with(self.client.clone(), namespace, resource),
             None => Api::all_with(self.client.clone(), resource),
         };
         let (mut params, mut count) = (ListParams::default().limit(PAGE), 0);
@@ -154,7 +132,7 @@ impl Lister {
             page.iter()
                 .try_for_each(|item| self.add(resource, &json!(item), item.metadata.namespace.is_some()))?;
             count += page.items.len();
-            progress(&resource.plural, count);
+            (self.progress)(&resource.plural, count);
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
                 return Ok(Ok(()));
@@ -162,7 +140,7 @@ impl Lister {
         }
     }
 
-    fn add(&mut self, resource: &ApiResource, item: &Value, namespaced: bool) -> Result<(), loader::Error> {
+    fn add(&mut self, resource: &ApiResource, item: &Value, namespaced: bool) -> Result<(), Error> {
         let ApiResource { api_version, kind, .. } = resource;
         let manifest = Manifest { file: Path::new("the cluster"), tree: &item.into(), api_version, kind };
         let mut object = Object::new(manifest, kind, namespaced.then_some(&self.builder.namespace()));
@@ -183,10 +161,7 @@ fn resource(known: &KnownKind, api_version: &str) -> ApiResource {
 }
 
 /// A policy that is not understood fails closed, as it does in the agent.
-fn policy<O: objects::Object<Model = Policy>>(
-    object: &Object<'_>,
-    item: &Value,
-) -> Result<Policy, loader::Error> {
+fn policy<O: objects::Object<Model = Policy>>(object: &Object<'_>, item: &Value) -> Result<Policy, Error> {
     let Object { manifest, id, .. } = object;
     let policy = decode::<O>(item).map_err(|fault| manifest.fault(fault))?.convert(&id.id());
     let policy = policy.unwrap_or_else(|rejected| rejected.fallback.map(|policy| *policy));

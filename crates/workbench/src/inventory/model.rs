@@ -9,7 +9,8 @@ use std::{
 
 use loader::ObjectRef;
 use policy::{
-    Cluster, Direction, Id, Name, NamedPort, PerDirection, Pod, Protocol, Selector, names::deployment_of,
+    Cluster, Direction, Id, Labels, Name, NamedPort, PerDirection, Phase, Pod, Protocol, Selector,
+    names::deployment_of,
 };
 use serde::Serialize;
 
@@ -146,6 +147,12 @@ pub(crate) const VOLATILE_LABELS: [&str; 14] = [
     "service.istio.io/canonical-revision",
     "statefulset.kubernetes.io/pod-name",
 ];
+
+/// A running pod that has no node and no address.
+pub(crate) fn new_pod(id: Id, labels: Labels, ports: Vec<(NamedPort, u16)>) -> Pod {
+    let (node, workload, addresses, precedence) = Default::default();
+    Pod { id, node, workload, labels, phase: Phase::Running, addresses, ports: ports.into(), precedence }
+}
 
 impl Instance {
     /// Two pods of a workload that agree in these get the same selector in a draft.

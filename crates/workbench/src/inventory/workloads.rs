@@ -7,11 +7,11 @@ use std::{
 
 use k8s::objects::Time;
 use loader::{ObjectRef, kinds, spelling::METADATA_FIELDS, yaml::Tree};
-use policy::{Id, Labels, Name, NamedPort, Phase, Pod, Precedence, names::deployment_of};
+use policy::{Id, Name, NamedPort, Precedence, names::deployment_of};
 
 use super::{
     extractor::Extractor,
-    model::{Field, Instance, Workload},
+    model::{Field, Instance, Workload, new_pod},
 };
 
 /// A StatefulSet's pods have labels of their own. Up to this many are made from its template.
@@ -131,16 +131,9 @@ impl Extractor<'_> {
                 named.extend(port["name"].name().map(|name| (NamedPort { protocol, name }, number)));
             }
         }
-        let pod = Pod {
-            id: Id::new(&self.id.namespace, &self.id.name),
-            node: spec["nodeName"].name().unwrap_or_default(),
-            workload: Name::new(),
-            labels: Labels::from(self.labels(&tree["metadata"]["labels"])),
-            phase: Phase::Running,
-            addresses: Default::default(),
-            ports: Vec::from_iter(named).into(),
-            precedence: Precedence::default(),
-        };
+        let mut pod =
+            new_pod(self.id.id(), self.labels(&tree["metadata"]["labels"]).into(), Vec::from_iter(named));
+        pod.node = spec["nodeName"].name().unwrap_or_default();
         let owners = self.tree["metadata"]["ownerReferences"].items();
         let owner = owners.iter().find(|owner| owner["controller"].is_true()).and_then(|owner| {
             // A static pod's owner is its Node, which is no workload.

@@ -1,24 +1,12 @@
-//! `diff` as text, Markdown and JSON.
+//! `diff` as text and Markdown.
 
 use std::io;
-
-use serde::Serialize;
 
 use super::text::{Out, count, entities};
 use crate::{diff::Diff, inventory::Gap, reach::Connection};
 
 /// Of each kind, so that it fits a comment on a pull request.
 const MAX_ROWS: usize = 150;
-
-pub fn json(out: &mut impl Out, diff: &Diff<'_>, unknown: &[Gap]) -> io::Result<()> {
-    #[derive(Serialize)]
-    struct Json<'a> {
-        #[serde(flatten)]
-        diff: &'a Diff<'a>,
-        unknown: &'a [Gap],
-    }
-    out.json(&Json { diff, unknown })
-}
 
 fn summary(diff: &Diff<'_>) -> String {
     match (diff.opened.len(), diff.closed.len()) {

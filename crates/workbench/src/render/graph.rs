@@ -1,27 +1,12 @@
-//! Graphs as DOT, Mermaid, JSON and HTML.
+//! Graphs as DOT, Mermaid and HTML.
 
 use std::{
     collections::{BTreeMap, HashMap},
     io,
 };
 
-use serde::Serialize;
-
 use super::text::{Out, entities, printable};
-use crate::{
-    graph::{Edge, Graph, Node, Status},
-    inventory::Gap,
-};
-
-pub fn json(out: &mut impl Out, graph: &Graph, unknown: &[Gap]) -> io::Result<()> {
-    #[derive(Serialize)]
-    struct Json<'a> {
-        #[serde(flatten)]
-        graph: &'a Graph,
-        unknown: &'a [Gap],
-    }
-    out.json(&Json { graph, unknown })
-}
+use crate::graph::{Edge, Graph, Node, Status};
 
 /// No text of the cluster's is ever an identifier.
 fn numbers(graph: &Graph) -> HashMap<&str, usize> {

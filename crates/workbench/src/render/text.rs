@@ -8,7 +8,7 @@ use std::{
 use policy::Policy;
 use serde::Serialize;
 
-use crate::draft;
+use crate::{draft, inventory::Gap};
 
 pub trait Out: Write + Sized {
     /// One line, whatever the names in it hold.
@@ -19,6 +19,17 @@ pub trait Out: Write + Sized {
     fn json(&mut self, value: &impl Serialize) -> io::Result<()> {
         serde_json::to_writer_pretty(&mut *self, value)?;
         writeln!(self)
+    }
+
+    /// An answer's own fields, and what could not be read.
+    fn json_with_gaps(&mut self, answer: &impl Serialize, unknown: &[Gap]) -> io::Result<()> {
+        #[derive(Serialize)]
+        struct Json<'a, T> {
+            #[serde(flatten)]
+            answer: &'a T,
+            unknown: &'a [Gap],
+        }
+        self.json(&Json { answer, unknown })
     }
 
     fn policies(&mut self, policies: &[Policy]) -> io::Result<()> {

@@ -9,7 +9,7 @@ use workbench::{
     inventory::{InventoryBuilder, Scope},
     matrix::Matrix,
     pod_classes::PodClasses,
-    render::diff::{json, markdown, text},
+    render::{self, Out},
 };
 
 use super::{
@@ -57,9 +57,9 @@ pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
     let diff = Progress::during("comparing", || diff(matrices.each_ref(), args.input.namespace()));
     let unknown = &before.inventory.gaps;
     print(|out| match args.output {
-        Format::Text => text(out, &diff),
-        Format::Markdown => markdown(out, &diff, unknown),
-        Format::Json => json(out, &diff, unknown),
+        Format::Text => render::diff::text(out, &diff),
+        Format::Markdown => render::diff::markdown(out, &diff, unknown),
+        Format::Json => out.json_with_gaps(&diff, unknown),
     })?;
     Ok(Answer::of(!diff.opened.is_empty() || !diff.closed.is_empty(), is_complete))
 }
@@ -73,7 +73,7 @@ fn sides(Args { sets, input, .. }: &Args) -> anyhow::Result<[InventoryBuilder; 2
         ensure!(add_layer(&mut builder, paths)? > 0 || paths.is_empty(), "the change has no object");
         Ok(builder)
     };
-    let base = || input.base(Scope::Workloads, []);
+    let base = || input.base(Scope::Workloads, &[]);
     let [before, after] = match &sets[..] {
         [old, new] => {
             let shared = input.files()?;
@@ -86,7 +86,7 @@ fn sides(Args { sets, input, .. }: &Args) -> anyhow::Result<[InventoryBuilder; 2
         }
         [] if !input.with.is_empty() => base().map(|base| [base.clone(), base])?,
         [] if !input.filename.is_empty() => {
-            let cluster = input.cluster(Scope::Workloads, [])?;
+            let cluster = input.cluster(Scope::Workloads, &[])?;
             [cluster.clone(), applied(cluster, &input.filename)?]
         }
         _ => bail!("there is nothing to compare: give OLD NEW, or --with FILE"),

@@ -33,13 +33,10 @@ pub struct Args {
 }
 
 pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
-    let loaded = args.input.load(Scope::Services, [&*args.source, &args.destination])?;
+    let loaded = args.input.load(Scope::Services, &[&args.source, &args.destination])?;
     let classes = loaded.classes();
-    let explanation = Explainer::new(&classes, &loaded.default_namespace).explain(
-        &args.source,
-        &args.destination,
-        args.port.as_ref(),
-    )?;
+    let mut explainer = Explainer::new(&classes, &loaded.default_namespace);
+    let explanation = explainer.explain(&args.source, &args.destination, args.port.as_ref())?;
     print(|out| match args.output.output {
         Output::Text => text(out, &explanation),
         Output::Json => json(out, &explanation),

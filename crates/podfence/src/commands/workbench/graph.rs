@@ -4,7 +4,7 @@ use workbench::{
     graph::{connections, declarations},
     inventory::{Gap, Scope},
     matrix::Matrix,
-    render::graph::{dot, html, json, mermaid},
+    render::{Out, graph},
 };
 
 use super::{
@@ -48,7 +48,7 @@ enum Format {
 /// Declarations hold whatever else is unknown, so they are drawn in any case.
 pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
     let is_declared = args.view == View::Declarations;
-    let loaded = args.input.load(if is_declared { Scope::Routing } else { Scope::Workloads }, [])?;
+    let loaded = args.input.load(if is_declared { Scope::Routing } else { Scope::Workloads }, &[])?;
     let (classes, unknown) = (loaded.classes(), &loaded.inventory.gaps);
     let is_complete = if is_declared { unknown.is_empty() } else { check_gaps(&[&classes])? };
     let draw = if is_declared { declarations } else { connections };
@@ -57,10 +57,10 @@ pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
     graph.notes.iter().for_each(warn);
     graph.notes.extend(unknown.iter().map(Gap::to_string));
     print(|out| match args.output {
-        Format::Dot => dot(out, &graph),
-        Format::Mermaid => mermaid(out, &graph),
-        Format::Json => json(out, &graph, unknown),
-        Format::Html => html(out, &graph),
+        Format::Dot => graph::dot(out, &graph),
+        Format::Mermaid => graph::mermaid(out, &graph),
+        Format::Json => out.json_with_gaps(&graph, unknown),
+        Format::Html => graph::html(out, &graph),
     })?;
     Ok(Answer::of(false, is_complete))
 }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{Context as _, bail, ensure};
-use clap::builder::{PathBufValueParser, TypedValueParser};
+use clap::builder::{PathBufValueParser, PossibleValuesParser, TypedValueParser};
 use k8s::DEFAULT_NAMESPACE;
 use loader::{Loader, STDIN};
 use policy::Name;
@@ -51,18 +51,17 @@ pub struct Input {
     pod_cidrs: Vec<values::Cidrs>,
 
     /// Judge one address family only
-    #[arg(long, env = "PODFENCE_FAMILY", value_name = "FAMILY", ignore_case = true)]
-    family: Option<FamilyName>,
+    #[arg(long, env = "PODFENCE_FAMILY", value_name = "FAMILY", ignore_case = true, value_parser = family())]
+    family: Option<Family>,
 
     /// Judge as if the audited policies were enforced
     #[arg(long, env = "PODFENCE_INCLUDE_AUDITED", switch = ())]
     include_audited: bool,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum FamilyName {
-    Ipv4,
-    Ipv6,
+fn family() -> impl TypedValueParser<Value = Family> {
+    let family = |name: String| if name.eq_ignore_ascii_case("ipv4") { Family::IPv4 } else { Family::IPv6 };
+    PossibleValuesParser::new(["ipv4", "ipv6"]).map(family)
 }
 
 pub struct Loaded {
@@ -86,19 +85,13 @@ impl Input {
     /// `others` are the paths that the command reads by itself.
     pub fn check_stdin<'a>(&'a self, others: impl IntoIterator<Item = &'a PathBuf>) -> anyhow::Result<()> {
         let paths = self.filename.iter().chain(&self.with).chain(others);
-        ensure!(
-            paths.filter(|path| *path == Path::new(STDIN)).count() <= 1,
-            "standard input can be read only once"
-        );
+        let count = paths.filter(|path| *path == Path::new(STDIN)).count();
+        ensure!(count <= 1, "standard input can be read only once");
         Ok(())
     }
 
     /// `mentioned` are endpoints such as `shop/web`. Their namespaces are tried if the whole cluster may not be read.
-    pub fn load<'a>(
-        &self,
-        scope: Scope,
-        mentioned: impl IntoIterator<Item = &'a str>,
-    ) -> anyhow::Result<Loaded> {
+    pub fn load(&self, scope: Scope, mentioned: &[&str]) -> anyhow::Result<Loaded> {
         self.check_stdin([])?;
         let mut builder = self.base(scope, mentioned)?;
         add_layer(&mut builder, &self.with)?;
@@ -108,11 +101,7 @@ impl Input {
     }
 
     /// The files of `-f`, or else the cluster.
-    pub fn base<'a>(
-        &self,
-        scope: Scope,
-        mentioned: impl IntoIterator<Item = &'a str>,
-    ) -> anyhow::Result<InventoryBuilder> {
+    pub fn base(&self, scope: Scope, mentioned: &[&str]) -> anyhow::Result<InventoryBuilder> {
         if self.filename.is_empty() { self.cluster(scope, mentioned) } else { self.files() }
     }
 
@@ -122,20 +111,18 @@ impl Input {
         Ok(builder)
     }
 
-    pub fn cluster<'a>(
-        &self,
-        scope: Scope,
-        mentioned: impl IntoIterator<Item = &'a str>,
-    ) -> anyhow::Result<InventoryBuilder> {
+    pub fn cluster(&self, scope: Scope, mentioned: &[&str]) -> anyhow::Result<InventoryBuilder> {
         runtime::block_on(async {
-            let (kubeconfig, context) = (self.context.kubeconfig(), self.context.name());
-            let lister = Lister::connect(kubeconfig, context, self.namespace.clone()).await;
-            let lister = lister.context("without -f, the cluster is read")?;
-            let namespaces =
-                mentioned.into_iter().filter_map(|end| values::node_name(end.split_once('/')?.0).ok());
-            let progress = Progress::start();
-            let report = |plural: &str, count| progress.say(format!("listing {plural}: {count}"));
-            Ok(lister.list(scope, namespaces.collect(), &report).await?)
+            let client = k8s::workstation_client(self.context.kubeconfig(), self.context.name()).await;
+            let client = client.context("without -f, the cluster is read")?;
+            let default = self.namespace.clone().unwrap_or_else(|| client.default_namespace().into());
+            let mentioned = mentioned.iter().filter_map(|end| values::node_name(end.split_once('/')?.0).ok());
+            let namespaces = &mentioned.chain([default.clone()]).collect();
+            let spinner = Progress::start();
+            let progress = &|plural: &str, count| spinner.say(format!("listing {plural}: {count}"));
+            Ok(Lister { client, namespaces, progress, builder: InventoryBuilder::new(default) }
+                .list(scope)
+                .await?)
         })
     }
 
@@ -156,10 +143,8 @@ impl Input {
                 inventories.iter_mut().flat_map(|inventory| inventory.cluster.policies.values_mut());
             policies.for_each(|policy| std::sync::Arc::make_mut(policy).audited = false);
         }
-        let is_blank = |inventory: &Inventory| {
-            inventory.cluster.namespaces.is_empty()
-                && inventory.cluster.policies.is_empty()
-                && inventory.gaps.is_empty()
+        let is_blank = |Inventory { cluster, gaps, .. }: &Inventory| {
+            cluster.namespaces.is_empty() && cluster.policies.is_empty() && gaps.is_empty()
         };
         ensure!(!inventories.iter().all(is_blank), "the input has no workload and no policy");
         if let Some(name) = self.namespace() {
@@ -172,11 +157,7 @@ impl Input {
     }
 
     pub fn addressing(&self, inventories: &[&Inventory]) -> Addressing {
-        let family = self.family.map(|name| match name {
-            FamilyName::Ipv4 => Family::IPv4,
-            FamilyName::Ipv6 => Family::IPv6,
-        });
-        Addressing::new(inventories, &self.pod_cidrs.concat(), family)
+        Addressing::new(inventories, &self.pod_cidrs.concat(), self.family)
     }
 }
 
@@ -189,9 +170,8 @@ pub fn add_layer(builder: &mut InventoryBuilder, paths: &[PathBuf]) -> anyhow::R
 /// For answers about all workloads: fails if any might be wrong, and says whether none is missing.
 pub fn check_gaps(sides: &[&PodClasses<'_>]) -> anyhow::Result<bool> {
     for classes in sides {
-        if let [gap, ..] = classes
-            .deciding_gaps(classes.inventory.workloads.iter().map(|workload| &workload.id.namespace))[..]
-        {
+        let namespaces = classes.inventory.workloads.iter().map(|workload| &workload.id.namespace);
+        if let Some(gap) = classes.deciding_gaps(namespaces).first() {
             bail!("there is no answer while {} objects are unknown", gap.kind);
         }
     }

@@ -42,7 +42,7 @@ enum Format {
 }
 
 pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
-    let loaded = args.input.load(Scope::Services, [])?;
+    let loaded = args.input.load(Scope::Services, &[])?;
     let (classes, unknown) = (loaded.classes(), &loaded.inventory.gaps);
     let is_known = |kind| loaded.inventory.gap(kind, args.input.namespace()).is_none();
     let is_complete = check_gaps(&[&classes])? && is_known("NetworkPolicy") && is_known("Service");

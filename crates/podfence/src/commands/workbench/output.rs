@@ -7,7 +7,7 @@ use std::{
 };
 
 use indicatif::{ProgressBar, ProgressFinish};
-use workbench::render::text::printable;
+use workbench::render::printable;
 
 /// The exit code.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

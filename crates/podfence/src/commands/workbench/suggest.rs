@@ -5,10 +5,7 @@ use std::{collections::BTreeMap, path::PathBuf};
 use loader::{STDIN, json_records};
 use workbench::{
     inventory::Scope,
-    render::{
-        suggest::{json, yaml},
-        text::count,
-    },
+    render::{self, count},
     suggest::{FlowRecord, suggest},
 };
 
@@ -50,7 +47,7 @@ pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
             Err(cause) => skipped.push((position, cause)),
         }
     }
-    let loaded = args.input.load(Scope::Workloads, [])?;
+    let loaded = args.input.load(Scope::Workloads, &[])?;
     let classes = loaded.classes();
     let is_complete = check_gaps(&[&classes])?;
     let suggestion = Progress::during("drafting", || suggest(&classes, &flows));
@@ -59,14 +56,14 @@ pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
 
     let mut by_cause = BTreeMap::<_, Vec<_>>::new();
     skipped.iter().for_each(|(position, cause)| by_cause.entry(cause).or_default().push(position));
-    by_cause.iter().for_each(|(cause, positions)| {
-        warn(format_args!("{}: {} left out: {cause}", positions[0], count(positions.len(), "flow")))
-    });
+    for (cause, positions) in by_cause {
+        warn(format_args!("{}: {} left out: {cause}", positions[0], count(positions.len(), "flow")));
+    }
     print(|out| match args.output {
-        Format::Yaml => yaml(out, &suggestion),
+        Format::Yaml => render::suggest::yaml(out, &suggestion),
         Format::Json => {
             suggestion.notes.iter().for_each(warn);
-            json(out, &suggestion)
+            render::suggest::json(out, &suggestion)
         }
     })?;
     Ok(if is_complete { Answer::of(!skipped.is_empty(), true) } else { Answer::Unknown })

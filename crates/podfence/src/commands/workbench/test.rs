@@ -38,8 +38,8 @@ pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
     args.input.check_stdin([&args.file])?;
     let cases = yaml_records::<Case>(&args.file, "tests")?;
     ensure!(!cases.is_empty(), "{} lists no connection", args.file.display());
-    let loaded =
-        args.input.load(Scope::Services, cases.iter().flat_map(|(_, case)| [&*case.from, &case.to]))?;
+    let mentioned = Vec::from_iter(cases.iter().flat_map(|(_, case)| [&*case.from, &case.to]));
+    let loaded = args.input.load(Scope::Services, &mentioned)?;
     let classes = loaded.classes();
     let report = test(Explainer::new(&classes, &loaded.default_namespace), &cases);
     print(|out| match args.output.output {

@@ -8,12 +8,13 @@ use std::{
 use loader::implied_namespace;
 use policy::{
     Action, Block, Cluster, Decision, Direction, FlowEndpoint, Id, Labels, Location, Name, NamedPort,
-    Operator, Peer, Phase, Pod, Policy, Protocol, ResolvedFlow, Tier,
+    Operator, Peer, Pod, Policy, Protocol, ResolvedFlow, Tier,
 };
 
 use crate::{
     citation::Citation,
     describe,
+    inventory::new_pod,
     lint::{catalogue::Lint, linter::Linter},
 };
 
@@ -26,12 +27,6 @@ pub(super) fn dns_labels() -> Labels {
     BTreeMap::from([("k8s-app".into(), "kube-dns".into())]).into()
 }
 
-fn synthetic_pod(namespace: &str, labels: Labels, ports: Vec<(NamedPort, u16)>) -> Pod {
-    let (node, workload, addresses, precedence) = Default::default();
-    let id = Id::new(namespace, "");
-    Pod { id, node, workload, labels, phase: Phase::Running, addresses, ports: ports.into(), precedence }
-}
-
 /// A pod that has just the labels which a policy asks for.
 fn subject_of(policy: &Policy) -> Pod {
     let labels =
@@ -40,7 +35,7 @@ fn subject_of(policy: &Policy) -> Pod {
             Operator::Exists => Some((requirement.key.clone(), Name::new())),
             Operator::NotIn(_) | Operator::DoesNotExist => None,
         });
-    synthetic_pod(&policy.id.namespace, BTreeMap::from_iter(labels).into(), Vec::new())
+    new_pod(Id::new(&policy.id.namespace, ""), BTreeMap::from_iter(labels).into(), Vec::new())
 }
 
 /// A node's cache listens on a link-local address. A server whose address is not known may be in any
@@ -62,7 +57,7 @@ pub fn dns_blocked(linter: &mut Linter<'_>) {
     cluster.namespaces.entry(SYSTEM.into()).or_insert_with_key(implied_namespace);
 
     let port = NamedPort { protocol: Protocol::Udp, name: "dns".into() };
-    let usual = synthetic_pod(SYSTEM, dns_labels(), vec![(port, DNS)]);
+    let usual = new_pod(Id::new(SYSTEM, ""), dns_labels(), vec![(port, DNS)]);
     let known = classes.pods().filter(|(instance, _)| is_server(&instance.pod));
     let known = BTreeSet::from_iter(known.flat_map(|(_, by_family)| by_family.iter().flatten()));
     let mut servers = Vec::from_iter(known.into_iter().map(|class| classes[*class].flow_end));
