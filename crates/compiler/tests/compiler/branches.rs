@@ -87,12 +87,12 @@ fn among_1000_rules_a_packet_meets_few_and_an_edit_writes_few() {
         let trace = node.table.trace(Hook::Forward, &packet(&flow(Protocol::Tcp, port)));
         let chains = trace.matched.iter().filter(|(chain, _)| chain.starts_with("ingress/"));
         let met: usize = chains.map(|(chain, _)| node.table.chains[*chain].rules.len()).sum();
-        assert!(trace.accepted && met <= 40, "{met} rules on the way to port {port}");
+        assert!(trace.accepted && (1..=40).contains(&met), "{met} rules on the way to port {port}");
     }
     rules[500] = single(9000);
     let commits = node.go_to(&cluster([&rules, &[]], false));
     let written = |op: &Op| if let Op::Rewrite(_, rules) = op { rules.len() } else { 0 };
-    assert!(commits.iter().flat_map(|commit| &commit.ops).map(written).sum::<usize>() <= 60);
+    assert!((1..=60).contains(&commits.iter().flat_map(|commit| &commit.ops).map(written).sum::<usize>()));
 }
 
 #[test]

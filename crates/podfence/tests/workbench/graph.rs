@@ -109,7 +109,7 @@ fn past_the_budget_it_groups_by_namespace_and_says_so() {
             "{}",
             run.out
         );
-        assert!(!shop(&format!("graph --max-edges 13 -o {format}"), "").out.contains("Grouped"));
+        assert!(!shop(&format!("graph --max-edges 13 -o {format}"), "").says(0, &[]).out.contains("Grouped"));
     }
     assert_eq!(
         podfence("graph -f examples/shop -n payments -o json", "").json()["edges"].as_array().unwrap().len(),
