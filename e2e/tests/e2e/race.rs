@@ -292,7 +292,7 @@ fn leaks_between(name: &str, states: [Vec<Value>; 2], edit: fn(&mut Op), most: u
     let settings = Settings { close_unclaimed: false, ..Settings::default() };
     let (mut engine, mut compiler) = (Engine::new(NODES[ROUTED].into(), vec![]), Compiler::new(settings));
     let mut change = |from: &Cluster, to: &Cluster| {
-        // Events that are planned one by one take no detour. The first load is planned whole.
+        // Events that are planned one by one use no temporary copies. The first load is planned whole.
         let (events, mut ops) = (to.since(from), Vec::new());
         for events in events.chunks(if from.pods.is_empty() { usize::MAX } else { 1 }) {
             events.iter().for_each(|event| engine.apply(event.clone()));
@@ -320,7 +320,7 @@ fn without_the_order_of_commits_packets_are_seen_to_leak() {
 }
 
 #[test]
-fn without_the_detour_packets_are_seen_to_leak_between_two_tiers() {
+fn without_temporary_copies_packets_are_seen_to_leak_between_two_tiers() {
     // A packet that is passed by the new set meets the old NetworkPolicy.
     let filler = (0..23).map(|index| acts("Deny", "from", pods("client"), 1000 + index));
     let passed = json!({"pods": {"podSelector": side("right")}});
@@ -328,7 +328,7 @@ fn without_the_detour_packets_are_seen_to_leak_between_two_tiers() {
     let admin = tiered("Admin", "admin", "server", &Vec::from_iter(filler.chain(last)));
     let states = [("left", 81), ("right", 82)]
         .map(|(side, port)| vec![admin.clone(), labelled("client", 3, side), base(&[udp(port)])]);
-    assert!(leaks_between("without the detour", states, |_| {}, 200_000) > 0);
+    assert!(leaks_between("without temporary copies", states, |_| {}, 200_000) > 0);
 }
 
 #[test]
