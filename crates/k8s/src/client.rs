@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use http::{Response, StatusCode, header::RETRY_AFTER};
+use http::{Response, StatusCode, Uri, header::RETRY_AFTER};
 use hyper_util::{
     client::legacy::{self, connect::HttpConnector},
     rt::{TokioExecutor, TokioTimer},
@@ -38,7 +38,8 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// A client of an API server.
 #[derive(Clone)]
 pub struct Api {
-    credentials: Credentials,
+    kubeconfig: Option<PathBuf>,
+    server: Option<Uri>,
     client: Arc<Mutex<Client>>,
     pub(crate) relists: tokio::sync::watch::Sender<()>,
 }
@@ -48,13 +49,9 @@ impl Api {
     pub const RELISTED: [Kind; 3] = [Kind::Namespace, Kind::NetworkPolicy, Kind::ClusterNetworkPolicy];
 
     /// Uses the kubeconfig if there is one, and otherwise the pod's service account.
-    pub async fn connect(kubeconfig: Option<&Path>, server: Option<http::Uri>) -> Result<Self, ConnectError> {
-        let credentials = Credentials { kubeconfig: kubeconfig.map(Into::into), server };
-        Ok(Self {
-            client: Arc::new(credentials.client().await?.into()),
-            credentials,
-            relists: Default::default(),
-        })
+    pub async fn connect(kubeconfig: Option<&Path>, server: Option<Uri>) -> Result<Self, ConnectError> {
+        let client = Arc::new(agent_client(kubeconfig, server.clone()).await?.into());
+        Ok(Self { kubeconfig: kubeconfig.map(Into::into), server, client, relists: Default::default() })
     }
 
     /// Has some watches start again from a new list, since only a list shows that nothing is still on its way.
@@ -77,7 +74,7 @@ impl Api {
     /// Reads the credentials again, which may have been rotated, and forgets the idle connections,
     /// which may be dead. Files that cannot be read now leave the old credentials in use.
     pub(crate) async fn reconnect(&self) {
-        match self.credentials.client().await {
+        match agent_client(self.kubeconfig.as_deref(), self.server.clone()).await {
             Ok(client) => *self.client.lock().unwrap_or_else(PoisonError::into_inner) = client,
             Err(error) => tracing::debug!("keeping the old credentials: {error}"),
         }
@@ -91,22 +88,13 @@ pub(crate) async fn with_timeout<T>(
     Ok(tokio::time::timeout(REQUEST_TIMEOUT, request).await??)
 }
 
-/// Where the credentials are.
-#[derive(Clone)]
-struct Credentials {
-    kubeconfig: Option<PathBuf>,
-    server: Option<http::Uri>,
-}
-
-impl Credentials {
-    async fn client(&self) -> Result<Client, ConnectError> {
-        let mut config = match &self.kubeconfig {
-            Some(path) => load(path, &KubeConfigOptions::default()).await?,
-            None => Config::incluster().map_err(ConnectError::InCluster)?,
-        };
-        config.cluster_url = self.server.clone().unwrap_or(config.cluster_url);
-        build(config).map_err(ConnectError::Client)
-    }
+async fn agent_client(kubeconfig: Option<&Path>, server: Option<Uri>) -> Result<Client, ConnectError> {
+    let mut config = match kubeconfig {
+        Some(path) => load(path, &KubeConfigOptions::default()).await?,
+        None => Config::incluster().map_err(ConnectError::InCluster)?,
+    };
+    config.cluster_url = server.unwrap_or(config.cluster_url);
+    build(config).map_err(ConnectError::Client)
 }
 
 /// Finds the credentials as kubectl does.

@@ -25,6 +25,7 @@ pub mod watch;
 pub use client::{Api, workstation_client};
 pub use discovery::served_versions;
 pub use error::{ConnectError, RequestError};
+pub use kube::Client;
 pub use objects::DEFAULT_NAMESPACE;
 pub use remote_agents::{RemoteAgent, RemoteAgents};
 pub use sink::{Sink, Source, Update};

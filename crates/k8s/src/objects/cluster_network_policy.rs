@@ -55,7 +55,6 @@ impl Object for ClusterNetworkPolicy {
 
     const KIND: Kind = Kind::ClusterNetworkPolicy;
     const API_VERSION: &str = "policy.networking.k8s.io/v1alpha2";
-    const NAMESPACED: bool = false;
     const CUSTOM: bool = true;
 
     fn metadata(&self) -> &Metadata {

@@ -15,7 +15,6 @@ impl Object for Namespace {
 
     const KIND: Kind = Kind::Namespace;
     const API_VERSION: &str = "v1";
-    const NAMESPACED: bool = false;
 
     fn metadata(&self) -> &Metadata {
         &self.metadata

@@ -40,7 +40,6 @@ impl Object for Node {
 
     const KIND: Kind = Kind::Node;
     const API_VERSION: &str = "v1";
-    const NAMESPACED: bool = false;
 
     fn metadata(&self) -> &Metadata {
         &self.metadata

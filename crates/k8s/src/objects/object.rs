@@ -16,7 +16,7 @@ pub trait Object: DeserializeOwned + Send + 'static {
 
     const KIND: Kind;
     const API_VERSION: &str;
-    const NAMESPACED: bool;
+    const NAMESPACED: bool = false;
     /// Whether the API server knows the kind only while a CRD is installed.
     const CUSTOM: bool = false;
 

@@ -4,11 +4,7 @@
 //! first watch to return are held until the others have caught up, and all is applied at once. A
 //! watch that keeps failing is not waited for long.
 
-use std::{
-    collections::BTreeSet,
-    sync::{Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{cell::RefCell, collections::BTreeSet, time::Duration};
 
 use tokio::{
     sync::Notify,
@@ -26,7 +22,7 @@ const REPLAY: Duration = Duration::from_millis(250);
 
 pub(super) struct Barrier<'a> {
     pub sink: &'a dyn Sink,
-    state: Mutex<State>,
+    state: RefCell<State>,
     deadline_moved: Notify,
     recovered: Notify,
     lost: Notify,
@@ -47,24 +43,19 @@ struct Hold {
 
 impl<'a> Barrier<'a> {
     pub fn new(sink: &'a dyn Sink) -> Self {
-        Self {
-            sink,
-            state: Mutex::default(),
-            deadline_moved: Notify::new(),
-            recovered: Notify::new(),
-            lost: Notify::new(),
-        }
+        let (state, deadline_moved, recovered, lost) = Default::default();
+        Self { sink, state, deadline_moved, recovered, lost }
     }
 
     pub fn update(&self, update: Update) {
-        match &mut self.lock().hold {
+        match &mut self.state.borrow_mut().hold {
             None => self.sink.update(update),
             Some(hold) => update.join(&mut hold.update),
         }
     }
 
     pub fn failed(&self, source: Source, error: &RequestError) {
-        let mut state = self.lock();
+        let mut state = self.state.borrow_mut();
         if state.behind.insert(source) && error.is_lost_connection() {
             self.lost.notify_waiters();
         }
@@ -78,13 +69,13 @@ impl<'a> Barrier<'a> {
     /// might take much longer to notice.
     pub async fn connection_lost(&self, source: Source) {
         self.lost.notified().await;
-        self.lock().behind.insert(source);
+        self.state.borrow_mut().behind.insert(source);
     }
 
     /// Some more of a list has arrived.
     pub fn listing(&self, source: Source) {
         self.sink.responded(source);
-        let mut state = self.lock();
+        let mut state = self.state.borrow_mut();
         if state.behind.contains(&source) {
             self.begin(&mut state);
             self.extend(&mut state, CATCH_UP_WAIT);
@@ -94,7 +85,7 @@ impl<'a> Barrier<'a> {
     /// The server has accepted a watch.
     pub fn watching(&self, source: Source) {
         self.sink.set_error(source, None);
-        let mut state = self.lock();
+        let mut state = self.state.borrow_mut();
         if state.behind.contains(&source) {
             self.begin(&mut state);
             state.behind.remove(&source);
@@ -106,7 +97,7 @@ impl<'a> Barrier<'a> {
     /// A watch is no longer needed.
     pub fn forget(&self, source: Source) {
         self.sink.set_error(source, None);
-        self.lock().behind.remove(&source);
+        self.state.borrow_mut().behind.remove(&source);
     }
 
     /// Completes when a watch is back, which is a reason for the others to try at once.
@@ -117,13 +108,13 @@ impl<'a> Barrier<'a> {
     /// Releases what is held when its time has come. It never ends.
     pub async fn run(&self) {
         loop {
-            let deadline = self.lock().hold.as_ref().map(|hold| hold.until);
+            let deadline = self.state.borrow().hold.as_ref().map(|hold| hold.until);
             let Some(deadline) = deadline else {
                 self.deadline_moved.notified().await;
                 continue;
             };
             if timeout_at(deadline, self.deadline_moved.notified()).await.is_err()
-                && let Some(Hold { update: Some(update), .. }) = self.lock().hold.take()
+                && let Some(Hold { update: Some(update), .. }) = self.state.borrow_mut().hold.take()
             {
                 self.sink.update(update);
             }
@@ -143,9 +134,5 @@ impl<'a> Barrier<'a> {
             hold.until = (Instant::now() + wait).min(hold.since + LONGEST_HOLD);
             self.deadline_moved.notify_one();
         }
-    }
-
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

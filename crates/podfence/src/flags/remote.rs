@@ -1,9 +1,9 @@
 //! The flags of the commands that reach a cluster from a workstation.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
-use k8s::{ConnectError, RemoteAgents, workstation_client};
+use k8s::{Client, ConnectError, RemoteAgents, workstation_client};
 
 use super::values::{self, Unsettable};
 
@@ -20,12 +20,8 @@ pub struct KubeContext {
 }
 
 impl KubeContext {
-    pub fn kubeconfig(&self) -> Option<&Path> {
-        self.kubeconfig.as_ref().and_then(Option::as_deref)
-    }
-
-    pub fn name(&self) -> Option<String> {
-        self.context.clone()
+    pub async fn connect(&self) -> Result<Client, ConnectError> {
+        workstation_client(self.kubeconfig.as_ref().and_then(Option::as_deref), self.context.clone()).await
     }
 }
 
@@ -52,7 +48,7 @@ pub struct Remote {
 impl Remote {
     pub async fn connect(&self) -> Result<RemoteAgents, ConnectError> {
         Ok(RemoteAgents {
-            client: workstation_client(self.context.kubeconfig(), self.context.name()).await?,
+            client: self.context.connect().await?,
             namespace: self.agent_namespace.to_string(),
             node_selector: self.node_selector.clone(),
         })

@@ -30,13 +30,8 @@ async fn ask(flags: &AgentFlags, name: &str) -> anyhow::Result<([Check; 2], Opti
     // The message of a failed request holds its causes already.
     let missing = api.missing_permissions().await.map_err(anyhow::Error::msg)?.join(", ");
     if !missing.is_empty() {
-        return Ok((
-            [
-                Check::ok("api", "the API server answers"),
-                Check::fail("rbac", format!("it may not {missing}"), REMEDY),
-            ],
-            None,
-        ));
+        let rbac = Check::fail("rbac", format!("it may not {missing}"), REMEDY);
+        return Ok(([Check::ok("api", "the API server answers"), rbac], None));
     }
     let rbac = if flags.patches_node() && !api.may_patch_nodes().await.map_err(anyhow::Error::msg)? {
         Check::warn(

@@ -113,8 +113,7 @@ impl Input {
 
     pub fn cluster(&self, scope: Scope, mentioned: &[&str]) -> anyhow::Result<InventoryBuilder> {
         runtime::block_on(async {
-            let client = k8s::workstation_client(self.context.kubeconfig(), self.context.name()).await;
-            let client = client.context("without -f, the cluster is read")?;
+            let client = self.context.connect().await.context("without -f, the cluster is read")?;
             let default = self.namespace.clone().unwrap_or_else(|| client.default_namespace().into());
             let mentioned = mentioned.iter().filter_map(|end| values::node_name(end.split_once('/')?.0).ok());
             let namespaces = &mentioned.chain([default.clone()]).collect();
