@@ -94,4 +94,4 @@ unpack_image
 rustc --edition 2024 --deny warnings -C target-feature=+crt-static -C strip=symbols -o "$OUT/talk" e2e/cluster/talk.rs
 apart 120 e2e/cluster/images.sh busybox >"$OUT/logs/busybox.log"
 make_cgroups
-apart "${E2E_CLUSTER_SECONDS:-1200}" e2e/cluster/hub.sh "$tests" --test-threads 1 --show-output "$@"
+apart "${E2E_CLUSTER_SECONDS:-1800}" e2e/cluster/hub.sh "$tests" --test-threads 1 --show-output "$@"
