@@ -76,15 +76,17 @@ pub trait Loader {
 /// Warns of the files that lie beside manifests: a kustomization, or a chart's values.
 fn is_object(manifest: &Manifest<'_>, purpose: Purpose, warnings: &mut Vec<Error>) -> bool {
     let Manifest { file, tree, api_version, kind } = *manifest;
+    if purpose == Purpose::Enforce && kind.is_empty() {
+        // `kinds::recognise` refuses it.
+        return true;
+    }
     if api_version.starts_with("kustomize.config.k8s.io/")
         || kind.is_empty() && file.file_stem().is_some_and(|stem| stem == "kustomization")
     {
         warnings.push(manifest.error("a kustomization is not applied: pipe `kustomize build` to `-f -`"));
         return false;
     }
-    let is_data = purpose == Purpose::Analyze
-        && kind.is_empty()
-        && ["metadata", "spec", "items"].iter().all(|key| tree.get(key).is_none());
+    let is_data = kind.is_empty() && ["metadata", "spec", "items"].iter().all(|key| tree.get(key).is_none());
     // One warning for a file is enough.
     if is_data && warnings.last().is_none_or(|last| last.position.file != file) {
         warnings.push(manifest.error("skipped, since it has no kind"));

@@ -204,3 +204,9 @@ fn a_file_past_the_size_limit_is_refused() {
     huge.as_file().set_len((1 << 30) + 1).unwrap();
     assert!(load(&[huge.path().into()]).unwrap_err().to_string().ends_with("larger than the limit of 1 GiB"));
 }
+
+#[test]
+fn a_kustomization_with_no_kind_is_refused_like_any_such_document() {
+    let read = Manifests::default().read(Path::new("kustomization.yaml"), &b"namespace: shop"[..]);
+    assert!(read.unwrap_err().to_string().starts_with("kustomization.yaml:1: kind: missing"));
+}
