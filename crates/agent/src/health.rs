@@ -16,35 +16,28 @@ pub fn routes(snapshots: Snapshots) -> Router {
     Router::new().route("/healthz", get(async || "ok\n")).route("/readyz", get(ready))
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
 pub enum Condition {
+    #[display("the right to write the table")]
     Kernel,
+    #[display("a complete {_0} list")]
     List(Kind),
+    #[display("the {_0} watch")]
     Watch(Kind),
+    #[display("the manifest files")]
     Files,
+    #[display("this node")]
     Node,
+    #[display("the node's network")]
     Namespace,
+    #[display("netfilter on the pod bridge")]
     Bridge,
+    #[display("conntrack for IPVS")]
     Ipvs,
+    #[display("the revocation of connections")]
     Conntrack,
+    #[display("the table's commit")]
     Table,
-}
-
-impl fmt::Display for Condition {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Kernel => f.write_str("the right to write the table"),
-            Self::List(kind) => write!(f, "a complete {kind} list"),
-            Self::Watch(kind) => write!(f, "the {kind} watch"),
-            Self::Files => f.write_str("the manifest files"),
-            Self::Node => f.write_str("this node"),
-            Self::Namespace => f.write_str("the node's network"),
-            Self::Bridge => f.write_str("netfilter on the pod bridge"),
-            Self::Ipvs => f.write_str("conntrack for IPVS"),
-            Self::Conntrack => f.write_str("the revocation of connections"),
-            Self::Table => f.write_str("the table's commit"),
-        }
-    }
 }
 
 /// Each awaited condition, with what stands in its way if that is known.

@@ -19,8 +19,6 @@ mod reporters;
 mod run;
 mod snapshot;
 pub mod sources;
-mod text;
 
 pub use run::{Config, Error, Origin, run};
 pub use snapshot::Snapshot;
-pub use text::printable;

@@ -18,6 +18,7 @@ use std::{
 
 use compiler::{Mode, Settings};
 use dataplane::{Dataplane, Event, PodInterfaces};
+use itertools::chain;
 use k8s::{Source, Update};
 use netlink::{Error, Routes};
 use policy::{Name, Sandbox};
@@ -203,14 +204,12 @@ impl<D: Dataplane> MainLoop<D> {
 
         self.model.set_pod_interfaces(self.interfaces.get());
         if self.timers.node_check_is_due {
-            dataplane.set_routes(self.interfaces.routes().clone());
-            let bridges = self
-                .readiness
-                .report(Condition::Bridge, dataplane.filter_bridges(self.interfaces.with_uplinks()));
-            self.timers.node_check_is_due =
-                !(self.readiness.report(Condition::Ipvs, dataplane.check_ipvs()) && bridges);
+            let bridges =
+                self.readiness.report(Condition::Bridge, dataplane.set_interfaces(&self.interfaces));
+            let ipvs = self.readiness.report(Condition::Ipvs, dataplane.check_ipvs());
+            self.timers.node_check_is_due = !(bridges && ipvs);
         }
-        let names = self.model.flow_names(self.interfaces.routes());
+        let names = self.model.flow_names(&self.interfaces.routes);
         self.published.send_if_modified(|snapshot| {
             Arc::make_mut(snapshot).flow_names = names;
             false
@@ -236,11 +235,7 @@ impl<D: Dataplane> MainLoop<D> {
             node_uid: engine.node().map(|node| node.uid.clone()),
             node_addresses: compiler.node_addresses().into(),
             awaiting: self.readiness.awaiting(),
-            warnings: self
-                .sync
-                .warnings()
-                .chain(self.warnings.lines())
-                .chain(model.audit_error.clone())
+            warnings: chain![self.sync.warnings(), self.warnings.lines(), model.audit_error.clone()]
                 .collect(),
             audit_mode: before.audit_mode,
             paused_until: self.dataplane.as_ref().and_then(D::paused_until),
@@ -252,7 +247,7 @@ impl<D: Dataplane> MainLoop<D> {
             stats: engine.stats(),
             table: model.table_size,
             suspect_pods: self.warnings.suspect_pods(),
-            flow_names: model.flow_names(self.interfaces.routes()),
+            flow_names: model.flow_names(&self.interfaces.routes),
         };
         let became_ready = snapshot.is_ready() && !before.is_ready();
         self.published.send_replace(snapshot.into());

@@ -2,11 +2,7 @@
 
 mod latency;
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, Mutex, PoisonError},
-    time::Instant,
-};
+use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
 use axum::{
     Router,
@@ -14,6 +10,7 @@ use axum::{
     routing::get,
 };
 use dataplane::registry::{add, counter, counters, gauge, gauges, opts};
+use parking_lot::Mutex;
 use policy::Kind;
 use prometheus::{
     GaugeVec, IntCounterVec, IntGauge, IntGaugeVec, Registry, Result, TextEncoder,
@@ -69,12 +66,12 @@ impl Metrics {
     }
 
     pub fn count_events(&self, kind: Kind, seen: usize, filtered: usize) {
-        self.events.with_label_values(&[kind.as_str()]).inc_by(seen as u64);
-        self.events_filtered.with_label_values(&[kind.as_str()]).inc_by(filtered as u64);
+        self.events.with_label_values(&[kind.into_str()]).inc_by(seen as u64);
+        self.events_filtered.with_label_values(&[kind.into_str()]).inc_by(filtered as u64);
     }
 
     pub fn note_contact(&self, kind: Kind) {
-        self.last_contact.lock().unwrap_or_else(PoisonError::into_inner).insert(kind, Instant::now());
+        self.last_contact.lock().insert(kind, Instant::now());
     }
 
     pub fn routes(self: Arc<Self>, path: &str, snapshots: Snapshots) -> Router {
@@ -86,11 +83,11 @@ impl Metrics {
     }
 
     pub fn render(&self, snapshot: &Snapshot) -> Result<String> {
-        for (kind, time) in self.last_contact.lock().unwrap_or_else(PoisonError::into_inner).iter() {
-            self.api_silence.with_label_values(&[kind.as_str()]).set(time.elapsed().as_secs_f64());
+        for (kind, time) in self.last_contact.lock().iter() {
+            self.api_silence.with_label_values(&[kind.into_str()]).set(time.elapsed().as_secs_f64());
         }
         let mut families = {
-            let mut counters = self.dataplane.counters();
+            let mut counters = self.dataplane.counters.lock();
             counters.collect();
             self.registry.gather()
         };

@@ -79,3 +79,8 @@ pub type Snapshots = watch::Receiver<Arc<Snapshot>>;
 pub fn latest(snapshots: &Snapshots) -> Arc<Snapshot> {
     snapshots.borrow().clone()
 }
+
+/// Only a NetworkPolicy's name has a namespace.
+pub fn fault_line(policy: &str, fault: &str) -> String {
+    format!("{policy} {}: {fault}", if policy.contains('/') { "allows nothing" } else { "fails closed" })
+}

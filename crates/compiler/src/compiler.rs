@@ -189,11 +189,8 @@ impl Compiler {
         let given = &self.settings.node_addresses;
         let new = if given.is_empty() { known } else { given.clone() };
         for &address in self.node_addresses.iter().chain(&new) {
-            self.desired.put_element(
-                &names::node_addresses(Family::of(address)),
-                Element::Address(address),
-                new.contains(&address),
-            );
+            let set = names::node_addresses(Family::of(address));
+            self.desired.put_element(&set, Element::Address(address), new.contains(&address));
         }
         self.node_addresses = new;
     }
@@ -249,28 +246,19 @@ impl Compiler {
     }
 
     fn put_endpoint(&mut self, address: IpAddr, endpoint: Option<Endpoint>) {
-        let endpoint = self.tiers.put_endpoint(address, endpoint, &mut self.desired);
-        let (family, key) = (Family::of(address), Element::Address(address));
-        self.desired.put_element(
-            &names::hairpin(family),
-            Element::Pair(address, address),
-            endpoint.is_some(),
-        );
-        self.desired.put_element(&names::local(family), key, endpoint.is_some());
+        let Self { tiers, desired, .. } = self;
+        let chains = tiers.put_endpoint(address, endpoint, desired);
+        let (family, key, is_local) = (Family::of(address), Element::Address(address), chains.is_some());
+        desired.put_element(&names::hairpin(family), Element::Pair(address, address), is_local);
+        desired.put_element(&names::local(family), key, is_local);
         for direction in Direction::ALL {
             for denied in [true, false] {
-                self.desired.put_element(
-                    &names::pod_counts(denied, direction, family),
-                    key,
-                    endpoint.is_some(),
-                );
+                desired.put_element(&names::pod_counts(denied, direction, family), key, is_local);
             }
-            let verdict = endpoint
-                .as_ref()
-                .map(|chains| chains[direction].clone().map_or(Verdict::Accept, Verdict::Jump));
-            let isolated = matches!(verdict, Some(Verdict::Jump(_)));
-            self.desired.put_entry(&names::pods(direction, family), key, verdict);
-            self.desired.put_element(&names::isolated(direction, family), key, isolated);
+            let chain = chains.as_ref().map(|chains| chains[direction].clone());
+            desired.put_element(&names::isolated(direction, family), key, matches!(chain, Some(Some(_))));
+            let verdict = chain.map(|chain| chain.map_or(Verdict::Accept, Verdict::Jump));
+            desired.put_entry(&names::pods(direction, family), key, verdict);
         }
     }
 }

@@ -1,30 +1,33 @@
 //! The prefix of a logged packet, which gives its verdict and the cause. A running node's table keeps
 //! these words across upgrades.
 
-use std::fmt;
-
 use policy::Direction;
 
 /// What the agent binds as its lock, too.
 pub const NFLOG_GROUP: u16 = 20244;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
+#[display("podfence {outcome} {direction} {cause}")]
 pub struct LogPrefix {
     pub outcome: Outcome,
     pub direction: Direction,
     pub cause: Cause,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::EnumString)]
 pub enum Outcome {
+    #[strum(to_string = "denied")]
     Denied,
     /// Let through, since the node is in audit mode or paused.
+    #[strum(to_string = "audited")]
     AuditedNode,
     /// Let through, since it takes an audited policy to deny it.
+    #[strum(to_string = "tried")]
     AuditedPolicy,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Cause {
     /// No rule of the NetworkPolicies that select the pod allows it.
     Isolated,
@@ -37,29 +40,7 @@ pub enum Cause {
     Revoked,
 }
 
-impl Outcome {
-    pub(crate) fn as_str(self) -> &'static str {
-        match self {
-            Self::Denied => "denied",
-            Self::AuditedNode => "audited",
-            Self::AuditedPolicy => "tried",
-        }
-    }
-}
-
 impl Cause {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Isolated => "isolated",
-            Self::Rule => "rule",
-            Self::Unclaimed => "unclaimed",
-            Self::Forged => "forged",
-            Self::Multicast => "multicast",
-            Self::LinkLocal => "link-local",
-            Self::Revoked => "revoked",
-        }
-    }
-
     /// Each cause, with each direction in which it occurs.
     pub(crate) fn all() -> impl Iterator<Item = (Direction, Self)> {
         let in_both = [Self::Isolated, Self::Rule, Self::Unclaimed, Self::Revoked];
@@ -74,21 +55,9 @@ impl Cause {
 
 impl LogPrefix {
     pub fn parse(prefix: &str) -> Option<Self> {
-        let [outcome, direction, cause] = *Vec::from_iter(prefix.strip_prefix("podfence ")?.split(' '))
-        else {
-            return None;
-        };
-        let outcome = [Outcome::Denied, Outcome::AuditedNode, Outcome::AuditedPolicy]
-            .into_iter()
-            .find(|each| each.as_str() == outcome)?;
-        let (direction, cause) =
-            Cause::all().find(|each| each.1.as_str() == cause && each.0.to_string() == direction)?;
-        Some(Self { outcome, direction, cause })
-    }
-}
-
-impl fmt::Display for LogPrefix {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "podfence {} {} {}", self.outcome.as_str(), self.direction, self.cause.as_str())
+        let (outcome, _) = prefix.strip_prefix("podfence ")?.split_once(' ')?;
+        let outcome = outcome.parse().ok()?;
+        let mut known = Cause::all().map(|(direction, cause)| Self { outcome, direction, cause });
+        known.find(|known| known.to_string() == prefix)
     }
 }

@@ -97,7 +97,7 @@ pub(crate) fn deny(direction: Direction) -> Name {
 
 /// Such as `stop_ingress_rule`: where a denial is recorded and carried out.
 pub(crate) fn deny_chain(kind: &str, direction: Direction, cause: Cause) -> Name {
-    format!("{kind}_{direction}_{}", cause.as_str().replace('-', "_")).into()
+    format!("{kind}_{direction}_{}", cause.to_string().replace('-', "_")).into()
 }
 
 /// Such as `ingress/shop/web-and-2-more/…`: the first policy for people, and a digest of all.
@@ -175,7 +175,7 @@ pub(crate) fn group(group: &Group) -> impl Fn(Family) -> Name {
                 Scope::Selected(selectors) => digest.text("selected").selectors(selectors),
             };
             for port in ports {
-                digest.text(port.protocol.as_str()).text(&port.name);
+                digest.text(&port.protocol.to_string()).text(&port.name);
             }
             "ports"
         }

@@ -5,7 +5,8 @@ use std::{net::IpAddr, ops::RangeInclusive};
 use ipnet::IpNet;
 use policy::AddressSet;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, educe::Educe)]
+#[educe(Default)]
 pub struct Settings {
     pub deny_action: DenyAction,
     pub allow_ping: bool,
@@ -21,11 +22,14 @@ pub struct Settings {
     /// Unless empty, these replace the Node's pod ranges.
     pub pod_ranges: Vec<IpNet>,
     /// Whether addresses in the pod ranges that no pod has claimed are closed.
+    #[educe(Default = true)]
     pub close_unclaimed: bool,
     /// The bit of the conntrack mark that cuts a connection, if connections are revoked.
+    #[educe(Default = Some(Settings::REVOCATION_MARK))]
     pub revocation_mark: Option<u32>,
     pub mode: Mode,
     /// How many denied packets of one sender are logged in a second. With 0, none is.
+    #[educe(Default = Settings::FLOW_RATE)]
     pub flow_rate: u32,
     /// Whether each rule that accepts has a counter.
     pub count_rules: bool,
@@ -48,26 +52,6 @@ impl Settings {
     }
 }
 
-impl Default for Settings {
-    fn default() -> Self {
-        Self {
-            deny_action: DenyAction::default(),
-            allow_ping: false,
-            allow_multicast: false,
-            open_node_ports: None,
-            allowed_sources: Vec::new(),
-            trusted_sources: AddressSet::default(),
-            node_addresses: Vec::new(),
-            pod_ranges: Vec::new(),
-            close_unclaimed: true,
-            revocation_mark: Some(Self::REVOCATION_MARK),
-            mode: Mode::Enforce,
-            flow_rate: Self::FLOW_RATE,
-            count_rules: false,
-        }
-    }
-}
-
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum DenyAction {
     #[default]
@@ -75,8 +59,9 @@ pub enum DenyAction {
     Reject,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Mode {
+    #[default]
     Enforce,
     /// What would be denied is recorded and let through.
     Audit,

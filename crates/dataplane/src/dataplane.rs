@@ -1,17 +1,17 @@
 //! All that the main loop asks of the kernel, so that a test can stand in its place.
 
 use std::{
-    collections::BTreeSet,
     net::IpAddr,
-    sync::Arc,
     time::{Duration, Instant},
 };
 
 use compiler::{Compiler, DesiredTable};
 use engine::Engine;
 use jiff::Timestamp;
-use netlink::{Edit, Error, Routes};
+use netlink::{Edit, Error};
 use nft::TableId;
+
+use crate::PodInterfaces;
 
 /// What the dataplane's own threads tell the loop.
 pub enum Event {
@@ -38,12 +38,10 @@ pub trait Dataplane {
     /// Does what is due after the commits, or with time: it renews the default deny, and ends a pause.
     fn maintain(&mut self);
 
-    /// Turns netfilter on for the bridges among the pod interfaces.
-    fn filter_bridges(&mut self, interfaces: &BTreeSet<u32>) -> Result<(), Error>;
+    /// Takes the routes, and turns netfilter on for the bridges among the pod interfaces.
+    fn set_interfaces(&mut self, interfaces: &PodInterfaces) -> Result<(), Error>;
 
     fn check_ipvs(&mut self) -> Result<(), Error>;
-
-    fn set_routes(&mut self, routes: Arc<Routes>);
 
     /// Takes the addresses of the live sandboxes, and of those that have gone.
     fn set_sandboxes(&mut self, held: Vec<IpAddr>, released: Vec<IpAddr>);

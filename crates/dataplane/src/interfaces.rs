@@ -8,11 +8,12 @@ use netlink::Routes;
 
 #[derive(Default)]
 pub struct PodInterfaces {
-    routes: Arc<Routes>,
+    pub routes: Arc<Routes>,
     /// The ranges and the local addresses from which `found` came. `None` after
     /// the routes have changed.
     inputs: Option<(Vec<IpNet>, Vec<IpAddr>)>,
-    found: BTreeSet<u32>,
+    /// With the uplinks, which as bridges with pods on them must be filtered too.
+    pub found: BTreeSet<u32>,
     /// The uplinks among them.
     excluded: BTreeSet<u32>,
     /// Whether a pod has been seen with a route of its own.
@@ -23,10 +24,6 @@ impl PodInterfaces {
     pub fn set_routes(&mut self, routes: Arc<Routes>) {
         self.routes = routes;
         self.inputs = None;
-    }
-
-    pub fn routes(&self) -> &Arc<Routes> {
-        &self.routes
     }
 
     pub fn check_namespace(&self, engine: &Engine) -> Result<(), netlink::Error> {
@@ -73,10 +70,5 @@ impl PodInterfaces {
         self.excluded = excluded;
         self.inputs = Some((ranges.into(), pods));
         true
-    }
-
-    /// The interfaces with the uplinks, which as bridges with pods on them must be filtered too.
-    pub fn with_uplinks(&self) -> &BTreeSet<u32> {
-        &self.found
     }
 }

@@ -1,7 +1,7 @@
 //! The dataplane of a real node.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     mem,
     net::IpAddr,
     sync::{Arc, mpsc},
@@ -12,12 +12,12 @@ use std::{
 use compiler::{Compiler, DEFAULT_DENY, DenyAction, DesiredTable, PAUSED, Settings, TABLE, TABLES, inspect};
 use engine::Engine;
 use jiff::Timestamp;
-use netlink::{Bridges, Edit, Error, Lock, Nftables, PacketLog, Routes};
+use netlink::{Bridges, Edit, Error, Lock, Nftables, PacketLog};
 use nft::TableId;
 use tokio::runtime::Handle;
 
 use crate::{
-    Dataplane, Event, Reconciler, Resync,
+    Dataplane, Event, PodInterfaces, Reconciler, Resync,
     conntrack::scanner::{Message, Scanner},
     metrics::Metrics,
 };
@@ -52,7 +52,7 @@ impl Linux {
         // Opened before the first read-back, it gets every edit which that could miss.
         let mut monitor = nftables.monitor(TABLES.map(|(table, _)| table).into())?;
         let (packets, (scanner, messages)) = (PacketLog::new(lock.clone())?, mpsc::channel());
-        metrics.counters().open()?;
+        metrics.counters.lock().open()?;
         let reconcilers = TABLES.map(|ids| (ids.0, Reconciler::new(ids, metrics.clone()))).into();
         let mut linux = Self {
             nftables,
@@ -90,7 +90,7 @@ impl Linux {
     /// Reads the counters before a commit or a repair makes them anew.
     fn save_counters(&mut self) {
         if !mem::replace(&mut self.counters_changing, true) {
-            self.metrics.counters().collect();
+            self.metrics.counters.lock().collect();
         }
     }
 
@@ -144,7 +144,7 @@ impl Dataplane for Linux {
 
     fn maintain(&mut self) {
         if mem::take(&mut self.counters_changing) {
-            self.metrics.counters().collect();
+            self.metrics.counters.lock().collect();
         }
         if self.reconcilers[&TABLE].has_expired(PAUSED) {
             // The kernel ends it on time whether or not this succeeds.
@@ -160,9 +160,10 @@ impl Dataplane for Linux {
         }
     }
 
-    fn filter_bridges(&mut self, interfaces: &BTreeSet<u32>) -> Result<(), Error> {
+    fn set_interfaces(&mut self, interfaces: &PodInterfaces) -> Result<(), Error> {
+        _ = self.scanner.send(Message::Routes(interfaces.routes.clone()));
         let (bridges, runtime) = &mut self.bridges;
-        for bridge in runtime.block_on(bridges.filter(interfaces))? {
+        for bridge in runtime.block_on(bridges.filter(&interfaces.found))? {
             tracing::info!(bridge, "turned netfilter on for the pod bridge");
         }
         Ok(())
@@ -172,16 +173,12 @@ impl Dataplane for Linux {
         netlink::check_ipvs()
     }
 
-    fn set_routes(&mut self, routes: Arc<Routes>) {
-        _ = self.scanner.send(Message::Routes(routes));
-    }
-
     fn set_sandboxes(&mut self, held: Vec<IpAddr>, released: Vec<IpAddr>) {
         _ = self.scanner.send(Message::Sandboxes { held, released });
     }
 
     fn label_counters(&mut self, engine: &Engine, compiler: &Compiler) {
-        self.counters_changing |= self.metrics.counters().label(engine, compiler);
+        self.counters_changing |= self.metrics.counters.lock().label(engine, compiler);
     }
 
     fn barrier(&mut self, time: Instant) {

@@ -1,7 +1,6 @@
 //! What the dataplane counts. The names and labels are a stable interface.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
+use parking_lot::Mutex;
 use prometheus::{Histogram, IntCounter, Registry, Result};
 
 use crate::{
@@ -20,7 +19,7 @@ pub struct Metrics {
     pub deleted_flows: IntCounter,
     pub scan_seconds: Histogram,
     pub packets_suppressed: IntCounter,
-    counters: Mutex<PacketCounters>,
+    pub counters: Mutex<PacketCounters>,
 }
 
 impl Metrics {
@@ -55,9 +54,5 @@ impl Metrics {
             counters: PacketCounters::new(registry, packets_suppressed.clone())?.into(),
             packets_suppressed,
         })
-    }
-
-    pub fn counters(&self) -> MutexGuard<'_, PacketCounters> {
-        self.counters.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -251,10 +251,9 @@ impl Reconciler {
         time: Option<Duration>,
     ) -> Result<(), Error> {
         self.switches.retain(|other, end| **other != *name || *end > Instant::now());
-        let commit = [Commit { effect: Effect::Mixed, ops: vec![Op::Hold(name.into(), time)] }];
         for table in [self.temporary, self.table] {
             if nftables.exists(table)? {
-                self.commit(nftables, table, &commit)?;
+                self.commit(nftables, table, &hold(name, time))?;
             }
         }
         self.switches.remove(name);
@@ -299,14 +298,14 @@ impl Reconciler {
                 false => found.is_some(),
             };
             if differs {
-                self.commit(
-                    nftables,
-                    self.table,
-                    &[Commit { effect: Effect::Mixed, ops: vec![Op::Hold(name.clone(), wanted)] }],
-                )?;
+                self.commit(nftables, self.table, &hold(name, wanted))?;
                 repaired = true;
             }
         }
         Ok(repaired)
     }
+}
+
+fn hold(switch: &str, time: Option<Duration>) -> [Commit; 1] {
+    [Commit { effect: Effect::Mixed, ops: vec![Op::Hold(switch.into(), time)] }]
 }

@@ -15,16 +15,12 @@ type Shard = Vec<HashTable<Arc<Pod>>>;
 
 /// It is divided into shards, so that a change copies little while a [`crate::View`] holds the rest.
 /// The persistent maps of libraries take several times the memory for each pod.
-#[derive(Clone)]
+#[derive(Clone, educe::Educe)]
+#[educe(Default)]
 pub(crate) struct AddressIndex {
+    #[educe(Default = std::array::repeat(Arc::default()))]
     shards: [Arc<Shard>; 256],
     hasher: RandomState,
-}
-
-impl Default for AddressIndex {
-    fn default() -> Self {
-        Self { shards: std::array::repeat(Arc::default()), hasher: RandomState::new() }
-    }
 }
 
 impl AddressIndex {

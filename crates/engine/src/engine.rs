@@ -22,6 +22,7 @@ use crate::{
 };
 
 /// It enforces every policy that it is given, whether or not that is audited.
+#[derive(Default)]
 pub struct Engine {
     peers: Peers,
     sandboxes: Sandboxes,
@@ -52,24 +53,14 @@ pub struct Stats {
 impl Engine {
     /// Unless empty, `pod_ranges` replace the Node's.
     pub fn new(node: Name, pod_ranges: Vec<IpNet>) -> Self {
-        Self {
-            peers: Peers { pods: Pods::new(node), ..Peers::default() },
-            sandboxes: Sandboxes::default(),
-            ranges: Ranges::new(pod_ranges),
-            groups: Groups::default(),
-            policies: Policies::default(),
-            profiles: Profiles::default(),
-            dirty_addresses: BTreeSet::new(),
-            dirty_namespaces: BTreeSet::new(),
-            changes: Vec::new(),
-            local_revision: 0,
-        }
+        let peers = Peers { pods: Pods::new(node), ..Peers::default() };
+        Self { peers, ranges: Ranges::new(pod_ranges), ..Self::default() }
     }
 
     /// An engine with the same objects, whose changes start from nothing.
     pub fn fork(&self) -> Self {
         let Peers { pods, nodes, .. } = &self.peers;
-        let mut fork = Self::new(pods.node().clone(), Vec::new());
+        let mut fork = Self::new(pods.node.clone(), Vec::new());
         pods.replay().for_each(|event| fork.apply(event));
         fork.sandboxes = self.sandboxes.clone();
         nodes.all().for_each(|node| fork.apply_node(&node.id.name, Some(node.clone())));
@@ -146,16 +137,16 @@ impl Engine {
 
     /// This node's own object, if the cluster has one.
     pub fn node(&self) -> Option<&Node> {
-        self.peers.nodes.get(self.peers.pods.node()).map(|node| &**node)
+        self.peers.nodes.get(&self.peers.pods.node).map(|node| &**node)
     }
 
     pub fn pod_ranges(&self) -> &[IpNet] {
-        self.ranges.get()
+        &self.ranges.current
     }
 
     /// The remote pods that hold an address in those ranges.
     pub fn remote_pods_in_ranges(&self) -> impl Iterator<Item = &Pod> {
-        self.ranges.remote().iter().filter_map(|address| self.peers.pods.holder(*address))
+        self.ranges.remote.iter().filter_map(|address| self.peers.pods.holder(*address))
     }
 
     /// Each profile in use, with what each of its policies adds to it.
@@ -165,7 +156,7 @@ impl Engine {
 
     /// The addresses of the local pods, as of the last [`Engine::changes`].
     pub fn local_addresses(&self) -> impl Iterator<Item = IpAddr> {
-        self.profiles.endpoints().keys().copied()
+        self.profiles.endpoints.keys().copied()
     }
 
     /// It grows whenever one of those may have changed hands.
@@ -175,9 +166,10 @@ impl Engine {
 
     /// The pods as they are now, and their policies as of the last [`Engine::changes`].
     pub fn view(&self) -> View {
-        let ((addresses, namespaces), (endpoints, policies)) =
-            (self.peers.pods.shared(), self.profiles.shared());
-        View { addresses, namespaces, nodes: self.peers.nodes.clone(), endpoints, policies }
+        let Peers { pods, nodes, .. } = &self.peers;
+        let (addresses, namespaces) = (pods.addresses.index.clone(), pods.namespaces.clone());
+        let (endpoints, policies) = (self.profiles.endpoints.clone(), self.profiles.policies.clone());
+        View { addresses, namespaces, nodes: nodes.clone(), endpoints, policies }
     }
 
     /// The policies that fail closed, wholly or in some rule, each with the reason.
@@ -197,12 +189,12 @@ impl Engine {
 
     pub fn stats(&self) -> Stats {
         Stats {
-            namespaces: self.peers.pods.namespace_count(),
-            pods: self.peers.pods.len(),
+            namespaces: self.peers.pods.namespaces.len(),
+            pods: self.peers.pods.addressed,
             local_pods: self.peers.pods.local().filter(|pod| !pod.addresses.is_empty()).count(),
             policies: self.policies.len() - self.policies.cluster_scoped().len(),
             cluster_policies: self.policies.cluster_scoped().len(),
-            contested_addresses: self.peers.pods.contested_count(),
+            contested_addresses: self.peers.pods.addresses.contested.len(),
             selector_evaluations: self.peers.matcher.evaluations(),
         }
     }
@@ -253,7 +245,7 @@ impl Engine {
     }
 
     fn apply_node(&mut self, name: &Name, node: Option<Arc<Node>>) {
-        if name == self.peers.pods.node() {
+        if *name == self.peers.pods.node {
             self.changes
                 .push(Change::NodeAddresses(node.iter().flat_map(|node| node.addresses.clone()).collect()));
             self.ranges.set_node(node.as_deref(), &self.peers.pods);
@@ -266,7 +258,7 @@ impl Engine {
     }
 
     fn apply_recorded(&mut self, id: &Id, shown: Option<Arc<Pod>>) {
-        for (id, pod) in self.sandboxes.overlay(id, shown, self.peers.pods.node()) {
+        for (id, pod) in self.sandboxes.overlay(id, shown, &self.peers.pods.node) {
             self.apply_pod(&id, pod);
         }
     }

@@ -89,16 +89,12 @@ impl Anchor {
 }
 
 /// Finds the selectors that could match a pod: by namespace anchor, then by pod anchor.
+#[derive(educe::Educe)]
+#[educe(Default)]
 pub(crate) struct SelectorIndex<T>(HashMap<Anchor, ByPod<T>>);
 
 /// Every entry has an owner. `None` only serves to find the first of an anchor.
 type ByPod<T> = BTreeSet<(Anchor, Option<T>)>;
-
-impl<T> Default for SelectorIndex<T> {
-    fn default() -> Self {
-        Self(HashMap::new())
-    }
-}
 
 impl<T: Ord + Clone> SelectorIndex<T> {
     /// Two long `In` lists would be filed under their product, so then the pod's side goes
@@ -158,6 +154,8 @@ impl<T: Ord + Clone> SelectorIndex<T> {
 }
 
 /// Finds the objects that a selector could match: by label key, then by value.
+#[derive(educe::Educe)]
+#[educe(Default)]
 pub(crate) struct LabelIndex<T>(HashMap<Name, HashMap<Name, HashSet<T>>>);
 
 /// Disjoint sets of objects, which can be counted without visiting them.
@@ -165,12 +163,6 @@ pub(crate) type Candidates<'a, T> = Vec<&'a HashSet<T>>;
 
 pub(crate) fn count<T>(candidates: &Candidates<'_, T>) -> usize {
     candidates.iter().map(|set| set.len()).sum()
-}
-
-impl<T> Default for LabelIndex<T> {
-    fn default() -> Self {
-        Self(HashMap::new())
-    }
 }
 
 impl<T: Eq + Hash + Clone> LabelIndex<T> {

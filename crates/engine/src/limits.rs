@@ -45,7 +45,7 @@ impl LimitCheck<'_> {
     /// have the empty namespace.
     pub fn of(&self, namespace: &Name) -> BTreeMap<Id, String> {
         let pods = &self.peers.pods;
-        let addresses = pods.address_count() + self.peers.nodes.addresses().len();
+        let addresses = pods.addresses.count + self.peers.nodes.addresses().len();
         let local = pods.local().filter(|pod| !pod.is_orphan() && !pod.addresses.is_empty());
         if namespace.is_empty() {
             if exceeded(self.most_of_cluster(addresses), CLUSTER_LIMITS).is_none() {

@@ -8,30 +8,16 @@ use std::{
     sync::Arc,
 };
 
+use by_address::ByThinAddress;
 use policy::{Event, Id, Labels, Name, Namespace, Pod, PodSelector};
 
 use crate::{
-    addresses::{AddressIndex, Addresses},
+    addresses::Addresses,
     index::{LabelIndex, Matcher, count, prune},
 };
 
 /// One version of a pod, compared by pointer, so that an index entry takes one word.
-#[derive(Clone)]
-struct Entry(Arc<Pod>);
-
-impl PartialEq for Entry {
-    fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
-    }
-}
-
-impl Eq for Entry {}
-
-impl Hash for Entry {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        Arc::as_ptr(&self.0).hash(state);
-    }
-}
+type Entry = ByThinAddress<Arc<Pod>>;
 
 /// A pod that is found by its name, among those of one namespace.
 struct Named(Arc<Pod>);
@@ -60,15 +46,16 @@ pub(crate) type Namespaces = HashMap<Name, Arc<Namespace>>;
 
 #[derive(Default)]
 pub(crate) struct Pods {
-    node: Name,
+    pub node: Name,
     by_namespace: HashMap<Name, HashSet<Named>>,
     /// The pods that have exactly the same labels, as replicas do. The index holds those labels once.
     by_labels: HashMap<Labels, HashSet<Entry>>,
     label_sets: LabelIndex<Labels>,
     local: HashSet<Entry>,
-    addresses: Addresses,
-    addressed: usize,
-    namespaces: Arc<Namespaces>,
+    pub addresses: Addresses,
+    /// How many pods have an address.
+    pub addressed: usize,
+    pub namespaces: Arc<Namespaces>,
     namespaces_by_label: LabelIndex<Name>,
 }
 
@@ -79,10 +66,10 @@ impl Pods {
 
     pub fn put(&mut self, id: &Id, pod: Option<Arc<Pod>>) {
         if let Some(old) = self.get(id).cloned() {
-            self.remove(&Entry(old));
+            self.remove(&ByThinAddress(old));
         }
         if let Some(new) = pod {
-            self.insert(Entry(new));
+            self.insert(ByThinAddress(new));
         }
     }
 
@@ -129,10 +116,6 @@ impl Pods {
         }
     }
 
-    pub fn node(&self) -> &Name {
-        &self.node
-    }
-
     pub fn get(&self, id: &Id) -> Option<&Arc<Pod>> {
         self.by_namespace.get(&id.namespace)?.get(&*id.name).map(|named| &named.0)
     }
@@ -161,10 +144,6 @@ impl Pods {
             self.namespaces.iter().map(|(name, each)| Event::Namespace(name.clone(), Some(each.clone())));
         let pods = self.by_namespace.values().flatten();
         namespaces.chain(pods.map(|Named(pod)| Event::Pod(pod.id.clone(), Some(pod.clone()))))
-    }
-
-    pub fn shared(&self) -> (Arc<AddressIndex>, Arc<Namespaces>) {
-        (self.addresses.index.clone(), self.namespaces.clone())
     }
 
     pub fn local(&self) -> impl Iterator<Item = &Pod> {
@@ -239,22 +218,5 @@ impl Pods {
             (*address, pods.into_iter().map(|pod| pod.id.clone()).collect())
         };
         self.addresses.contested.iter().map(ranked).collect()
-    }
-
-    /// Counts the pods that have an address.
-    pub fn len(&self) -> usize {
-        self.addressed
-    }
-
-    pub fn address_count(&self) -> usize {
-        self.addresses.count
-    }
-
-    pub fn namespace_count(&self) -> usize {
-        self.namespaces.len()
-    }
-
-    pub fn contested_count(&self) -> usize {
-        self.addresses.contested.len()
     }
 }

@@ -22,8 +22,8 @@ pub(crate) type ActivePolicies = HashMap<Id, Arc<Policy>>;
 
 #[derive(Default)]
 pub(crate) struct Profiles {
-    endpoints: Arc<Endpoints>,
-    policies: Arc<ActivePolicies>,
+    pub endpoints: Arc<Endpoints>,
+    pub policies: Arc<ActivePolicies>,
     /// With the number of endpoints that have each.
     tiers: HashMap<Arc<Tiers>, usize>,
     active: HashMap<Arc<Profile>, Active>,
@@ -194,13 +194,5 @@ impl Profiles {
 
     pub fn usage(&self) -> impl Iterator<Item = (&Profile, &[PolicyUsage])> {
         self.active.iter().map(|(profile, active)| (&**profile, &active.usage[..]))
-    }
-
-    pub fn shared(&self) -> (Arc<Endpoints>, Arc<ActivePolicies>) {
-        (self.endpoints.clone(), self.policies.clone())
-    }
-
-    pub fn endpoints(&self) -> &Endpoints {
-        &self.endpoints
     }
 }

@@ -11,27 +11,15 @@ use crate::{Change, pods::Pods};
 pub(crate) struct Ranges {
     /// Unless empty, these replace the Node's.
     given: Vec<IpNet>,
-    current: Vec<IpNet>,
+    pub current: Vec<IpNet>,
     /// The addresses in them that remote pods hold. Those would be taken for unclaimed.
-    remote: BTreeSet<IpAddr>,
+    pub remote: BTreeSet<IpAddr>,
     announced: Vec<IpNet>,
 }
 
 impl Ranges {
     pub fn new(given: Vec<IpNet>) -> Self {
         Self { current: given.clone(), given, ..Self::default() }
-    }
-
-    pub fn get(&self) -> &[IpNet] {
-        &self.current
-    }
-
-    pub fn contain(&self, address: &IpAddr) -> bool {
-        self.current.iter().any(|range| range.contains(address))
-    }
-
-    pub fn remote(&self) -> &BTreeSet<IpAddr> {
-        &self.remote
     }
 
     /// Pods go on running when their Node is deleted, so the last ranges stay until there are others.
@@ -46,7 +34,8 @@ impl Ranges {
 
     /// Notes who holds an address now.
     pub fn revisit(&mut self, address: IpAddr, pods: &Pods) {
-        if self.contain(&address) && pods.holder(address).is_some_and(|pod| !pods.is_local(pod)) {
+        let is_inside = self.current.iter().any(|range| range.contains(&address));
+        if is_inside && pods.holder(address).is_some_and(|pod| !pods.is_local(pod)) {
             self.remote.insert(address);
         } else {
             self.remote.remove(&address);

@@ -4,15 +4,16 @@
 //! a re-created sandbox, and outlasts a force delete.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap},
     sync::Arc,
 };
 
-use policy::{Id, Labels, Name, Phase, Pod, Precedence, Sandbox, Uid};
+use itertools::Itertools;
+use policy::{Id, Name, Phase, Pod, Precedence, Sandbox, Uid};
 
 #[derive(Clone, Default)]
 pub(crate) struct Sandboxes {
-    by_pod: BTreeMap<Id, Vec<Sandbox>>,
+    by_pod: HashMap<Id, Vec<Sandbox>>,
     /// The API's version of each pod that the model holds with other addresses.
     shown: HashMap<Id, Arc<Pod>>,
 }
@@ -20,10 +21,7 @@ pub(crate) struct Sandboxes {
 impl Sandboxes {
     /// Takes every live sandbox, and returns the pods whose sandboxes have changed.
     pub fn replace(&mut self, sandboxes: Vec<Sandbox>) -> BTreeSet<Id> {
-        let mut new: BTreeMap<Id, Vec<Sandbox>> = BTreeMap::new();
-        for sandbox in sandboxes {
-            new.entry(sandbox.pod.clone()).or_default().push(sandbox);
-        }
+        let new = sandboxes.into_iter().into_group_map_by(|sandbox| sandbox.pod.clone());
         let ids = self.by_pod.keys().chain(new.keys());
         let changed = ids.filter(|id| self.by_pod.get(id) != new.get(id)).cloned().collect();
         self.by_pod = new;
@@ -52,16 +50,8 @@ impl Sandboxes {
 
         // No object can have this name, and a pod of the plain name may exist beside it.
         let orphan_id = Id::new(id.namespace.clone(), format!("{} (not in the API)", id.name));
-        let orphan = Pod {
-            id: orphan_id.clone(),
-            node: node.clone(),
-            workload: Name::default(),
-            labels: Labels::default(),
-            phase: Phase::Orphaned,
-            addresses: Default::default(),
-            ports: Arc::default(),
-            precedence: Precedence::default(),
-        };
+        let orphan =
+            Pod { id: orphan_id.clone(), node: node.clone(), phase: Phase::Orphaned, ..Pod::default() };
         let recorded = shown.as_deref().and_then(|pod| with_sandboxes(pod, &own));
         match shown.clone().filter(|_| recorded.is_some()) {
             Some(shown) => self.shown.insert(id.clone(), shown),

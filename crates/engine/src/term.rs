@@ -65,19 +65,12 @@ fn union(
             Peer::Nobody => {}
         }
     }
-    let mut peers: Vec<Option<Group>> = Vec::new();
-    if rule.peers.is_empty() {
-        peers.push(None);
-    }
-    if !selectors.is_empty() {
-        peers.push(Some(Group::Pods(action, selectors.into_iter().collect())));
-    }
-    if !nodes.is_empty() {
-        peers.push(Some(Group::Nodes(action, nodes.into_iter().collect())));
-    }
-    if !blocks.is_empty() {
-        peers.push(Some(Group::Blocks(action, AddressSet::union(blocks))));
-    }
+    let peers = [
+        rule.peers.is_empty().then_some(None),
+        (!selectors.is_empty()).then(|| Some(Group::Pods(action, Vec::from_iter(selectors)))),
+        (!nodes.is_empty()).then(|| Some(Group::Nodes(action, Vec::from_iter(nodes)))),
+        (!blocks.is_empty()).then(|| Some(Group::Blocks(action, AddressSet::union(blocks)))),
+    ];
 
     let mut names = BTreeSet::new();
     let mut numbers = Vec::new();
@@ -92,7 +85,7 @@ fn union(
 
     let mut terms = Vec::new();
     let mut push = |port, peers| terms.push(Term { origin: origin.clone(), action, port, peers });
-    for peer in peers {
+    for peer in peers.into_iter().flatten() {
         // A name resolves on the destination. In egress that is the peer, so a group of
         // ports can stand for selected peers too.
         let scope = match (origin.direction, &peer) {

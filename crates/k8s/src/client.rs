@@ -2,7 +2,7 @@
 
 use std::{
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, PoisonError},
+    sync::Arc,
     time::Duration,
 };
 
@@ -17,6 +17,7 @@ use kube::{
     client::ConfigExt,
     config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
+use parking_lot::Mutex;
 use policy::Kind;
 use tower::{BoxError, ServiceBuilder};
 
@@ -60,7 +61,7 @@ impl Api {
     }
 
     pub(crate) fn client(&self) -> Client {
-        self.client.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.client.lock().clone()
     }
 
     /// The objects of one namespace, or with an empty name all of them.
@@ -75,7 +76,7 @@ impl Api {
     /// which may be dead. Files that cannot be read now leave the old credentials in use.
     pub(crate) async fn reconnect(&self) {
         match agent_client(self.kubeconfig.as_deref(), self.server.clone()).await {
-            Ok(client) => *self.client.lock().unwrap_or_else(PoisonError::into_inner) = client,
+            Ok(client) => *self.client.lock() = client,
             Err(error) => tracing::debug!("keeping the old credentials: {error}"),
         }
     }

@@ -8,7 +8,7 @@ use crate::{Api, RequestError, client::with_timeout, objects::Object};
 impl Api {
     /// Whether discovery shows a custom kind. It is an error if that shows only other versions of it.
     pub(crate) async fn serves<O: Object>(&self) -> Result<bool, RequestError> {
-        match &served_versions(&self.client(), &O::resource().group, O::KIND.as_str()).await?[..] {
+        match &served_versions(&self.client(), &O::resource().group, O::KIND.into_str()).await?[..] {
             versions if versions.iter().any(|version| version == O::API_VERSION) => Ok(true),
             [.., other] => Err(RequestError::Version(other.escape_debug().to_string())),
             [] => Ok(false),

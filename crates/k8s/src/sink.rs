@@ -17,7 +17,7 @@ impl Source {
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Files => "files",
-            Self::Watch(kind) => kind.as_str(),
+            Self::Watch(kind) => kind.into_str(),
             Self::OtherNodes => "other nodes",
         }
     }

@@ -95,7 +95,7 @@ impl Manifests {
     /// A label or an address that is misread changes verdicts, so these are read as strictly as policies.
     fn convert<O: objects::Object>(&mut self, manifest: &Manifest<'_>) -> Result<(), Error> {
         let (id, model) = manifest.convert::<O>(&DEFAULT_NAMESPACE)?;
-        if let Some(key) = misnamed_namespace(O::KIND.as_str(), &id) {
+        if let Some(key) = misnamed_namespace(O::KIND.into_str(), &id) {
             self.warnings.push(manifest.fault(Fault::at(key, NAMESPACE_RULE).under("metadata")));
         }
         self.insert(manifest, &id, O::event(id.clone(), model.map(Arc::new)))

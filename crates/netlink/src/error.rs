@@ -3,44 +3,50 @@ use std::io;
 use netlink_packet_core::DecodeError;
 use nix::errno::Errno;
 
-#[derive(Debug, thiserror::Error)]
+/// Each message holds its cause, so no cause is also a `source`.
+#[derive(Debug, derive_more::Display, derive_more::From)]
 pub enum Error {
-    #[error("the kernel denied access to nftables: the NET_ADMIN capability is needed")]
+    #[display("the kernel denied access to nftables: the NET_ADMIN capability is needed")]
     Permission,
-    #[error("the kernel refused to {action}: {cause}")]
+    #[display("the kernel refused to {action}: {cause}")]
     Refused {
         action: String,
         /// The chain or set that it would not change.
         object: Option<nft::Name>,
         cause: io::Error,
     },
-    #[error("the kernel lacks {}", .0.join(", "))]
+    #[display("the kernel lacks {}", _0.join(", "))]
     MissingModules(Vec<&'static str>),
-    #[error("the kernel's netfilter netlink (the nfnetlink module) cannot be opened: {0}")]
+    #[display("the kernel's netfilter netlink (the nfnetlink module) cannot be opened: {_0}")]
     NoNetfilter(io::Error),
-    #[error(
+    #[display(
         "kube-proxy uses IPVS and net.ipv4.vs.conntrack is 0, so connections to Services cannot be judged"
     )]
     UntrackedIpvs,
-    #[error("this is a pod's network namespace and not the node's: hostNetwork is needed")]
+    #[display("this is a pod's network namespace and not the node's: hostNetwork is needed")]
     InsidePod,
-    #[error("another agent holds the lock (NFLOG group {0})")]
+    #[display("another agent holds the lock (NFLOG group {_0})")]
     Locked(u16),
-    #[error("cannot start a thread: {0}")]
+    #[display("cannot start a thread: {_0}")]
     Thread(io::Error),
-    #[error("netlink socket: {0}")]
+    #[display("netlink socket: {_0}")]
+    #[from]
     Socket(io::Error),
-    #[error("the kernel's reply is not understood: {0}")]
+    #[display("the kernel's reply is not understood: {_0}")]
+    #[from]
     Reply(DecodeError),
-    #[error("the ruleset kept changing while it was read")]
+    #[display("the ruleset kept changing while it was read")]
     DumpInterrupted,
-    #[error("links and routes: {0}")]
+    #[display("links and routes: {_0}")]
+    #[from]
     Route(rtnetlink::Error),
-    #[error("traffic on bridge {0:?} bypasses nftables: the br_netfilter module is not loaded")]
+    #[display("traffic on bridge {_0:?} bypasses nftables: the br_netfilter module is not loaded")]
     NoBridgeNetfilter(String),
-    #[error("traffic on bridge {name:?} bypasses nftables: its netfilter flags cannot be set: {cause}")]
+    #[display("traffic on bridge {name:?} bypasses nftables: its netfilter flags cannot be set: {cause}")]
     BridgeFlags { name: String, cause: rtnetlink::Error },
 }
+
+impl std::error::Error for Error {}
 
 impl Error {
     pub fn is_missing_object(&self) -> bool {
@@ -58,25 +64,5 @@ impl Error {
 
     pub(crate) fn is_refusal(&self, errno: Errno) -> bool {
         matches!(self, Self::Refused { cause, .. } if cause.raw_os_error() == Some(errno as i32))
-    }
-}
-
-// Each message holds its cause, so none of these is also a `source`.
-
-impl From<io::Error> for Error {
-    fn from(error: io::Error) -> Self {
-        Self::Socket(error)
-    }
-}
-
-impl From<DecodeError> for Error {
-    fn from(error: DecodeError) -> Self {
-        Self::Reply(error)
-    }
-}
-
-impl From<rtnetlink::Error> for Error {
-    fn from(error: rtnetlink::Error) -> Self {
-        Self::Route(error)
     }
 }

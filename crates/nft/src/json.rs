@@ -16,15 +16,15 @@ impl Table {
     /// Each object follows those that it refers to.
     pub fn json(&self, TableId { family, name }: TableId) -> Value {
         let object = |kind: &str, mut body: Value| {
-            body["family"] = family.keyword().into();
+            body["family"] = family.to_string().into();
             body["table"] = name.into();
             json!({ kind: body })
         };
-        let mut objects = vec![json!({"table": {"family": family.keyword(), "name": name}})];
+        let mut objects = vec![json!({"table": {"family": family.to_string(), "name": name}})];
         for (name, chain) in self.chains_in_order() {
             let body = match chain.base {
                 Some(Base::Filter(hook, priority)) => json!({
-                    "name": **name, "type": "filter", "hook": hook.keyword(), "prio": priority, "policy": "accept",
+                    "name": **name, "type": "filter", "hook": hook.to_string(), "prio": priority, "policy": "accept",
                 }),
                 _ => json!({"name": **name}),
             };
@@ -113,7 +113,7 @@ fn condition(condition: &Match) -> Value {
         }
         Match::Marked(bits) => (json!({"&": [{"ct": {"key": "mark"}}, bits]}), json!(0)),
         Match::Protocol(number) => (meta("l4proto"), json!(number)),
-        Match::Port(transport, ports) => (payload(transport.keyword(), "dport"), range(ports)),
+        Match::Port(transport, ports) => (payload(transport, "dport"), range(ports)),
         Match::IcmpType(family, types) => (payload(family.icmp_keyword(), "type"), range(types)),
         Match::HopLimit(hops) => (payload("ip6", "hoplimit"), json!(hops)),
         Match::Prefix(side, net) => (
@@ -121,7 +121,7 @@ fn condition(condition: &Match) -> Value {
             json!({"prefix": {"addr": net.addr(), "len": net.prefix_len()}}),
         ),
         Match::AddressType(side, kind) | Match::NotAddressType(side, kind) => {
-            (json!({"fib": {"result": "type", "flags": [side.keyword()]}}), json!(kind.keyword()))
+            (json!({"fib": {"result": "type", "flags": [side.to_string()]}}), json!(kind.to_string()))
         }
         Match::NoReversePath => (json!({"fib": {"result": "oif", "flags": ["saddr", "iif"]}}), json!(false)),
         Match::NoInput => (meta("iif"), json!(0)),
@@ -140,14 +140,13 @@ fn conntrack(key: &str, flags: Value) -> Value {
 }
 
 fn key(key: Key) -> Value {
-    let address = |family: Family, side: Side| payload(family.keyword(), side.keyword());
     match key {
-        Key::Address(family, side) => address(family, side),
+        Key::Address(family, side) => payload(family, side),
         Key::Pair(family) => {
-            json!({"concat": [address(family, Side::Source), address(family, Side::Destination)]})
+            json!({"concat": [payload(family, Side::Source), payload(family, Side::Destination)]})
         }
         Key::Service(family) => {
-            json!({"concat": [address(family, Side::Destination), meta("l4proto"), payload("th", "dport")]})
+            json!({"concat": [payload(family, Side::Destination), meta("l4proto"), payload("th", "dport")]})
         }
         Key::Interface(side) => meta(side.pick("iif", "oif")),
         Key::Family => meta("nfproto"),
@@ -155,7 +154,7 @@ fn key(key: Key) -> Value {
 }
 
 fn verdict(verdict: &Verdict) -> Value {
-    json!({ verdict.keyword(): verdict.target().map(|chain| json!({"target": **chain})) })
+    json!({ verdict.as_ref(): verdict.target().map(|chain| json!({"target": **chain})) })
 }
 
 fn range<T: Copy + PartialEq + Into<Value>>(range: &RangeInclusive<T>) -> Value {
@@ -163,8 +162,8 @@ fn range<T: Copy + PartialEq + Into<Value>>(range: &RangeInclusive<T>) -> Value 
     if start == end { start.into() } else { json!({"range": [start.into(), end.into()]}) }
 }
 
-fn payload(protocol: &str, field: &str) -> Value {
-    json!({"payload": {"protocol": protocol, "field": field}})
+fn payload(protocol: impl ToString, field: impl ToString) -> Value {
+    json!({"payload": {"protocol": protocol.to_string(), "field": field.to_string()}})
 }
 
 fn meta(key: &str) -> Value {

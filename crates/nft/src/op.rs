@@ -6,26 +6,39 @@ use crate::{Base, Chain, Element, Family, Name, Rule, Set, SetKind, Table, Verdi
 
 /// One step of a commit. A commit that is too large for one netlink batch is divided between
 /// steps and never inside a rewrite or a repointing.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
 pub enum Op {
-    /// Creates the table, or wakes it if it is dormant.
+    /// It also wakes one that is dormant.
+    #[display("add the table")]
     AddTable,
+    #[display("delete the table")]
     DeleteTable,
+    #[display("add set {_0:?}")]
     AddSet(Name, SetKind),
+    #[display("delete set {_0:?}")]
     DeleteSet(Name),
+    #[display("add chain {_0:?}")]
     AddChain(Name, Option<Base>),
-    /// Replaces all the rules of a chain.
+    #[display("write the rules of chain {_0:?}")]
     Rewrite(Name, Vec<Rule>),
+    #[display("delete chain {_0:?}")]
     DeleteChain(Name),
+    #[display("add elements to {_0:?}")]
     AddElements(Name, Vec<(Element, Option<Verdict>)>),
+    #[display("delete elements from {_0:?}")]
     DeleteElements(Name, Vec<Element>),
     /// Gives a map's element another verdict.
+    #[display("repoint {_1} in {_0:?}")]
     Repoint(Name, Element, Verdict),
     /// Gives a lease both families, for its full time.
+    #[display("renew {_0:?}")]
     Renew(Name),
     /// Gives a switch both families for a time, or empties it.
+    #[display("set {_0:?}")]
     Hold(Name, Option<Duration>),
+    #[display("add counter {_0:?}")]
     AddCounter(Name),
+    #[display("delete counter {_0:?}")]
     DeleteCounter(Name),
 }
 
@@ -56,26 +69,6 @@ impl Op {
             | Self::AddCounter(name)
             | Self::DeleteCounter(name)
             | Self::Renew(name) => Some(name),
-        }
-    }
-
-    /// A few words for an error message.
-    pub fn describe(&self) -> String {
-        match self {
-            Self::AddTable => "add the table".into(),
-            Self::DeleteTable => "delete the table".into(),
-            Self::AddSet(name, _) => format!("add set {name:?}"),
-            Self::DeleteSet(name) => format!("delete set {name:?}"),
-            Self::AddChain(name, _) => format!("add chain {name:?}"),
-            Self::Rewrite(name, _) => format!("write the rules of chain {name:?}"),
-            Self::DeleteChain(name) => format!("delete chain {name:?}"),
-            Self::AddElements(name, _) => format!("add elements to {name:?}"),
-            Self::DeleteElements(name, _) => format!("delete elements from {name:?}"),
-            Self::Repoint(name, element, _) => format!("repoint {element} in {name:?}"),
-            Self::Renew(name) => format!("renew {name:?}"),
-            Self::Hold(name, _) => format!("set {name:?}"),
-            Self::AddCounter(name) => format!("add counter {name:?}"),
-            Self::DeleteCounter(name) => format!("delete counter {name:?}"),
         }
     }
 }

@@ -1,7 +1,8 @@
-//! Rules: matches that must all hold, and an action.
+//! Rules: matches that must all hold, and an action. Each part displays as `nft` spells it.
 
-use std::{net::IpAddr, ops::RangeInclusive, sync::Arc};
+use std::{fmt, net::IpAddr, ops::RangeInclusive, sync::Arc};
 
+use derive_more::{Display, From};
 use ipnet::IpNet;
 
 /// The name of a chain or a set. Whoever makes one keeps it an `nft` identifier.
@@ -17,9 +18,11 @@ pub mod protocol {
     pub const SCTP: u8 = 132;
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
 pub enum Family {
+    #[display("ip")]
     V4,
+    #[display("ip6")]
     V6,
 }
 
@@ -40,12 +43,18 @@ impl Family {
     pub fn icmp(self) -> u8 {
         self.pick(protocol::ICMP, protocol::ICMPV6)
     }
+
+    pub(crate) fn icmp_keyword(self) -> &'static str {
+        self.pick("icmp", "icmpv6")
+    }
 }
 
 /// Of an address, source or destination; of an interface, input or output.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display)]
 pub enum Side {
+    #[display("saddr")]
     Source,
+    #[display("daddr")]
     Destination,
 }
 
@@ -59,7 +68,8 @@ impl Side {
 }
 
 /// A protocol that has ports.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Transport {
     Tcp,
     Udp,
@@ -79,71 +89,90 @@ impl Transport {
 }
 
 /// What the routing tables say of an address.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum AddressType {
     Local,
     Broadcast,
 }
 
 /// The part of a packet that is looked up in a set.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display)]
 pub enum Key {
+    #[display("{_0} {_1}")]
     Address(Family, Side),
-    /// `ip saddr . ip daddr`
+    #[display("{_0} saddr . {_0} daddr")]
     Pair(Family),
-    /// `ip daddr . meta l4proto . th dport`
+    #[display("{_0} daddr . meta l4proto . th dport")]
     Service(Family),
-    /// `iif` or `oif`
+    #[display("{}", _0.pick("iif", "oif"))]
     Interface(Side),
-    /// `meta nfproto`
+    #[display("meta nfproto")]
     Family,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Display)]
 pub enum Match {
-    /// `ct state established,related`
+    #[display("ct state established,related")]
     Established,
-    /// `ct status dnat`
+    #[display("ct status dnat")]
     Translated,
-    /// `ct mark & 0x10 != 0`
+    #[display("ct mark & {_0:#010x} != 0")]
     Marked(u32),
-    /// `meta l4proto`
+    #[display("meta l4proto {}", protocol_text(*_0))]
     Protocol(u8),
-    /// `tcp dport`
+    #[display("{_0} dport {}", range_text(_1))]
     Port(Transport, RangeInclusive<u16>),
-    /// `icmp type`
+    #[display("{} type {}", _0.icmp_keyword(), range_text(_1))]
     IcmpType(Family, RangeInclusive<u8>),
-    /// `ip6 hoplimit`
+    #[display("ip6 hoplimit {_0}")]
     HopLimit(u8),
-    /// `ip saddr 10.0.0.0/8`
+    #[display("{} {_0} {_1}", Family::of(_1.addr()))]
     Prefix(Side, IpNet),
-    /// `fib saddr type`
+    #[display("fib {_0} type {_1}")]
     AddressType(Side, AddressType),
-    /// `fib saddr type !=`
+    #[display("fib {_0} type != {_1}")]
     NotAddressType(Side, AddressType),
-    /// `fib saddr . iif oif missing`
+    #[display("fib saddr . iif oif missing")]
     NoReversePath,
-    /// `iif 0`: in the output hook, where a packet has no input interface.
+    /// In the output hook, where a packet has no input interface.
+    #[display("iif 0")]
     NoInput,
-    /// `meta pkttype broadcast`
+    #[display("meta pkttype broadcast")]
     BroadcastFrame,
-    /// `ip saddr @name`
+    #[display("{_0} @{_1}")]
     In(Key, Name),
-    /// `limit rate over`: the rule has seen more packets than this.
+    /// The rule has seen more packets than this.
     Over(Limit),
-    /// `update @name { ip saddr limit rate over }`: the same for each key apart. A key for which the
-    /// meter has no room is not over.
+    /// The same for each key apart. A key for which the meter has no room is not over.
+    #[display("update @{_1} {{ {_0} {_2} }}")]
     MeterOver(Key, Name, Limit),
 }
 
+fn range_text<T: fmt::Display + PartialEq>(range: &RangeInclusive<T>) -> String {
+    let (start, end) = (range.start(), range.end());
+    if start == end { start.to_string() } else { format!("{start}-{end}") }
+}
+
+pub(crate) fn protocol_text(number: u8) -> String {
+    match Transport::ALL.into_iter().find(|transport| transport.number() == number) {
+        Some(transport) => transport.to_string(),
+        None if number == protocol::IGMP => "igmp".into(),
+        None => number.to_string(),
+    }
+}
+
 /// A rate of packets.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display)]
+#[display("limit rate over {per_second}/second burst {burst} packets")]
 pub struct Limit {
     pub per_second: u32,
     pub burst: u32,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Display, strum::AsRefStr)]
+#[display("{}{}", self.as_ref(), self.target().map_or(String::new(), |chain| format!(" {chain}")))]
+#[strum(serialize_all = "lowercase")]
 pub enum Verdict {
     Accept,
     Drop,
@@ -162,25 +191,23 @@ impl Verdict {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Display, From)]
 pub enum Action {
+    #[from]
     Verdict(Verdict),
-    /// `ip saddr vmap @name`
+    #[display("{_0} vmap @{_1}")]
     Map(Key, Name),
-    /// `reject with tcp reset`, after a match on TCP.
+    /// It follows a match on TCP.
+    #[display("reject with tcp reset")]
     Reset,
-    /// `reject`, with a port-unreachable error.
+    /// With a port-unreachable error.
+    #[display("reject")]
     Reject,
-    /// `log prefix … group …`, after which the packet goes on.
+    /// The packet then goes on.
+    #[display("log prefix \"{}\" group {_0}", _1.as_str())]
     Log(u16, Comment),
-    /// Someone else's rule, read back from the kernel.
+    #[display("# a rule that podfence did not write")]
     Foreign,
-}
-
-impl From<Verdict> for Action {
-    fn from(verdict: Verdict) -> Self {
-        Self::Verdict(verdict)
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

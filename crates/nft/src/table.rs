@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fmt,
     net::IpAddr,
     time::Duration,
 };
@@ -16,7 +15,8 @@ pub const METER_MEMORY: Duration = Duration::from_secs(10);
 pub const METER_SIZE: u32 = 8192;
 
 /// Which packets a table sees.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum TableFamily {
     Inet,
     Ip,
@@ -24,19 +24,9 @@ pub enum TableFamily {
     Bridge,
 }
 
-impl TableFamily {
-    pub fn keyword(self) -> &'static str {
-        match self {
-            Self::Inet => "inet",
-            Self::Ip => "ip",
-            Self::Ip6 => "ip6",
-            Self::Bridge => "bridge",
-        }
-    }
-}
-
 /// What the kernel knows a table by, such as `inet filter`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
+#[display("{family} {name}")]
 pub struct TableId {
     pub family: TableFamily,
     pub name: &'static str,
@@ -45,12 +35,6 @@ pub struct TableId {
 impl TableId {
     pub const fn inet(name: &'static str) -> Self {
         Self { family: TableFamily::Inet, name }
-    }
-}
-
-impl fmt::Display for TableId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.family.keyword(), self.name)
     }
 }
 
@@ -102,7 +86,8 @@ pub enum Base {
     Foreign,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumIter)]
+#[strum(serialize_all = "lowercase")]
 pub enum Hook {
     Prerouting,
     Input,

@@ -3,14 +3,13 @@
 use std::{
     fmt::{self, Display, Formatter},
     net::IpAddr,
-    ops::RangeInclusive,
 };
 
 use ipnet::IpNet;
 
 use crate::{
-    Action, AddressType, Base, Chain, Element, Family, Hook, Key, LEASE, Limit, METER_MEMORY, METER_SIZE,
-    Match, Rule, Set, SetKind, Side, Table, TableId, Transport, Verdict, protocol,
+    Base, Chain, Element, Family, LEASE, METER_MEMORY, METER_SIZE, Rule, Set, SetKind, Table, TableId,
+    rule::protocol_text,
 };
 
 impl Table {
@@ -61,7 +60,7 @@ fn write_set(f: &mut Formatter<'_>, name: &str, set: &Set) -> fmt::Result {
 fn write_chain(f: &mut Formatter<'_>, name: &str, chain: &Chain) -> fmt::Result {
     writeln!(f, "\tchain {name} {{")?;
     if let Some(Base::Filter(hook, priority)) = chain.base {
-        writeln!(f, "\t\ttype filter hook {} priority {priority}; policy accept;", hook.keyword())?;
+        writeln!(f, "\t\ttype filter hook {hook} priority {priority}; policy accept;")?;
     }
     for rule in &chain.rules {
         writeln!(f, "\t\t{rule}")?;
@@ -75,68 +74,8 @@ impl Display for Rule {
             write!(f, "{condition} ")?;
         }
         self.counter.iter().try_for_each(|name| write!(f, "counter name \"{name}\" "))?;
-        match &self.action {
-            Action::Verdict(verdict) => write!(f, "{verdict}")?,
-            Action::Map(key, map) => write!(f, "{key} vmap @{map}")?,
-            Action::Reset => f.write_str("reject with tcp reset")?,
-            Action::Reject => f.write_str("reject")?,
-            Action::Log(group, prefix) => write!(f, "log prefix \"{}\" group {group}", prefix.as_str())?,
-            Action::Foreign => f.write_str("# a rule that podfence did not write")?,
-        }
-        match &self.comment {
-            Some(comment) => write!(f, " comment \"{}\"", comment.as_str()),
-            None => Ok(()),
-        }
-    }
-}
-
-impl Display for Match {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Established => f.write_str("ct state established,related"),
-            Self::Translated => f.write_str("ct status dnat"),
-            Self::Marked(bits) => write!(f, "ct mark & {bits:#010x} != 0"),
-            Self::Protocol(number) => write!(f, "meta l4proto {}", protocol_text(*number)),
-            Self::Port(transport, ports) => write!(f, "{} dport {}", transport.keyword(), range(ports)),
-            Self::IcmpType(family, types) => write!(f, "{} type {}", family.icmp_keyword(), range(types)),
-            Self::HopLimit(hops) => write!(f, "ip6 hoplimit {hops}"),
-            Self::Prefix(side, net) => write!(f, "{} {net}", Key::Address(Family::of(net.addr()), *side)),
-            Self::AddressType(side, kind) => write!(f, "fib {} type {}", side.keyword(), kind.keyword()),
-            Self::NotAddressType(side, kind) => {
-                write!(f, "fib {} type != {}", side.keyword(), kind.keyword())
-            }
-            Self::NoReversePath => f.write_str("fib saddr . iif oif missing"),
-            Self::NoInput => f.write_str("iif 0"),
-            Self::BroadcastFrame => f.write_str("meta pkttype broadcast"),
-            Self::In(key, set) => write!(f, "{key} @{set}"),
-            Self::Over(limit) => limit.fmt(f),
-            Self::MeterOver(key, meter, limit) => write!(f, "update @{meter} {{ {key} {limit} }}"),
-        }
-    }
-}
-
-impl Display for Limit {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "limit rate over {}/second burst {} packets", self.per_second, self.burst)
-    }
-}
-
-impl Display for Key {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        match *self {
-            Self::Address(family, side) => write!(f, "{} {}", family.keyword(), side.keyword()),
-            Self::Pair(family) => write!(f, "{0} saddr . {0} daddr", family.keyword()),
-            Self::Service(family) => write!(f, "{} daddr . meta l4proto . th dport", family.keyword()),
-            Self::Interface(side) => f.write_str(side.pick("iif", "oif")),
-            Self::Family => f.write_str("meta nfproto"),
-        }
-    }
-}
-
-impl Display for Verdict {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        f.write_str(self.keyword())?;
-        self.target().map_or(Ok(()), |chain| write!(f, " {chain}"))
+        write!(f, "{}", self.action)?;
+        self.comment.iter().try_for_each(|comment| write!(f, " comment \"{}\"", comment.as_str()))
     }
 }
 
@@ -166,81 +105,6 @@ fn as_prefix(first: IpAddr, last: IpAddr) -> Option<IpNet> {
     };
     let net = IpNet::new(first, length.try_into().ok()?).ok()?;
     (net.network() == first && net.broadcast() == last).then_some(net)
-}
-
-fn range<T: Display + PartialEq>(range: &RangeInclusive<T>) -> String {
-    let (start, end) = (range.start(), range.end());
-    if start == end { start.to_string() } else { format!("{start}-{end}") }
-}
-
-fn protocol_text(number: u8) -> String {
-    match Transport::ALL.into_iter().find(|transport| transport.number() == number) {
-        Some(transport) => transport.keyword().into(),
-        None if number == protocol::IGMP => "igmp".into(),
-        None => number.to_string(),
-    }
-}
-
-// The keywords below are shared with the JSON syntax.
-
-impl Family {
-    pub(crate) fn keyword(self) -> &'static str {
-        self.pick("ip", "ip6")
-    }
-
-    pub(crate) fn icmp_keyword(self) -> &'static str {
-        self.pick("icmp", "icmpv6")
-    }
-}
-
-impl Side {
-    pub(crate) fn keyword(self) -> &'static str {
-        self.pick("saddr", "daddr")
-    }
-}
-
-impl Transport {
-    pub(crate) fn keyword(self) -> &'static str {
-        match self {
-            Self::Tcp => "tcp",
-            Self::Udp => "udp",
-            Self::Sctp => "sctp",
-        }
-    }
-}
-
-impl AddressType {
-    pub(crate) fn keyword(self) -> &'static str {
-        match self {
-            Self::Local => "local",
-            Self::Broadcast => "broadcast",
-        }
-    }
-}
-
-impl Hook {
-    pub(crate) fn keyword(self) -> &'static str {
-        match self {
-            Self::Prerouting => "prerouting",
-            Self::Input => "input",
-            Self::Forward => "forward",
-            Self::Output => "output",
-            Self::Postrouting => "postrouting",
-        }
-    }
-}
-
-impl Verdict {
-    pub(crate) fn keyword(&self) -> &'static str {
-        match self {
-            Self::Accept => "accept",
-            Self::Drop => "drop",
-            Self::Continue => "continue",
-            Self::Return => "return",
-            Self::Jump(_) => "jump",
-            Self::Goto(_) => "goto",
-        }
-    }
 }
 
 impl SetKind {

@@ -7,8 +7,9 @@ use std::{
 };
 
 pub use agent::control::socket::*;
-use agent::{control::status::Status, printable};
+use agent::control::status::Status;
 use anyhow::{Context, anyhow, ensure};
+use policy::names::printable;
 
 pub fn send(run_dir: &Path, request: &str) -> anyhow::Result<UnixStream> {
     let path = path(run_dir)?;

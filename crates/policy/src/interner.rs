@@ -78,13 +78,9 @@ impl<T: Eq + Hash + ?Sized> RefCounted for Arc<T> {
     }
 }
 
+#[derive(educe::Educe)]
+#[educe(Default)]
 struct InternSet<T>(HashSet<T>);
-
-impl<T> Default for InternSet<T> {
-    fn default() -> Self {
-        Self(HashSet::new())
-    }
-}
 
 impl<T: RefCounted> InternSet<T> {
     /// Replaces a value with its shared copy. One that is new becomes that copy, after `prepare`.

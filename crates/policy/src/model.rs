@@ -8,8 +8,9 @@ use smallvec::SmallVec;
 use crate::{Id, Kind, Labels, Name, NamedPort, Policy};
 
 /// The phases in which a pod can hold an address.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Phase {
+    #[default]
     Pending,
     Running,
     Unknown,
@@ -21,7 +22,7 @@ pub enum Phase {
 /// pod is absent from the model. Until it has an address, no verdict depends on it.
 ///
 /// Every node holds one for each pod of the cluster, so each byte here counts.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Pod {
     pub id: Id,
     pub node: Name,

@@ -59,3 +59,8 @@ pub fn looks_like_port_name(text: &str) -> bool {
 pub fn deployment_of<'a>(kind: &str, name: &'a str, hash: &str) -> Option<&'a str> {
     name.strip_suffix(hash)?.strip_suffix('-').filter(|_| kind == "ReplicaSet")
 }
+
+/// Text from the cluster or another program, with nothing in it that a terminal would obey.
+pub fn printable(text: &str) -> String {
+    text.replace(char::is_control, "\u{fffd}")
+}

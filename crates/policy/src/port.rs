@@ -1,12 +1,20 @@
 //! Transport protocols and the ways in which a rule names ports.
 
-use std::{fmt, ops::RangeInclusive};
+use std::ops::RangeInclusive;
+
+use serde::Deserialize;
+use strum::{Display, EnumString};
 
 use crate::Name;
 
-/// The protocols that a rule with ports can name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+/// The protocols that a rule with ports can name. Objects spell them in upper case, and flags in any.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Display, EnumString,
+)]
+#[serde(rename_all = "UPPERCASE", expecting = "TCP, UDP or SCTP")]
+#[strum(serialize_all = "UPPERCASE", ascii_case_insensitive)]
 pub enum Protocol {
+    #[default]
     Tcp,
     Udp,
     Sctp,
@@ -15,11 +23,6 @@ pub enum Protocol {
 impl Protocol {
     pub const ALL: [Self; 3] = [Self::Tcp, Self::Udp, Self::Sctp];
 
-    /// Takes the API's spelling in any case.
-    pub fn parse(text: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|known| known.as_str().eq_ignore_ascii_case(text))
-    }
-
     /// The IP protocol number.
     pub fn number(self) -> u8 {
         match self {
@@ -27,21 +30,6 @@ impl Protocol {
             Self::Udp => 17,
             Self::Sctp => 132,
         }
-    }
-
-    /// The API's spelling.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Tcp => "TCP",
-            Self::Udp => "UDP",
-            Self::Sctp => "SCTP",
-        }
-    }
-}
-
-impl fmt::Display for Protocol {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.as_str())
     }
 }
 

@@ -8,7 +8,8 @@ use std::{
 
 use crate::{Block, Id, Kind, Name, PodSelector, Port, Selector};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Direction {
     Egress,
     Ingress,
@@ -23,15 +24,6 @@ impl Direction {
             Self::Egress => Self::Ingress,
             Self::Ingress => Self::Egress,
         }
-    }
-}
-
-impl fmt::Display for Direction {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Egress => "egress",
-            Self::Ingress => "ingress",
-        })
     }
 }
 

@@ -3,11 +3,12 @@
 use std::{collections::BTreeMap, fmt, net::IpAddr, sync::Arc};
 
 use engine::Profile;
+use itertools::Itertools;
 use jiff::Timestamp;
-use policy::{Direction, Id};
+use policy::{Direction, Id, names::printable};
 use serde::{Deserialize, Serialize};
 
-use crate::{Snapshot, printable, text::fault_line};
+use crate::snapshot::{Snapshot, fault_line};
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -170,13 +171,8 @@ impl fmt::Display for Status {
             return writeln!(f, "\nNo pod of this node has an address on the pod network.");
         }
         let rows = self.pods.iter().map(|pod| {
-            let addresses: Vec<_> = pod.addresses.iter().map(IpAddr::to_string).collect();
-            [
-                Id::new(&*pod.namespace, &*pod.name).to_string(),
-                addresses.join(","),
-                pod.ingress.summary(),
-                pod.egress.summary(),
-            ]
+            let id = Id::new(&*pod.namespace, &*pod.name).to_string();
+            [id, pod.addresses.iter().join(","), pod.ingress.summary(), pod.egress.summary()]
         });
         let rows: Vec<_> =
             [["POD", "ADDRESSES", "INGRESS", "EGRESS"].map(String::from)].into_iter().chain(rows).collect();

@@ -48,7 +48,7 @@ pub fn flow(packet: &LoggedPacket, snapshot: &Snapshot) -> Option<Flow> {
             (None, number) => number.to_string(),
         },
         port,
-        cause: cause.as_str().into(),
+        cause: cause.to_string(),
         policies: policies.iter().map(Id::to_string).collect(),
         rule: rule.map(|origin| format!("spec.{direction}[{}]", origin.rule)),
         rule_name: rule.and_then(|origin| origin.name.as_deref()).map(Into::into),

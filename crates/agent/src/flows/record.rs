@@ -3,9 +3,8 @@
 use std::{fmt, net::IpAddr};
 
 use jiff::Timestamp;
+use policy::names::printable;
 use serde::{Deserialize, Serialize};
-
-use crate::printable;
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -41,8 +40,9 @@ pub struct Flow {
     pub rule_name: Option<String>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "camelCase")]
+#[strum(serialize_all = "camelCase")]
 pub enum Verdict {
     Denied,
     Audit,
@@ -71,15 +71,6 @@ pub enum Line {
     Missed {
         missed: u64,
     },
-}
-
-impl Verdict {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Denied => "denied",
-            Self::Audit => "audit",
-        }
-    }
 }
 
 impl End {
@@ -133,7 +124,7 @@ impl fmt::Display for Record {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Flow { verdict, direction, source, destination, .. } = &self.flow;
         write!(f, "{} {} ", self.last_time.strftime("%FT%TZ"), printable(&self.node))?;
-        write!(f, "{} {} {source} -> {destination} ", verdict.as_str(), printable(direction))?;
+        write!(f, "{verdict} {} {source} -> {destination} ", printable(direction))?;
         write!(f, "{}: {}", self.flow.service(), self.flow.reason())?;
         if self.count > 1 { write!(f, " ({} packets)", self.count) } else { Ok(()) }
     }

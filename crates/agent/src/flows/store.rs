@@ -4,11 +4,12 @@ use std::{
     cmp::Reverse,
     collections::HashMap,
     net::IpAddr,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use tokio::sync::broadcast;
 
 use super::record::{Flow, Record};
@@ -48,7 +49,7 @@ impl FlowStore {
     }
 
     pub fn add(&self, flow: Flow, packets: u64, time: Timestamp) {
-        let (mut flows, mut records) = (self.lock(), Vec::new());
+        let (mut flows, mut records) = (self.flows.lock(), Vec::new());
         if flows.len() >= MOST_FLOWS && !flows.contains_key(&flow) {
             let mut all = Vec::from_iter(flows.drain());
             // Every sender keeps its newest before any keeps its second, so a scan pushes out only its own.
@@ -77,7 +78,7 @@ impl FlowStore {
 
     /// Reports the repeats that have waited long enough.
     pub fn report_repeats(&self) {
-        let mut flows = self.lock();
+        let mut flows = self.flows.lock();
         let due = flows.iter_mut().filter(|(_, entry)| entry.is_due());
         let records = Vec::from_iter(due.map(|(flow, entry)| self.announce(flow, entry)));
         drop(flows);
@@ -86,7 +87,7 @@ impl FlowStore {
 
     /// The flows with a packet in this time, oldest first, and all that is reported after them.
     pub fn since(&self, age: Duration) -> (Vec<Record>, broadcast::Receiver<Arc<Record>>) {
-        let (flows, start) = (self.lock(), Timestamp::now().checked_sub(age).unwrap_or(Timestamp::MIN));
+        let (flows, start) = (self.flows.lock(), Timestamp::now().checked_sub(age).unwrap_or(Timestamp::MIN));
         let recent = flows.iter().filter(|(_, entry)| entry.last >= start);
         let mut records = Vec::from_iter(recent.map(|(flow, entry)| self.record(flow, entry)));
         records.sort_by_key(|record| record.last_time);
@@ -109,16 +110,12 @@ impl FlowStore {
         _ = self.followers.send(record.clone());
         record
     }
-
-    fn lock(&self) -> MutexGuard<'_, HashMap<Box<Flow>, Entry>> {
-        self.flows.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 /// It may block, so no lock is held meanwhile.
 fn log(Record { flow, count, .. }: &Record) {
     tracing::info!(
-        verdict = %flow.verdict.as_str(),
+        verdict = %flow.verdict,
         direction = %flow.direction,
         source = flow.source.to_string(),
         destination = flow.destination.to_string(),

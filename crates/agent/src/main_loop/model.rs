@@ -169,18 +169,10 @@ impl Model {
     }
 
     pub fn faults(&self) -> BTreeMap<Id, String> {
-        let audited = self
-            .audit
-            .iter()
-            .flat_map(|audit| audit.engine.faults())
-            .filter(|(id, _)| self.audited.contains(id));
-        self.enforced
-            .engine
-            .faults()
-            .into_iter()
-            .chain(audited)
-            .map(|(id, fault)| (id.clone(), fault.into()))
-            .collect()
+        let mut faults = self.audit.as_ref().map(|audit| audit.engine.faults()).unwrap_or_default();
+        faults.retain(|id, _| self.audited.contains(id));
+        faults.extend(self.enforced.engine.faults());
+        faults.into_iter().map(|(id, fault)| (id.clone(), fault.into())).collect()
     }
 
     pub fn flow_names(&self, routes: &Arc<Routes>) -> FlowNames {

@@ -2,10 +2,11 @@
 
 use std::{collections::BTreeSet, mem, net::IpAddr};
 
+use itertools::Itertools;
 use policy::{Id, Pod};
 
 use super::model::Table;
-use crate::{snapshot::SuspectPods, text::fault_line};
+use crate::snapshot::{SuspectPods, fault_line};
 
 /// Each of these states is normal for a moment, as a pod starts or ends.
 const TICKS_BEFORE_WARNING: usize = 3;
@@ -42,8 +43,10 @@ impl Warnings {
         let engine = &table.engine;
         let node = engine.node().and_then(|node| node.fault.clone());
         let conflicts = engine.conflicts().into_iter().map(|(address, pods)| {
-            let pods = pods.iter().map(Id::to_string).collect::<Vec<_>>().join(", ");
-            format!("several pods show one address, and the first holds it: {address}: {pods}")
+            format!(
+                "several pods show one address, and the first holds it: {address}: {}",
+                pods.iter().join(", ")
+            )
         });
         let faults = engine.suspensions().map(|(policy, fault)| fault_line(&policy.to_string(), fault));
         let known = mem::replace(&mut self.logged, node.into_iter().chain(conflicts).chain(faults).collect());

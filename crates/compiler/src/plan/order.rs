@@ -248,22 +248,16 @@ impl<'a> Plan<'a> {
             for (&element, change) in changes {
                 match change {
                     ElementChange::Added(verdict) => {
-                        added
-                            .entry(step(verdict, joining, Step::Allow, Step::Claim))
-                            .or_default()
-                            .push((element, verdict.clone()));
+                        let step = step(verdict, joining, Step::Allow, Step::Claim);
+                        added.entry(step).or_default().push((element, verdict.clone()));
                     }
                     ElementChange::Removed(verdict) => {
-                        removed
-                            .entry(step(verdict, leaving, Step::Deny, Step::Release))
-                            .or_default()
-                            .push(element);
+                        let step = step(verdict, leaving, Step::Deny, Step::Release);
+                        removed.entry(step).or_default().push(element);
                     }
                     ElementChange::Repointed { from, to } => {
-                        self.push(
-                            Step::of(self.repointing(from, to)),
-                            Op::Repoint(name.clone(), element, to.clone()),
-                        );
+                        let step = Step::of(self.repointing(from, to));
+                        self.push(step, Op::Repoint(name.clone(), element, to.clone()));
                     }
                 }
             }

@@ -26,7 +26,8 @@ const BURST: u32 = 5;
 const PER_RECEIVER: u32 = 5;
 const PER_CAUSE: u32 = 25;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 enum Disposition {
     Accept,
     Drop,
@@ -34,14 +35,6 @@ enum Disposition {
 }
 
 impl Disposition {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Accept => "accept",
-            Self::Drop => "drop",
-            Self::Reject => "reject",
-        }
-    }
-
     fn rules(self) -> Vec<Rule> {
         match self {
             Self::Accept => vec![Rule::new([], Accept)],
@@ -106,13 +99,11 @@ impl DenyChains<'_> {
         if self.settings.flow_rate > 0 {
             self.desired.put_counter(SUPPRESSED.into(), true);
             let unlogged = [vec![Rule::new([], Continue).counter(SUPPRESSED)], disposition.rules()].concat();
-            let suppress = Goto(self.put(format!("suppress_{}", disposition.name()), unlogged));
+            let suppress = Goto(self.put(format!("suppress_{disposition}"), unlogged));
             if !is_forged {
                 let limits = self.limits(prefix.direction, &suppress);
-                rules.push(Rule::new(
-                    [],
-                    Jump(self.put(format!("limit_{}_{}", prefix.direction, disposition.name()), limits)),
-                ));
+                let limits = self.put(format!("limit_{}_{disposition}", prefix.direction), limits);
+                rules.push(Rule::new([], Jump(limits)));
             }
             rules.push(Rule::new([Match::Over(self.limit(PER_CAUSE))], suppress));
             rules.push(Rule::new([], Action::Log(NFLOG_GROUP, Comment::new(&prefix.to_string()))));

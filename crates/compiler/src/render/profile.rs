@@ -3,10 +3,13 @@
 use std::collections::{HashMap, HashSet};
 
 use engine::{Group, GroupId, PortMatch, Profile, Term};
-use nft::{Chain, Family, Key, Match, Name, Rule, Side, Transport, Verdict};
+use nft::{Chain, Family, Key, Match, Name, Rule, Transport, Verdict};
 use policy::{Action, Direction, Protocol};
 
-use super::{counters, deny::deny};
+use super::{
+    counters,
+    deny::{deny, subject_side},
+};
 use crate::{Cause, names};
 
 /// Rules that only carry a comment count against no limit, so their number is bounded here.
@@ -58,11 +61,9 @@ pub(crate) fn chain(profile: &Profile, terms: &[Term], context: &RuleContext) ->
     let mut silent = profile.policies.iter().filter(|policy| !named.contains(policy));
     let mut comments =
         Vec::from_iter(silent.by_ref().take(MOST_COMMENTS).map(|policy| format!("{policy} allows nothing")));
-    comments.extend(
-        Some(silent.count())
-            .filter(|more| *more > 0)
-            .map(|more| format!("{more} more policies allow nothing")),
-    );
+    if let more @ 1.. = silent.count() {
+        comments.push(format!("{more} more policies allow nothing"));
+    }
     rules.extend(comments.iter().map(|comment| Rule::new([], Verdict::Continue).comment(comment)));
     rules.push(Rule::new([], Verdict::Goto(names::deny(profile.direction))));
     rules.into()
@@ -101,10 +102,7 @@ fn matches(term: &Term, family: Family, groups: &HashMap<GroupId, GroupSets>) ->
         PortMatch::Named(ports) => matches.push(Match::In(Key::Service(family), set(ports)?)),
     }
     if let Some(peers) = &term.peers {
-        let side = match term.origin.direction {
-            Direction::Egress => Side::Destination,
-            Direction::Ingress => Side::Source,
-        };
+        let side = subject_side(term.origin.direction.opposite());
         matches.push(Match::In(Key::Address(family, side), set(peers)?));
     }
     Some(matches)

@@ -11,7 +11,7 @@ use nft::{AddressType, Hook, Packet, Table, Tracer};
 pub struct Evaluator {
     table: Table,
     closed: Vec<IpNet>,
-    routes: Arc<Routes>,
+    pub routes: Arc<Routes>,
     pub paused: bool,
 }
 
@@ -23,10 +23,6 @@ impl Evaluator {
     pub fn edit_table(&mut self, edit: impl FnOnce(&mut Table)) {
         edit(&mut self.table);
         self.closed = inspect::closed_ranges(&self.table).collect();
-    }
-
-    pub fn set_routes(&mut self, routes: Arc<Routes>) {
-        self.routes = routes;
     }
 
     /// Whether each flow is allowed. It is `None` for one that is not podfence's business: that has

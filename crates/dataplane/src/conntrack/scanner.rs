@@ -168,7 +168,7 @@ impl<R: Fn(Event)> Scanner<R> {
             }
             Message::Paused(paused) => (self.evaluator.paused, self.due) = (paused, true),
             Message::Barrier(time) => self.barrier = Some(time),
-            Message::Routes(routes) => self.evaluator.set_routes(routes),
+            Message::Routes(routes) => self.evaluator.routes = routes,
             Message::Sandboxes { held, released } => {
                 self.released
                     .extend(released.into_iter().filter(|_| inspect::has_policy(self.evaluator.table())));

@@ -39,7 +39,7 @@ pub trait Object: DeserializeOwned + Send + 'static {
 
     fn resource() -> ApiResource {
         let (group, version) = Self::API_VERSION.split_once('/').unwrap_or(("", Self::API_VERSION));
-        ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, Self::KIND.as_str()))
+        ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, Self::KIND.into_str()))
     }
 
     fn id(&self) -> Id {

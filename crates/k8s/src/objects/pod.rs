@@ -3,10 +3,10 @@ pub(super) mod protobuf;
 use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
 use jiff::Timestamp;
-use policy::{Event, Id, Interner, Kind, Name, NamedPort, Phase, Precedence, parse_address};
+use policy::{Event, Id, Interner, Kind, Name, NamedPort, Phase, Precedence, Protocol, parse_address};
 use serde::Deserialize;
 
-use super::{Metadata, Object, Rejected, ports::Protocol};
+use super::{Metadata, Object, Rejected};
 use crate::fault::{Fault, each};
 
 #[derive(Deserialize)]
@@ -167,7 +167,7 @@ fn named_ports(
         containers.into_iter().flatten().chain(sidecars).flat_map(|container| container.ports).flatten();
     ports
         .filter_map(|port| {
-            let name = NamedPort { protocol: port.protocol.unwrap_or_default().into(), name: port.name? };
+            let name = NamedPort { protocol: port.protocol.unwrap_or_default(), name: port.name? };
             Some((name, port.container_port))
         })
         .collect()

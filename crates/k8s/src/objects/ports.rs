@@ -2,30 +2,11 @@
 
 use std::ops::RangeInclusive;
 
-use policy::{NamedPort, Port, names::looks_like_port_name};
+use policy::{NamedPort, Port, Protocol, names::looks_like_port_name};
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::fault::Fault;
-
-#[derive(Clone, Copy, Default, Deserialize)]
-#[serde(rename_all = "UPPERCASE", expecting = "TCP, UDP or SCTP")]
-pub(super) enum Protocol {
-    #[default]
-    Tcp,
-    Udp,
-    Sctp,
-}
-
-impl From<Protocol> for policy::Protocol {
-    fn from(protocol: Protocol) -> Self {
-        match protocol {
-            Protocol::Tcp => Self::Tcp,
-            Protocol::Udp => Self::Udp,
-            Protocol::Sctp => Self::Sctp,
-        }
-    }
-}
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, expecting = "an entry such as `port: 80`")]
@@ -37,7 +18,7 @@ pub(super) struct NetworkPolicyPort {
 
 impl NetworkPolicyPort {
     pub fn convert(self) -> Result<Port, Fault> {
-        let protocol = self.protocol.unwrap_or_default().into();
+        let protocol = self.protocol.unwrap_or_default();
         match (self.port, self.end_port) {
             (None, None) => Ok(Port::Numbers(protocol, 0..=u16::MAX)),
             (Some(Value::String(name)), None) if looks_like_port_name(&name) => {
@@ -98,20 +79,19 @@ struct Range {
 
 impl ClusterPolicyProtocol {
     pub fn convert(self) -> Result<Vec<Port>, Fault> {
-        let numbers = |protocol: policy::Protocol, transport: Transport| {
+        let numbers = |protocol: Protocol, transport: Transport| {
             let place =
-                |fault: Fault| fault.under("destinationPort").under(&protocol.as_str().to_lowercase());
+                |fault: Fault| fault.under("destinationPort").under(&protocol.to_string().to_lowercase());
             Ok(vec![Port::Numbers(protocol, transport.destination_port.convert().map_err(place)?)])
         };
         match (self.tcp, self.udp, self.sctp, self.destination_named_port) {
-            (Some(tcp), None, None, None) => numbers(policy::Protocol::Tcp, tcp),
-            (None, Some(udp), None, None) => numbers(policy::Protocol::Udp, udp),
-            (None, None, Some(sctp), None) => numbers(policy::Protocol::Sctp, sctp),
+            (Some(tcp), None, None, None) => numbers(Protocol::Tcp, tcp),
+            (None, Some(udp), None, None) => numbers(Protocol::Udp, udp),
+            (None, None, Some(sctp), None) => numbers(Protocol::Sctp, sctp),
             // The container's port says which protocol it is.
-            (None, None, None, Some(name)) if !name.is_empty() => Ok(policy::Protocol::ALL
+            (None, None, None, Some(name)) if !name.is_empty() => Ok(Protocol::ALL
                 .map(|protocol| Port::Named(NamedPort { protocol, name: name.as_str().into() }))
                 .into()),
-
             _ => Err(Fault::new("it needs exactly one of `tcp`, `udp`, `sctp` and `destinationNamedPort`")),
         }
     }

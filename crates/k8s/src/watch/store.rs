@@ -51,15 +51,11 @@ impl<O: Object> Hash for Entry<O> {
     }
 }
 
+#[derive(educe::Educe)]
+#[educe(Default)]
 pub(super) struct Store<O: Object> {
     objects: List<O>,
     interner: Interner,
-}
-
-impl<O: Object> Default for Store<O> {
-    fn default() -> Self {
-        Self { objects: List::default(), interner: Interner::default() }
-    }
 }
 
 impl<O: Object> Store<O> {

@@ -13,10 +13,10 @@ use crate::socket::attribute;
 pub(crate) const ELEMENT_EXPRESSION: u16 = 7;
 
 pub(crate) trait Attribute: for<'a> Parseable<NlaBuffer<&'a [u8]>> {
-    fn is_safe(_kind: u16, _value: &[u8]) -> bool {
-        true
-    }
-
+    /// The attributes that must hold a nested one.
+    const NESTED: &[u16] = &[];
+    /// Those that podfence never writes, and the crate cannot parse safely.
+    const REFUSED: &[u16] = &[];
     /// The attribute that may hold a counter, which is left out.
     const COUNTER: Option<u16> = None;
 }
@@ -27,9 +27,12 @@ pub(crate) fn counter(instruction: &[u8]) -> Option<&[u8]> {
 }
 
 pub(crate) fn parse<A: Attribute>(bytes: &[u8]) -> Result<Vec<A>, DecodeError> {
-    let one = |attribute: NlaBuffer<&[u8]>| match A::is_safe(attribute.kind(), attribute.value()) {
-        true => A::parse(&attribute),
-        false => Err("an attribute that podfence never writes".into()),
+    let one = |attribute: NlaBuffer<&[u8]>| {
+        let (kind, is_nested) = (attribute.kind(), NlaBuffer::new_checked(attribute.value()).is_ok());
+        if A::REFUSED.contains(&kind) || A::NESTED.contains(&kind) && !is_nested {
+            return Err("an attribute that podfence never writes".into());
+        }
+        A::parse(&attribute)
     };
     let is_counter =
         |each: &NlaBuffer<&[u8]>| Some(each.kind()) == A::COUNTER && counter(each.value()).is_some();
@@ -45,42 +48,25 @@ impl Attribute for ChainAttribute {}
 
 impl Attribute for SetAttribute {
     const COUNTER: Option<u16> = Some(SET_EXPRESSION);
-
-    fn is_safe(kind: u16, _: &[u8]) -> bool {
-        const EXPRESSIONS: [u16; 2] = [17, 18];
-        !EXPRESSIONS.contains(&kind)
-    }
+    const REFUSED: &[u16] = &[17, 18]; // expressions
 }
 
 impl Attribute for SetElementAttribute {
     const COUNTER: Option<u16> = Some(ELEMENT_EXPRESSION);
-
-    fn is_safe(kind: u16, value: &[u8]) -> bool {
-        const KEY_AND_DATA: [u16; 2] = [1, 2];
-        const EXPRESSIONS_AND_KEY_END: [u16; 3] = [7, 10, 11];
-        !EXPRESSIONS_AND_KEY_END.contains(&kind) && (!KEY_AND_DATA.contains(&kind) || holds_one(value))
-    }
+    const NESTED: &[u16] = &[1, 2]; // key, data
+    const REFUSED: &[u16] = &[7, 10, 11]; // expression, end of key, expressions
 }
 
 impl Attribute for Bitwise {
-    fn is_safe(kind: u16, value: &[u8]) -> bool {
-        const MASK_XOR_AND_DATA: [u16; 3] = [4, 5, 7];
-        !MASK_XOR_AND_DATA.contains(&kind) || holds_one(value)
-    }
+    const NESTED: &[u16] = &[4, 5, 7]; // mask, xor, data
 }
 
 impl Attribute for Cmp {
-    fn is_safe(kind: u16, value: &[u8]) -> bool {
-        const DATA: u16 = 3;
-        kind != DATA || holds_one(value)
-    }
+    const NESTED: &[u16] = &[3]; // data
 }
 
 impl Attribute for Immediate {
-    fn is_safe(kind: u16, value: &[u8]) -> bool {
-        const DATA: u16 = 2;
-        kind != DATA || holds_one(value)
-    }
+    const NESTED: &[u16] = &[2]; // data
 }
 
 impl Attribute for Lookup {}
@@ -106,8 +92,4 @@ pub(crate) fn expression(bytes: &[u8]) -> Option<Expressions> {
         "payload" => Expressions::Payload(parse(data).ok()?),
         name => Expressions::Other { expression_type: name.into(), attributes: parse(data).ok()? },
     })
-}
-
-fn holds_one(value: &[u8]) -> bool {
-    NlaBuffer::new_checked(value).is_ok()
 }

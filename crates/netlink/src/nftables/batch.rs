@@ -142,5 +142,5 @@ impl Batches<'_> {
 }
 
 fn refusal(op: &Op, cause: io::Error) -> Error {
-    Error::Refused { action: op.describe(), object: op.object().cloned(), cause }
+    Error::Refused { action: op.to_string(), object: op.object().cloned(), cause }
 }

@@ -1,15 +1,13 @@
 //! Set declarations and elements on the wire.
 
-use std::{
-    collections::BTreeMap,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr},
-};
+use std::{collections::BTreeMap, net::IpAddr};
 
 use netlink_packet_core::DefaultNla;
 use netlink_packet_netfilter::nftables::{
     DataAttribute, SetAttribute, SetDescription, SetElementAttribute, SetElementFlags, SetFlags,
 };
 use nft::{Element, Family, LEASE, METER_MEMORY, METER_SIZE, SetKind, Verdict};
+use policy::step;
 
 use super::expr::{decode_verdict, encode_verdict, nested};
 
@@ -39,31 +37,20 @@ pub(crate) fn declare(kind: SetKind) -> Vec<SetAttribute> {
         SetKind::Switch | SetKind::Lease => vec![(NF_PROTO, 1)],
         SetKind::Foreign => Vec::new(),
     };
-    let key = [
-        SetAttribute::KeyType(fields.iter().fold(0, |all, (field, _)| all << TYPE_BITS | field)),
-        SetAttribute::KeyLen(fields.iter().map(|(_, len)| len).sum()),
-    ];
-    match kind {
-        SetKind::Ranges(_) => [&[SetAttribute::Flags(SetFlags::Interval)][..], &key].concat(),
-        SetKind::Verdicts(_) => {
-            [&[SetAttribute::Flags(SetFlags::Map)][..], &key, &[SetAttribute::DataType(DATA_VERDICT)]]
-                .concat()
-        }
-        SetKind::Lease => {
-            let timeout = SetAttribute::Timeout(LEASE.as_secs() * 1000);
-            [&[SetAttribute::Flags(SetFlags::Timeout)][..], &key, &[timeout]].concat()
-        }
-        SetKind::Switch => [&[SetAttribute::Flags(SetFlags::Timeout)][..], &key].concat(),
-        SetKind::Counted(_) => [&key[..], &[counting()]].concat(),
-        SetKind::Meter(_) => {
-            let bounds = [
-                SetAttribute::Timeout(METER_MEMORY.as_secs() * 1000),
-                SetAttribute::Description(vec![SetDescription::Size(METER_SIZE)]),
-            ];
-            [&[SetAttribute::Flags(SetFlags::Timeout | SetFlags::Eval)][..], &key, &bounds].concat()
-        }
-        _ => key.into(),
-    }
+    let timeout = |time: std::time::Duration| SetAttribute::Timeout(time.as_secs() * 1000);
+    let size = SetAttribute::Description(vec![SetDescription::Size(METER_SIZE)]);
+    let (flags, rest) = match kind {
+        SetKind::Ranges(_) => (Some(SetFlags::Interval), vec![]),
+        SetKind::Verdicts(_) => (Some(SetFlags::Map), vec![SetAttribute::DataType(DATA_VERDICT)]),
+        SetKind::Lease => (Some(SetFlags::Timeout), vec![timeout(LEASE)]),
+        SetKind::Switch => (Some(SetFlags::Timeout), vec![]),
+        SetKind::Counted(_) => (None, vec![counting()]),
+        SetKind::Meter(_) => (Some(SetFlags::Timeout | SetFlags::Eval), vec![timeout(METER_MEMORY), size]),
+        _ => (None, vec![]),
+    };
+    let key_type = SetAttribute::KeyType(fields.iter().fold(0, |all, (field, _)| all << TYPE_BITS | field));
+    let key_len = SetAttribute::KeyLen(fields.iter().map(|(_, len)| len).sum());
+    flags.map(SetAttribute::Flags).into_iter().chain([key_type, key_len]).chain(rest).collect()
 }
 
 fn counting() -> SetAttribute {
@@ -88,20 +75,9 @@ pub(crate) fn recognise(mut dumped: Vec<SetAttribute>, counts: bool) -> SetKind 
 }
 
 pub(crate) fn kinds() -> impl Iterator<Item = SetKind> {
-    let of_family = [
-        SetKind::Addresses,
-        SetKind::Ranges,
-        SetKind::Pairs,
-        SetKind::Services,
-        SetKind::Verdicts,
-        SetKind::Counted,
-        SetKind::Meter,
-    ];
-    of_family.into_iter().flat_map(|kind| Family::ALL.map(kind)).chain([
-        SetKind::Interfaces,
-        SetKind::Lease,
-        SetKind::Switch,
-    ])
+    use SetKind::*;
+    let of_family = [Addresses, Ranges, Pairs, Services, Verdicts, Counted, Meter];
+    of_family.into_iter().flat_map(|kind| Family::ALL.map(kind)).chain([Interfaces, Lease, Switch])
 }
 
 /// One element on the wire. A range is two: its start, and the address after its end.
@@ -215,11 +191,4 @@ pub(crate) fn octets(address: IpAddr) -> Vec<u8> {
 pub(crate) fn address(octets: &[u8]) -> Option<IpAddr> {
     let v4 = <[u8; 4]>::try_from(octets).map(IpAddr::from);
     v4.or_else(|_| <[u8; 16]>::try_from(octets).map(IpAddr::from)).ok()
-}
-
-fn step(address: IpAddr, by: i8) -> Option<IpAddr> {
-    match address {
-        IpAddr::V4(v4) => v4.to_bits().checked_add_signed(by.into()).map(Ipv4Addr::from).map(IpAddr::V4),
-        IpAddr::V6(v6) => v6.to_bits().checked_add_signed(by.into()).map(Ipv6Addr::from).map(IpAddr::V6),
-    }
 }

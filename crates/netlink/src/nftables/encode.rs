@@ -25,9 +25,11 @@ const POLICY_ACCEPT: u32 = 1;
 /// The type of a comment in a rule's user data.
 pub(crate) const COMMENT: u8 = 0;
 
-/// Messages, each with its flags, that must share a batch.
-/// They are made as they are asked for, being many times larger than their bytes.
-pub(crate) type Unit<'a> = Box<dyn Iterator<Item = (NfTablesMessage, u16)> + 'a>;
+/// With its flags.
+type Message = (NfTablesMessage, u16);
+/// Messages that must share a batch. They are made as they are asked for, being many times larger than their bytes.
+pub(crate) type Unit<'a> = Box<dyn Iterator<Item = Message> + 'a>;
+type Units<'a> = Box<dyn Iterator<Item = Unit<'a>> + 'a>;
 
 pub(crate) fn family_of(family: TableFamily) -> NetfilterProtoFamily {
     match family {
@@ -42,11 +44,11 @@ pub(crate) fn in_family(family: TableFamily, message: NfTablesMessage) -> Netfil
     NetfilterMessage::new(NetfilterHeader::new(family_of(family), 0, 0), message)
 }
 
-pub(crate) fn unit<'a, const N: usize>(messages: [(NfTablesMessage, u16); N]) -> Unit<'a> {
+pub(crate) fn unit<'a, const N: usize>(messages: [Message; N]) -> Unit<'a> {
     Box::new(messages.into_iter())
 }
 
-pub(crate) fn units<'a>(table: TableId, op: &'a Op) -> Box<dyn Iterator<Item = Unit<'a>> + 'a> {
+pub(crate) fn units<'a>(table: TableId, op: &'a Op) -> Units<'a> {
     let table_name = || TableAttribute::Name(table.name.into());
     let chain =
         |name: &str| vec![ChainAttribute::Table(table.name.into()), ChainAttribute::Name(name.into())];
@@ -89,18 +91,10 @@ pub(crate) fn units<'a>(table: TableId, op: &'a Op) -> Box<dyn Iterator<Item = U
             Box::new([delete_rules(table, name, None)].into_iter().chain(added))
         }
         Op::AddElements(set, elements) => {
-            return Box::new(
-                elements
-                    .chunks(ELEMENTS_PER_MESSAGE)
-                    .map(move |chunk| unit([add_elements(table, set, chunk)])),
-            );
+            return chunks(elements, move |part| add_elements(table, set, part));
         }
         Op::DeleteElements(set, elements) => {
-            return Box::new(
-                elements
-                    .chunks(ELEMENTS_PER_MESSAGE)
-                    .map(move |chunk| unit([delete_elements(table, set, chunk)])),
-            );
+            return chunks(elements, move |part| delete_elements(table, set, part));
         }
         // Adding an element again would not restart its time.
         Op::Renew(set) => unit([flush(table, set), add_families(table, set, None)]),
@@ -118,13 +112,17 @@ pub(crate) fn units<'a>(table: TableId, op: &'a Op) -> Box<dyn Iterator<Item = U
     Box::new(std::iter::once(single))
 }
 
-pub(crate) fn append_rule(table: TableId, chain: &str, rule: &Rule) -> (NfTablesMessage, u16) {
+fn chunks<'a, T>(all: &'a [T], message: impl Fn(&[T]) -> Message + 'a) -> Units<'a> {
+    Box::new(all.chunks(ELEMENTS_PER_MESSAGE).map(move |part| unit([message(part)])))
+}
+
+pub(crate) fn append_rule(table: TableId, chain: &str, rule: &Rule) -> Message {
     let attributes = place(table, chain).chain(rule_attributes(table.family, rule)).collect();
     (NfTablesMessage::NewRule(RuleMessage { attributes }), NLM_F_CREATE | NLM_F_APPEND)
 }
 
 /// Deletes the rule with a handle, or else all.
-pub(crate) fn delete_rules(table: TableId, chain: &str, handle: Option<u64>) -> (NfTablesMessage, u16) {
+pub(crate) fn delete_rules(table: TableId, chain: &str, handle: Option<u64>) -> Message {
     let attributes = place(table, chain).chain(handle.map(RuleAttribute::Handle)).collect();
     (NfTablesMessage::DeleteRule(RuleMessage { attributes }), 0)
 }
@@ -161,13 +159,13 @@ fn rule_attributes(family: TableFamily, rule: &Rule) -> impl Iterator<Item = Rul
     [RuleAttribute::Expressions(exprs)].into_iter().chain(comment)
 }
 
-fn flush(table: TableId, set: &str) -> (NfTablesMessage, u16) {
+fn flush(table: TableId, set: &str) -> Message {
     let attributes = vec![SetElementList::Table(table.name.into()), SetElementList::Set(set.into())];
     (NfTablesMessage::DeleteSetElement(SetElementMessage { attributes }), 0)
 }
 
 /// Without a time they get the set's own.
-fn add_families(table: TableId, set: &str, time: Option<Duration>) -> (NfTablesMessage, u16) {
+fn add_families(table: TableId, set: &str, time: Option<Duration>) -> Message {
     // To the kernel a time of 0 means for ever.
     let timeout = time.map(|time| SetElementAttribute::Timeout((time.as_millis() as u64).max(1)));
     let entries = Family::ALL.into_iter().flat_map(|family| Entry::of(Element::Family(family), None));
@@ -175,11 +173,7 @@ fn add_families(table: TableId, set: &str, time: Option<Duration>) -> (NfTablesM
     (NfTablesMessage::NewSetElement(element_list(table, set, entries)), NLM_F_CREATE)
 }
 
-fn add_elements(
-    table: TableId,
-    set: &str,
-    elements: &[(Element, Option<Verdict>)],
-) -> (NfTablesMessage, u16) {
+fn add_elements(table: TableId, set: &str, elements: &[(Element, Option<Verdict>)]) -> Message {
     let entries = elements
         .iter()
         .flat_map(|(element, verdict)| Entry::of(*element, verdict.as_ref()))
@@ -187,7 +181,7 @@ fn add_elements(
     (NfTablesMessage::NewSetElement(element_list(table, set, entries)), NLM_F_CREATE)
 }
 
-fn delete_elements(table: TableId, set: &str, elements: &[Element]) -> (NfTablesMessage, u16) {
+fn delete_elements(table: TableId, set: &str, elements: &[Element]) -> Message {
     let entries = elements.iter().flat_map(|element| Entry::of(*element, None)).map(Entry::encode);
     (NfTablesMessage::DeleteSetElement(element_list(table, set, entries)), 0)
 }

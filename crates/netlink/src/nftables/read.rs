@@ -9,6 +9,7 @@ use netlink_packet_netfilter::nftables::{
     TableAttribute, TableFlags, TableMessage,
 };
 use nft::{Action, Base, Chain, Comment, Hook, Name, Rule, Set, SetKind, Table, TableFamily, TableId};
+use strum::IntoEnumIterator;
 
 use super::{
     attributes::{Attribute, counter, expression, parse},
@@ -231,9 +232,7 @@ pub(crate) fn chain(attributes: Vec<ChainAttribute>) -> Option<(Name, Chain)> {
         }
     }
     let base = priority.map(|priority| {
-        let mut hooks =
-            [Hook::Prerouting, Hook::Input, Hook::Forward, Hook::Output, Hook::Postrouting].into_iter();
-        let hook = hooks.find(|hook| hooking == hook_attributes(*hook, priority));
+        let hook = Hook::iter().find(|hook| hooking == hook_attributes(*hook, priority));
         hook.map_or(Base::Foreign, |hook| Base::Filter(hook, priority))
     });
     Some((name?, Chain { base, rules: Vec::new() }))

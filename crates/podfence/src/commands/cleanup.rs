@@ -17,7 +17,7 @@ use crate::{
     runtime, socket,
 };
 
-const PATIENCE: Duration = Duration::from_secs(300);
+const TIMEOUT: Duration = Duration::from_secs(300);
 const POLL: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
@@ -36,7 +36,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let _lock = loop {
         match Lock::try_acquire(&nftables)? {
             Some(lock) => break lock,
-            None if args.wait && started.elapsed() < PATIENCE => thread::sleep(POLL),
+            None if args.wait && started.elapsed() < TIMEOUT => thread::sleep(POLL),
             None => bail!("an agent is running on this node: stop it first"),
         }
     };

@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use anyhow::bail;
 use compiler::{Settings, TABLE};
+use itertools::Itertools;
 use netlink::{Lock, Nftables};
 
 use crate::flags::{
@@ -31,7 +32,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     if lock.is_none() {
         bail!("an agent is running on this node, and has not written its table yet: see `podfence status`");
     }
-    let ranges = Vec::from_iter(pod_ranges.iter().map(ToString::to_string)).join(", ");
+    let ranges = pod_ranges.iter().join(", ");
     nftables.commit(TABLE, &compiler::close(Settings { pod_ranges, ..Settings::default() }))?;
     let minutes = nft::LEASE.as_secs() / 60;
     Ok(writeln!(io::stdout(), "closed {ranges} until an agent takes over, or for {minutes} minutes")?)

@@ -9,10 +9,10 @@ mod node;
 
 use std::io::{self, Write};
 
-use ::agent::printable;
 use anyhow::ensure;
 use compiler::TABLE;
 use netlink::{Nftables, RouteWatch};
+use policy::names::printable;
 use serde_json::json;
 
 use self::check::Status;

@@ -73,7 +73,7 @@ impl Args {
         };
         (is_wanted(&flow.source) || is_wanted(&flow.destination))
             && self.port.is_none_or(|port| flow.port == Some(port))
-            && self.verdict.as_ref().is_none_or(|verdict| flow.verdict.as_str() == verdict)
+            && self.verdict.as_ref().is_none_or(|verdict| flow.verdict.to_string() == *verdict)
     }
 
     fn print(&self, line: &Line) -> io::Result<()> {

@@ -6,10 +6,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use agent::{control::status::Mode, printable};
+use agent::control::status::Mode;
 use anyhow::{bail, ensure};
 use backon::{BlockingRetryable, ConstantBuilder};
 use futures::StreamExt;
+use policy::names::printable;
 
 use crate::{
     flags::{Remote, RunDir, Switch, values},

@@ -11,7 +11,6 @@ use http::Uri;
 use ipnet::IpNet;
 use loader::STDIN;
 use policy::{Id, Name, NodeIpError, parse_address, parse_cidr, parse_node_ips};
-use regex::Regex;
 
 pub const NODE_PORTS: &str = "30000-32767";
 
@@ -115,13 +114,8 @@ pub fn port(text: &str) -> Result<u16, String> {
 }
 
 pub fn port_range(text: &str) -> Result<RangeInclusive<u16>, String> {
-    // Every agent parses the default, and a pattern would leave the code of `regex` in its resident memory.
-    if text == NODE_PORTS {
-        return Ok(30000..=32767);
-    }
-    let pattern = Regex::new("(?s)^(.*?)[-:](.*)$").expect("the pattern is a constant");
-    let parts = pattern.captures(text).ok_or("two ports must be joined by '-' or ':', as in 30000-32767")?;
-    let (_, [first, last]) = parts.extract();
+    let (first, last) =
+        text.split_once(['-', ':']).ok_or("two ports must be joined by '-' or ':', as in 30000-32767")?;
     let first = port(first).map_err(|cause| format!("the first port {cause}"))?;
     let last = port(last).map_err(|cause| format!("the second port {cause}"))?;
     if first >= last {
@@ -145,11 +139,11 @@ pub fn existing_path(path: PathBuf) -> Result<PathBuf, String> {
     path.metadata().map(|_| path).map_err(|cause| cause.to_string())
 }
 
-/// Something that can be read again when it changes.
 pub fn optional_path(text: std::ffi::OsString) -> Result<Option<PathBuf>, String> {
     (!text.is_empty()).then(|| existing_path(text.into())).transpose()
 }
 
+/// Something that can be read again when it changes.
 pub fn followed_path(path: PathBuf) -> Result<PathBuf, String> {
     if path == Path::new(STDIN) || path.exists() && !path.is_file() && !path.is_dir() {
         return Err("only a file or a folder can be followed".into());

@@ -1,14 +1,12 @@
 //! A Pod in protobuf, with the tags of `core/v1/generated.proto`. Every other field is skipped unread.
 
 use bytes::Bytes;
+use policy::Protocol;
 use prost::Message;
 
 use crate::{
     error::ProtobufError,
-    objects::{
-        metadata::protobuf::{Metadata, Time, given, text},
-        ports::Protocol,
-    },
+    objects::metadata::protobuf::{Metadata, Time, given, text},
 };
 
 #[derive(Message)]

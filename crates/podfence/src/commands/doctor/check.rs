@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use agent::printable;
+use policy::names::printable;
 use serde::Serialize;
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use compiler::{DenyAction, Settings};
 use ipnet::IpNet;
+use itertools::Itertools;
 use netlink::{Bridges, Error, Lock, Nftables, Routes};
 
 use super::check::Check;
@@ -72,7 +73,7 @@ pub fn pod_ranges(
     const ID: &str = "pod-ranges";
     let Some(ranges) = ranges else { return Check::skipped(ID, "it needs the Node, or --pod-cidrs") };
     let interfaces = routes.interfaces_within(ranges);
-    let listed = ranges.iter().map(IpNet::to_string).collect::<Vec<_>>().join(", ");
+    let listed = ranges.iter().join(", ");
     let is_trusted = |range: &IpNet| {
         settings
             .trusted_sources
@@ -108,15 +109,11 @@ pub fn ports(flags: &AgentFlags) -> Check {
     let range = &flags.enforcement.service_node_port_range;
     let ports = [("--health-port", flags.http.health_port), ("--metrics-port", flags.http.metrics_port)];
     let inside = ports.into_iter().filter(|(_, port)| *port != 0 && range.contains(port));
-    let inside: Vec<_> = inside.map(|(flag, port)| format!("{flag} {port}")).collect();
+    let inside = inside.map(|(flag, port)| format!("{flag} {port}")).join(" and ");
     if inside.is_empty() {
         return Check::ok("ports", "the agent's ports are outside the node-port range");
     }
-    let message = format!(
-        "a Service could take {}: the node-port range is {}-{}",
-        inside.join(" and "),
-        range.start(),
-        range.end()
-    );
+    let (first, last) = (range.start(), range.end());
+    let message = format!("a Service could take {inside}: the node-port range is {first}-{last}");
     Check::warn("ports", message, "choose ports outside that range")
 }

@@ -8,14 +8,12 @@ use std::{
     time::Duration,
 };
 
-use agent::{
-    flows::{Line, Record},
-    printable,
-};
+use agent::flows::{Line, Record};
 use anyhow::ensure;
 use futures::{StreamExt, stream::FuturesUnordered};
 use jiff::Timestamp;
 use k8s::{RemoteAgent, RemoteAgents};
+use policy::names::printable;
 use tokio::sync::mpsc;
 
 use crate::flags::Remote;

@@ -5,9 +5,10 @@ use std::{
     io::{self, Write},
 };
 
-use agent::{control::status::Status, printable};
+use agent::control::status::Status;
 use anyhow::ensure;
 use futures::StreamExt;
+use policy::names::printable;
 use serde_json::json;
 
 use crate::flags::{Output, Remote};
