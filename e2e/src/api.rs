@@ -185,7 +185,7 @@ impl Api {
     pub fn model(&self) -> Cluster {
         let watched = KINDS
             .iter()
-            .filter(|(kind, ..)| policy::Kind::ALL.iter().any(|watched| watched.as_str() == *kind));
+            .filter(|(kind, ..)| policy::Kind::ALL.iter().any(|watched| watched.into_str() == *kind));
         let lists: Vec<_> = watched
             .filter(|(kind, ..)| self.crd.is_some() || *kind != "ClusterNetworkPolicy")
             .map(|(_, api, plural)| self.request("GET", &format!("{api}/{plural}"), &Value::Null))

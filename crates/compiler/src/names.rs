@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use engine::{Group, Profile, Scope};
 use nft::{Family, Name, Rule, Side, TableId};
-use policy::{Action, Direction, Id, Operator, Origin, PodSelector, Selector};
+use policy::{Action, Direction, Id, Origin, PodSelector, Selector};
 use sha2::{Digest as _, Sha256};
 
 use crate::{Cause, ChainRole, Layout, SetRole, plan::role::original};
@@ -251,12 +251,7 @@ impl Digest {
     fn selector(&mut self, selector: &Selector) -> &mut Self {
         self.count(selector.requirements().len());
         for requirement in selector.requirements() {
-            let (operator, values) = match &requirement.operator {
-                Operator::In(values) => ("In", Some(values)),
-                Operator::NotIn(values) => ("NotIn", Some(values)),
-                Operator::Exists => ("Exists", None),
-                Operator::DoesNotExist => ("DoesNotExist", None),
-            };
+            let (operator, values) = (requirement.operator.as_ref(), requirement.operator.values());
             self.text(&requirement.key).text(operator).count(values.map_or(0, |values| values.len()));
             for value in values.into_iter().flatten() {
                 self.text(value);

@@ -1,15 +1,13 @@
 //! Every pod and namespace of the cluster, and which pod holds each address.
 
 use std::{
-    borrow::Borrow,
     collections::{BTreeMap, HashMap, HashSet},
-    hash::{Hash, Hasher},
     net::IpAddr,
     sync::Arc,
 };
 
 use by_address::ByThinAddress;
-use policy::{Event, Id, Labels, Name, Namespace, Pod, PodSelector};
+use policy::{ById, Event, Id, Labels, Name, Namespace, Pod, PodSelector};
 
 use crate::{
     addresses::Addresses,
@@ -19,35 +17,12 @@ use crate::{
 /// One version of a pod, compared by pointer, so that an index entry takes one word.
 type Entry = ByThinAddress<Arc<Pod>>;
 
-/// A pod that is found by its name, among those of one namespace.
-struct Named(Arc<Pod>);
-
-impl Borrow<str> for Named {
-    fn borrow(&self) -> &str {
-        &self.0.id.name
-    }
-}
-
-impl PartialEq for Named {
-    fn eq(&self, other: &Self) -> bool {
-        self.0.id.name == other.0.id.name
-    }
-}
-
-impl Eq for Named {}
-
-impl Hash for Named {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        str::hash(&self.0.id.name, state);
-    }
-}
-
 pub(crate) type Namespaces = HashMap<Name, Arc<Namespace>>;
 
 #[derive(Default)]
 pub(crate) struct Pods {
     pub node: Name,
-    by_namespace: HashMap<Name, HashSet<Named>>,
+    by_namespace: HashMap<Name, HashSet<ById<Pod>>>,
     /// The pods that have exactly the same labels, as replicas do. The index holds those labels once.
     by_labels: HashMap<Labels, HashSet<Entry>>,
     label_sets: LabelIndex<Labels>,
@@ -76,7 +51,7 @@ impl Pods {
     fn insert(&mut self, entry: Entry) {
         let pod = &entry.0;
         self.addressed += usize::from(!pod.addresses.is_empty());
-        self.by_namespace.entry(pod.id.namespace.clone()).or_default().insert(Named(pod.clone()));
+        self.by_namespace.entry(pod.id.namespace.clone()).or_default().insert(ById(pod.clone()));
         let replicas = self.by_labels.entry(pod.labels.clone()).or_insert_with_key(|labels| {
             self.label_sets.insert(labels, labels);
             HashSet::new()
@@ -91,9 +66,7 @@ impl Pods {
     fn remove(&mut self, entry: &Entry) {
         let pod = &entry.0;
         self.addressed -= usize::from(!pod.addresses.is_empty());
-        prune(&mut self.by_namespace, &pod.id.namespace, |pods| {
-            pods.remove(&*pod.id.name) && pods.is_empty()
-        });
+        prune(&mut self.by_namespace, &pod.id.namespace, |pods| pods.remove(&pod.id) && pods.is_empty());
         prune(&mut self.by_labels, &pod.labels, |replicas| {
             let last = replicas.remove(entry) && replicas.is_empty();
             if last {
@@ -117,7 +90,7 @@ impl Pods {
     }
 
     pub fn get(&self, id: &Id) -> Option<&Arc<Pod>> {
-        self.by_namespace.get(&id.namespace)?.get(&*id.name).map(|named| &named.0)
+        self.by_namespace.get(&id.namespace)?.get(id).map(|entry| &entry.0)
     }
 
     pub fn holder(&self, address: IpAddr) -> Option<&Pod> {
@@ -135,7 +108,7 @@ impl Pods {
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Pod> {
-        self.by_namespace.values().flatten().map(|named| &*named.0)
+        self.by_namespace.values().flatten().map(|entry| &*entry.0)
     }
 
     /// The events that would make another equal to this.
@@ -143,7 +116,7 @@ impl Pods {
         let namespaces =
             self.namespaces.iter().map(|(name, each)| Event::Namespace(name.clone(), Some(each.clone())));
         let pods = self.by_namespace.values().flatten();
-        namespaces.chain(pods.map(|Named(pod)| Event::Pod(pod.id.clone(), Some(pod.clone()))))
+        namespaces.chain(pods.map(|ById(pod)| Event::Pod(pod.id.clone(), Some(pod.clone()))))
     }
 
     pub fn local(&self) -> impl Iterator<Item = &Pod> {
@@ -203,7 +176,7 @@ impl Pods {
             .filter(|sets| count(sets) < most);
         let candidates: Box<dyn Iterator<Item = &Pod>> = match sets {
             Some(sets) => Box::new(sets.into_iter().flatten().map(|entry| &*entry.0)),
-            None => Box::new(namespaces.into_iter().flatten().map(|named| &*named.0)),
+            None => Box::new(namespaces.into_iter().flatten().map(|entry| &*entry.0)),
         };
         candidates.filter(|pod| {
             self.peer_namespace(pod)

@@ -103,11 +103,11 @@ pub(crate) fn recognise<'a>(manifest: &Manifest<'a>) -> Result<Option<(&'a str, 
     if !kind.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
         return refuse(format!("{kind:?} must be ASCII letters and digits"));
     }
-    let watched = Kind::ALL.into_iter().find(|known| known.as_str().eq_ignore_ascii_case(kind));
+    let watched = Kind::ALL.into_iter().find(|known| known.into_str().eq_ignore_ascii_case(kind));
     let is_upstream = !api_version.contains('.')
         || api_version.to_ascii_lowercase().trim_start_matches("policy.").starts_with("networking.k8s.io");
     let is_watched = watched.is_some() && is_upstream;
-    if let Some(watched) = watched.filter(|watched| is_upstream && watched.as_str() != kind) {
+    if let Some(watched) = watched.filter(|watched| is_upstream && watched.into_str() != kind) {
         return refuse(format!("{kind:?} is spelt {watched}"));
     }
     for (meant, version, fields) in POLICIES.into_iter().filter(|_| !is_watched) {
@@ -155,7 +155,7 @@ pub(crate) fn check_skipped(manifest: &Manifest<'_>) -> Result<Option<Error>, Er
 }
 
 fn is_like(kind: &str, meant: Kind) -> bool {
-    strsim::levenshtein(kind, meant.as_str()) <= MAX_EDITS
+    strsim::levenshtein(kind, meant.into_str()) <= MAX_EDITS
 }
 
 fn has_containers(tree: &Tree<'_>) -> bool {

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use netlink_packet_core::{DefaultNla, NLA_F_NESTED, NLM_F_DUMP, NlasIterator};
 use netlink_packet_netfilter::{
-    NetfilterHeader, NetfilterMessage, NetfilterProtoFamily,
+    NetfilterProtoFamily::{IPv4, IPv6, Unspec},
     conntrack::{ConntrackAttribute, ConntrackMessage},
 };
 use nft::Family;
@@ -13,7 +13,7 @@ use nix::errno::Errno;
 use crate::{
     Error,
     nftables::element::address,
-    socket::{Netfilter, attribute, number},
+    socket::{Netfilter, attribute, message, number},
 };
 
 const TUPLE_ORIGINAL: u16 = 1;
@@ -75,9 +75,7 @@ impl Conntrack {
     pub fn open() -> Result<Self, Error> {
         let mut dumps = Netfilter::open()?;
         let probe = ConntrackMessage::Other { message_type: GET_STATISTICS, attributes: Vec::new() };
-        dumps
-            .request(message(None, probe), netlink_packet_core::NLM_F_ACK, |_, _| {})?
-            .check(|_| "list connections (it needs nf_conntrack_netlink)".into())?;
+        dumps.execute(message(Unspec, 0, probe), "list connections (it needs nf_conntrack_netlink)")?;
         Ok(Self { dumps, edits: Netfilter::open()? })
     }
 
@@ -94,23 +92,15 @@ impl Conntrack {
             }
         };
         let response =
-            dumps.request(message(None, ConntrackMessage::Get(Vec::new())), NLM_F_DUMP, |_, payload| {
+            dumps.request(message(Unspec, 0, ConntrackMessage::Get(Vec::new())), NLM_F_DUMP, |payload| {
                 flows.extend(Flow::parse(payload));
                 if flows.len() == CHUNK {
                     flush(&mut flows);
                 }
             })?;
         flush(&mut flows);
-        response.check(|_| "list connections".into()).and(outcome)
+        response.check("list connections").and(outcome)
     }
-}
-
-fn message(family: Option<Family>, message: ConntrackMessage) -> NetfilterMessage {
-    use NetfilterProtoFamily::{IPv4, IPv6, Unspec};
-    NetfilterMessage::new(
-        NetfilterHeader::new(family.map_or(Unspec, |family| family.pick(IPv4, IPv6)), 0, 0),
-        message,
-    )
 }
 
 fn update_flows(
@@ -135,13 +125,13 @@ fn update_flows(
                 ConntrackMessage::Delete(attributes)
             }
         };
-        socket.encode(message(Some(Family::of(flow.source)), request), 0, &mut bytes);
+        socket.encode(message(Family::of(flow.source).pick(IPv4, IPv6), 0, request), 0, &mut bytes);
     }
     if bytes.is_empty() {
         return Ok(());
     }
     socket.send(&bytes)?;
-    match socket.receive(|_, _| {})?.refusal {
+    match socket.receive(|_| {})?.refusal {
         // A flow may end at any time.
         Some((_, cause)) if cause.raw_os_error() != Some(Errno::ENOENT as i32) => {
             Err(Error::Refused { action: "change a tracked connection".into(), object: None, cause })

@@ -13,7 +13,7 @@ const TABLE: TableId = TableId::inet("podfence");
 /// Gives a datagram to every reader of the kernel's replies. None may panic.
 pub fn decode(datagram: &[u8]) {
     _ = Commits::new(vec![TABLE]).read(datagram);
-    _ = read_datagram(datagram, &mut Response::default(), &mut |_, payload| {
+    _ = read_datagram(datagram, &mut Response::default(), &mut |payload| {
         let attributes = payload.get(4..).unwrap_or_default();
         _ = (Flow::parse(payload), probe::other_chain(payload));
         _ = (

@@ -1,14 +1,16 @@
 //! The right to write the table.
 
-use netlink_packet_core::NLM_F_ACK;
 use netlink_packet_netfilter::{
-    NetfilterHeader, NetfilterMessage, NetfilterProtoFamily,
+    NetfilterProtoFamily,
     nflog::{ConfigCmd, ConfigFlags, ConfigMode, Timeout, ULogMessage},
 };
 use netlink_sys::Socket;
 use nix::errno::Errno;
 
-use crate::{Error, Nftables, socket::Netfilter};
+use crate::{
+    Error, Nftables,
+    socket::{Netfilter, message},
+};
 
 /// Enough of a logged packet to reach its ports.
 const COPIED: u32 = 256;
@@ -31,16 +33,15 @@ impl Lock {
     /// rules the second out.
     pub fn try_acquire(_permitted: &Nftables) -> Result<Option<Self>, Error> {
         let mut socket = Netfilter::open()?;
-        let header = NetfilterHeader::new(NetfilterProtoFamily::Unspec, 0, Self::NFLOG_GROUP);
         let settings = vec![
             ConfigCmd::Bind.into(),
             ConfigMode::new_packet(COPIED).into(),
             Timeout::new(BATCH_TIME).into(),
             ConfigFlags::SEQ.into(),
         ];
-        let bind = NetfilterMessage::new(header, ULogMessage::Config(settings));
-        let action = |_| format!("bind NFLOG group {} (it needs nfnetlink_log)", Self::NFLOG_GROUP);
-        match socket.request(bind, NLM_F_ACK, |_, _| {})?.check(action) {
+        let bind = message(NetfilterProtoFamily::Unspec, Self::NFLOG_GROUP, ULogMessage::Config(settings));
+        let action = format!("bind NFLOG group {} (it needs nfnetlink_log)", Self::NFLOG_GROUP);
+        match socket.execute(bind, &action) {
             Ok(()) => Ok(Some(Self { socket: socket.into_socket() })),
             Err(error) if error.is_refusal(Errno::EPERM) || error.is_refusal(Errno::EBUSY) => Ok(None),
             Err(error) => Err(error),

@@ -84,7 +84,7 @@ pub(crate) fn parse(payload: &[u8]) -> Option<(u32, Option<LoggedPacket>)> {
 fn packet(attributes: &[u8]) -> Option<LoggedPacket> {
     let (ip, _) = LaxIpSlice::from_slice(attribute(attributes, PAYLOAD)?).ok()?;
     let (protocol, inner) = (ip.payload().ip_number.0, ip.payload());
-    let has_ports = !inner.fragmented && Transport::ALL.iter().any(|each| each.number() == protocol);
+    let has_ports = !inner.fragmented && Transport::from_repr(protocol).is_some();
     let ports = inner.payload.first_chunk().filter(|_| has_ports);
     Some(LoggedPacket {
         prefix: text(attribute(attributes, PREFIX)?),

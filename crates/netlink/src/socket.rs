@@ -6,10 +6,12 @@
 use std::io;
 
 use netlink_packet_core::{
-    DecodeError, NLM_F_DUMP_INTR, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer, NetlinkHeader,
-    NetlinkMessage, NlasIterator,
+    DecodeError, NLM_F_ACK, NLM_F_DUMP_INTR, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer,
+    NetlinkHeader, NetlinkMessage, NlasIterator,
 };
-use netlink_packet_netfilter::NetfilterMessage;
+use netlink_packet_netfilter::{
+    NetfilterHeader, NetfilterMessage, NetfilterMessageInner, NetfilterProtoFamily,
+};
 use netlink_sys::{Socket, SocketAddr, protocols::NETLINK_NETFILTER};
 use nix::sys::socket::{getsockopt, setsockopt, sockopt};
 
@@ -40,10 +42,10 @@ pub(crate) struct Response {
 }
 
 impl Response {
-    /// `action` names what the message with a sequence number asked for.
-    pub fn check(self, action: impl FnOnce(u32) -> String) -> Result<(), Error> {
+    /// `action` names what was asked for.
+    pub fn check(self, action: &str) -> Result<(), Error> {
         match self.refusal {
-            Some((sequence, cause)) => Err(Error::Refused { action: action(sequence), object: None, cause }),
+            Some((_, cause)) => Err(Error::Refused { action: action.into(), object: None, cause }),
             None if !self.complete => Err(io::Error::other("the kernel did not answer").into()),
             None if self.interrupted => Err(Error::DumpInterrupted),
             None => Ok(()),
@@ -89,17 +91,22 @@ impl Netfilter {
         self.send_limit
     }
 
-    /// Sends one request, and gives `on_data` the type and payload of each data message.
+    /// Sends one request, and gives `on_data` the payload of each data message.
     pub fn request(
         &mut self,
         message: NetfilterMessage,
         flags: u16,
-        on_data: impl FnMut(u16, &[u8]),
+        on_data: impl FnMut(&[u8]),
     ) -> Result<Response, Error> {
         let mut bytes = Vec::new();
         self.encode(message, flags, &mut bytes);
         self.send(&bytes)?;
         self.receive(on_data)
+    }
+
+    /// Sends a request that has no answer but its acknowledgement.
+    pub fn execute(&mut self, message: NetfilterMessage, action: &str) -> Result<(), Error> {
+        self.request(message, NLM_F_ACK, |_| {})?.check(action)
     }
 
     /// After an error the kernel has done none of it.
@@ -108,7 +115,7 @@ impl Netfilter {
     }
 
     /// Reads every reply, so that none is left for the next request.
-    pub fn receive(&mut self, mut on_data: impl FnMut(u16, &[u8])) -> Result<Response, Error> {
+    pub fn receive(&mut self, mut on_data: impl FnMut(&[u8])) -> Result<Response, Error> {
         let mut response = Response::default();
         let mut overflow = None;
         loop {
@@ -134,6 +141,15 @@ pub(crate) fn enlarge_queue(socket: &Socket, size: usize) {
         .or_else(|_| setsockopt(socket, sockopt::RcvBuf, &size));
 }
 
+/// `resource` is an NFLOG group, or the subsystem of a batch.
+pub(crate) fn message(
+    family: NetfilterProtoFamily,
+    resource: u16,
+    inner: impl Into<NetfilterMessageInner>,
+) -> NetfilterMessage {
+    NetfilterMessage::new(NetfilterHeader::new(family, 0, resource), inner.into())
+}
+
 pub(crate) fn serialize(message: NetfilterMessage, flags: u16, sequence: u32, out: &mut Vec<u8>) {
     let mut header = NetlinkHeader::default();
     header.flags = NLM_F_REQUEST | flags;
@@ -148,7 +164,7 @@ pub(crate) fn serialize(message: NetfilterMessage, flags: u16, sequence: u32, ou
 pub(crate) fn read_datagram(
     bytes: &[u8],
     response: &mut Response,
-    on_data: &mut impl FnMut(u16, &[u8]),
+    on_data: &mut impl FnMut(&[u8]),
 ) -> Result<(), Error> {
     for message in messages(bytes) {
         let message = message?;
@@ -163,7 +179,7 @@ pub(crate) fn read_datagram(
                     }
                 }
             }
-            kind => on_data(kind, message.payload()),
+            _ => on_data(message.payload()),
         }
     }
     Ok(())

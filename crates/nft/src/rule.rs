@@ -68,23 +68,20 @@ impl Side {
 }
 
 /// A protocol that has ports.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display, strum::FromRepr)]
 #[strum(serialize_all = "lowercase")]
+#[repr(u8)]
 pub enum Transport {
-    Tcp,
-    Udp,
-    Sctp,
+    Tcp = protocol::TCP,
+    Udp = protocol::UDP,
+    Sctp = protocol::SCTP,
 }
 
 impl Transport {
     pub const ALL: [Self; 3] = [Self::Tcp, Self::Udp, Self::Sctp];
 
     pub fn number(self) -> u8 {
-        match self {
-            Self::Tcp => protocol::TCP,
-            Self::Udp => protocol::UDP,
-            Self::Sctp => protocol::SCTP,
-        }
+        self as u8
     }
 }
 
@@ -155,7 +152,7 @@ fn range_text<T: fmt::Display + PartialEq>(range: &RangeInclusive<T>) -> String 
 }
 
 pub(crate) fn protocol_text(number: u8) -> String {
-    match Transport::ALL.into_iter().find(|transport| transport.number() == number) {
+    match Transport::from_repr(number) {
         Some(transport) => transport.to_string(),
         None if number == protocol::IGMP => "igmp".into(),
         None => number.to_string(),

@@ -47,7 +47,7 @@ pub struct FlowEndpoint<'a> {
     pub at: Location<'a>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Location<'a> {
     Address(IpAddr),
     /// Somewhere in these ranges, of which there is at least one.

@@ -1,6 +1,11 @@
 //! What identifies an object: its kind, its namespace and its name.
 
-use std::fmt;
+use std::{
+    borrow::Borrow,
+    fmt,
+    hash::{Hash, Hasher},
+    sync::Arc,
+};
 
 use arcstr::ArcStr;
 
@@ -31,6 +36,29 @@ impl fmt::Display for Id {
             write!(f, "{}/", self.namespace.escape_debug())?;
         }
         write!(f, "{}", self.name.escape_debug())
+    }
+}
+
+/// An object in a set that finds it by its id. It takes one word, where a map would repeat the id.
+pub struct ById<T>(pub Arc<T>);
+
+impl<T: AsRef<Id>> Borrow<Id> for ById<T> {
+    fn borrow(&self) -> &Id {
+        T::as_ref(&self.0)
+    }
+}
+
+impl<T: AsRef<Id>> PartialEq for ById<T> {
+    fn eq(&self, other: &Self) -> bool {
+        T::as_ref(&self.0) == T::as_ref(&other.0)
+    }
+}
+
+impl<T: AsRef<Id>> Eq for ById<T> {}
+
+impl<T: AsRef<Id>> Hash for ById<T> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        T::as_ref(&self.0).hash(state);
     }
 }
 

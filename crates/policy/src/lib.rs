@@ -17,7 +17,7 @@ mod selector;
 
 pub use address::{AddressError, AddressSet, Block, parse_address, parse_cidr, step};
 pub use evaluate::{Cluster, Decision, Flow, FlowEndpoint, Location, ResolvedFlow, Verdict};
-pub use id::{Id, Kind, Name};
+pub use id::{ById, Id, Kind, Name};
 pub use interner::Interner;
 pub use model::{Event, Namespace, Node, Phase, Pod, Precedence, Sandbox, Uid};
 pub use node_ip::{NodeIpError, parse_node_ips};

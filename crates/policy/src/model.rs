@@ -2,6 +2,7 @@
 
 use std::{cmp::Ordering, collections::BTreeSet, net::IpAddr, sync::Arc, time::SystemTime};
 
+use derive_more::AsRef;
 use ipnet::IpNet;
 use smallvec::SmallVec;
 
@@ -22,8 +23,9 @@ pub enum Phase {
 /// pod is absent from the model. Until it has an address, no verdict depends on it.
 ///
 /// Every node holds one for each pod of the cluster, so each byte here counts.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, AsRef)]
 pub struct Pod {
+    #[as_ref]
     pub id: Id,
     pub node: Name,
     /// What controls it, such as `Deployment/web`, or else empty. No verdict rests on it.
@@ -100,15 +102,17 @@ pub struct Sandbox {
     pub recorded: SystemTime,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, AsRef)]
 pub struct Namespace {
+    #[as_ref]
     pub id: Id,
     /// Always includes the name label: see [`Labels::of_namespace`].
     pub labels: Labels,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, AsRef)]
 pub struct Node {
+    #[as_ref]
     pub id: Id,
     pub uid: Name,
     pub labels: Labels,

@@ -70,8 +70,9 @@ pub enum Tier {
 }
 
 /// A NetworkPolicy or a ClusterNetworkPolicy.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::AsRef)]
 pub struct Policy {
+    #[as_ref]
     pub id: Id,
     pub tier: Tier,
     pub subject: PodSelector,

@@ -37,12 +37,18 @@ impl From<BTreeMap<Name, Name>> for Labels {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::AsRefStr)]
 pub enum Operator {
     In(BTreeSet<Name>),
     NotIn(BTreeSet<Name>),
     Exists,
     DoesNotExist,
+}
+
+impl Operator {
+    pub fn values(&self) -> Option<&BTreeSet<Name>> {
+        if let Self::In(values) | Self::NotIn(values) = self { Some(values) } else { None }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

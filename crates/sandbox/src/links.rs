@@ -103,14 +103,9 @@ impl Netns {
         self.netlink(async |handle| {
             let request = handle.address().get().set_link_index_filter(if_nametoindex(link)?);
             let messages: Vec<_> = request.execute().try_collect().await?;
-            let addresses =
-                messages.into_iter().flat_map(|message| message.attributes).filter_map(|attribute| {
-                    match attribute {
-                        AddressAttribute::Address(address) => Some(address),
-                        _ => None,
-                    }
-                });
-            Ok(addresses.collect())
+            let address =
+                |each| if let AddressAttribute::Address(address) = each { Some(address) } else { None };
+            Ok(messages.into_iter().flat_map(|message| message.attributes).filter_map(address).collect())
         })
     }
 

@@ -1,9 +1,6 @@
 //! Address families, and where a pod that has no address yet will get one.
 
-use std::{
-    fmt,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr},
-};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
 use policy::{Location, step};
@@ -11,7 +8,7 @@ use serde::Serialize;
 
 use crate::inventory::{Instance, Inventory};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, strum::Display)]
 pub enum Family {
     IPv4,
     IPv6,
@@ -39,12 +36,6 @@ impl Family {
 
     pub(crate) fn everywhere(self) -> &'static [IpNet; 1] {
         std::array::from_ref(&EVERYWHERE[self as usize])
-    }
-}
-
-impl fmt::Display for Family {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
     }
 }
 

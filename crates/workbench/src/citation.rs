@@ -30,7 +30,7 @@ impl Citation {
 }
 
 pub(crate) fn object_of(policy: &Policy) -> ObjectRef {
-    ObjectRef::new(policy.kind().as_str(), &policy.id)
+    ObjectRef::new(policy.kind().into_str(), &policy.id)
 }
 
 /// One rule of a policy, with the way in which it was written.

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use itertools::Itertools;
 use policy::{NAMESPACE_NAME_LABEL, Name, Operator, Peer, PodSelector, Port, Requirement, Selector};
 
 use crate::ports::{FlowPort, Ports};
@@ -70,7 +71,7 @@ pub(crate) fn ports(ports: &[Port]) -> String {
 }
 
 pub(crate) fn list(items: impl IntoIterator<Item: fmt::Display>) -> String {
-    Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(", ")
+    items.into_iter().join(", ")
 }
 
 /// The first few, and how many more there are.

@@ -4,9 +4,8 @@ mod cases;
 mod nearest_miss;
 mod side;
 
-use std::collections::HashSet;
-
 use cases::{Probe, cases};
+use itertools::{Itertools, chain};
 use policy::{Direction, Policy};
 use serde::Serialize;
 pub use side::{Cause, Side};
@@ -128,9 +127,8 @@ impl<'a> Explainer<'a> {
         };
         let mut fix = drafter.policies();
         fix.retain(|_| verdict != Verdict::Unknown && !drafter.is_incomplete);
-        let (is_guess, mut said) = (!guesses.is_empty(), HashSet::new());
-        notes.extend(guesses.into_iter().chain(drafter.notes()));
-        notes.retain(|note| said.insert(note.clone()));
+        let is_guess = !guesses.is_empty();
+        let notes = chain![notes, guesses, drafter.notes()].unique().collect();
         Ok(Explanation { verdict, paths, fix, notes, is_guess, unknown })
     }
 

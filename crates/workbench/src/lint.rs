@@ -17,13 +17,8 @@ use crate::matrix::Matrix;
 
 /// In the order of their files and lines.
 pub fn lint<'a>(matrix: &'a Matrix<'a>, node_ports: RangeInclusive<u16>) -> Vec<Finding> {
-    let mut linter = Linter {
-        matrix,
-        classes: matrix.classes,
-        inventory: matrix.classes.inventory,
-        node_ports,
-        findings: Vec::new(),
-    };
+    let (classes, inventory) = (matrix.classes, matrix.classes.inventory);
+    let mut linter = Linter { matrix, classes, inventory, node_ports, findings: Vec::new() };
     checks::ALL.iter().for_each(|check| check(&mut linter));
     let mut findings = linter.findings;
     findings.sort_by(|one, other| {

@@ -3,9 +3,9 @@
 use std::{
     collections::{HashMap, HashSet},
     net::IpAddr,
-    ops::Deref,
 };
 
+use itertools::Itertools;
 use policy::{
     Cluster, Direction, FlowEndpoint, Kind, Location, NAMESPACE_NAME_LABEL, Name, Peer, PodSelector, Rule,
 };
@@ -16,10 +16,12 @@ use crate::{
 };
 
 /// A class is known by its index here.
+#[derive(derive_more::Deref)]
 pub struct PodClasses<'a> {
     pub inventory: &'a Inventory,
     pub(crate) cluster: &'a Cluster,
     pub(crate) addressing: &'a Addressing,
+    #[deref(forward)]
     classes: Vec<Class<'a>>,
     /// In the order of the inventory's workloads.
     pub(crate) by_workload: Vec<WorkloadClasses>,
@@ -41,14 +43,6 @@ pub(crate) struct WorkloadClasses {
     pub pods: Vec<[Option<usize>; 2]>,
     /// For each family, sorted and distinct.
     pub by_family: [Vec<usize>; 2],
-}
-
-impl<'a> Deref for PodClasses<'a> {
-    type Target = [Class<'a>];
-
-    fn deref(&self) -> &Self::Target {
-        &self.classes
-    }
 }
 
 impl<'a> PodClasses<'a> {
@@ -94,7 +88,7 @@ impl<'a> PodClasses<'a> {
 
     /// What was not read, and could change a verdict for the pods of these namespaces.
     pub fn deciding_gaps<'n>(&self, mut namespaces: impl Iterator<Item = &'n Name>) -> Vec<&'a Gap> {
-        let gap = |kind: Kind, namespace| self.inventory.gap(kind.as_str(), namespace);
+        let gap = |kind: Kind, namespace| self.inventory.gap(kind.into_str(), namespace);
         let needs_labels = || {
             let mut requirements =
                 pod_selectors(self.cluster).flat_map(|selector| selector.namespaces.requirements());
@@ -112,12 +106,8 @@ impl<'a> PodClasses<'a> {
 
     /// Whether a block was taken not to match a pod only because that has no address yet.
     pub fn has_guesses(&self) -> bool {
-        let mut places = Vec::new();
-        for class in self.classes.iter().filter(|class| matches!(class.flow_end.at, Location::Within(_))) {
-            if !places.contains(&class.flow_end.at) {
-                places.push(class.flow_end.at);
-            }
-        }
+        let places = self.classes.iter().map(|class| class.flow_end.at);
+        let places = Vec::from_iter(places.filter(|at| matches!(at, Location::Within(_))).unique());
         peers(self.cluster)
             .any(|peer| matches!(peer, Peer::Block(block) if places.iter().any(|at| at.straddles(block))))
     }
@@ -144,9 +134,10 @@ fn boundaries(cluster: &Cluster) -> Vec<IpAddr> {
         .map(|net| (net.network(), net.broadcast()));
     let by_node = cluster.policies.values().any(|policy| policy.selects_nodes());
     let nodes = cluster.nodes.values().filter(|_| by_node).flat_map(|node| &node.status_addresses);
-    let mut boundaries =
-        Vec::from_iter(ranges.chain(nodes.map(|address| (*address, *address))).flat_map(edges));
-    boundaries.sort_unstable();
-    boundaries.dedup();
-    boundaries
+    ranges
+        .chain(nodes.map(|address| (*address, *address)))
+        .flat_map(edges)
+        .sorted_unstable()
+        .dedup()
+        .collect()
 }

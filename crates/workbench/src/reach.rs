@@ -2,9 +2,10 @@
 
 mod reachability;
 
-use std::{collections::HashMap, fmt, hash::Hash, net::IpAddr};
+use std::{collections::HashMap, hash::Hash, net::IpAddr};
 
 use ipnet::{IpNet, IpSubnets, Ipv4Subnets, Ipv6Subnets};
+use itertools::Itertools;
 use policy::{Direction, step};
 pub(crate) use reachability::Reachability;
 use serde::{Serialize, Serializer, ser::SerializeMap};
@@ -16,11 +17,12 @@ use crate::{
     ports::Ports,
 };
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, derive_more::Display)]
 #[serde(untagged)]
 pub enum ConnectionPeer<'a> {
     Workload(&'a ObjectRef),
     /// The addresses in them that no pod has.
+    #[display("{}", cidrs.iter().join(" "))]
     Ranges {
         cidrs: Vec<IpNet>,
     },
@@ -134,13 +136,9 @@ pub(crate) fn with_ranges<'a>(
     groups.map(connect).collect()
 }
 
-fn group<K: Clone + Eq + Hash>(
-    mut boundaries: Vec<IpAddr>,
-    key: impl Fn(IpAddr) -> K,
-) -> Vec<(K, Vec<IpNet>)> {
-    boundaries.sort_unstable();
-    boundaries.dedup();
-    let mut intervals = Vec::from_iter(boundaries.into_iter().map(|first| (first, key(first))));
+fn group<K: Clone + Eq + Hash>(boundaries: Vec<IpAddr>, key: impl Fn(IpAddr) -> K) -> Vec<(K, Vec<IpNet>)> {
+    let boundaries = boundaries.into_iter().sorted_unstable().dedup();
+    let mut intervals = Vec::from_iter(boundaries.map(|first| (first, key(first))));
     intervals.dedup_by(|next, kept| next.0.is_ipv4() == kept.0.is_ipv4() && next.1 == kept.1);
     let (mut groups, mut places) = (Vec::new(), HashMap::new());
     for (index, (first, key)) in intervals.iter().enumerate() {
@@ -197,25 +195,12 @@ impl ConnectionPeer<'_> {
             let is_hole = |address| around.contains(&address) && !is_inside(cidrs, address);
             match group(bounds.collect(), is_hole).into_iter().find(|(is_hole, _)| *is_hole) {
                 Some((_, holes)) if holes.len() + 1 < cidrs.len() => {
-                    format!("{around} except {}", spaced(&holes))
+                    format!("{around} except {}", holes.iter().join(" "))
                 }
-                _ => spaced(cidrs),
+                _ => cidrs.iter().join(" "),
             }
         };
         let families = cidrs.chunk_by(|one, other| one.addr().is_ipv4() == other.addr().is_ipv4());
-        Vec::from_iter(families.map(describe)).join(", ")
-    }
-}
-
-fn spaced(cidrs: &[IpNet]) -> String {
-    Vec::from_iter(cidrs.iter().map(IpNet::to_string)).join(" ")
-}
-
-impl fmt::Display for ConnectionPeer<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Workload(id) => id.fmt(f),
-            Self::Ranges { cidrs } => f.write_str(&spaced(cidrs)),
-        }
+        families.map(describe).join(", ")
     }
 }

@@ -9,4 +9,4 @@ pub mod suggest;
 pub mod test;
 mod text;
 
-pub use text::{Out, count, printable};
+pub use text::{Out, count};

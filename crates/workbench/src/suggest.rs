@@ -2,6 +2,7 @@
 
 use std::{collections::HashSet, net::IpAddr, sync::Arc};
 
+use itertools::iproduct;
 use policy::{Decision, Direction, Policy, Protocol};
 use serde::Deserialize;
 
@@ -48,7 +49,7 @@ impl FlowRecord {
         if let Some(cause @ ("forged" | "multicast" | "link-local" | "unclaimed")) = self.cause.as_deref() {
             return Err(format!("no policy allows a packet that is denied as {cause}"));
         }
-        let port = Protocol::parse(&self.protocol).zip(self.port.filter(|port| *port > 0));
+        let port = self.protocol.parse().ok().zip(self.port.filter(|port| *port > 0));
         let direction = Direction::ALL.into_iter().find(|direction| direction.to_string() == self.direction);
 
         let no_port = || format!("only a rule that opens every port allows this {} packet", self.protocol);
@@ -72,14 +73,9 @@ pub fn suggest<'a>(classes: &'a PodClasses<'a>, observations: &[ObservedFlow]) -
     for (index, observed) in observations.iter().enumerate() {
         let sources = find(&mut resolver, &observed.source);
         let found = sources.and_then(|from| Ok((from, find(&mut resolver, &observed.destination)?)));
-        let (sources, destinations) = match found {
-            Ok(found) => found,
-            Err(cause) => {
-                skipped.push((index, cause.to_string()));
-                continue;
-            }
-        };
-        for (from, to) in sources.iter().flat_map(|from| destinations.iter().map(move |to| (*from, *to))) {
+        let (sources, destinations) =
+            found.map_err(|cause| skipped.push((index, cause.to_string()))).unwrap_or_default();
+        for (from, to) in iproduct!(sources, destinations) {
             let key = [from.key(), to.key()];
             let flow = from.flow(&to, Some(observed.port));
             if known.insert((key, observed.port, observed.direction, flow.to_itself)) {

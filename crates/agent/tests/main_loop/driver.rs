@@ -9,7 +9,7 @@ use std::{
 };
 
 use compiler::{Compiler, DesiredTable, Settings};
-use dataplane::Dataplane;
+use dataplane::{Dataplane, PodInterfaces};
 use engine::Engine;
 use fixtures::NODES;
 use jiff::Timestamp;
@@ -70,7 +70,7 @@ impl Dataplane for InMemory {
         false
     }
 
-    fn filter_bridges(&mut self, _: &BTreeSet<u32>) -> Result<(), Error> {
+    fn set_interfaces(&mut self, _: &PodInterfaces) -> Result<(), Error> {
         Ok(())
     }
 
@@ -88,7 +88,6 @@ impl Dataplane for InMemory {
 
     fn resync(&mut self, _: Option<Edit>) {}
     fn maintain(&mut self) {}
-    fn set_routes(&mut self, _: Arc<Routes>) {}
     fn set_sandboxes(&mut self, _: Vec<IpAddr>, _: Vec<IpAddr>) {}
     fn label_counters(&mut self, _: &Engine, _: &Compiler) {}
 }

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use engine::{Group, GroupId, PortMatch, Profile, Term};
 use nft::{Chain, Family, Key, Match, Name, Rule, Transport, Verdict};
-use policy::{Action, Direction, Protocol};
+use policy::{Action, Protocol};
 
 use super::{
     counters,

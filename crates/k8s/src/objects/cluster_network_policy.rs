@@ -105,10 +105,6 @@ impl Object for ClusterNetworkPolicy {
         Err(Rejected { fault: fault.under("spec"), fallback: Some(fallback.into()) })
     }
 
-    fn id_of(policy: &Policy) -> &Id {
-        &policy.id
-    }
-
     fn event(id: Id, model: Option<Arc<Policy>>) -> Event {
         Event::Policy(id, model)
     }

@@ -25,10 +25,6 @@ impl Object for Namespace {
         Ok(Some(policy::Namespace { id: id.clone(), labels }))
     }
 
-    fn id_of(namespace: &Self::Model) -> &Id {
-        &namespace.id
-    }
-
     fn event(id: Id, model: Option<Arc<Self::Model>>) -> Event {
         Event::Namespace(id.name, model)
     }

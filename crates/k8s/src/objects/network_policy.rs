@@ -72,10 +72,6 @@ impl Object for NetworkPolicy {
         })
     }
 
-    fn id_of(policy: &Policy) -> &Id {
-        &policy.id
-    }
-
     fn event(id: Id, model: Option<Arc<Policy>>) -> Event {
         Event::Policy(id, model)
     }

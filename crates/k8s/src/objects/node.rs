@@ -73,10 +73,6 @@ impl Object for Node {
         Ok(Some(policy::Node { id: id.clone(), uid, labels, pod_ranges, addresses, status_addresses, fault }))
     }
 
-    fn id_of(node: &Self::Model) -> &Id {
-        &node.id
-    }
-
     fn event(id: Id, model: Option<Arc<Self::Model>>) -> Event {
         Event::Node(id.name, model)
     }

@@ -12,7 +12,7 @@ use crate::fault::Fault;
 pub const DEFAULT_NAMESPACE: Name = arcstr::literal!("default");
 
 pub trait Object: DeserializeOwned + Send + 'static {
-    type Model: PartialEq + Send + Sync;
+    type Model: AsRef<Id> + PartialEq + Send + Sync;
 
     const KIND: Kind;
     const API_VERSION: &str;
@@ -24,8 +24,6 @@ pub trait Object: DeserializeOwned + Send + 'static {
 
     /// `None` if the object has no place in the model.
     fn convert(self, id: &Id) -> Result<Option<Self::Model>, Rejected<Self::Model>>;
-
-    fn id_of(model: &Self::Model) -> &Id;
 
     fn event(id: Id, model: Option<Arc<Self::Model>>) -> Event;
 

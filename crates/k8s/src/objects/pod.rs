@@ -134,10 +134,6 @@ impl Object for Pod {
         }))
     }
 
-    fn id_of(pod: &Self::Model) -> &Id {
-        &pod.id
-    }
-
     fn event(id: Id, model: Option<Arc<Self::Model>>) -> Event {
         Event::Pod(id, model)
     }

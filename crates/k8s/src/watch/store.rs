@@ -1,14 +1,8 @@
 //! The last reported version of each object of one kind, so that only real changes are passed on.
 
-use std::{
-    borrow::Borrow,
-    collections::HashSet,
-    hash::{Hash, Hasher},
-    mem,
-    sync::Arc,
-};
+use std::{collections::HashSet, mem, sync::Arc};
 
-use policy::{Event, Id, Interner};
+use policy::{ById, Event, Id, Interner};
 
 use crate::objects::Object;
 
@@ -20,36 +14,8 @@ pub(super) enum Change<O> {
     Bookmark(Option<String>),
 }
 
-pub(super) type List<O> = HashSet<Entry<O>>;
-
-/// An object that is found by its own id. It is shared with the engine, not copied.
-pub(super) struct Entry<O: Object>(Arc<O::Model>);
-
-impl<O: Object> Entry<O> {
-    fn id(&self) -> &Id {
-        O::id_of(&self.0)
-    }
-}
-
-impl<O: Object> Borrow<Id> for Entry<O> {
-    fn borrow(&self) -> &Id {
-        self.id()
-    }
-}
-
-impl<O: Object> PartialEq for Entry<O> {
-    fn eq(&self, other: &Self) -> bool {
-        self.id() == other.id()
-    }
-}
-
-impl<O: Object> Eq for Entry<O> {}
-
-impl<O: Object> Hash for Entry<O> {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.id().hash(state);
-    }
-}
+/// Its objects are shared with the engine, not copied.
+pub(super) type List<O> = HashSet<ById<<O as Object>::Model>>;
 
 #[derive(educe::Educe)]
 #[educe(Default)]
@@ -68,7 +34,7 @@ impl<O: Object> Store<O> {
         let mut id = object.id();
         let stored = self.objects.get(&id);
         match stored {
-            Some(known) => id.clone_from(known.id()),
+            Some(known) => id.clone_from(O::Model::as_ref(&known.0)),
             None => self.interner.name(&mut id.namespace),
         }
         let converted = object.convert(&id).inspect(|model| {
@@ -81,7 +47,7 @@ impl<O: Object> Store<O> {
             rejected.fallback.map(|model| *model)
         });
         let model = model.map(|mut model| match stored {
-            Some(Entry(stored)) if **stored == model => stored.clone(),
+            Some(ById(stored)) if **stored == model => stored.clone(),
             _ => {
                 O::intern(&mut model, &mut self.interner);
                 Arc::new(model)
@@ -101,7 +67,7 @@ impl<O: Object> Store<O> {
             return None;
         }
         match &model {
-            Some(model) => self.objects.replace(Entry(model.clone())),
+            Some(model) => self.objects.replace(ById(model.clone())),
             None => self.objects.take(&id),
         };
         Some(O::event(id, model))
@@ -110,16 +76,17 @@ impl<O: Object> Store<O> {
     /// Adds an object to a list that is still arriving.
     pub fn add_to(&mut self, list: &mut List<O>, object: O) {
         if let (_, Some(model)) = self.convert(object) {
-            list.replace(Entry(model));
+            list.replace(ById(model));
         }
     }
 
     /// Records a complete list. The events include the deletions that were missed.
     pub fn replace(&mut self, list: List<O>) -> Vec<Event> {
         let old = mem::replace(&mut self.objects, list);
-        let gone = old.difference(&self.objects).map(|old| O::event(old.id().clone(), None));
-        let is_new = |new: &&Entry<O>| old.get(new.id()).is_none_or(|old| !Arc::ptr_eq(&old.0, &new.0));
-        let changed = self.objects.iter().filter(is_new);
-        gone.chain(changed.map(|new| O::event(new.id().clone(), Some(new.0.clone())))).collect()
+        let id = |entry: &ById<O::Model>| O::Model::as_ref(&entry.0).clone();
+        let gone = old.difference(&self.objects).map(|old| O::event(id(old), None));
+        let changed =
+            self.objects.iter().filter(|new| old.get(*new).is_none_or(|old| !Arc::ptr_eq(&old.0, &new.0)));
+        gone.chain(changed.map(|new| O::event(id(new), Some(new.0.clone())))).collect()
     }
 }

@@ -3,13 +3,14 @@
 use std::{io, ops::Range, time::SystemTime};
 
 use netlink_packet_core::{NLM_F_ACK, NetlinkBuffer};
-use netlink_packet_netfilter::{
-    NetfilterHeader, NetfilterMessage, NetfilterProtoFamily, NetfilterSubsystem, none::ControlMessage,
-};
+use netlink_packet_netfilter::{NetfilterProtoFamily, NetfilterSubsystem, none::ControlMessage};
 use nft::{Name, Op, Rule, TableId, Verdict};
 
 use super::{encode, read};
-use crate::{Error, socket::Netfilter};
+use crate::{
+    Error,
+    socket::{Netfilter, message},
+};
 
 /// The two messages that enclose a batch.
 const FRAME: usize = 40;
@@ -53,11 +54,8 @@ impl Batches<'_> {
             let mut unit = Unit { op, bytes: bytes.len()..0, last_message: 0, sequences: Vec::new() };
             for (message, flags) in messages {
                 unit.last_message = bytes.len();
-                unit.sequences.push(self.socket.encode(
-                    encode::in_family(self.table.family, message),
-                    flags,
-                    &mut bytes,
-                ));
+                let message = encode::in_family(self.table.family, message);
+                unit.sequences.push(self.socket.encode(message, flags, &mut bytes));
             }
             unit.bytes.end = bytes.len();
             units.push(unit);
@@ -87,10 +85,8 @@ impl Batches<'_> {
         let mut closing = NetlinkBuffer::new(&mut bytes[last.last_message..]);
         closing.set_flags(closing.flags() | NLM_F_ACK);
 
-        let control = |message: ControlMessage| {
-            let subsystem = u8::from(NetfilterSubsystem::NfTables).into();
-            NetfilterMessage::new(NetfilterHeader::new(NetfilterProtoFamily::Unspec, 0, subsystem), message)
-        };
+        let subsystem = u8::from(NetfilterSubsystem::NfTables).into();
+        let control = |inner: ControlMessage| message(NetfilterProtoFamily::Unspec, subsystem, inner);
         let mut batch = Vec::with_capacity(last.bytes.end - first.bytes.start + FRAME);
         self.socket.encode(control(ControlMessage::BatchBegin), 0, &mut batch);
         batch.extend_from_slice(&bytes[first.bytes.start..last.bytes.end]);
@@ -100,9 +96,9 @@ impl Batches<'_> {
         let (culprit, cause) = match self.socket.send(&batch) {
             Err(cause) => (None, cause),
             Ok(()) => {
-                let mut response = self.socket.receive(|_, _| {})?;
+                let mut response = self.socket.receive(|_| {})?;
                 let Some((sequence, cause)) = response.refusal.take() else {
-                    return response.check(|_| String::new());
+                    return response.check("commit");
                 };
                 (units.iter().find(|unit| unit.sequences.contains(&sequence)), cause)
             }

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use netlink_packet_core::NLM_F_ACK;
 use netlink_packet_netfilter::nftables::{GenMessage, NfTablesMessage, TableAttribute, TableMessage};
 use nft::{Name, Op, Table, TableFamily, TableId};
 use nix::errno::Errno;
@@ -26,8 +25,7 @@ impl Nftables {
         let mut socket = Netfilter::open()?;
         let probe =
             in_family(TableFamily::Inet, NfTablesMessage::GetGen(GenMessage { attributes: Vec::new() }));
-        let response = socket.request(probe, NLM_F_ACK, |_, _| {})?;
-        match response.check(|_| "use nftables (it needs nf_tables)".into()) {
+        match socket.execute(probe, "use nftables (it needs nf_tables)") {
             Ok(()) => Ok(Self { socket }),
             Err(error) if error.is_refusal(Errno::EPERM) => Err(Error::Permission),
             Err(error) => Err(error),
@@ -43,7 +41,7 @@ impl Nftables {
     pub fn exists(&mut self, table: TableId) -> Result<bool, Error> {
         let attributes = vec![TableAttribute::Name(table.name.into())];
         let request = in_family(table.family, NfTablesMessage::GetTable(TableMessage { attributes }));
-        match self.socket.request(request, NLM_F_ACK, |_, _| {})?.check(|_| "look the table up".into()) {
+        match self.socket.execute(request, "look the table up") {
             Err(error) if error.is_missing_object() => Ok(false),
             outcome => outcome.map(|()| true),
         }

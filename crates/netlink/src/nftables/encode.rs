@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use netlink_packet_core::{NLM_F_APPEND, NLM_F_CREATE};
 use netlink_packet_netfilter::{
-    NetfilterHeader, NetfilterMessage, NetfilterProtoFamily,
+    NetfilterMessage, NetfilterProtoFamily,
     nftables::{
         self as wire, ChainAttribute, ChainMessage, HookNumber, InetHookNumber, ListAttribute,
         NfTablesMessage, RuleAttribute, RuleMessage, SetAttribute, SetElementAttribute, SetElementList,
@@ -41,7 +41,7 @@ pub(crate) fn family_of(family: TableFamily) -> NetfilterProtoFamily {
 }
 
 pub(crate) fn in_family(family: TableFamily, message: NfTablesMessage) -> NetfilterMessage {
-    NetfilterMessage::new(NetfilterHeader::new(family_of(family), 0, 0), message)
+    crate::socket::message(family_of(family), 0, message)
 }
 
 pub(crate) fn unit<'a, const N: usize>(messages: [Message; N]) -> Unit<'a> {

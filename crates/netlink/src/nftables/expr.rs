@@ -2,8 +2,11 @@
 
 use netlink_packet_core::{DefaultNla, Emitable, NLA_TYPE_MASK, Nla};
 use netlink_packet_netfilter::nftables::{
-    self as wire, Bitwise, Cmp, DataAttribute, Expressions, Immediate, Lookup, Meta, MetaKey, Operator,
-    Payload, Register, VerdictAttribute,
+    self as wire, Bitwise, Cmp,
+    DataAttribute::{self, Value},
+    Expressions, Immediate, Lookup, Meta, MetaKey, Operator,
+    Payload::{Base, DestinationRegister, Len, Offset},
+    Register, VerdictAttribute,
 };
 use nft::{Limit, Name, Verdict};
 
@@ -38,19 +41,16 @@ pub(crate) enum Expr {
 
 impl Expr {
     pub fn encode(&self) -> Expressions {
-        let value = |bytes: &[u8]| DataAttribute::Value(bytes.to_vec());
+        let value = |bytes: &[u8]| Value(bytes.to_vec());
         let lookup = |set: &Name| vec![Lookup::Set(set.to_string()), Lookup::SourceRegister(FIRST)];
         let word = |word: u32| word.to_be_bytes().to_vec();
         match self {
             Self::Meta(key, into) => {
                 Expressions::Meta(vec![Meta::Key(*key), Meta::DestinationRegister(*into)])
             }
-            &Self::Payload { base, offset, len, into } => Expressions::Payload(vec![
-                Payload::DestinationRegister(into),
-                Payload::Base(base),
-                Payload::Offset(offset),
-                Payload::Len(len),
-            ]),
+            &Self::Payload { base, offset, len, into } => {
+                Expressions::Payload(vec![DestinationRegister(into), Base(base), Offset(offset), Len(len)])
+            }
             Self::Mask(mask) => Expressions::Bitwise(vec![
                 Bitwise::SourceRegister(FIRST),
                 Bitwise::DestinationRegister(FIRST),
@@ -102,38 +102,29 @@ impl Expr {
             _ => {}
         }
         let guess = match &dumped {
-            Expressions::Meta(attributes) => match attributes[..] {
-                [Meta::Key(key), Meta::DestinationRegister(into)] => Self::Meta(key, into),
-                _ => return None,
-            },
-            Expressions::Payload(attributes) => match attributes[..] {
-                [
-                    Payload::DestinationRegister(into),
-                    Payload::Base(base),
-                    Payload::Offset(offset),
-                    Payload::Len(len),
-                ] => Self::Payload { base, offset, len, into },
-                _ => return None,
-            },
-            Expressions::Bitwise(attributes) => match &attributes[..] {
-                [.., Bitwise::Mask(DataAttribute::Value(mask)), _] => Self::Mask(mask.clone()),
-                _ => return None,
-            },
-            Expressions::Cmp(attributes) => match &attributes[..] {
-                [_, Cmp::Op(operator), Cmp::Data(DataAttribute::Value(bytes))] => {
-                    Self::Compare(*operator, bytes.clone())
-                }
-                _ => return None,
-            },
-            Expressions::Lookup(attributes) => match &attributes[..] {
-                [Lookup::Set(set), _] => Self::Lookup(set.as_str().into()),
-                [Lookup::Set(map), _, _] => Self::VerdictLookup(map.as_str().into()),
-                _ => return None,
-            },
-            Expressions::Immediate(attributes) => match &attributes[..] {
-                [_, Immediate::Data(data)] => Self::Verdict(decode_verdict(data)?),
-                _ => return None,
-            },
+            Expressions::Meta(all) if let [Meta::Key(key), Meta::DestinationRegister(into)] = all[..] => {
+                Self::Meta(key, into)
+            }
+            Expressions::Payload(all)
+                if let [DestinationRegister(into), Base(base), Offset(offset), Len(len)] = all[..] =>
+            {
+                Self::Payload { base, offset, len, into }
+            }
+            Expressions::Bitwise(all) if let [.., Bitwise::Mask(Value(mask)), _] = &all[..] => {
+                Self::Mask(mask.clone())
+            }
+            Expressions::Cmp(all) if let [_, Cmp::Op(operator), Cmp::Data(Value(bytes))] = &all[..] => {
+                Self::Compare(*operator, bytes.clone())
+            }
+            Expressions::Lookup(all) if let [Lookup::Set(set), _] = &all[..] => {
+                Self::Lookup(set.as_str().into())
+            }
+            Expressions::Lookup(all) if let [Lookup::Set(map), _, _] = &all[..] => {
+                Self::VerdictLookup(map.as_str().into())
+            }
+            Expressions::Immediate(all) if let [_, Immediate::Data(data)] = &all[..] => {
+                Self::Verdict(decode_verdict(data)?)
+            }
             Expressions::Other { expression_type, attributes } => {
                 let values: Vec<_> = attributes.iter().map(value_of).collect();
                 let word = |index: usize| Some(u32::from_be_bytes(values.get(index)?[..].try_into().ok()?));

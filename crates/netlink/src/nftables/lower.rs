@@ -127,25 +127,16 @@ impl Program {
 
     /// Loads a key's fields into consecutive 32-bit words.
     fn key(&mut self, key: Key) {
-        let after_address = |family: Family| family.pick(1, 4);
-        let (family, loads) = match key {
+        let family = match key {
             Key::Interface(side) => return self.exprs.push(meta(side.pick(MetaKey::Iif, MetaKey::Oif), 0)),
             Key::Family => return self.exprs.push(meta(MetaKey::Nfproto, 0)),
-            Key::Address(family, side) => (family, vec![address(family, side, 0)]),
-            Key::Pair(family) => (
-                family,
-                vec![
-                    address(family, Side::Source, 0),
-                    address(family, Side::Destination, after_address(family)),
-                ],
-            ),
-            Key::Service(family) => {
-                let word = after_address(family);
-                (
-                    family,
-                    vec![address(family, Side::Destination, 0), meta(MetaKey::L4Proto, word), port(word + 1)],
-                )
-            }
+            Key::Address(family, _) | Key::Pair(family) | Key::Service(family) => family,
+        };
+        let (first, next) = (|side| address(family, side, 0), family.pick(1, 4));
+        let loads = match key {
+            Key::Address(_, side) => vec![first(side)],
+            Key::Pair(_) => vec![first(Side::Source), address(family, Side::Destination, next)],
+            _ => vec![first(Side::Destination), meta(MetaKey::L4Proto, next), port(next + 1)],
         };
         self.family(family);
         self.exprs.extend(loads);

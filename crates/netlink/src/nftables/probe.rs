@@ -2,7 +2,7 @@
 
 use netlink_packet_core::NLM_F_DUMP;
 use netlink_packet_netfilter::{
-    NetfilterHeader, NetfilterMessage, NetfilterProtoFamily,
+    NetfilterProtoFamily,
     nftables::{self as wire, ChainAttribute, ChainMessage, HookNumber, InetHookNumber, NfTablesMessage},
 };
 use nft::{Action, Comment, Family, Limit, Match, Op, Rule, TableId, Verdict};
@@ -15,6 +15,7 @@ use super::{
 use crate::{
     Error,
     iptables::{self, OtherChain},
+    socket::message,
 };
 
 const POLICY_DROP: u32 = 0;
@@ -53,14 +54,13 @@ impl Nftables {
 
     /// The chains of every other table, those of legacy iptables' `filter` included.
     pub fn other_chains(&mut self, own: TableId) -> Result<Vec<OtherChain>, Error> {
-        let header = NetfilterHeader::new(NetfilterProtoFamily::Unspec, 0, 0);
-        let request =
-            NetfilterMessage::new(header, NfTablesMessage::GetChain(ChainMessage { attributes: vec![] }));
+        let request = NfTablesMessage::GetChain(ChainMessage { attributes: vec![] });
+        let request = message(NetfilterProtoFamily::Unspec, 0, request);
         let mut chains = Vec::new();
         let response =
-            self.socket.request(request, NLM_F_DUMP, |_, payload| chains.extend(other_chain(payload)))?;
+            self.socket.request(request, NLM_F_DUMP, |payload| chains.extend(other_chain(payload)))?;
         // A dump that crossed a commit is good enough for advice.
-        match response.check(|_| "list the chains".into()) {
+        match response.check("list the chains") {
             Err(Error::DumpInterrupted) => {}
             other => other?,
         }

@@ -68,15 +68,12 @@ pub(crate) fn table(socket: &mut Netfilter, id: TableId, likely: &Table) -> Resu
             let likely = likely.chains.get(&owner).and_then(|likely| likely.rules.get(chain.rules.len()));
             chain.rules.push(rule(id.family, bytes, likely));
         }
-        Ok(())
     })?;
 
     let attributes = vec![SetAttribute::Table(id.name.into())];
     let mut sets = Vec::new();
-    dumps.each(NfTablesMessage::GetSet(SetMessage { attributes }), |bytes| {
-        sets.extend(declaration(bytes));
-        Ok(())
-    })?;
+    dumps
+        .each(NfTablesMessage::GetSet(SetMessage { attributes }), |bytes| sets.extend(declaration(bytes)))?;
     for (name, kind) in sets {
         let set = dumps.set(&name, kind)?.unwrap_or_else(|| Set::new(SetKind::Foreign, []));
         table.sets.insert(name, set);
@@ -96,13 +93,10 @@ pub(crate) fn parts(
     for part in parts {
         if let Some(chain) = table.chains.get_mut(part) {
             let likely = std::mem::take(&mut chain.rules);
-            dumps.each(
-                NfTablesMessage::GetRule(RuleMessage { attributes: place(id, part).collect() }),
-                |bytes| {
-                    chain.rules.push(rule(id.family, bytes, likely.get(chain.rules.len())));
-                    Ok(())
-                },
-            )?;
+            let request = NfTablesMessage::GetRule(RuleMessage { attributes: place(id, part).collect() });
+            dumps.each(request, |bytes| {
+                chain.rules.push(rule(id.family, bytes, likely.get(chain.rules.len())))
+            })?;
         }
         if let Some(set) = table.sets.get_mut(part) {
             *set = dumps.set(part, set.kind)?.unwrap_or_else(|| Set::new(SetKind::Foreign, []));
@@ -117,7 +111,6 @@ pub(crate) fn first_handle(socket: &mut Netfilter, table: TableId, chain: &str) 
     let request = NfTablesMessage::GetRule(RuleMessage { attributes: place(table, chain).collect() });
     Dumps { socket, table }.each(request, |bytes| {
         handle = handle.or(number(bytes, RULE_HANDLE_ATTRIBUTE).map(u64::from_be_bytes));
-        Ok(())
     })?;
     handle.ok_or(Error::DumpInterrupted)
 }
@@ -134,30 +127,24 @@ impl Dumps<'_> {
     /// Returns whether the dump crossed a commit. The dumps of rules, sets and elements count positions
     /// within this table, so a commit to another does them no harm, and one to this table is heard
     /// by the monitor. Starting again would let a busy neighbour keep a large table from being read.
-    pub fn each(
-        &mut self,
-        request: NfTablesMessage,
-        mut visit: impl FnMut(&[u8]) -> Result<(), DecodeError>,
-    ) -> Result<bool, Error> {
-        let mut outcome = Ok(());
-        let mut response =
-            self.socket.request(in_family(self.table.family, request), NLM_F_DUMP, |_, payload| {
-                let bytes = payload.get(NETFILTER_HEADER..).unwrap_or_default();
-                if belongs_to(bytes, self.table.name) && outcome.is_ok() {
-                    outcome = visit(bytes);
-                }
-            })?;
+    fn each(&mut self, request: NfTablesMessage, mut visit: impl FnMut(&[u8])) -> Result<bool, Error> {
+        let request = in_family(self.table.family, request);
+        let mut response = self.socket.request(request, NLM_F_DUMP, |payload| {
+            let bytes = payload.get(NETFILTER_HEADER..).unwrap_or_default();
+            if belongs_to(bytes, self.table.name) {
+                visit(bytes);
+            }
+        })?;
         let interrupted = std::mem::take(&mut response.interrupted);
-        response.check(|_| "list the table".into())?;
-        Ok(outcome.map(|()| interrupted)?)
+        response.check("list the table").map(|()| interrupted)
     }
 
     /// For the dumps of tables and chains, which are short and count positions across all tables.
     fn objects<A: Attribute>(&mut self, request: NfTablesMessage) -> Result<Vec<Vec<A>>, Error> {
         for _ in 0..READ_ATTEMPTS {
             let mut objects = Vec::new();
-            if !self.each(request.clone(), |bytes| parse(bytes).map(|object| objects.push(object)))? {
-                return Ok(objects);
+            if !self.each(request.clone(), |bytes| objects.push(parse(bytes)))? {
+                return Ok(objects.into_iter().collect::<Result<_, _>>()?);
             }
         }
         Err(Error::DumpInterrupted)
@@ -165,19 +152,17 @@ impl Dumps<'_> {
 
     /// Visits the attributes of each element. The list is split here, because the crate's parser takes
     /// quadratic time over it.
-    pub fn elements(&mut self, set: &str, mut visit: impl FnMut(&[u8])) -> Result<bool, Error> {
+    pub fn elements(&mut self, set: &str, mut visit: impl FnMut(&[u8])) -> Result<(), Error> {
         let attributes = vec![SetElementList::Table(self.table.name.into()), SetElementList::Set(set.into())];
-        self.each(NfTablesMessage::GetSetElement(SetElementMessage { attributes }), |bytes| {
-            split(bytes, &mut visit)
-        })
+        let (request, mut errors) =
+            (NfTablesMessage::GetSetElement(SetElementMessage { attributes }), Vec::new());
+        self.each(request, |bytes| errors.extend(split(bytes, &mut visit).err()))?;
+        errors.pop().map_or(Ok(()), |error| Err(error.into()))
     }
 
     pub fn counters(&mut self) -> Result<Vec<(Name, u64)>, Error> {
-        let mut counters = Vec::new();
-        self.each(NfTablesMessage::GetObject(numbered([terminated(self.table.name)])), |bytes| {
-            counters.extend(named_count(bytes));
-            Ok(())
-        })?;
+        let (request, mut counters) = (numbered([terminated(self.table.name)]), Vec::new());
+        self.each(NfTablesMessage::GetObject(request), |bytes| counters.extend(named_count(bytes)))?;
         Ok(counters)
     }
 

@@ -42,7 +42,7 @@ impl Nftables {
         });
         match read {
             Err(error) if error.is_missing_object() => Ok(None),
-            read => read.map(|_| longest),
+            read => read.map(|()| longest),
         }
     }
 }

@@ -13,7 +13,7 @@ mod test;
 use std::process::ExitCode;
 
 use output::Answer;
-use workbench::render::printable;
+use policy::names::printable;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

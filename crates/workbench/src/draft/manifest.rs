@@ -13,7 +13,7 @@ use k8s_openapi::{
         util::intstr::IntOrString,
     },
 };
-use policy::{Direction, Name, Operator, Peer, PodSelector, Policy, Port, Rule, Selector, Tier};
+use policy::{Direction, Name, Peer, PodSelector, Policy, Port, Rule, Selector, Tier};
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
@@ -54,7 +54,7 @@ pub fn manifest(policy: &Policy) -> Value {
             spec[direction.to_string()] = rules.iter().map(|rule| cluster_rule(rule, peers)).collect();
         }
     }
-    let (version, kind) = (ClusterNetworkPolicy::API_VERSION, policy.kind().as_str());
+    let (version, kind) = (ClusterNetworkPolicy::API_VERSION, policy.kind().into_str());
     json!({"apiVersion": version, "kind": kind, "metadata": metadata, "spec": spec})
 }
 
@@ -104,7 +104,7 @@ fn cluster_rule(rule: &Rule, peers_key: &str) -> Value {
     });
     let ports = rule.ports.iter().map(|port| match port {
         Port::Numbers(protocol, range) => {
-            json!({protocol.as_str().to_lowercase(): {"destinationPort": {"number": range.start()}}})
+            json!({protocol.to_string().to_lowercase(): {"destinationPort": {"number": range.start()}}})
         }
         Port::Named(port) => json!({"destinationNamedPort": port.name}),
     });
@@ -123,16 +123,8 @@ fn pods(PodSelector { namespaces, pods }: &PodSelector) -> NetworkPolicyPeer {
 fn selector(selector: &Selector) -> LabelSelector {
     let (mut labels, mut expressions) = (BTreeMap::new(), Vec::new());
     for requirement in selector.requirements() {
-        let (operator, values) = match &requirement.operator {
-            Operator::In(values) => ("In", Some(values)),
-            Operator::NotIn(values) => ("NotIn", Some(values)),
-            Operator::Exists => ("Exists", None),
-            Operator::DoesNotExist => ("DoesNotExist", None),
-        };
-        let (key, values) = (
-            requirement.key.to_string(),
-            values.map(|values| Vec::from_iter(values.iter().map(Name::to_string))),
-        );
+        let (key, operator) = (requirement.key.to_string(), requirement.operator.as_ref());
+        let values = requirement.operator.values().map(|all| Vec::from_iter(all.iter().map(Name::to_string)));
         match values.as_deref() {
             Some([value]) if operator == "In" && !labels.contains_key(&key) => {
                 _ = labels.insert(key, value.clone())

@@ -21,7 +21,7 @@ impl FromStr for PortSpec {
         if text.eq_ignore_ascii_case("icmp") || text.eq_ignore_ascii_case("icmpv6") {
             return Ok(Self::Icmp);
         }
-        let protocol = Protocol::parse;
+        let protocol = |text: &str| text.parse().ok();
         let (protocol, port) = match text.split_once('/') {
             None => (None, text),
             Some((port, last)) if protocol(last).is_some() => (protocol(last), port),

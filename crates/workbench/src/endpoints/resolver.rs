@@ -65,14 +65,8 @@ impl<'a> Resolver<'a> {
                 }
             }
         }
-        Self {
-            classes,
-            inventory: classes.inventory,
-            namespace,
-            holders,
-            notes: Vec::new(),
-            gaps: Vec::new(),
-        }
+        let (notes, gaps) = Default::default();
+        Self { classes, inventory: classes.inventory, namespace, holders, notes, gaps }
     }
 
     pub fn find(&mut self, text: &str) -> Result<Resolved<'a>, NoAnswer> {

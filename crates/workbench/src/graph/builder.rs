@@ -9,6 +9,7 @@ use policy::Name;
 
 use super::model::{Edge, Graph, Node, Status};
 
+#[derive(Default)]
 pub struct Builder {
     budget: usize,
     count: usize,
@@ -22,7 +23,7 @@ pub type Group = Result<Name, Name>;
 
 impl Builder {
     pub fn new(budget: usize) -> Self {
-        Self { budget, count: 0, nodes: BTreeMap::new(), edges: Vec::new(), groups: HashMap::new() }
+        Self { budget, ..Self::default() }
     }
 
     pub fn node(&mut self, node: Node) {

@@ -38,26 +38,17 @@ pub struct Edge {
     pub explanation: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, strum::IntoStaticStr)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "lowercase", const_into_str)]
 pub enum Status {
     Resolved,
+    #[strum(to_string = "not found")]
     NotFound,
+    #[strum(to_string = "not permitted")]
     NotPermitted,
     Unknown,
     Unsupported,
-}
-
-impl Status {
-    pub fn describe(self) -> &'static str {
-        match self {
-            Self::Resolved => "resolved",
-            Self::NotFound => "not found",
-            Self::NotPermitted => "not permitted",
-            Self::Unknown => "unknown",
-            Self::Unsupported => "unsupported",
-        }
-    }
 }
 
 impl Node {

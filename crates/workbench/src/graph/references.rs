@@ -23,18 +23,11 @@ pub(super) fn all(inventory: &Inventory) -> Vec<(ObjectRef, ObjectRef, Edge)> {
                 inventory.routing.range(&first..).take_while(|(id, _)| id.namespace == first.namespace);
             let grant = grants.find(|(_, grant)| needs_grant(from, reference) && permits(grant, from, &to));
             let (status, cause) = resolve(inventory, (from, object), reference, &to, grant.is_some());
-            let r#type = match reference.role {
-                Role::Class => "class",
-                Role::Parent => "parent",
-                Role::Backend => "backend",
-                Role::Certificate => "tls",
-                Role::Target => "tls-target",
-                Role::Authority => "tls-ca",
-            };
+            let r#type = reference.role.into_str();
             let port = reference.port.as_ref().map(PortName::to_string);
             let detail = port.or(reference.section.as_ref().map(Name::to_string));
             let label = detail.map_or(r#type.into(), |detail| format!("{type} {detail}"));
-            let mut explanation = vec![format!("{}: {cause}.", status.describe())];
+            let mut explanation = vec![format!("{}: {cause}.", status.into_str())];
             if let Some((id, grant)) = grant {
                 explanation.push(format!("{id} permits it."));
                 let explanation = vec![format!("It lets {from} refer to {to}.")];
@@ -76,9 +69,9 @@ fn resolve(
     let supported: &[&str] = match reference.role {
         Role::Class => &["IngressClass", "GatewayClass"],
         Role::Parent => &["Gateway"],
-        Role::Backend | Role::Target => &["Service"],
-        Role::Certificate => &["Secret"],
-        Role::Authority => &["ConfigMap", "Secret"],
+        Role::Backend | Role::TlsTarget => &["Service"],
+        Role::Tls => &["Secret"],
+        Role::TlsCa => &["ConfigMap", "Secret"],
     };
     let absent = |kind: &str, otherwise: Resolution| {
         inventory

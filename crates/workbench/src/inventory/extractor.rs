@@ -98,7 +98,7 @@ impl Extractor<'_> {
     }
 
     pub fn protocol(&mut self, tree: &Tree<'_>) -> Protocol {
-        self.parsed(tree, "a protocol", Protocol::parse).unwrap_or(Protocol::Tcp)
+        self.parsed(tree, "a protocol", |text| text.parse().ok()).unwrap_or_default()
     }
 
     pub fn address(&mut self, tree: &Tree<'_>) -> Option<IpAddr> {

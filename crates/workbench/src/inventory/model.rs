@@ -7,6 +7,7 @@ use std::{
     ops::Range,
 };
 
+use itertools::Itertools;
 use loader::ObjectRef;
 use policy::{
     Cluster, Direction, Id, Labels, Name, NamedPort, PerDirection, Phase, Pod, Protocol, Selector,
@@ -97,7 +98,7 @@ impl fmt::Display for Gap {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} objects", self.kind)?;
         if !self.except.is_empty() {
-            write!(f, " outside {}", Vec::from_iter(self.except.iter().map(Name::as_str)).join(", "))?;
+            write!(f, " outside {}", self.except.iter().join(", "))?;
         }
         write!(f, " are unknown: {}", self.cause)
     }
@@ -150,8 +151,7 @@ pub(crate) const VOLATILE_LABELS: [&str; 14] = [
 
 /// A running pod that has no node and no address.
 pub(crate) fn new_pod(id: Id, labels: Labels, ports: Vec<(NamedPort, u16)>) -> Pod {
-    let (node, workload, addresses, precedence) = Default::default();
-    Pod { id, node, workload, labels, phase: Phase::Running, addresses, ports: ports.into(), precedence }
+    Pod { id, labels, phase: Phase::Running, ports: ports.into(), ..Pod::default() }
 }
 
 impl Instance {
@@ -225,19 +225,11 @@ impl ServicePort {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
 pub enum PortName {
     Number(u16),
+    #[display("{}", _0.escape_debug())]
     Name(Name),
-}
-
-impl fmt::Display for PortName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Number(number) => write!(f, "{number}"),
-            Self::Name(name) => write!(f, "{}", name.escape_debug()),
-        }
-    }
 }
 
 #[derive(Clone, Debug)]
@@ -276,15 +268,17 @@ pub struct Reference {
     pub field: Field,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case", const_into_str)]
 pub enum Role {
     Class,
     Parent,
     Backend,
-    Certificate,
+    Tls,
     /// The Service of a BackendTLSPolicy.
-    Target,
-    Authority,
+    TlsTarget,
+    /// Its certificate authority.
+    TlsCa,
 }
 
 #[derive(Clone, Debug)]

@@ -21,7 +21,7 @@ fn references_of(kind: &str) -> &'static [(&'static str, Role, &'static str, &'s
     match kind {
         "Ingress" => &[
             ("spec.ingressClassName", Role::Class, "", "IngressClass"),
-            ("spec.tls[].secretName", Role::Certificate, "", "Secret"),
+            ("spec.tls[].secretName", Role::Tls, "", "Secret"),
             ("spec.defaultBackend.service", Role::Backend, "", "Service"),
             ("spec.defaultBackend.resource", Role::Backend, "", ""),
             ("spec.rules[].http.paths[].backend.service", Role::Backend, "", "Service"),
@@ -29,7 +29,7 @@ fn references_of(kind: &str) -> &'static [(&'static str, Role, &'static str, &'s
         ],
         "Gateway" => &[
             ("spec.gatewayClassName", Role::Class, GATEWAY_GROUP, "GatewayClass"),
-            ("spec.listeners[].tls.certificateRefs[]", Role::Certificate, "", "Secret"),
+            ("spec.listeners[].tls.certificateRefs[]", Role::Tls, "", "Secret"),
         ],
         "HTTPRoute" | "GRPCRoute" => &[
             ("spec.parentRefs[]", Role::Parent, GATEWAY_GROUP, "Gateway"),
@@ -38,8 +38,8 @@ fn references_of(kind: &str) -> &'static [(&'static str, Role, &'static str, &'s
             ("spec.rules[].backendRefs[].filters[].requestMirror.backendRef", Role::Backend, "", "Service"),
         ],
         "BackendTLSPolicy" => &[
-            ("spec.targetRefs[]", Role::Target, "", "Service"),
-            ("spec.validation.caCertificateRefs[]", Role::Authority, "", "ConfigMap"),
+            ("spec.targetRefs[]", Role::TlsTarget, "", "Service"),
+            ("spec.validation.caCertificateRefs[]", Role::TlsCa, "", "ConfigMap"),
         ],
         _ => &[],
     }
@@ -92,7 +92,7 @@ impl Extractor<'_> {
         Reference {
             role,
             to: ObjectRef { namespace, kind: qualified(written, group, kind), name },
-            port: if role == Role::Target { port_name(section) } else { port },
+            port: if role == Role::TlsTarget { port_name(section) } else { port },
             section: section.name(),
             field: self.field(path, written),
         }

@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 
+use itertools::Itertools;
 use policy::Direction;
 use serde::Serialize;
 
@@ -40,16 +41,13 @@ pub struct Rule<'a> {
 impl<'a> Linter<'a> {
     /// Every rule of every policy.
     pub fn rules(&self) -> Vec<Rule<'a>> {
-        let mut rules = Vec::new();
-        for compiled in &self.matrix.policies {
-            for direction in Direction::ALL {
-                rules.extend(compiled.entries[direction].iter().map(|entry| {
-                    let source = self.inventory.rule_ref(entry.policy, direction, entry.index);
-                    Rule { compiled, entry, direction, source }
-                }));
-            }
-        }
-        rules
+        let of_policy = |(compiled, direction): (&'a CompiledPolicy<'a>, Direction)| {
+            compiled.entries[direction].iter().map(move |entry| {
+                let source = self.inventory.rule_ref(entry.policy, direction, entry.index);
+                Rule { compiled, entry, direction, source }
+            })
+        };
+        self.matrix.policies.iter().cartesian_product(Direction::ALL).flat_map(of_policy).collect()
     }
 
     pub fn report(&mut self, lint: Lint, at: Citation, message: String) {

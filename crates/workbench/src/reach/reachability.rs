@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 
+use itertools::Itertools;
 use policy::{Action, Direction, NamedPort, Port};
 
 use crate::{
@@ -33,24 +34,15 @@ pub(crate) struct Reachability<'a> {
 impl<'a> Reachability<'a> {
     pub fn new(matrix: &'a Matrix<'a>, namespace: Option<&'a str>) -> Self {
         let classes = &matrix.classes;
-        let mut named_ports = HashMap::<_, Vec<_>>::new();
-        for (name, number) in
-            classes.iter().filter_map(|class| class.flow_end.pod).flat_map(|pod| &*pod.ports)
-        {
-            named_ports.entry(name).or_default().push(Ports::one(name.protocol, *number));
+        let mut named_ports = HashMap::new();
+        let ports = classes.iter().filter_map(|class| class.flow_end.pod).flat_map(|pod| &*pod.ports);
+        for (name, numbers) in ports.map(|(name, number)| (name, *number)).into_group_map() {
+            named_ports
+                .insert(name, numbers.into_iter().map(|each| Ports::one(name.protocol, each)).collect());
         }
-        let mut rows = Self {
-            matrix,
-            namespace,
-            named_ports: named_ports
-                .into_iter()
-                .map(|(name, ports)| (name, Ports::from_iter(ports)))
-                .collect(),
-            admitting: HashMap::new(),
-            sets_of: vec![Vec::new(); classes.len()],
-            intersections: HashMap::new(),
-            rows: HashMap::new(),
-        };
+        let (sets_of, (admitting, intersections, rows)) =
+            (vec![Vec::new(); classes.len()], Default::default());
+        let mut rows = Self { matrix, namespace, named_ports, admitting, sets_of, intersections, rows };
         for class in 0..classes.len() {
             for (sources, ports) in rows.clauses(class, Direction::Ingress) {
                 let holders = rows.admitting.entry(sources).or_default().entry(ports).or_default();
@@ -131,9 +123,8 @@ impl<'a> Reachability<'a> {
         candidates.retain(|&class| {
             classes[class].family == classes[source].family && (is_wanted(source) || is_wanted(class))
         });
-        candidates.sort_unstable();
-        candidates.dedup();
-        let judged = candidates.into_iter().map(|class| (class, matrix.between(source, class)));
+        let candidates = candidates.into_iter().sorted_unstable().dedup();
+        let judged = candidates.map(|class| (class, matrix.between(source, class)));
         judged.filter(|(_, ports)| !ports.is_empty()).collect()
     }
 }

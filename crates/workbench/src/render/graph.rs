@@ -5,7 +5,10 @@ use std::{
     io,
 };
 
-use super::text::{Out, entities, printable};
+use itertools::Itertools;
+use policy::names::printable;
+
+use super::text::{Out, entities};
 use crate::graph::{Edge, Graph, Node, Status};
 
 /// No text of the cluster's is ever an identifier.
@@ -27,7 +30,7 @@ fn is_broken(edge: &Edge) -> bool {
 }
 
 fn label(edge: &Edge) -> Vec<&str> {
-    let status = edge.status.filter(|_| is_broken(edge)).map(Status::describe);
+    let status = edge.status.filter(|_| is_broken(edge)).map(<&str>::from);
     [&*edge.label, &edge.field.path].into_iter().filter(|line| !line.is_empty()).chain(status).collect()
 }
 
@@ -35,7 +38,7 @@ pub fn dot(out: &mut impl Out, graph: &Graph) -> io::Result<()> {
     let quote = |lines: &[&str]| {
         let escape =
             |line: &&str| printable(line).replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;");
-        format!("\"{}\"", Vec::from_iter(lines.iter().map(escape)).join("\\n"))
+        format!("\"{}\"", lines.iter().map(escape).join("\\n"))
     };
     writeln!(out, "digraph podfence {{\n  rankdir=LR;\n  node [shape=box, style=rounded];")?;
     writeln!(out, "  label={};", quote(&Vec::from_iter(graph.notes.iter().map(String::as_str))))?;
@@ -58,9 +61,7 @@ pub fn dot(out: &mut impl Out, graph: &Graph) -> io::Result<()> {
 }
 
 pub fn mermaid(out: &mut impl Out, graph: &Graph) -> io::Result<()> {
-    let quote = |lines: &[&str]| {
-        format!("\"{}\"", Vec::from_iter(lines.iter().map(|line| entities(line, ""))).join("<br>"))
-    };
+    let quote = |lines: &[&str]| format!("\"{}\"", lines.iter().map(|line| entities(line, "")).join("<br>"));
     writeln!(out, "flowchart LR")?;
     for (index, note) in graph.notes.iter().enumerate() {
         writeln!(out, "  note{index}>{}]", quote(&[note]))?;

@@ -19,8 +19,7 @@ pub fn json(out: &mut impl Out, findings: &[Finding], unknown: &[Gap]) -> io::Re
 
 pub fn text(out: &mut impl Out, findings: &[Finding]) -> io::Result<()> {
     for Finding { at, lint, message } in findings {
-        let level = format!("{:?}", lint.level).to_lowercase();
-        out.line(format_args!("{level}[{}]: {message}", lint.id))?;
+        out.line(format_args!("{}[{}]: {message}", lint.level, lint.id))?;
         out.line(format_args!("  at {at}"))?;
         out.line(format_args!("  {}", lint.remedy))?;
     }

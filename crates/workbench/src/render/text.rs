@@ -5,7 +5,7 @@ use std::{
     io::{self, Write},
 };
 
-use policy::Policy;
+use policy::{Policy, names::printable};
 use serde::Serialize;
 
 use crate::{draft, inventory::Gap};
@@ -40,11 +40,6 @@ pub trait Out: Write + Sized {
 }
 
 impl<W: Write> Out for W {}
-
-/// Without the characters that a terminal would obey.
-pub fn printable(text: &str) -> String {
-    text.replace(char::is_control, "\u{fffd}")
-}
 
 /// Writes every character that might mean something to Markdown or Mermaid as `{prefix}#NUMBER;`.
 pub fn entities(text: &str, prefix: &str) -> String {

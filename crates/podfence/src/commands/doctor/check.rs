@@ -5,11 +5,14 @@ use std::fmt;
 use policy::names::printable;
 use serde::Serialize;
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "UPPERCASE")]
 pub enum Status {
+    #[strum(to_string = "ok")]
     Ok,
     /// Another check's failure kept this one from running.
+    #[strum(to_string = "skip")]
     Skipped,
     Warn,
     /// It prevents enforcement, and an agent would not be ready.
@@ -44,13 +47,7 @@ impl Check {
 
 impl fmt::Display for Check {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let status = match self.status {
-            Status::Ok => "ok",
-            Status::Skipped => "skip",
-            Status::Warn => "WARN",
-            Status::Fail => "FAIL",
-        };
-        write!(f, "{status:<5}{:<18}{}", self.id, printable(&self.message))?;
+        write!(f, "{:<5}{:<18}{}", self.status, self.id, printable(&self.message))?;
         self.remedy.map_or(Ok(()), |remedy| write!(f, "\n{:<23}remedy: {remedy}", ""))
     }
 }

@@ -29,25 +29,15 @@ pub(super) struct Query<'a> {
 }
 
 /// An agent knows only its own node's addresses.
-#[derive(Default)]
-struct NodeNames(HashMap<IpAddr, String>);
+fn node_names(agents: &[RemoteAgent]) -> impl Iterator<Item = (IpAddr, String)> {
+    agents.iter().flat_map(|agent| agent.addresses.iter().map(|address| (*address, agent.node.clone())))
+}
 
-impl NodeNames {
-    fn extend(&mut self, agents: &[RemoteAgent]) {
-        for agent in agents {
-            self.0.extend(agent.addresses.iter().map(|address| (*address, agent.node.clone())));
-        }
-    }
-
-    fn enrich(&self, Record { flow, .. }: &mut Record) {
-        let source = (flow.cause != "forged").then_some(&mut flow.source);
-        for end in source
-            .into_iter()
-            .chain([&mut flow.destination])
-            .filter(|end| end.pod.is_none() && end.node.is_none())
-        {
-            end.node = self.0.get(&end.address).cloned();
-        }
+fn name_nodes(Record { flow, .. }: &mut Record, names: &HashMap<IpAddr, String>) {
+    let ends =
+        (flow.cause != "forged").then_some(&mut flow.source).into_iter().chain([&mut flow.destination]);
+    for end in ends.filter(|end| end.pod.is_none() && end.node.is_none()) {
+        end.node = names.get(&end.address).cloned();
     }
 }
 
@@ -85,11 +75,10 @@ async fn recent(query: &Query<'_>, remote: &RemoteAgents, command: &[String]) ->
             failed += 1;
         }
     }
-    let mut names = NodeNames::default();
-    names.extend(&agents);
+    let names = node_names(&agents).collect();
     records.sort_by_key(|record| record.last_time);
     for mut record in records {
-        names.enrich(&mut record);
+        name_nodes(&mut record, &names);
         (query.print)(&Line::Record(record))?;
     }
     ensure!(failed == 0, "the flows of {failed} of {} nodes are missing", agents.len());
@@ -97,7 +86,7 @@ async fn recent(query: &Query<'_>, remote: &RemoteAgents, command: &[String]) ->
 }
 
 async fn follow(query: &Query<'_>, remote: &RemoteAgents, command: &[String]) -> anyhow::Result<()> {
-    let (mut agents, names) = (remote.list().await?, RefCell::new(NodeNames::default()));
+    let (mut agents, names) = (remote.list().await?, RefCell::new(HashMap::new()));
     let (print_failed, mut print_error) = mpsc::channel::<io::Error>(1);
     // `shown` is how far an earlier connection to the node came.
     let one = async |agent: RemoteAgent, shown: Timestamp| {
@@ -109,7 +98,7 @@ async fn follow(query: &Query<'_>, remote: &RemoteAgents, command: &[String]) ->
                     return;
                 }
                 latest = latest.max(record.last_time);
-                names.borrow().enrich(record);
+                name_nodes(record, &names.borrow());
             }
             _ = (query.print)(&line).map_err(|error| print_failed.try_send(error));
         };
@@ -120,7 +109,7 @@ async fn follow(query: &Query<'_>, remote: &RemoteAgents, command: &[String]) ->
     let mut ended: HashMap<String, (Timestamp, String)> = HashMap::new();
     let mut relist = tokio::time::interval_at(tokio::time::Instant::now() + RELIST_PERIOD, RELIST_PERIOD);
     loop {
-        names.borrow_mut().extend(&agents);
+        names.borrow_mut().extend(node_names(&agents));
         for agent in agents.drain(..).filter(|agent| followed.insert(agent.node.clone())) {
             let shown = ended.get(&agent.node).map_or(Timestamp::MIN, |(shown, _)| *shown);
             streams.push(one(agent, shown));

@@ -7,6 +7,7 @@ use std::{
 
 use anyhow::{Context as _, bail, ensure};
 use clap::builder::{PathBufValueParser, PossibleValuesParser, TypedValueParser};
+use itertools::Itertools;
 use k8s::DEFAULT_NAMESPACE;
 use loader::{Loader, STDIN};
 use policy::Name;
@@ -127,9 +128,8 @@ impl Input {
 
     /// Prints the warnings, and refuses input that would make any answer an empty one.
     pub fn finish<const N: usize>(&self, builders: [InventoryBuilder; N]) -> anyhow::Result<[Inventory; N]> {
-        let mut said = BTreeSet::new();
         let warnings = builders.iter().flat_map(|builder| &builder.warnings).map(ToString::to_string);
-        let warnings = Vec::from_iter(warnings.filter(|warning| said.insert(warning.clone())));
+        let warnings = Vec::from_iter(warnings.unique());
         warnings.iter().take(MAX_WARNINGS).for_each(warn);
         if let more @ 1.. = warnings.len().saturating_sub(MAX_WARNINGS) {
             warn(format!("and {more} more"));

@@ -7,7 +7,7 @@ use std::{
 };
 
 use indicatif::{ProgressBar, ProgressFinish};
-use workbench::render::printable;
+use policy::names::printable;
 
 /// The exit code.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

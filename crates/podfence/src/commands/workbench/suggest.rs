@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
+use itertools::Itertools;
 use loader::{STDIN, json_records};
 use workbench::{
     inventory::Scope,
@@ -54,8 +55,7 @@ pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
     skipped
         .extend(suggestion.skipped.iter().map(|(index, cause)| (positions[*index].clone(), cause.clone())));
 
-    let mut by_cause = BTreeMap::<_, Vec<_>>::new();
-    skipped.iter().for_each(|(position, cause)| by_cause.entry(cause).or_default().push(position));
+    let by_cause = BTreeMap::from_iter(skipped.iter().map(|(at, cause)| (cause, at)).into_group_map());
     for (cause, positions) in by_cause {
         warn(format_args!("{}: {} left out: {cause}", positions[0], count(positions.len(), "flow")));
     }
