@@ -22,7 +22,7 @@ use super::{
     barrier::Barrier,
     protobuf::Decoder,
     response::Response,
-    store::{Change, List, Store},
+    store::{Change, Store},
 };
 use crate::{Api, RequestError, Source, Update, client::with_timeout, objects::Object};
 
@@ -93,7 +93,7 @@ impl<'a, O: Object> Reflector<'a, O> {
     /// Reports all of its objects as deleted.
     pub fn end(mut self) {
         self.barrier.forget(self.source);
-        let events = self.store.replace(List::default());
+        let events = self.store.replace(Default::default());
         self.barrier.update(Update::of(events, Instant::now()));
     }
 
@@ -171,7 +171,7 @@ impl<'a, O: Object> Reflector<'a, O> {
             if was_absent && !self.relist_pending {
                 return Ok(None);
             }
-            (self.store.replace(List::default()), None)
+            (self.store.replace(Default::default()), None)
         } else {
             self.list().await.map(|(events, version)| (events, Some(version)))?
         };
@@ -234,7 +234,7 @@ impl<'a, O: Object> Reflector<'a, O> {
     async fn list(&mut self) -> Result<(Vec<Event>, String), RequestError> {
         let mut params = ListParams { field_selector: self.field_selector.clone(), ..ListParams::default() }
             .limit(JSON_PAGE);
-        let (mut list, mut seen, client) = (List::default(), 0_usize, self.api.client());
+        let (mut list, mut seen, client) = (Default::default(), 0_usize, self.api.client());
         let (barrier, source, progress) = (self.barrier, self.source, Notify::new());
         loop {
             let response =

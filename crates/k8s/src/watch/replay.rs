@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{
     protobuf,
-    store::{Change, List, Store},
+    store::{Change, Store},
 };
 use crate::{
     RequestError,
@@ -25,7 +25,7 @@ pub struct Replay {
 impl Replay {
     /// Takes a complete list of Pods, in protobuf.
     pub fn list(&mut self, mut bytes: &[u8]) -> Result<Vec<Event>, RequestError> {
-        let mut list = List::default();
+        let mut list = Default::default();
         finish(protobuf::page(&mut bytes, decode_pod, |pod| self.pods.add_to(&mut list, pod)))?;
         Ok(self.pods.replace(list))
     }

@@ -15,7 +15,7 @@ pub(super) enum Change<O> {
 }
 
 /// Its objects are shared with the engine, not copied.
-pub(super) type List<O> = HashSet<ById<<O as Object>::Model>>;
+type List<O> = HashSet<ById<<O as Object>::Model>>;
 
 #[derive(educe::Educe)]
 #[educe(Default)]
