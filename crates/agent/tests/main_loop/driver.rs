@@ -1,7 +1,7 @@
 //! Drives the loop by hand, and keeps the tables that its commits add up to.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     io,
     net::IpAddr,
     sync::{Arc, Mutex, MutexGuard},
