@@ -135,7 +135,7 @@ fn run(folder: &str, namespaces: &[&str], nodes: &[&str]) -> usize {
     let serving = |pod| {
         PORTS.into_iter().fold(pod, |pod: Pod, text| {
             let (protocol, port, _) = parse_port(text);
-            pod.port(&text.to_lowercase().replace('/', "-"), protocol.to_string(), port)
+            pod.port(&text.to_lowercase().replace('/', "-"), &protocol.to_string(), port)
         })
     };
     let ids =
