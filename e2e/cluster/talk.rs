@@ -40,7 +40,7 @@ fn send(folder: &str, name: &str, rounds: u32, targets: &[&str]) -> Result<()> {
     Ok(())
 }
 
-/// Writes on its own clock, so that each direction of a connection can be judged alone.
+/// Writes on its own clock, so that each direction of a connection can be evaluated alone.
 fn converse(folder: &str, name: &str, stream: TcpStream) -> Result<()> {
     let mut streamed = log(folder, "streamed")?;
     let prefix = format!("{name} {} {}", stream.local_addr()?, stream.peer_addr()?);

@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use sandbox::Netns;
+use netns::Netns;
 use serde_json::Value;
 use tempfile::TempDir;
 

@@ -7,8 +7,8 @@ use kube::{
     Client, Config,
     config::{KubeConfigOptions, Kubeconfig},
 };
+use netns::Netns;
 use policy::Cluster;
-use sandbox::Netns;
 use serde_json::{Value, json};
 use tokio::runtime::{Builder, Runtime};
 

@@ -6,9 +6,9 @@ use compiler::{DenyAction, Mode, Settings, TABLE};
 use fixtures::{NODES, OUTSIDE, Pod, lan_addresses, node_number, pod_ranges};
 use ipnet::IpNet;
 use netlink::Nftables;
+use netns::{BRIDGE, Host, Netns, Node, Outcome, Probe, Prober, Service, Wiring};
 use nft::{Diff, Element, Set, SetKind, Table};
 use policy::Cluster;
-use sandbox::{BRIDGE, Host, Netns, Node, Outcome, Probe, Prober, Service, Wiring};
 use serde_json::Value;
 use tempfile::TempDir;
 

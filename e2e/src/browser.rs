@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use sandbox::Netns;
+use netns::Netns;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 

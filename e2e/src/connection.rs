@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use sandbox::{Host, Service};
+use netns::{Host, Service};
 
 use crate::{eventually, traffic::bind};
 

@@ -9,7 +9,7 @@ use std::{
 };
 
 use ipnet::IpNet;
-use sandbox::Netns;
+use netns::Netns;
 use serde_json::{Value, json};
 
 use crate::{Api, Process, crd, eventually, tool};
@@ -78,7 +78,7 @@ impl ControlPlane {
         // The programs are opened first, in case they are in the folder that is about to be hidden.
         let [etcd, api_server] = ["etcd", "kube-apiserver"].map(|name| fs::File::open(tool(name)).unwrap());
         let folder = env::temp_dir();
-        sandbox::private_tmpfs(&folder).unwrap();
+        netns::private_tmpfs(&folder).unwrap();
         fs::write(folder.join("tokens.csv"), TOKENS).unwrap();
         let identity = rcgen::generate_simple_self_signed([ADDRESS.to_string()]).unwrap();
         fs::write(folder.join("server.crt"), identity.cert.pem()).unwrap();

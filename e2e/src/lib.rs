@@ -34,4 +34,4 @@ pub use connection::{Connection, Speaker};
 pub use control_plane::ControlPlane;
 pub use process::{Process, eventually, nft, tool, within};
 pub use relay::Relay;
-pub use traffic::{Path, Tally, Traffic};
+pub use traffic::{PacketCounts, Path, Traffic};

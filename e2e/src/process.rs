@@ -11,11 +11,11 @@ use std::{
     time::{Duration, Instant},
 };
 
+use netns::Netns;
 use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
-use sandbox::Netns;
 use tempfile::NamedTempFile;
 
 /// Tries until it succeeds, and panics with the last error if that takes too long.

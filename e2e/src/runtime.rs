@@ -3,7 +3,7 @@
 use std::{fs, net::IpAddr, path::PathBuf};
 
 use fixtures::NODES;
-use sandbox::{BRIDGE, Host, Node, POD_LINK};
+use netns::{BRIDGE, Host, Node, POD_LINK};
 use serde_json::{Value, json};
 
 use crate::{Api, BRIDGED, Bed};

@@ -1,6 +1,6 @@
 //! Streams of datagrams that run while something else happens, and are counted at both ends.
 //!
-//! Nothing answers them, so conntrack never takes one for established and the table judges each.
+//! Nothing answers them, so conntrack never takes one for established and the table evaluates each.
 
 use std::{
     io::ErrorKind::{PermissionDenied, WouldBlock},
@@ -13,11 +13,11 @@ use std::{
     time::Duration,
 };
 
+use netns::Host;
 use nix::{
     sched::{CpuSet, sched_getaffinity, sched_setaffinity},
     unistd::Pid,
 };
-use sandbox::Host;
 
 use crate::eventually;
 
@@ -25,7 +25,7 @@ use crate::eventually;
 pub type Path<'a> = (&'a Host, &'a Host, u16);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Tally {
+pub struct PacketCounts {
     pub allowed: u64,
     pub lost: u64,
     pub denied: u64,
@@ -99,20 +99,20 @@ impl Traffic {
     }
 
     /// While it runs, `lost` is off by what is in flight.
-    pub fn tally(&self) -> Tally {
+    pub fn counts(&self) -> PacketCounts {
         let rounds = self.shared.rounds.load(Relaxed);
-        let mut tally = Tally::default();
+        let mut counts = PacketCounts::default();
         for lane in &self.shared.lanes {
             let received = lane.received.load(Relaxed);
             if lane.allowed {
-                tally.allowed += rounds;
-                tally.lost += rounds.saturating_sub(received);
+                counts.allowed += rounds;
+                counts.lost += rounds.saturating_sub(received);
             } else {
-                tally.denied += rounds;
-                tally.leaked += received;
+                counts.denied += rounds;
+                counts.leaked += received;
             }
         }
-        tally
+        counts
     }
 
     /// Waits until every path has been sent on a few times more.
@@ -123,33 +123,33 @@ impl Traffic {
         });
     }
 
-    /// An exact tally, for which the sender is held up.
-    pub fn settled(&self) -> Tally {
+    /// Exact counts, for which the sender is held up.
+    pub fn settled(&self) -> PacketCounts {
         let _turn = self.shared.turn.lock();
         thread::sleep(Duration::from_millis(20));
         self.shared.lanes.iter().for_each(Lane::drain);
-        self.tally()
+        self.counts()
     }
 
-    pub fn stop(mut self) -> Tally {
+    pub fn stop(mut self) -> PacketCounts {
         self.let_run();
         self.halt();
         for _ in 0..50 {
             thread::sleep(Duration::from_millis(10));
             self.shared.lanes.iter().for_each(Lane::drain);
-            if self.tally().lost == 0 {
+            if self.counts().lost == 0 {
                 break;
             }
         }
-        self.tally()
+        self.counts()
     }
 
     /// Stops, and asserts that nothing was leaked or lost.
     #[track_caller]
-    pub fn expect_clean(self, context: &str) -> Tally {
-        let tally = self.stop();
-        assert_eq!((tally.leaked, tally.lost), (0, 0), "{context}: {tally:?}");
-        tally
+    pub fn expect_clean(self, context: &str) -> PacketCounts {
+        let counts = self.stop();
+        assert_eq!((counts.leaked, counts.lost), (0, 0), "{context}: {counts:?}");
+        counts
     }
 
     fn halt(&mut self) {

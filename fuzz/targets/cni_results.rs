@@ -6,9 +6,9 @@ use std::time::SystemTime;
 use agent::sources::cni_results::CniResult;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    if let Some(record) = CniResult::parse(bytes, SystemTime::UNIX_EPOCH) {
-        // A record without a link would never go stale.
-        assert!(!record.links.is_empty() && !record.sandbox.addresses.is_empty());
-        assert!(!record.sandbox.pod.to_string().contains(char::is_control));
+    if let Some(result) = CniResult::parse(bytes, SystemTime::UNIX_EPOCH) {
+        // A result without a link would never go stale.
+        assert!(!result.links.is_empty() && !result.sandbox.addresses.is_empty());
+        assert!(!result.sandbox.pod.to_string().contains(char::is_control));
     }
 });

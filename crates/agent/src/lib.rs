@@ -20,5 +20,5 @@ mod run;
 mod snapshot;
 pub mod sources;
 
-pub use run::{Config, Error, Origin, run};
-pub use snapshot::Snapshot;
+pub use run::{Config, Error, run};
+pub use snapshot::{Snapshot, latest};

@@ -3,7 +3,7 @@
 //! It does no I/O of its own. All that comes through its inputs and its [`Dataplane`].
 
 mod initial_sync;
-mod model;
+mod tables;
 mod timers;
 mod warnings;
 
@@ -24,7 +24,7 @@ use netlink::{Error, Routes};
 use policy::{Name, Sandbox};
 use tokio::sync::{oneshot, watch};
 
-use self::{initial_sync::InitialSync, model::Model, timers::Timers, warnings::Warnings};
+use self::{initial_sync::InitialSync, tables::Tables, timers::Timers, warnings::Warnings};
 pub use crate::metrics::Latency;
 use crate::{
     health::{Condition, Readiness},
@@ -61,7 +61,7 @@ pub struct MainLoop<D> {
     connect: Box<dyn FnMut() -> Result<D, Error> + Send>,
     dataplane: Option<D>,
     sync: InitialSync,
-    model: Model,
+    tables: Tables,
     interfaces: PodInterfaces,
     readiness: Readiness,
     warnings: Warnings,
@@ -91,7 +91,7 @@ impl<D: Dataplane> MainLoop<D> {
             connect: Box::new(connect),
             dataplane: None,
             sync: InitialSync::new(node.clone(), from_api, reads_cni_results),
-            model: Model::new(node, settings),
+            tables: Tables::new(node, settings),
             interfaces: PodInterfaces::default(),
             readiness,
             warnings: Warnings::new(reads_cni_results),
@@ -131,7 +131,7 @@ impl<D: Dataplane> MainLoop<D> {
                 if self.sync.has_written {
                     self.latency.received(update.received);
                 }
-                update.events.into_iter().for_each(|event| self.model.apply(event));
+                update.events.into_iter().for_each(|event| self.tables.apply(event));
             }
             Input::SourceError(source, cause) => self.sync.source_error(source, cause, &mut self.readiness),
             Input::Sandboxes(live, released) => {
@@ -139,7 +139,7 @@ impl<D: Dataplane> MainLoop<D> {
                 if let Some(dataplane) = &mut self.dataplane {
                     dataplane.set_sandboxes(held, released);
                 }
-                self.model.set_sandboxes(live);
+                self.tables.set_sandboxes(live);
                 self.sync.has_sandboxes = true;
             }
             Input::Routes(routes) => {
@@ -155,7 +155,7 @@ impl<D: Dataplane> MainLoop<D> {
             Input::Dataplane(Event::Scanned(outcome)) => {
                 _ = self.readiness.report(Condition::Conntrack, outcome)
             }
-            Input::Dataplane(Event::Barrier(time)) => self.sync.current_as_of = Some(time),
+            Input::Dataplane(Event::ScannedAsOf(time)) => self.sync.current_as_of = Some(time),
             Input::Pause(time, reply) => {
                 let outcome = match &mut self.dataplane {
                     Some(dataplane) => dataplane.pause(time).map_err(|error| error.to_string()),
@@ -179,7 +179,7 @@ impl<D: Dataplane> MainLoop<D> {
         self.dataplane.iter_mut().for_each(D::maintain);
 
         let ticks = self.timers.tick.is_due(now);
-        self.warnings.update(&self.model.enforced, ticks);
+        self.warnings.update(&self.tables, ticks);
         self.publish();
         if ticks && self.sync.has_written && std::mem::take(&mut self.timers.heap_is_fragmented) {
             heap::trim();
@@ -191,36 +191,41 @@ impl<D: Dataplane> MainLoop<D> {
     fn apply(&mut self, now: Instant) -> bool {
         if let Some(dataplane) = self.dataplane.as_mut().filter(|_| self.timers.read_back.is_due(now)) {
             dataplane.resync(None);
-            self.model.recheck_limits();
+            self.tables.recheck_limits();
             (self.timers.heap_is_fragmented, self.timers.node_check_is_due) = (true, true);
         }
-        self.model.compile(self.sync.is_partial(), now);
-        let engine = &self.model.enforced.engine;
+        self.tables.compile(self.sync.is_partial(), now);
+        let engine = &self.tables.enforced.engine;
         self.timers.node_check_is_due |= self.interfaces.refresh(engine);
         self.readiness.report(Condition::Namespace, self.interfaces.check_namespace(engine));
         // Under a wrong name the agent would empty the table that the right one left.
         let may_write = self.sync.knows_node(engine, self.dataplane.is_some(), &mut self.readiness);
         let Some(dataplane) = self.dataplane.as_mut().filter(|_| may_write) else { return true };
 
-        self.model.set_pod_interfaces(self.interfaces.get());
+        self.tables.set_pod_interfaces(self.interfaces.get());
         if self.timers.node_check_is_due {
             let bridges =
                 self.readiness.report(Condition::Bridge, dataplane.set_interfaces(&self.interfaces));
             let ipvs = self.readiness.report(Condition::Ipvs, dataplane.check_ipvs());
             self.timers.node_check_is_due = !(bridges && ipvs);
         }
-        let names = self.model.flow_names(&self.interfaces.routes);
+        // A commit can take long, and the table logs packets from its first batch on.
+        let (names, awaiting) = (self.tables.flow_names(&self.interfaces.routes), self.readiness.awaiting());
         self.published.send_if_modified(|snapshot| {
-            Arc::make_mut(snapshot).flow_names = names;
+            let snapshot = Arc::make_mut(snapshot);
+            snapshot.flow_names = names;
+            if !awaiting.is_empty() {
+                snapshot.awaiting = awaiting;
+            }
             false
         });
 
         let (started, is_first) = (Instant::now(), !self.sync.has_written);
         let outcome = self
-            .model
+            .tables
             .write(dataplane, is_first, now, |committed| self.latency.finished(committed, is_first, started));
         if outcome.is_ok() {
-            self.sync.written().into_iter().for_each(|time| dataplane.barrier(time));
+            self.sync.written().into_iter().for_each(|time| dataplane.notify_when_scanned(time));
         }
         self.readiness.report(Condition::Table, outcome)
             && !self.timers.node_check_is_due
@@ -228,26 +233,26 @@ impl<D: Dataplane> MainLoop<D> {
     }
 
     fn publish(&mut self) {
-        let (model, before) = (&self.model, self.published.borrow().clone());
-        let (engine, compiler) = (&model.enforced.engine, &model.enforced.compiler);
+        let (tables, before) = (&self.tables, self.published.borrow().clone());
+        let (engine, compiler) = (&tables.enforced.engine, &tables.enforced.compiler);
         let snapshot = Snapshot {
+            published: Some(Instant::now()),
             node: before.node.clone(),
             node_uid: engine.node().map(|node| node.uid.clone()),
             node_addresses: compiler.node_addresses().into(),
             awaiting: self.readiness.awaiting(),
-            warnings: chain![self.sync.warnings(), self.warnings.lines(), model.audit_error.clone()]
-                .collect(),
+            warnings: chain![self.sync.warnings(), self.warnings.lines(), tables.audit_warning()].collect(),
             audit_mode: before.audit_mode,
             paused_until: self.dataplane.as_ref().and_then(D::paused_until),
             current_as_of: self.sync.current_as_of,
             pods: engine.view(),
             closed_ranges: compiler.closed_ranges().into(),
-            faults: model.faults(),
-            audited: model.audited.clone(),
+            faults: tables.faults(),
+            audited: tables.audited.clone(),
             stats: engine.stats(),
-            table: model.table_size,
+            table: tables.table_size,
             suspect_pods: self.warnings.suspect_pods(),
-            flow_names: model.flow_names(&self.interfaces.routes),
+            flow_names: tables.flow_names(&self.interfaces.routes),
         };
         let became_ready = snapshot.is_ready() && !before.is_ready();
         self.published.send_replace(snapshot.into());

@@ -9,7 +9,7 @@ use axum::{
     http::{StatusCode, header::CONTENT_TYPE},
     routing::get,
 };
-use dataplane::registry::{add, counter, counters, gauge, gauges, opts};
+use dataplane::metrics::registry::{add, counter, counters, gauge, gauges, opts};
 use parking_lot::Mutex;
 use policy::Kind;
 use prometheus::{
@@ -97,8 +97,8 @@ impl Metrics {
 }
 
 fn of_snapshot(snapshot: &Snapshot, as_kube_router: bool) -> Result<Registry> {
-    let (Snapshot { stats, table, suspect_pods: pods, audit_mode, .. }, registry) =
-        (snapshot, Registry::new());
+    let (Snapshot { stats, table, audit_mode, .. }, registry) = (snapshot, Registry::new());
+    let [without_cni_result, outside_ranges, remote_in_ranges, orphans] = snapshot.suspect_pods;
     let (ready, paused) = (snapshot.is_ready(), snapshot.paused_until.is_some());
     let set = |name, value: usize, help| gauge(&registry, name, help).map(|gauge| gauge.set(value as i64));
     set("ready", ready.into(), "1 while /readyz answers 200.")?;
@@ -114,10 +114,10 @@ fn of_snapshot(snapshot: &Snapshot, as_kube_router: bool) -> Result<Registry> {
     set("faulty_policies", snapshot.faults.len(), help)?;
     set("local_pods", stats.local_pods, "Pods of this node on the pod network.")?;
     set("address_conflicts", stats.contested_addresses, "Addresses that several pods show.")?;
-    set("pods_without_record", pods.without_cni_result, "Local pods with an address and no CNI result.")?;
-    set("pods_outside_ranges", pods.outside_ranges, "Local pods outside the node's pod ranges.")?;
-    set("remote_pods_in_ranges", pods.remote_in_ranges, "Other nodes' pods inside this node's pod ranges.")?;
-    set("unknown_sandboxes", pods.not_in_api, "Live sandboxes whose pod the API does not show.")?;
+    set("pods_without_record", without_cni_result, "Local pods with an address and no CNI result.")?;
+    set("pods_outside_ranges", outside_ranges, "Local pods outside the node's pod ranges.")?;
+    set("remote_pods_in_ranges", remote_in_ranges, "Other nodes' pods inside this node's pod ranges.")?;
+    set("unknown_sandboxes", orphans, "Live sandboxes whose pod the API does not show.")?;
     counter(&registry, "selector_evaluations_total", "Times that a selector was matched against labels.")?
         .inc_by(stats.selector_evaluations);
 

@@ -30,7 +30,9 @@ use crate::{
 
 pub struct Config {
     pub node: Name,
-    pub origin: Origin,
+    /// Without it, the pods and the policies come from the files.
+    pub api: Option<Api>,
+    pub files: Vec<PathBuf>,
     pub settings: Settings,
     pub cni_results_dir: Option<PathBuf>,
     pub read_back_period: Duration,
@@ -43,12 +45,6 @@ pub struct Config {
     pub taints_when_ready: TaintEdits,
     pub label_node: bool,
     pub events: bool,
-}
-
-/// Where the pods and the policies come from.
-pub enum Origin {
-    Api(Api),
-    Files(Vec<PathBuf>),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -74,7 +70,7 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> Result<(), E
         process::abort()
     }));
 
-    let api = if let Origin::Api(api) = &config.origin { Some(api.clone()) } else { None };
+    let api = config.api.clone();
     let metrics = Arc::new(Metrics::new(api.is_some(), config.kube_router_metrics)?);
     let ((inputs, queue), (packet_logs, packet_log)) = (mpsc::channel(), mpsc::channel());
     let connect = {
@@ -135,13 +131,10 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> Result<(), E
 
     let sink = Arc::new(LoopSink { inputs: inputs.clone(), metrics });
     let watch_objects = async {
-        match config.origin {
-            Origin::Api(api) => api.watch(&config.node, sink).await,
-            Origin::Files(paths) => {
-                if let Ok(error) = spawn("files", move || loader::watch(&paths, &*sink))?.await {
-                    return Err(Error::Files(error));
-                }
-            }
+        if let Some(api) = config.api {
+            api.watch(&config.node, sink).await;
+        } else if let Ok(error) = spawn("files", move || loader::watch(&config.files, &*sink))?.await {
+            return Err(Error::Files(error));
         }
         Err(Error::WatchesEnded)
     };

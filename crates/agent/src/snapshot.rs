@@ -4,7 +4,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     net::IpAddr,
     sync::Arc,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use engine::{Stats, View};
@@ -16,6 +16,7 @@ use tokio::sync::watch;
 
 #[derive(Clone, Default)]
 pub struct Snapshot {
+    pub published: Option<Instant>,
     pub node: Name,
     /// A Node that registers anew has another.
     pub node_uid: Option<Name>,
@@ -35,7 +36,8 @@ pub struct Snapshot {
     pub audited: Arc<BTreeSet<Id>>,
     pub stats: Stats,
     pub table: TableSize,
-    pub suspect_pods: SuspectPods,
+    /// How many pods have no CNI result, are outside the pod ranges, are remote but inside them, and are orphans.
+    pub suspect_pods: [usize; 4],
     pub flow_names: FlowNames,
 }
 
@@ -48,15 +50,6 @@ pub struct TableSize {
     /// Those that are there for some policy's rules.
     pub policy_chains: usize,
     pub policy_sets: usize,
-}
-
-/// Counts the pods which show that new pods may not be closed at once, or not be opened at once.
-#[derive(Clone, Copy, Default)]
-pub struct SuspectPods {
-    pub without_cni_result: usize,
-    pub outside_ranges: usize,
-    pub remote_in_ranges: usize,
-    pub not_in_api: usize,
 }
 
 /// This part is published before the commits too, so that it is never older than a logged packet.
@@ -75,9 +68,15 @@ impl Snapshot {
 
 pub type Snapshots = watch::Receiver<Arc<Snapshot>>;
 
-/// The channel is locked only while the pointer is copied.
+/// The channel is locked only while the pointer is copied. The loop turns every second, so a snapshot
+/// that is a minute old is not ready.
 pub fn latest(snapshots: &Snapshots) -> Arc<Snapshot> {
-    snapshots.borrow().clone()
+    let mut snapshot = snapshots.borrow().clone();
+    if snapshot.is_ready() && snapshot.published.is_some_and(|time| time.elapsed() > Duration::from_secs(60))
+    {
+        Arc::make_mut(&mut snapshot).awaiting.push("waiting for the main loop, which is stuck".into());
+    }
+    snapshot
 }
 
 /// Only a NetworkPolicy's name has a namespace.

@@ -14,7 +14,7 @@ use sha2::{Digest as _, Sha256};
 use crate::{Cause, ChainRole, Layout, SetRole, plan::role::original};
 
 pub const TABLE: TableId = TableId::inet("podfence");
-/// Judges by the audited policies too, while there are any. It drops nothing.
+/// Evaluates the audited policies too, while there are any. It drops nothing.
 pub const AUDIT_TABLE: TableId = TableId::inet("podfence_audit");
 /// Every table of podfence's, with the temporary one that takes its place while it is replaced.
 pub const TABLES: [(TableId, TableId); 2] = [

@@ -39,7 +39,7 @@ impl Settings {
     pub const REVOCATION_MARK: u32 = 0x1000_0000;
     pub const FLOW_RATE: u32 = 20;
 
-    /// Those of the table that judges by the audited policies too.
+    /// Those of the table that evaluates the audited policies too.
     #[must_use]
     pub fn for_audit_table(&self) -> Self {
         Self {

@@ -1,4 +1,4 @@
 //! Cuts the open connections that a change denies.
 
-mod evaluator;
 pub(crate) mod scanner;
+mod tracer;

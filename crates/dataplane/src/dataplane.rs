@@ -18,8 +18,8 @@ pub enum Event {
     Edited(Edit),
     /// Scans of conntrack have begun to fail, or work again.
     Scanned(Result<(), String>),
-    /// The answer to [`Dataplane::barrier`].
-    Barrier(Instant),
+    /// The answer to [`Dataplane::notify_when_scanned`].
+    ScannedAsOf(Instant),
 }
 
 pub trait Dataplane {
@@ -49,8 +49,8 @@ pub trait Dataplane {
     /// Notes whose packets the table is about to count.
     fn label_counters(&mut self, engine: &Engine, compiler: &Compiler);
 
-    /// Has the time sent back once every open connection has been judged by the commits so far.
-    fn barrier(&mut self, time: Instant);
+    /// Has the time sent back once every open connection has been evaluated by the commits so far.
+    fn notify_when_scanned(&mut self, time: Instant);
 
     /// Lets everything through for a time, or ends that. With no table yet, it takes effect with the first.
     fn pause(&mut self, time: Option<Duration>) -> Result<(), Error>;

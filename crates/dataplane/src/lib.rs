@@ -7,13 +7,11 @@
 //! ```
 
 mod conntrack;
-mod counters;
 mod dataplane;
 mod interfaces;
 mod linux;
-mod metrics;
+pub mod metrics;
 mod reconciler;
-pub mod registry;
 
 pub use dataplane::{Dataplane, Event};
 pub use interfaces::PodInterfaces;

@@ -181,18 +181,18 @@ impl Dataplane for Linux {
         self.counters_changing |= self.metrics.counters.lock().label(engine, compiler);
     }
 
-    fn barrier(&mut self, time: Instant) {
-        _ = self.scanner.send(Message::Barrier(time));
+    fn notify_when_scanned(&mut self, time: Instant) {
+        _ = self.scanner.send(Message::NotifyWhenScanned(time));
     }
 
     /// The pause is an element with a timeout in the table. So it outlasts a restart, needs no model, and
     /// ends on time even if no agent runs.
     fn pause(&mut self, time: Option<Duration>) -> Result<(), Error> {
         let (enforced, nftables) = self.reconciler(TABLE);
-        let expired = time.is_none() && enforced.has_expired(PAUSED);
+        let expired = enforced.has_expired(PAUSED);
         let outcome = enforced.set_switch(nftables, PAUSED, time);
         if outcome.is_ok() || expired {
-            self.note_pause(time);
+            self.note_pause(time.filter(|_| outcome.is_ok()));
         }
         outcome
     }

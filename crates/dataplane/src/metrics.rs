@@ -1,9 +1,12 @@
 //! What the dataplane counts. The names and labels are a stable interface.
 
+mod counters;
+pub mod registry;
+
 use parking_lot::Mutex;
 use prometheus::{Histogram, IntCounter, Registry, Result};
 
-use crate::{
+use self::{
     counters::PacketCounters,
     registry::{counter, seconds},
 };
@@ -50,7 +53,11 @@ impl Metrics {
                 "deleted_flows_total",
                 "Connections forgotten because their address was released.",
             )?,
-            scan_seconds: seconds(registry, "sweep_seconds", "Time to judge every tracked connection once.")?,
+            scan_seconds: seconds(
+                registry,
+                "sweep_seconds",
+                "Time to evaluate every tracked connection once.",
+            )?,
             counters: PacketCounters::new(registry, packets_suppressed.clone())?.into(),
             packets_suppressed,
         })

@@ -275,13 +275,13 @@ impl Reconciler {
 
     /// Gives a lease its full time again, wherever there is one.
     pub fn renew(&self, nftables: &mut Nftables, lease: &str) -> Result<(), Error> {
-        for table in [self.table, self.temporary] {
-            if nftables.exists(table)? {
-                let renewed = nftables.commit(table, &[Op::Renew(lease.into())]);
-                renewed.or_else(|error| if error.is_missing_object() { Ok(()) } else { Err(error) })?;
-            }
-        }
-        Ok(())
+        let mut renew =
+            |table| match nftables.exists(table)?.then(|| nftables.commit(table, &[Op::Renew(lease.into())]))
+            {
+                Some(Err(error)) if !error.is_missing_object() => Err(error),
+                _ => Ok(()),
+            };
+        renew(self.table).and(renew(self.temporary))
     }
 
     fn time_left(&self, switch: &str) -> Option<Duration> {

@@ -26,10 +26,10 @@ pub enum Change {
     Closable(Vec<IpNet>),
 }
 
-/// What judges a local address, in each direction in which something can deny.
+/// What applies to a local address, in each direction in which something can deny.
 pub type Endpoint = PerDirection<Option<Arc<Tiers>>>;
 
-/// The profiles that judge a pod in one direction, in order. Pods share equal tiers.
+/// The profiles that apply to a pod in one direction, in order. Pods share equal tiers.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Tiers {
     pub admin: Vec<Arc<Profile>>,

@@ -70,7 +70,7 @@ impl Engine {
 
     pub fn apply(&mut self, event: Event) {
         match event {
-            Event::Pod(id, pod) if self.sandboxes.has(&id) => self.apply_recorded(&id, pod),
+            Event::Pod(id, pod) if self.sandboxes.has(&id) => self.apply_with_sandboxes(&id, pod),
             Event::Pod(id, pod) => self.apply_pod(&id, pod),
             Event::Namespace(name, namespace) => self.apply_namespace(&name, namespace),
             Event::Node(name, node) => self.apply_node(&name, node),
@@ -82,7 +82,7 @@ impl Engine {
     pub fn set_sandboxes(&mut self, sandboxes: Vec<Sandbox>) {
         for id in self.sandboxes.replace(sandboxes) {
             let shown = self.sandboxes.shown(&id).or(self.peers.pods.get(&id)).cloned();
-            self.apply_recorded(&id, shown);
+            self.apply_with_sandboxes(&id, shown);
         }
     }
 
@@ -117,14 +117,15 @@ impl Engine {
             let select = |pod: &Pod| match self.peers.pods.namespace(&pod.id.namespace) {
                 None if self.policies.len() == 0 => Selection::Exactly(Vec::new()),
                 // Its policies may not have been seen either.
-                None => Selection::Closed(PerDirection::from_fn(|_| true)),
+                None => Selection::Closed(PerDirection::from_fn(|_| true), Vec::new()),
                 Some(labels) if pod.is_orphan() => {
                     let Peers { matcher, .. } = &self.peers;
                     let perhaps = self.policies.selecting(labels, pod, matcher);
-                    Selection::Closed(PerDirection::from_fn(|direction| {
+                    let closed = PerDirection::from_fn(|direction| {
                         perhaps.iter().any(|policy| policy.can_deny(direction))
                             || self.policies.need_to_know(labels, direction.opposite(), matcher)
-                    }))
+                    });
+                    Selection::Closed(closed, perhaps)
                 }
                 Some(labels) => Selection::Exactly(self.policies.selecting(labels, pod, &self.peers.matcher)),
             };
@@ -169,7 +170,14 @@ impl Engine {
         let Peers { pods, nodes, .. } = &self.peers;
         let (addresses, namespaces) = (pods.addresses.index.clone(), pods.namespaces.clone());
         let (endpoints, policies) = (self.profiles.endpoints.clone(), self.profiles.policies.clone());
-        View { addresses, namespaces, nodes: nodes.clone(), endpoints, policies }
+        View {
+            addresses,
+            namespaces,
+            nodes: nodes.clone(),
+            endpoints,
+            policies,
+            overridden: self.profiles.overridden.clone(),
+        }
     }
 
     /// The policies that fail closed, wholly or in some rule, each with the reason.
@@ -233,6 +241,12 @@ impl Engine {
         let old = self.policies.put(id, policy.clone());
         match (&old, &policy) {
             (Some(old), Some(new)) if !was_suspended && differ_in_rules_only(old, new) => {
+                let holding = self
+                    .profiles
+                    .overridden
+                    .iter()
+                    .filter(|(_, all)| all.iter().any(|each| each.id == new.id));
+                self.dirty_addresses.extend(holding.map(|(address, _)| address));
                 self.profiles.refresh(&new.id);
                 self.dirty_namespaces.insert(new.id.namespace.clone());
             }
@@ -257,7 +271,7 @@ impl Engine {
         self.announce(&before, &self.groups.node_memberships(&addresses, &self.peers));
     }
 
-    fn apply_recorded(&mut self, id: &Id, shown: Option<Arc<Pod>>) {
+    fn apply_with_sandboxes(&mut self, id: &Id, shown: Option<Arc<Pod>>) {
         for (id, pod) in self.sandboxes.overlay(id, shown, &self.peers.pods.node) {
             self.apply_pod(&id, pod);
         }

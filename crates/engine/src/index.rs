@@ -17,18 +17,9 @@ use policy::{Labels, Name, Operator, Pod, PodSelector, Selector};
 pub(crate) struct Matcher(Cell<u64>);
 
 impl Matcher {
-    pub fn matches(&self, selector: &PodSelector, namespace: &Labels, pod: &Labels) -> bool {
-        self.0.set(self.0.get() + 1);
-        selector.matches(namespace, pod)
-    }
-
     /// Whether a selector takes a pod in, or might if the pod is an orphan.
-    pub fn selects(&self, subject: &PodSelector, namespace: &Labels, pod: &Pod) -> bool {
-        if pod.is_orphan() {
-            self.matches_namespace(subject, namespace)
-        } else {
-            self.matches(subject, namespace, &pod.labels)
-        }
+    pub fn selects(&self, selector: &PodSelector, namespace: &Labels, pod: &Pod) -> bool {
+        self.matches_namespace(selector, namespace) && (pod.is_orphan() || selector.pods.matches(&pod.labels))
     }
 
     pub fn matches_namespace(&self, selector: &PodSelector, namespace: &Labels) -> bool {
@@ -127,20 +118,19 @@ impl<T: Ord + Clone> SelectorIndex<T> {
         }
     }
 
-    fn candidates(&self, namespace: &Labels, pod: &Labels) -> BTreeSet<&T> {
+    /// The candidates for a pod, whose labels are unknown if it is an orphan.
+    pub fn candidates_for(&self, namespace: &Labels, pod: &Pod) -> BTreeSet<&T> {
+        if pod.is_orphan() {
+            return self.candidates_in(namespace);
+        }
         let mut found = BTreeSet::new();
         for by_pod in self.by_namespace(namespace) {
-            for first in Anchor::offered_by(pod).map(|anchor| (anchor, None)) {
+            for first in Anchor::offered_by(&pod.labels).map(|anchor| (anchor, None)) {
                 let filed = by_pod.range(&first..).take_while(|(anchor, _)| *anchor == first.0);
                 found.extend(filed.flat_map(|(_, owner)| owner));
             }
         }
         found
-    }
-
-    /// The candidates for a pod whose labels may be unknown.
-    pub fn candidates_for(&self, namespace: &Labels, pod: &Pod) -> BTreeSet<&T> {
-        if pod.is_orphan() { self.candidates_in(namespace) } else { self.candidates(namespace, &pod.labels) }
     }
 
     /// The candidates for any pod of a namespace.

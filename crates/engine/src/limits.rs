@@ -82,8 +82,8 @@ impl LimitCheck<'_> {
             let selecting = self.policies.as_written(labels, pod, &self.peers.matcher);
             let selecting = Vec::from_iter(selecting.filter(|policy| policy.id.namespace == *namespace));
             for direction in Direction::ALL {
-                let judging = selecting.iter().filter(|policy| policy.rules[direction].is_some());
-                let ids = judging.map(|policy| &policy.id);
+                let applying = selecting.iter().filter(|policy| policy.rules[direction].is_some());
+                let ids = applying.map(|policy| &policy.id);
                 if namespace.is_empty() {
                     profiles.extend(ids.map(|id| (direction, vec![id])));
                 } else {

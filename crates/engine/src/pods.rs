@@ -131,11 +131,6 @@ impl Pods {
         self.namespaces.get(name).map(|namespace| &namespace.labels)
     }
 
-    /// The labels of a pod's namespace, if the pod can be a peer.
-    fn peer_namespace(&self, pod: &Pod) -> Option<&Labels> {
-        self.namespace(&pod.id.namespace).filter(|_| !pod.is_orphan())
-    }
-
     pub fn local_subjects<'a>(
         &'a self,
         subject: &'a PodSelector,
@@ -178,10 +173,7 @@ impl Pods {
             Some(sets) => Box::new(sets.into_iter().flatten().map(|entry| &*entry.0)),
             None => Box::new(namespaces.into_iter().flatten().map(|entry| &*entry.0)),
         };
-        candidates.filter(|pod| {
-            self.peer_namespace(pod)
-                .is_some_and(|namespace| matcher.matches(selector, namespace, &pod.labels))
-        })
+        candidates.filter(|pod| !pod.is_orphan() && self.is_selected(pod, selector, matcher))
     }
 
     pub fn conflicts(&self) -> BTreeMap<IpAddr, Vec<Id>> {

@@ -88,7 +88,7 @@ impl Policies {
         policies.filter(move |policy| matcher.selects(&policy.subject, namespace, pod))
     }
 
-    /// The same in the order in which they judge, with those that are suspended failing closed.
+    /// The same in the order of evaluation, with those that are suspended failing closed.
     pub fn selecting(&self, namespace: &Labels, pod: &Pod, matcher: &Matcher) -> Vec<&Arc<Policy>> {
         let mut policies =
             Vec::from_iter(self.as_written(namespace, pod, matcher).map(|policy| self.as_enforced(policy)));

@@ -20,10 +20,14 @@ pub(crate) type Endpoints = BTreeMap<IpAddr, Endpoint>;
 /// Those that are part of a profile, as they are enforced.
 pub(crate) type ActivePolicies = HashMap<Id, Arc<Policy>>;
 
+/// Those that select the pod at an address, and may be in none of its chains. The reason of a flow needs them.
+pub(crate) type Overridden = BTreeMap<IpAddr, Vec<Arc<Policy>>>;
+
 #[derive(Default)]
 pub(crate) struct Profiles {
     pub endpoints: Arc<Endpoints>,
     pub policies: Arc<ActivePolicies>,
+    pub overridden: Arc<Overridden>,
     /// With the number of endpoints that have each.
     tiers: HashMap<Arc<Tiers>, usize>,
     active: HashMap<Arc<Profile>, Active>,
@@ -41,14 +45,21 @@ struct Active {
     usage: Vec<PolicyUsage>,
 }
 
-/// The policies that select the holder of a local address, in the order in which they judge.
+/// The policies that select the holder of a local address, in the order of evaluation.
 pub(crate) enum Selection<'a> {
     Exactly(Vec<&'a Arc<Policy>>),
     /// Too little is known of the pod or its Namespace, so it is closed in these directions.
-    Closed(PerDirection<bool>),
+    Closed(PerDirection<bool>, Vec<&'a Arc<Policy>>),
 }
 
 impl Selection<'_> {
+    fn overridden(&self) -> Vec<Arc<Policy>> {
+        let (Self::Exactly(policies) | Self::Closed(_, policies)) = self;
+        let is_out =
+            |policy: &&&Arc<Policy>| matches!(self, Self::Closed(..)) || policy.tier > Tier::Namespace;
+        policies.iter().filter(is_out).map(|policy| (*policy).clone()).collect()
+    }
+
     /// `None` if nothing can deny.
     fn tiers(&self, direction: Direction) -> Option<Tiers> {
         let can_deny = |policies: &[&Arc<Policy>]| policies.iter().any(|policy| policy.can_deny(direction));
@@ -61,7 +72,7 @@ impl Selection<'_> {
         let mut policies = match self {
             Self::Exactly(policies) if !can_deny(policies) => return None,
             Self::Exactly(policies) => policies.clone(),
-            Self::Closed(closed) => {
+            Self::Closed(closed, _) => {
                 return closed[direction]
                     .then(|| Tiers { isolating: Some(profile(&[])), ..Tiers::default() });
             }
@@ -105,6 +116,13 @@ impl Profiles {
     ) {
         let mut abandoned = Vec::new();
         for (address, selection) in selections {
+            match selection.as_ref().map(Selection::overridden).filter(|policies| !policies.is_empty()) {
+                Some(policies) => _ = Arc::make_mut(&mut self.overridden).insert(address, policies),
+                None if self.overridden.contains_key(&address) => {
+                    _ = Arc::make_mut(&mut self.overridden).remove(&address)
+                }
+                None => {}
+            }
             let new = selection.map(|selection| {
                 PerDirection::from_fn(|direction| selection.tiers(direction).map(|tiers| self.take(tiers)))
             });

@@ -9,7 +9,7 @@ use crate::{
     addresses::AddressIndex,
     nodes::Nodes,
     pods::Namespaces,
-    profiles::{ActivePolicies, Endpoints},
+    profiles::{ActivePolicies, Endpoints, Overridden},
 };
 
 /// It shares all its parts with the engine, which copies a part before it changes it.
@@ -20,17 +20,18 @@ pub struct View {
     pub(crate) nodes: Arc<Nodes>,
     pub(crate) endpoints: Arc<Endpoints>,
     pub(crate) policies: Arc<ActivePolicies>,
+    pub(crate) overridden: Arc<Overridden>,
 }
 
 impl View {
-    /// Each local address, with its pod and the policies that judge it.
+    /// Each local address, with its pod and the policies that apply to it.
     pub fn endpoints(&self) -> impl Iterator<Item = (IpAddr, &Pod, &Endpoint)> {
         self.endpoints
             .iter()
             .filter_map(|(&address, endpoint)| Some((address, self.addresses.holder(address)?, endpoint)))
     }
 
-    /// The pods and nodes at these addresses, and the policies that judge those pods which are local.
+    /// The pods and nodes at these addresses, and the policies that apply to those pods which are local.
     /// That is all that the evaluator needs to give a reason for this node's verdict.
     pub fn cluster_at(&self, addresses: [IpAddr; 2]) -> Cluster {
         let mut cluster = Cluster::default();
@@ -45,7 +46,10 @@ impl View {
                 self.endpoints.get(&address).into_iter().flat_map(|each| [&each.egress, &each.ingress]);
             let ids =
                 tiers.flatten().flat_map(|tiers| tiers.profiles()).flat_map(|profile| &profile.policies);
-            cluster.policies.extend(ids.filter_map(|id| Some((id.clone(), self.policies.get(id)?.clone()))));
+            let policies = ids
+                .filter_map(|id| self.policies.get(id))
+                .chain(self.overridden.get(&address).into_iter().flatten());
+            cluster.policies.extend(policies.map(|policy| (policy.id.clone(), policy.clone())));
         }
         cluster
     }

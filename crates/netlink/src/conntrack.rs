@@ -35,7 +35,7 @@ const SOURCE_PORT: u16 = 2;
 const ICMP_TYPE: u16 = 5;
 const ICMPV6_TYPE: u16 = 8;
 
-/// How many flows are judged at once. An error for each still fits the receive buffer.
+/// How many flows are evaluated at once. An error for each still fits the receive buffer.
 const CHUNK: usize = 128;
 
 /// A connection, as its first packet was after DNAT and before SNAT.

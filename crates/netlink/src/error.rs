@@ -20,7 +20,7 @@ pub enum Error {
     #[display("the kernel's netfilter netlink (the nfnetlink module) cannot be opened: {_0}")]
     NoNetfilter(io::Error),
     #[display(
-        "kube-proxy uses IPVS and net.ipv4.vs.conntrack is 0, so connections to Services cannot be judged"
+        "kube-proxy uses IPVS and net.ipv4.vs.conntrack is 0, so connections to Services cannot be evaluated"
     )]
     UntrackedIpvs,
     #[display("this is a pod's network namespace and not the node's: hostNetwork is needed")]

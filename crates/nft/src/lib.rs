@@ -6,7 +6,7 @@
 //! which equals nothing that podfence would write.
 
 mod diff;
-mod draft;
+mod journal;
 mod json;
 mod op;
 mod rule;
@@ -15,7 +15,7 @@ mod text;
 mod trace;
 
 pub use diff::{Diff, ElementChange};
-pub use draft::Draft;
+pub use journal::JournaledTable;
 pub use op::Op;
 pub use rule::{
     Action, AddressType, Comment, Family, Key, Limit, Match, Name, Rule, Side, Transport, Verdict, protocol,

@@ -100,7 +100,8 @@ impl Table {
 /// lookup, because a commit can land between any two of them.
 pub fn trace<'t>(view: impl FnMut() -> &'t Table, chain: &str, packet: &Packet) -> Trace<'t> {
     let mut matched = Vec::new();
-    let accepted = Walk { source: &mut Changing(view), packet, matched: Some(&mut matched) }.chain(chain, 0);
+    let accepted =
+        Walk { source: &mut ChangingTable(view), packet, matched: Some(&mut matched) }.chain(chain, 0);
     Trace { accepted: accepted.unwrap_or(true), matched }
 }
 
@@ -108,7 +109,7 @@ pub fn trace<'t>(view: impl FnMut() -> &'t Table, chain: &str, packet: &Packet) 
 pub struct Tracer<'t> {
     /// In order of priority.
     bases: Vec<(i32, &'t Name, Hook)>,
-    source: Steady<'t>,
+    source: CachedTable<'t>,
 }
 
 impl<'t> Tracer<'t> {
@@ -119,7 +120,7 @@ impl<'t> Tracer<'t> {
         };
         let mut bases = Vec::from_iter(table.chains.iter().filter_map(base));
         bases.sort_by_key(|(priority, ..)| *priority);
-        Self { bases, source: Steady { table, chains: [None; SLOTS], sets: [None; SLOTS] } }
+        Self { bases, source: CachedTable { table, chains: [None; SLOTS], sets: [None; SLOTS] } }
     }
 
     pub fn accepts(&mut self, hook: Hook, packet: &Packet) -> bool {
@@ -143,9 +144,9 @@ trait Source<'t> {
     fn set(&mut self, name: &str) -> Option<(&'t Name, &'t Set)>;
 }
 
-struct Changing<V>(V);
+struct ChangingTable<V>(V);
 
-impl<'t, V: FnMut() -> &'t Table> Source<'t> for Changing<V> {
+impl<'t, V: FnMut() -> &'t Table> Source<'t> for ChangingTable<V> {
     fn chain(&mut self, name: &str) -> Option<(&'t Name, &'t Chain)> {
         self.0().chains.get_key_value(name)
     }
@@ -160,13 +161,13 @@ const SLOTS: usize = 127;
 /// Recent lookups, filed by where in memory the asking name lies.
 type Recent<'t, T> = [Option<(&'t Name, &'t T)>; SLOTS];
 
-struct Steady<'t> {
+struct CachedTable<'t> {
     table: &'t Table,
     chains: Recent<'t, Chain>,
     sets: Recent<'t, Set>,
 }
 
-impl<'t> Source<'t> for Steady<'t> {
+impl<'t> Source<'t> for CachedTable<'t> {
     fn chain(&mut self, name: &str) -> Option<(&'t Name, &'t Chain)> {
         recall(&mut self.chains, &self.table.chains, name)
     }

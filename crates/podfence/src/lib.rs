@@ -1,9 +1,9 @@
 //! The `podfence` command. It is a library only so that its flags can be fuzzed.
 
+mod agent_client;
 mod commands;
 mod flags;
 mod runtime;
-mod socket;
 
 use std::{env, ffi::OsStr, io, process::ExitCode};
 

@@ -167,7 +167,7 @@ impl Cluster {
         }
     }
 
-    /// The policies that have a say in one direction of a pod, in the order in which they judge.
+    /// The policies that have a say in one direction of a pod, in the order of evaluation.
     pub fn policies_of(&self, pod: &Pod, direction: Direction, with_audited: bool) -> Vec<&Policy> {
         let Some(namespace) = self.namespaces.get(&pod.id.namespace) else { return Vec::new() };
         let applies = |policy: &&Policy| {
@@ -241,12 +241,9 @@ impl Cluster {
 }
 
 impl<'a> ResolvedFlow<'a> {
-    /// The endpoint whose policies judge this direction.
+    /// The endpoint whose policies decide this direction.
     pub fn subject(&self, direction: Direction) -> FlowEndpoint<'a> {
-        match direction {
-            Direction::Egress => self.source,
-            Direction::Ingress => self.destination,
-        }
+        direction.pick(self.source, self.destination)
     }
 
     pub fn has_port_of(&self, rule: &Rule) -> bool {
@@ -269,11 +266,8 @@ impl<'a> ResolvedFlow<'a> {
 }
 
 impl Flow {
-    /// The address whose policies judge this direction.
+    /// The address whose policies decide this direction.
     pub fn subject(&self, direction: Direction) -> IpAddr {
-        match direction {
-            Direction::Egress => self.source,
-            Direction::Ingress => self.destination,
-        }
+        direction.pick(self.source, self.destination)
     }
 }

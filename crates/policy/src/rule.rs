@@ -20,9 +20,13 @@ impl Direction {
 
     #[must_use]
     pub fn opposite(self) -> Self {
+        self.pick(Self::Ingress, Self::Egress)
+    }
+
+    pub fn pick<T>(self, egress: T, ingress: T) -> T {
         match self {
-            Self::Egress => Self::Ingress,
-            Self::Ingress => Self::Egress,
+            Self::Egress => egress,
+            Self::Ingress => ingress,
         }
     }
 }
@@ -44,23 +48,17 @@ impl<T> Index<Direction> for PerDirection<T> {
     type Output = T;
 
     fn index(&self, direction: Direction) -> &T {
-        match direction {
-            Direction::Egress => &self.egress,
-            Direction::Ingress => &self.ingress,
-        }
+        direction.pick(&self.egress, &self.ingress)
     }
 }
 
 impl<T> IndexMut<Direction> for PerDirection<T> {
     fn index_mut(&mut self, direction: Direction) -> &mut T {
-        match direction {
-            Direction::Egress => &mut self.egress,
-            Direction::Ingress => &mut self.ingress,
-        }
+        direction.pick(&mut self.egress, &mut self.ingress)
     }
 }
 
-/// Where a policy stands. Tiers compare in the order in which they judge, and the two of
+/// Where a policy stands. Tiers compare in the order of evaluation, and the two of
 /// ClusterNetworkPolicy hold a priority.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Tier {
@@ -85,7 +83,7 @@ pub struct Policy {
 }
 
 impl Policy {
-    /// Policies judge in this order. The name settles equal priorities.
+    /// Policies are evaluated in this order. The name settles equal priorities.
     pub fn rank(&self) -> (Tier, &Id) {
         (self.tier, &self.id)
     }

@@ -43,7 +43,7 @@ pub(crate) fn may_overlap(one: &PodSelector, other: &PodSelector) -> bool {
     !clash(&one.namespaces, &other.namespaces) && !clash(&one.pods, &other.pods)
 }
 
-/// Whether `wide` matches every connection that `narrow` does, of every pod that `narrow` judges.
+/// Whether `wide` matches every connection that `narrow` does, of every pod that `narrow` applies to.
 pub(crate) fn covers(wide: &RuleEntry<'_>, narrow: &RuleEntry<'_>) -> bool {
     let has_port = |port: &Port| {
         matches!(port, Port::Numbers(..)) || wide.rule.ports.contains(port) || wide.numbers.has_every_port()

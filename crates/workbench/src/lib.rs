@@ -5,7 +5,7 @@
 //!                                               └─► matrix ────────► reach, diff, graph, lint ┘
 //! ```
 //!
-//! One connection is judged by the evaluator that packets are tested against. The matrix judges whole
+//! One connection is evaluated by the evaluator that packets are tested against. The matrix evaluates whole
 //! sets of ports at once, and is tested against the evaluator.
 
 pub mod addressing;

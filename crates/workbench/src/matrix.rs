@@ -1,4 +1,4 @@
-//! Judges every port between two classes at once.
+//! Evaluates every port between two classes at once.
 
 mod sets;
 
@@ -12,11 +12,11 @@ use crate::{addressing::edges, pod_classes::PodClasses, ports::Ports};
 pub struct Matrix<'a> {
     pub(crate) classes: &'a PodClasses<'a>,
     pub(crate) sets: Sets<'a>,
-    /// In the order in which they judge.
+    /// In the order of evaluation.
     pub(crate) policies: Vec<CompiledPolicy<'a>>,
-    /// For each class, the enforced ones among them that judge it.
+    /// For each class, the enforced ones among them that apply to it.
     profiles: Vec<PerDirection<Vec<usize>>>,
-    judged: Cell<usize>,
+    evaluated: Cell<usize>,
 }
 
 pub(crate) struct CompiledPolicy<'a> {
@@ -71,12 +71,12 @@ impl<'a> Matrix<'a> {
             });
             policies.push(CompiledPolicy { policy, subject, entries });
         }
-        Self { classes, sets, policies, profiles, judged: Cell::new(0) }
+        Self { classes, sets, policies, profiles, evaluated: Cell::new(0) }
     }
 
-    /// How many times one end of a connection has been judged. Tests bound the work by it.
-    pub fn judged(&self) -> usize {
-        self.judged.get()
+    /// How many times one end of a connection has been evaluated. Tests bound the work by it.
+    pub fn evaluated(&self) -> usize {
+        self.evaluated.get()
     }
 
     pub(crate) fn policies_of(
@@ -124,7 +124,7 @@ impl<'a> Matrix<'a> {
         other: Remote,
         mut accepted: impl FnMut(Option<&RuleEntry<'a>>, &Ports),
     ) -> Ports {
-        self.judged.update(|count| count + 1);
+        self.evaluated.update(|count| count + 1);
         let destination = match (direction, other) {
             (Direction::Ingress, _) => self.classes[class].flow_end.pod,
             (Direction::Egress, Remote::Class(other)) => self.classes[other].flow_end.pod,

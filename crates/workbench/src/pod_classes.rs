@@ -1,4 +1,4 @@
-//! Sorts pods into classes that no policy can tell apart, so that replicas are judged once.
+//! Sorts pods into classes that no policy can tell apart, so that replicas are evaluated once.
 
 use std::{
     collections::{HashMap, HashSet},

@@ -125,13 +125,9 @@ pub(crate) fn with_ranges<'a>(
     summary: impl Fn(IpAddr) -> PortSummary,
 ) -> Vec<Connection<'a>> {
     let groups = group(boundaries, summary).into_iter().filter(|(summary, _)| !summary.ports.is_empty());
-    let connect = |(summary, cidrs): (PortSummary, _)| match direction {
-        Direction::Egress => {
-            summary.joining(ConnectionPeer::Workload(workload), ConnectionPeer::Ranges { cidrs })
-        }
-        Direction::Ingress => {
-            summary.joining(ConnectionPeer::Ranges { cidrs }, ConnectionPeer::Workload(workload))
-        }
+    let connect = |(summary, cidrs): (PortSummary, _)| {
+        let (own, far) = (ConnectionPeer::Workload(workload), ConnectionPeer::Ranges { cidrs });
+        if direction == Direction::Egress { summary.joining(own, far) } else { summary.joining(far, own) }
     };
     groups.map(connect).collect()
 }

@@ -3,8 +3,8 @@
 use std::{net::UdpSocket, time::Instant};
 
 use fixtures::{cluster_policy, policy};
+use netns::Host;
 use podfence_e2e::{Api, Bed, ROUTED, samples::percentile};
-use sandbox::Host;
 use serde_json::{Value, json};
 
 use crate::{Change, NAMESPACES, events, memory, pod, start};

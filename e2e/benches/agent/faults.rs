@@ -10,13 +10,13 @@ use std::{
 use compiler::TABLE;
 use fixtures::{policy, workload::policies};
 use netlink::Nftables;
+use netns::Host;
 use nft::{Element, Family, Op, SetKind};
 use podfence_e2e::{
     Bed, ROUTED, Relay, nft,
     samples::{milliseconds, percentile},
     usage::cpu,
 };
-use sandbox::Host;
 use serde_json::{Value, json};
 
 use crate::NAMESPACES;

@@ -3,12 +3,12 @@
 use std::{env, fs, os::unix::process::CommandExt, path::PathBuf, process::Command};
 
 use fixtures::{NODES, workload::NODE};
+use netns::Netns;
 use nix::{
     sys::signal::{Signal, killpg},
     unistd::Pid,
 };
 use podfence_e2e::{Process, podfence, tool};
-use sandbox::Netns;
 use tempfile::TempDir;
 
 use crate::{cluster::Cluster, felix};

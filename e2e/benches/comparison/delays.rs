@@ -15,8 +15,8 @@ use kube::{
     Client, Config,
     config::{KubeConfigOptions, Kubeconfig},
 };
+use netns::{Host, Netns};
 use podfence_e2e::samples::milliseconds;
-use sandbox::{Host, Netns};
 use serde_json::Value;
 
 use crate::cluster::Cluster;
@@ -29,7 +29,7 @@ const SAMPLES: usize = 120;
 const FEWEST_SAMPLES: usize = 4;
 const SAMPLING_TIME: Duration = Duration::from_secs(30);
 
-/// A UDP path. No datagram is answered, so each is judged as a first packet.
+/// A UDP path. No datagram is answered, so each is evaluated as a first packet.
 pub struct Path {
     from: Host,
     receiver: UdpSocket,
@@ -52,7 +52,7 @@ impl Path {
         Self { from: from.clone(), receiver: other.receiver.try_clone().unwrap() }
     }
 
-    /// Each has a source port of its own, and so a flow that no agent has judged.
+    /// Each has a source port of its own, and so a flow that no agent has evaluated.
     pub fn prober(&self) -> Prober<'_> {
         static PORT: AtomicU16 = AtomicU16::new(10_000);
         let source = (self.from.addresses[0], PORT.fetch_add(1, Ordering::Relaxed));

@@ -1,4 +1,4 @@
-//! podfence beside its peers and the floors, judged by real packets. `docs/performance.md` has the method.
+//! podfence beside its peers and the floors, evaluated by real packets. `docs/performance.md` has the method.
 
 mod chart;
 mod cluster;

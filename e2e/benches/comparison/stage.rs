@@ -7,8 +7,8 @@ use fixtures::{
     workload::{NODE, Workload},
 };
 use ipnet::IpNet;
+use netns::{Host, Netns, Node, Wiring};
 use podfence_e2e::nft;
-use sandbox::{Host, Netns, Node, Wiring};
 
 use crate::felix;
 

@@ -109,7 +109,7 @@ fn the_table_stays_on_exit_and_the_next_agent_adopts_it_without_a_commit() {
 fn a_second_agent_waits_for_the_lock_and_then_takes_over() {
     let mut bed = Bed::start();
     let (node, pod, outside) = (bed.node(ROUTED), bed.pod("a/pod", ROUTED), bed.outside.clone());
-    let pings = probes(&[(&outside, &pod, sandbox::Service::Ping)]);
+    let pings = probes(&[(&outside, &pod, netns::Service::Ping)]);
     bed.enforce(&[deny_all("a")], &[], &pings);
 
     bed.settings.allow_ping = true;

@@ -8,8 +8,8 @@ use std::{
 };
 
 use fixtures::{NODES, Pod};
+use netns::Host;
 use podfence_e2e::{Agent, Api, Bed, ROUTED, Relay, Traffic, eventually};
-use sandbox::Host;
 use serde_json::{Value, json};
 
 use crate::support::*;

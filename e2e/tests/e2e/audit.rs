@@ -1,8 +1,8 @@
 //! What would be denied is recorded and let through.
 
 use compiler::{AUDIT_TABLE, Mode, Settings};
+use netns::Service::Udp;
 use podfence_e2e::{BRIDGED, Bed, Connection, ROUTED, Speaker, Traffic, eventually, nft};
-use sandbox::Service::Udp;
 use serde_json::json;
 
 use crate::support::*;

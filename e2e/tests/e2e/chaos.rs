@@ -14,8 +14,8 @@ use fixtures::{
     Pod, policy,
     random::{NUMBERS, World},
 };
-use podfence_e2e::{BRIDGED, Bed, ROUTED, Relay, Tally, Traffic};
-use sandbox::{Host, Service::Udp};
+use netns::{Host, Service::Udp};
+use podfence_e2e::{BRIDGED, Bed, PacketCounts, ROUTED, Relay, Traffic};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -40,7 +40,7 @@ struct Chaos {
     /// When the present outage ends.
     outage: Option<Instant>,
     /// What leaked and was lost between an edit and its repair.
-    excused: Tally,
+    excused: PacketCounts,
     counts: std::collections::BTreeMap<&'static str, u32>,
 }
 
@@ -100,7 +100,7 @@ fn chaos_leaks_nothing_outside_tampering_and_ends_in_step() {
         if started.elapsed() > length / 60 * usage.len() as u32 {
             usage.push(chaos.usage());
             assert_eq!(
-                traffic.tally().leaked,
+                traffic.counts().leaked,
                 chaos.excused.leaked,
                 "seed {seed}, after {:?}",
                 started.elapsed()
@@ -114,10 +114,10 @@ fn chaos_leaks_nothing_outside_tampering_and_ends_in_step() {
         .into_iter()
         .for_each(|node| _ = fs::remove_file(chaos.bed.cni_result_path(node, &blinking[node])));
     chaos.bed.sync();
-    let (tally, Chaos { mut bed, excused, counts, .. }) = (traffic.stop(), chaos);
-    println!("seed {seed}, {minutes} min: {counts:?}\n{tally:?}, of which during tampering {excused:?}");
+    let (packets, Chaos { mut bed, excused, counts, .. }) = (traffic.stop(), chaos);
+    println!("seed {seed}, {minutes} min: {counts:?}\n{packets:?}, of which during tampering {excused:?}");
     assert!(["edits", "kills"].iter().all(|step| counts.contains_key(step)), "too little happened");
-    assert_eq!((tally.leaked, tally.lost), (excused.leaked, excused.lost), "seed {seed}");
+    assert_eq!((packets.leaked, packets.lost), (excused.leaked, excused.lost), "seed {seed}");
     bed.expect(&open, &closed);
 
     // The first third is for warming up. A leak would raise even the lowest of the last third.

@@ -4,11 +4,11 @@ use std::fs;
 
 use compiler::{DenyAction, Settings};
 use fixtures::{NODES, Pod, namespace};
-use podfence_e2e::{Agent, BRIDGED, Bed, Connection, ROUTED, Speaker, Traffic, crd, eventually};
-use sandbox::{
+use netns::{
     Outcome,
     Service::{Tcp, Udp},
 };
+use podfence_e2e::{Agent, BRIDGED, Bed, Connection, ROUTED, Speaker, Traffic, crd, eventually};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -65,7 +65,7 @@ fn a_deny_cuts_open_connections_and_a_pass_lets_them_go_on() {
 }
 
 #[test]
-fn a_new_pod_is_closed_and_then_judged_from_its_cni_result_with_only_a_cluster_wide_policy() {
+fn a_new_pod_is_closed_and_then_evaluated_from_its_cni_result_with_only_a_cluster_wide_policy() {
     let mut bed = Bed::start();
     let (sandbox, outside) = (bed.sandbox(ROUTED), bed.outside.clone());
     let [allowed, denied] = [80, 81].map(|port| probes(&[(&sandbox, &outside, Udp(port))]));

@@ -3,8 +3,8 @@
 use std::{fs, path::Path, process::Command};
 
 use fixtures::{NODES, Pod, policy, random::World};
+use netns::Netns;
 use podfence_e2e::{Agent, nft, podfence, tool};
-use sandbox::Netns;
 use serde_json::{Value, json};
 
 use crate::support::{nft_objects, with_known_types};

@@ -1,8 +1,8 @@
 //! The kernel's counts are exact, and outlast chains and pods.
 
 use compiler::Settings;
+use netns::Service::{Tcp, Udp};
 use podfence_e2e::{BRIDGED, Bed, ROUTED, eventually, nft};
-use sandbox::Service::{Tcp, Udp};
 use serde_json::json;
 
 use crate::support::*;

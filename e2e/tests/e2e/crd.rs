@@ -1,8 +1,8 @@
 //! The ClusterNetworkPolicy CRD as it comes and goes, and when it cannot be read.
 
 use compiler::Settings;
+use netns::{Host, Probe, Service::Udp};
 use podfence_e2e::{Bed, ROUTED, Relay, Traffic, crd, eventually};
-use sandbox::{Host, Probe, Service::Udp};
 use serde_json::{Value, json};
 
 use crate::support::*;

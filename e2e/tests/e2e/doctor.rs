@@ -3,9 +3,9 @@
 
 use std::{collections::BTreeMap, process::Command, thread};
 
+use netns::Netns;
 use nix::libc;
 use podfence_e2e::{Agent, BRIDGED, Bed, ROUTED, nft, podfence, tool};
-use sandbox::Netns;
 use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
 };
@@ -55,7 +55,7 @@ fn a_healthy_node_has_no_finding_is_not_changed_and_gives_a_bundle() {
     let (netns, _pod) = (bed.node(BRIDGED).netns, bed.pod("a/pod", BRIDGED));
     assert_eq!(findings(&netns, "", &bed.agent_args(BRIDGED)), BTreeMap::new());
     assert_eq!(nft(&netns, &["list", "ruleset"], ""), "");
-    assert!(!netns.bridge_netfilter(sandbox::BRIDGE).unwrap());
+    assert!(!netns.bridge_netfilter(netns::BRIDGE).unwrap());
 
     bed.restart_with(Default::default());
     bed.apply(&[deny_all("a")]);

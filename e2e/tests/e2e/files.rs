@@ -10,8 +10,8 @@ use std::{
 };
 
 use fixtures::{NODES, Pod, pod_ranges};
+use netns::{Host, Node, Outcome, Prober, Service::Tcp, Wiring};
 use podfence_e2e::{Agent, BRIDGED, eventually};
-use sandbox::{Host, Node, Outcome, Prober, Service::Tcp, Wiring};
 use serde_json::json;
 
 use crate::support::*;

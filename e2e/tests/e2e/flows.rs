@@ -1,11 +1,11 @@
 //! Each denial has a record with names and a cause.
 
 use compiler::{DenyAction, Settings};
-use podfence_e2e::{BRIDGED, Bed, Connection, Process, ROUTED, Speaker, podfence};
-use sandbox::{
+use netns::{
     Outcome, Probe,
     Service::{Ping, Sctp, Tcp, Udp},
 };
+use podfence_e2e::{BRIDGED, Bed, Connection, Process, ROUTED, Speaker, podfence};
 use serde_json::json;
 
 use crate::support::*;

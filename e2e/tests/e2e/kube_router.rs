@@ -1,10 +1,10 @@
 //! podfence in kube-router's place.
 
-use podfence_e2e::{Agent, BRIDGED, Bed, podfence};
-use sandbox::{
+use netns::{
     Outcome, POD_LINK, Probe,
     Service::{Ping, Tcp},
 };
+use podfence_e2e::{Agent, BRIDGED, Bed, podfence};
 use serde_json::json;
 
 use crate::support::*;

@@ -6,9 +6,9 @@ use std::{fs, net::Ipv4Addr};
 
 use compiler::Settings;
 use fixtures::policy;
+use netns::{Host, Service::Udp};
 use nix::libc;
 use podfence_e2e::{Agent, Bed, ROUTED, Traffic, eventually};
-use sandbox::{Host, Service::Udp};
 use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
 };

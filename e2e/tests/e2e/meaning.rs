@@ -1,8 +1,8 @@
 //! What policies mean, with real packets.
 
 use fixtures::{Pod, namespace, policy};
+use netns::Service::{Ping, Tcp, Udp};
 use podfence_e2e::{BRIDGED, Bed, ROUTED};
-use sandbox::Service::{Ping, Tcp, Udp};
 use serde_json::json;
 
 use crate::support::*;
@@ -135,7 +135,7 @@ fn a_terminating_pod_keeps_its_isolation_and_its_place_among_peers_until_it_is_g
 }
 
 #[test]
-fn a_pod_made_anew_under_its_old_name_is_judged_at_its_new_address() {
+fn a_pod_made_anew_under_its_old_name_is_evaluated_at_its_new_address() {
     let mut bed = Bed::start();
     let (server, old, new) = (bed.pod("a/server", BRIDGED), bed.pod("a/db-0", ROUTED), bed.sandbox(ROUTED));
     let (from_old, from_new) = (probes(&[(&old, &server, WEB)]), probes(&[(&new, &server, WEB)]));

@@ -2,12 +2,12 @@
 
 use fixtures::NODES;
 use ipnet::IpNet;
-use nftables::schema::NfListObject;
-use podfence_e2e::{BRIDGED, Bed, Process, ROUTED, eventually, nft, podfence, tool};
-use sandbox::{
+use netns::{
     Host, Netns, POD_LINK, Probe,
     Service::{Tcp, Udp},
 };
+use nftables::schema::NfListObject;
+use podfence_e2e::{BRIDGED, Bed, Process, ROUTED, eventually, nft, podfence, tool};
 use serde_json::json;
 
 use crate::support::*;

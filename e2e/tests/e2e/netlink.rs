@@ -5,9 +5,9 @@ use std::{net::Ipv4Addr, thread, time::Duration};
 use compiler::{Compiler, DenyAction, Settings, TABLE, compile};
 use fixtures::{NODES, Pod, model, policy, random::World};
 use netlink::Nftables;
+use netns::Netns;
 use nft::{Element, Family, Op, SetKind};
 use podfence_e2e::{Agent, eventually, nft};
-use sandbox::Netns;
 use serde_json::json;
 
 fn open(netns: &Netns) -> Nftables {

@@ -4,12 +4,12 @@ use std::fs;
 
 use compiler::Settings;
 use fixtures::{NODES, Pod};
+use netns::{Host, Netns};
 use nftables::{
     expr::{Expression, NamedExpression},
     schema::NfListObject,
 };
 use podfence_e2e::{Agent, Api, BRIDGED, Bed, ROUTED, Traffic, eventually, nft, podfence};
-use sandbox::{Host, Netns};
 use serde_json::{Value, json};
 
 use crate::support::*;

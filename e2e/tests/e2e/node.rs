@@ -4,11 +4,11 @@ use std::thread;
 
 use compiler::{DenyAction, Settings};
 use fixtures::{NODES, Pod};
-use podfence_e2e::{Agent, BRIDGED, Bed, Machine, ROUTED, eventually, nft};
-use sandbox::{
+use netns::{
     BRIDGE, Netns, Outcome, POD_LINK, Prober,
     Service::{Ping, Sctp, Tcp, Udp},
 };
+use podfence_e2e::{Agent, BRIDGED, Bed, Machine, ROUTED, eventually, nft};
 use serde_json::json;
 
 use crate::support::*;
@@ -145,7 +145,7 @@ fn pod_interfaces_come_and_go_and_a_tunnel_with_an_address_in_the_range_is_none(
 }
 
 #[test]
-fn a_service_is_judged_against_its_backend_and_a_pod_reaches_itself_through_one() {
+fn a_service_is_evaluated_against_its_backend_and_a_pod_reaches_itself_through_one() {
     for node in [BRIDGED, ROUTED] {
         let mut bed = Bed::start();
         let [backend, client, stranger] = ["a/backend", "a/client", "a/stranger"].map(|id| bed.pod(id, node));
@@ -251,8 +251,7 @@ fn a_packet_forged_to_come_from_its_destination_is_no_hairpin() {
     let mut bed = Bed::start();
     let (pod, outside) = (bed.pod("a/pod", ROUTED), bed.outside.clone());
     outside.netns.sysctl("ipv6/ip_nonlocal_bind", "1").unwrap();
-    let forged =
-        [sandbox::Probe { source: pod.addresses[1], ..probes(&[(&outside, &pod, ECHO)])[1].clone() }];
+    let forged = [netns::Probe { source: pod.addresses[1], ..probes(&[(&outside, &pod, ECHO)])[1].clone() }];
     bed.enforce(&[], &probes(&[(&outside, &pod, ECHO)]), &[]);
     bed.expect_each(&forged, |_| Outcome::Arrived, "");
     bed.apply(&[deny_all("a")]);

@@ -2,9 +2,9 @@
 
 use compiler::Settings;
 use fixtures::{Pod, parse};
+use netns::Service::Tcp;
 use podfence_e2e::{Agent, Api, BRIDGED, Bed, Machine, ROUTED, eventually};
 use policy::{AddressSet, Block};
-use sandbox::Service::Tcp;
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -141,12 +141,12 @@ fn status_shows_each_local_pod_with_the_policies_that_isolate_it() {
     bed.apply(&[Pod::new("a/remote", BRIDGED, 2).0, deny_all("a"), ingress("a/db", json!([{}]))]);
     let agent = bed.agent(ROUTED);
     let status = agent.status();
-    let judged = |policies: &[&str]| json!({"isolated": !policies.is_empty(), "policies": policies, "adminPolicies": [], "baselinePolicies": []});
-    let open = judged(&[]);
+    let evaluated = |policies: &[&str]| json!({"isolated": !policies.is_empty(), "policies": policies, "adminPolicies": [], "baselinePolicies": []});
+    let open = evaluated(&[]);
     let db = json!({
         "namespace": "a", "name": "db", "addresses": ["10.244.2.2", "fd00:244:2::2"],
-        "ingress": judged(&["a/db-ingress", "a/deny-all"]),
-        "egress": judged(&["a/deny-all"]),
+        "ingress": evaluated(&["a/db-ingress", "a/deny-all"]),
+        "egress": evaluated(&["a/deny-all"]),
     });
     let free = json!({"namespace": "b", "name": "free", "addresses": ["10.244.2.3", "fd00:244:2::3"], "ingress": open, "egress": open});
     let expected = json!({

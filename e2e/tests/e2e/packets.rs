@@ -10,11 +10,11 @@ use std::{
 };
 
 use compiler::Settings;
-use podfence_e2e::{BRIDGED, Bed, Machine, ROUTED, nft};
-use sandbox::{
+use netns::{
     BRIDGE, Host, Outcome, POD_LINK, Probe,
     Service::{Ping, Tcp, Udp},
 };
+use podfence_e2e::{BRIDGED, Bed, Machine, ROUTED, nft};
 use serde_json::json;
 
 use crate::support::*;

@@ -1,8 +1,8 @@
 //! The off switch.
 
 use compiler::Settings;
+use netns::{Host, Service::Udp};
 use podfence_e2e::{Agent, Bed, Connection, ControlPlane, ROUTED, Speaker, nft};
-use sandbox::{Host, Service::Udp};
 use serde_json::json;
 
 use crate::support::*;

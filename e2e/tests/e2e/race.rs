@@ -8,10 +8,10 @@ use compiler::{Compiler, Settings, TABLE};
 use engine::Engine;
 use fixtures::{NODES, Pod, policy};
 use netlink::Nftables;
+use netns::{Host, Service::Udp};
 use nft::{Comment, Op};
 use podfence_e2e::{Api, Bed, ROUTED, Traffic};
 use policy::Cluster;
-use sandbox::{Host, Service::Udp};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -306,12 +306,12 @@ fn leaks_between(name: &str, states: [Vec<Value>; 2], edit: fn(&mut Op), most: u
     nftables.commit(TABLE, &[vec![Op::AddTable], change(&Cluster::default(), &states[0])].concat()).unwrap();
     let changes = [change(&states[0], &states[1]), change(&states[1], &states[0])];
     let traffic = Traffic::start(&[], &[(&stage.client, &stage.server, 81)], Duration::ZERO);
-    assert_eq!(traffic.tally().leaked, 0, "the table leaks at rest");
-    let commits = changes.iter().cycle().take(most).take_while(|_| traffic.tally().leaked == 0);
+    assert_eq!(traffic.counts().leaked, 0, "the table leaks at rest");
+    let commits = changes.iter().cycle().take(most).take_while(|_| traffic.counts().leaked == 0);
     let commits = commits.map(|ops| nftables.commit(TABLE, ops).unwrap()).count();
-    let tally = traffic.stop();
-    println!("{name}, in one commit: {commits} commits, {tally:?}");
-    tally.leaked
+    let counts = traffic.stop();
+    println!("{name}, in one commit: {commits} commits, {counts:?}");
+    counts.leaked
 }
 
 #[test]

@@ -5,9 +5,9 @@ use std::{collections::BTreeSet, net::IpAddr};
 use compiler::Settings;
 use fixtures::random::{NUMBERS, World, flows};
 use jiff::Timestamp;
+use netns::{Outcome, Probe, Service};
 use podfence_e2e::{BRIDGED, Bed, ROUTED, eventually};
 use policy::{Flow, Protocol};
-use sandbox::{Outcome, Probe, Service};
 use serde_json::Value;
 
 const SEEDS: u64 = 20;

@@ -2,11 +2,11 @@
 
 use compiler::Settings;
 use fixtures::Pod;
-use podfence_e2e::{Api, BRIDGED, Bed, Connection, ROUTED, Speaker, Traffic, nft};
-use sandbox::{
+use netns::{
     Host,
     Service::{Tcp, Udp},
 };
+use podfence_e2e::{Api, BRIDGED, Bed, Connection, ROUTED, Speaker, Traffic, nft};
 use serde_json::{Value, json};
 
 use crate::support::*;

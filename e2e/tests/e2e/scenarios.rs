@@ -9,9 +9,9 @@
 use std::{collections::BTreeMap, fs, path::Path};
 
 use fixtures::{NODES, Pod, cluster_policy, namespace, policy};
+use netns::{Host, Outcome, Probe, Service};
 use podfence_e2e::Bed;
 use policy::{Flow, Protocol};
-use sandbox::{Host, Outcome, Probe, Service};
 use serde::Deserialize;
 use serde_json::{Value, json};
 

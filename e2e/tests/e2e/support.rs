@@ -1,8 +1,8 @@
 use std::{net::IpAddr, time::Duration};
 
 use fixtures::{cluster_policy, policy};
+use netns::{Host, Probe, Service};
 use nftables::schema::{NfListObject, NfObject, Nftables};
-use sandbox::{Host, Probe, Service};
 use serde_json::{Value, json};
 
 pub const WEB: Service = Service::Tcp(80);
@@ -139,7 +139,7 @@ pub fn audited(mut policy: Value) -> Value {
     policy
 }
 
-/// Sends datagrams that nobody answers, so that each is judged.
+/// Sends datagrams that nobody answers, so that each is evaluated.
 pub fn send(from: &Host, to: &Host, family: usize, port: u16, count: usize) {
     let socket = from.netns.enter(|| std::net::UdpSocket::bind((from.addresses[family], 0))).unwrap();
     (0..count).for_each(|_| _ = socket.send_to(&[0], (to.addresses[family], port)).unwrap());

@@ -7,8 +7,8 @@ use std::{env, fs, path::Path};
 
 use compiler::Settings;
 use fixtures::Pod;
+use netns::{Host, Outcome, Service::Udp};
 use podfence_e2e::{Agent, Bed, Connection, ROUTED, Speaker, Traffic, nft, podfence};
-use sandbox::{Host, Outcome, Service::Udp};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -295,7 +295,7 @@ fn a_layout_that_this_build_does_not_know_is_replaced_without_a_gap() {
 
 #[test]
 fn cleanup_removes_the_temporary_table_and_the_audit_table_too() {
-    let (netns, run_dir) = (sandbox::Netns::new().unwrap(), tempfile::tempdir().unwrap());
+    let (netns, run_dir) = (netns::Netns::new().unwrap(), tempfile::tempdir().unwrap());
     nft(&netns, &["add table inet podfence_changeover; add table inet podfence_audit"], "");
     let output =
         netns.command(podfence()).args(["cleanup", "--run-dir"]).arg(run_dir.path()).output().unwrap();

@@ -1,8 +1,8 @@
 //! `wait` on one node, and Events. The cluster tests reach all nodes through real kubelets.
 
+use netns::Service::Udp;
 use nix::sys::signal::Signal;
 use podfence_e2e::{BRIDGED, Bed, ROUTED, eventually};
-use sandbox::Service::Udp;
 use serde_json::{Value, json};
 
 use crate::support::*;

@@ -3,8 +3,8 @@
 use std::fs;
 
 use fixtures::Pod;
+use netns::Service::Udp;
 use podfence_e2e::{BRIDGED, Bed, ControlPlane, ROUTED, eventually, podfence};
-use sandbox::Service::Udp;
 use serde_json::{Value, json};
 
 use crate::support::*;

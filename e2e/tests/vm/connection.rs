@@ -7,8 +7,8 @@ use std::{
     time::Duration,
 };
 
+use netns::Host;
 use podfence_e2e::eventually;
-use sandbox::Host;
 use socket2::{Domain, Protocol, Socket, Type};
 
 /// How long to wait for what must come, and for what must not.

@@ -1,11 +1,11 @@
 //! Services through a real kube-proxy in IPVS mode.
 
 use fixtures::NODES;
-use podfence_e2e::{Agent, BRIDGED, Bed, Process, ROUTED, eventually, tool};
-use sandbox::{
+use netns::{
     Host, Probe, Service,
     Service::{Tcp, Udp},
 };
+use podfence_e2e::{Agent, BRIDGED, Bed, Process, ROUTED, eventually, tool};
 use serde_json::{Value, json};
 use socket2::Protocol;
 
@@ -146,7 +146,7 @@ fn egress_verdicts_through_a_cluster_ip_equal_those_through_pod_addresses() {
     let site = Site::start(&mut bed);
     let policies = [
         egress("a/client", json!([{"to": [named("server")], "ports": port_80()}])),
-        // The backend is judged, so a rule for the Services' own addresses opens nothing.
+        // The backend is evaluated, so a rule for the Services' own addresses opens nothing.
         egress("a/stranger", json!([{"to": blocks(&["10.96.0.0/16", "fd00:96::/112"])}])),
     ];
     site.expect_only_clients_on_port_80(&mut bed, &policies);

@@ -1,7 +1,7 @@
 //! Associations between real SCTP sockets.
 
+use netns::Host;
 use podfence_e2e::{BRIDGED, Bed, ROUTED};
-use sandbox::Host;
 use serde_json::{Value, json};
 use socket2::Protocol;
 

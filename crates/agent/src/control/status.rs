@@ -51,7 +51,7 @@ struct Isolation {
     isolated: bool,
     /// Each as `namespace/name`.
     policies: Vec<String>,
-    /// In the order in which they judge.
+    /// In the order of evaluation.
     admin_policies: Vec<String>,
     baseline_policies: Vec<String>,
 }

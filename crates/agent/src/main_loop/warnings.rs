@@ -2,11 +2,11 @@
 
 use std::{collections::BTreeSet, mem, net::IpAddr};
 
-use itertools::Itertools;
+use itertools::{Itertools, chain};
 use policy::{Id, Pod};
 
-use super::model::Table;
-use crate::snapshot::{SuspectPods, fault_line};
+use super::tables::{Table, Tables};
+use crate::snapshot::fault_line;
 
 /// Each of these states is normal for a moment, as a pod starts or ends.
 const TICKS_BEFORE_WARNING: usize = 3;
@@ -39,8 +39,8 @@ impl Warnings {
         Self { reads_cni_results, ..Self::default() }
     }
 
-    pub fn update(&mut self, table: &Table, ticks: bool) {
-        let engine = &table.engine;
+    pub fn update(&mut self, tables: &Tables, ticks: bool) {
+        let (table, engine) = (&tables.enforced, &tables.enforced.engine);
         let node = engine.node().and_then(|node| node.fault.clone());
         let conflicts = engine.conflicts().into_iter().map(|(address, pods)| {
             format!(
@@ -49,7 +49,8 @@ impl Warnings {
             )
         });
         let faults = engine.suspensions().map(|(policy, fault)| fault_line(&policy.to_string(), fault));
-        let known = mem::replace(&mut self.logged, node.into_iter().chain(conflicts).chain(faults).collect());
+        let known =
+            mem::replace(&mut self.logged, chain![node, conflicts, faults, tables.audit_warning()].collect());
         self.logged.difference(&known).for_each(|line| tracing::warn!("{line}"));
 
         if self.revision.replace(engine.local_revision()) != self.revision || ticks {
@@ -67,10 +68,8 @@ impl Warnings {
         self.findings.iter().filter_map(|finding| finding.line.clone())
     }
 
-    pub fn suspect_pods(&self) -> SuspectPods {
-        let [without_cni_result, outside_ranges, remote_in_ranges, not_in_api] =
-            self.findings.each_ref().map(|finding| finding.pods);
-        SuspectPods { without_cni_result, outside_ranges, remote_in_ranges, not_in_api }
+    pub fn suspect_pods(&self) -> [usize; 4] {
+        self.findings.each_ref().map(|finding| finding.pods)
     }
 
     fn find_suspect_pods(&mut self, Table { engine, compiler, .. }: &Table) {

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use dataplane::registry::{add, seconds};
+use dataplane::metrics::registry::{add, seconds};
 use prometheus::{Histogram, HistogramOpts, Registry, Result};
 
 const MOST_PENDING: usize = 10_000;

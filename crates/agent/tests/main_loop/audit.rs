@@ -9,6 +9,7 @@ use fixtures::{
     random::{World, flows, packet},
 };
 use nft::{Action, Hook, Packet, Table};
+use policy::{Cluster, Direction};
 
 use crate::driver::Driver;
 
@@ -19,7 +20,7 @@ fn fate(table: &Table, packet: &Packet) -> (bool, usize) {
 }
 
 #[test]
-fn audited_policies_change_no_verdict_and_the_audit_table_judges_by_all_policies_through_any_history() {
+fn audited_policies_change_no_verdict_and_the_audit_table_evaluates_all_policies_through_any_history() {
     let (flows, mut recorded) = (flows(), 0);
     let settings = Settings { count_rules: true, close_unclaimed: false, ..Settings::default() };
     let table = |cluster: &_| compile(cluster, NODES[0].into(), settings.clone());
@@ -33,7 +34,7 @@ fn audited_policies_change_no_verdict_and_the_audit_table_judges_by_all_policies
             let mut enforced = mixed.clone();
             enforced.policies.retain(|_, policy| !policy.audited);
 
-            driver.go_to(&mixed);
+            let names = driver.go_to(&mixed).flow_names.clone();
             let tables = &driver.kernel().tables;
             assert_eq!(tables[&TABLE], table(&mixed), "seed {seed}");
             assert_eq!(tables.contains_key(&AUDIT_TABLE), enforced != mixed, "seed {seed}");
@@ -47,6 +48,24 @@ fn audited_policies_change_no_verdict_and_the_audit_table_judges_by_all_policies
                     fate(&without, &packet).0,
                     "seed {seed}: {flow:?}"
                 );
+                // The names of flows rest on these verdicts, with the audited policies and without.
+                let known = names
+                    .audit
+                    .as_ref()
+                    .unwrap_or(&names.enforced)
+                    .cluster_at([flow.source, flow.destination]);
+                let is_local = |end: &Direction| {
+                    mixed.holder(flow.subject(*end)).is_some_and(|pod| {
+                        *pod.node == *NODES[0] && mixed.namespaces.contains_key(&pod.id.namespace)
+                    })
+                };
+                for end in Direction::ALL.into_iter().filter(is_local) {
+                    let passes = |cluster: &Cluster| {
+                        [cluster.evaluate(flow), cluster.evaluate_with_audited(flow)]
+                            .map(|verdict| verdict[end].passes())
+                    };
+                    assert_eq!(passes(&known), passes(&mixed), "seed {seed}: {flow:?}");
+                }
                 let Some((passes, logged)) = tables.get(&AUDIT_TABLE).map(|audit| fate(audit, &packet))
                 else {
                     continue;

@@ -30,7 +30,7 @@ pub struct Kernel {
     /// It refuses this table, for a set whose name starts like this.
     pub refuses: Option<(TableId, &'static str)>,
     pub locked: bool,
-    pub barriers: Vec<Instant>,
+    pub awaiting_scan: Vec<Instant>,
 }
 
 #[derive(Clone, Default)]
@@ -58,8 +58,8 @@ impl Dataplane for InMemory {
         Ok(!plan.is_empty())
     }
 
-    fn barrier(&mut self, time: Instant) {
-        self.0.lock().unwrap().barriers.push(time);
+    fn notify_when_scanned(&mut self, time: Instant) {
+        self.0.lock().unwrap().awaiting_scan.push(time);
     }
 
     fn has_complete_table(&mut self) -> Result<bool, Error> {

@@ -1,12 +1,15 @@
 //! What one turn of the loop writes and publishes.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use compiler::{AUDIT_TABLE, Settings, TABLE, compile, inspect};
 use dataplane::Event;
 use fixtures::{NODES, Pod, model, namespace, pod_addresses, policy};
 use k8s::Source;
-use podfence_agent::main_loop::Input;
+use podfence_agent::{Snapshot, latest, main_loop::Input};
 use policy::{Cluster, Id, Kind};
 use serde_json::json;
 
@@ -111,11 +114,49 @@ fn a_failed_commit_is_not_ready_unless_it_is_the_audit_tables() {
 }
 
 #[test]
-fn the_node_is_current_only_once_the_open_connections_have_been_judged() {
+fn the_node_is_current_only_once_the_open_connections_have_been_evaluated() {
     let mut driver = Driver::new(Settings::default());
     assert_eq!(driver.go_to(&shop("a/client", false)).current_as_of, None);
     driver.turn();
-    assert_eq!(driver.kernel().barriers, [driver.now]);
-    driver.main_loop.take(Input::Dataplane(Event::Barrier(driver.now)));
+    assert_eq!(driver.kernel().awaiting_scan, [driver.now]);
+    driver.main_loop.take(Input::Dataplane(Event::ScannedAsOf(driver.now)));
     assert_eq!(driver.turn().current_as_of, Some(driver.now));
+}
+
+#[test]
+fn an_enforced_policy_that_only_the_audit_table_lacks_is_a_warning() {
+    let (mut driver, mut cluster) = (Driver::new(Settings::default()), shop("a/client", false));
+    let mut audited =
+        model(&[policy("a/audited", json!({"podSelector": {}, "policyTypes": ["Egress"]}))]).policies;
+    audited.values_mut().for_each(|policy| Arc::make_mut(policy).audited = true);
+    cluster.policies.extend(audited);
+    driver.kernel().refuses = Some((AUDIT_TABLE, "peers4"));
+    let snapshot = driver.go_to(&cluster);
+    assert!(snapshot.is_ready() && snapshot.faults.is_empty());
+    assert!(snapshot.warnings[0].contains("record nothing or too little: a/p: the kernel refused"));
+
+    driver.kernel().refuses = None;
+    driver.now += Duration::from_secs(2);
+    assert_eq!(driver.turn().warnings, [""; 0]);
+}
+
+#[test]
+fn a_failing_audit_table_is_removed_at_once_with_the_last_audited_policy() {
+    let mut driver = Driver::new(Settings::default());
+    driver.go_to(&shop("a/client", true));
+    driver.kernel().refuses = Some((AUDIT_TABLE, "hairpin4"));
+    assert_eq!(driver.turn().warnings.len(), 1);
+    assert_eq!(driver.go_to(&shop("a/client", false)).warnings, [""; 0]);
+    assert!(!driver.kernel().tables.contains_key(&AUDIT_TABLE));
+}
+
+#[test]
+fn a_loop_that_is_stuck_is_not_ready() {
+    let ready = Driver::new(Settings::default()).go_to(&shop("a/client", false));
+    let is_ready = |published| {
+        let snapshot = Snapshot { published, ..Snapshot::clone(&ready) };
+        latest(&tokio::sync::watch::channel(Arc::new(snapshot)).1).is_ready()
+    };
+    assert!(ready.published.is_some() && is_ready(Some(Instant::now())));
+    assert!(!is_ready(Some(Instant::now() - Duration::from_secs(61))));
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, mem};
 
-use nft::{Chain, Diff, Draft, Element, Name, Op, SetKind, Table, Verdict};
+use nft::{Chain, Diff, Element, JournaledTable, Name, Op, SetKind, Table, Verdict};
 
 use super::{
     copies,
@@ -36,7 +36,7 @@ pub struct Layout {
 /// ```
 pub struct DesiredTable {
     layout: Layout,
-    draft: Draft,
+    journaled: JournaledTable,
     roles: Roles,
     /// The objects whose roles may be needed only until the next plan.
     leaving: BTreeSet<Name>,
@@ -45,49 +45,49 @@ pub struct DesiredTable {
 
 impl DesiredTable {
     pub fn new(layout: Layout) -> Self {
-        let (draft, roles, leaving) = Default::default();
-        let mut table = Self { layout, draft, roles, leaving, planned: false };
+        let (journaled, roles, leaving) = Default::default();
+        let mut table = Self { layout, journaled, roles, leaving, planned: false };
         table.put_chain(layout.version.into(), ChainRole::Dispatches, Chain::default());
         table
     }
 
     pub fn table(&self) -> &Table {
-        self.draft.table()
+        self.journaled.table()
     }
 
     /// Adds an empty set, unless it is there.
     pub fn add_set(&mut self, name: &Name, kind: SetKind, role: SetRole) {
         self.roles.sets.insert(name.clone(), role);
-        self.draft.add_set(name, kind);
+        self.journaled.add_set(name, kind);
     }
 
     pub fn remove_set(&mut self, name: &Name) {
         self.leaving.insert(name.clone());
-        self.draft.remove_set(name);
+        self.journaled.remove_set(name);
     }
 
     /// Adds or replaces a chain.
     pub fn put_chain(&mut self, name: Name, role: ChainRole, chain: impl Into<Chain>) {
         self.roles.chains.insert(name.clone(), role);
-        self.draft.put_chain(name, Some(chain.into()));
+        self.journaled.put_chain(name, Some(chain.into()));
     }
 
     pub fn remove_chain(&mut self, name: Name) {
         self.leaving.insert(name.clone());
-        self.draft.put_chain(name, None);
+        self.journaled.put_chain(name, None);
     }
 
     pub fn put_element(&mut self, set: &Name, element: Element, present: bool) {
-        self.draft.put_element(set, element, present);
+        self.journaled.put_element(set, element, present);
     }
 
     /// Gives a map's element a verdict, or removes it.
     pub fn put_entry(&mut self, map: &Name, element: Element, verdict: Option<Verdict>) {
-        self.draft.put_entry(map, element, verdict);
+        self.journaled.put_entry(map, element, verdict);
     }
 
     pub fn put_counter(&mut self, name: Name, present: bool) {
-        self.draft.put_counter(name, present);
+        self.journaled.put_counter(name, present);
     }
 
     /// How many chains and sets of the last plan are there for some policy's rules.
@@ -111,20 +111,20 @@ impl DesiredTable {
 
     /// The commits that take the kernel from the last plan to [`DesiredTable::table`].
     pub fn plan(&mut self) -> Vec<Commit> {
-        let diff = self.draft.take_diff();
+        let diff = self.journaled.take_diff();
         self.order(&diff)
     }
 
     /// The commits that change in place a table that can be adopted, or that build one.
     pub fn plan_from(&mut self, found: Option<&Table>) -> Vec<Commit> {
-        self.draft.take_diff();
+        self.journaled.take_diff();
         let diff = Diff::between(found.unwrap_or(&Table::default()), self.table());
         let Layout { set_role, chain_role, .. } = self.layout;
         for name in &diff.removed_sets {
             self.roles.sets.extend(set_role(original(name)).map(|role| (name.clone(), role)));
             self.leaving.insert(name.clone());
         }
-        for name in diff.chains.keys().filter(|name| !self.draft.table().chains.contains_key(*name)) {
+        for name in diff.chains.keys().filter(|name| !self.journaled.table().chains.contains_key(*name)) {
             self.roles.chains.extend(chain_role(original(name)).map(|role| (name.clone(), role)));
             self.leaving.insert(name.clone());
         }
@@ -136,7 +136,7 @@ impl DesiredTable {
     }
 
     fn order(&mut self, diff: &Diff) -> Vec<Commit> {
-        let (table, roles) = (self.draft.table(), &mut self.roles);
+        let (table, roles) = (self.journaled.table(), &mut self.roles);
         let commits = match copies::table_between(diff, table, roles) {
             None => order::commits(diff, table, roles),
             Some(between) => {

@@ -136,7 +136,7 @@ pub(crate) fn default_deny(settings: &Settings, ranges: &[IpNet], desired: &mut 
     }
 }
 
-/// `accept` ends only its own base chain, so with one for each direction both ends are judged
+/// `accept` ends only its own base chain, so with one for each direction both ends are evaluated
 /// and no mark is needed.
 fn base_chains(settings: &Settings) -> [(&'static str, Chain); 6] {
     // The audit table sees only what both directions have let through.
@@ -269,7 +269,7 @@ fn forged() -> Vec<Rule> {
     ]
 }
 
-/// Judged by address, since a pod can put any of these into a unicast frame.
+/// Evaluated by address, since a pod can put any of these into a unicast frame.
 fn multicast() -> Vec<Rule> {
     let broadcast = Match::AddressType(Destination, AddressType::Broadcast);
     let conditions =

@@ -144,5 +144,5 @@ impl DenyChains<'_> {
 }
 
 pub(crate) fn subject_side(direction: Direction) -> Side {
-    if direction == Direction::Egress { Side::Source } else { Side::Destination }
+    direction.pick(Side::Source, Side::Destination)
 }

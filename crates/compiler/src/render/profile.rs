@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use engine::{Group, GroupId, PortMatch, Profile, Term};
 use nft::{Chain, Family, Key, Match, Name, Rule, Transport, Verdict};
-use policy::{Action, Protocol};
+use policy::Action;
 
 use super::{
     counters,
@@ -98,7 +98,9 @@ fn matches(term: &Term, family: Family, groups: &HashMap<GroupId, GroupSets>) ->
         PortMatch::Numbers(protocol, ports) if *ports == (0..=u16::MAX) => {
             matches.push(Match::Protocol(protocol.number()));
         }
-        PortMatch::Numbers(protocol, ports) => matches.push(Match::Port(transport(*protocol), ports.clone())),
+        PortMatch::Numbers(protocol, ports) => {
+            matches.push(Match::Port(Transport::from_repr(protocol.number())?, ports.clone()))
+        }
         PortMatch::Named(ports) => matches.push(Match::In(Key::Service(family), set(ports)?)),
     }
     if let Some(peers) = &term.peers {
@@ -106,12 +108,4 @@ fn matches(term: &Term, family: Family, groups: &HashMap<GroupId, GroupSets>) ->
         matches.push(Match::In(Key::Address(family, side), set(peers)?));
     }
     Some(matches)
-}
-
-fn transport(protocol: Protocol) -> Transport {
-    match protocol {
-        Protocol::Tcp => Transport::Tcp,
-        Protocol::Udp => Transport::Udp,
-        Protocol::Sctp => Transport::Sctp,
-    }
 }

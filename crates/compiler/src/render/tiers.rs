@@ -46,7 +46,7 @@ struct List {
 }
 
 impl TierChains {
-    /// Returns the chain that judges the address in each direction, if any does.
+    /// Returns the chain for the address in each direction, if any does.
     pub fn put_endpoint(
         &mut self,
         address: IpAddr,

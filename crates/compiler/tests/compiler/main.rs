@@ -1,12 +1,12 @@
 //! The engine and the compiler against the evaluator, with no kernel.
 
+mod against_evaluator;
 mod branches;
+mod cost;
 mod denials;
-mod equalities;
 mod limits;
 mod names;
 mod node;
 mod sandboxes;
 mod tiers;
 mod transitions;
-mod work;

@@ -49,7 +49,8 @@ fn any_history_of_sandboxes_and_events_ends_in_the_table_of_a_fresh_start() {
 }
 
 #[test]
-fn a_recorded_address_gets_its_pods_verdict_and_an_orphan_is_closed_where_a_policy_could_select_it() {
+fn an_address_from_a_cni_result_gets_its_pods_verdict_and_an_orphan_is_closed_where_a_policy_could_select_it()
+{
     let (flows, mut orphaned, mut claimed) = (flows(), 0, 0);
     for seed in 0..150 {
         let (shown, live) = (World::new(seed).model(), sandboxes(&mut Rng::with_seed(seed)));

@@ -1,7 +1,7 @@
 //! Revokes open connections, and deletes those of released addresses.
 //!
 //! It has a thread and a copy of the table to itself, so no scan delays a commit. The copy takes
-//! each plan before the kernel does, so no flow is judged by a table older than the flow. It also
+//! each plan before the kernel does, so no flow is evaluated by a table older than the flow. It also
 //! takes them in the middle of a scan, so a change reaches every flow within one round.
 
 use std::{
@@ -16,7 +16,7 @@ use std::{
 use compiler::{SETTLING_TIME, inspect};
 use netlink::{Conntrack, Flow, FlowUpdate, Routes};
 
-use super::evaluator::Evaluator;
+use super::tracer::FlowTracer;
 use crate::{Event, Metrics, reconciler::Progress};
 
 /// Even an empty scan walks the kernel's whole hash table, so under churn they start no more often than
@@ -29,8 +29,8 @@ pub enum Message {
     Table(Progress),
     Routes(Arc<Routes>),
     Paused(bool),
-    /// To be answered once every flow has been judged by the commits so far.
-    Barrier(Instant),
+    /// To be answered once every flow has been evaluated by the commits so far.
+    NotifyWhenScanned(Instant),
     /// The addresses of the live sandboxes, and of those that have gone.
     Sandboxes {
         held: Vec<IpAddr>,
@@ -43,7 +43,7 @@ pub struct Scanner<R> {
     mark: Option<u32>,
     metrics: Arc<Metrics>,
     report: R,
-    evaluator: Evaluator,
+    tracer: FlowTracer,
     due: bool,
     /// Whether some flow may have the mark.
     marked: bool,
@@ -51,26 +51,14 @@ pub struct Scanner<R> {
     releasing: HashSet<IpAddr>,
     released: HashSet<IpAddr>,
     deleting: HashSet<IpAddr>,
-    barrier: Option<Instant>,
+    awaited: Option<Instant>,
 }
 
 impl<R: Fn(Event)> Scanner<R> {
     pub fn new(messages: Receiver<Message>, mark: Option<u32>, metrics: Arc<Metrics>, report: R) -> Self {
-        let (evaluator, releasing, released, deleting, barrier) = Default::default();
+        let (tracer, releasing, released, deleting, awaited) = Default::default();
         let (due, marked) = (false, mark.is_some());
-        Self {
-            messages,
-            mark,
-            metrics,
-            report,
-            evaluator,
-            due,
-            marked,
-            releasing,
-            released,
-            deleting,
-            barrier,
-        }
+        Self { messages, mark, metrics, report, tracer, due, marked, releasing, released, deleting, awaited }
     }
 
     /// Runs until the messages end.
@@ -78,7 +66,7 @@ impl<R: Fn(Event)> Scanner<R> {
         let (mut conntrack, mut next, mut failing) = (None, Instant::now(), false);
         loop {
             while !self.due {
-                self.barrier.take().map(Event::Barrier).into_iter().for_each(&self.report);
+                self.awaited.take().map(Event::ScannedAsOf).into_iter().for_each(&self.report);
                 let Ok(message) = self.messages.recv() else { return };
                 self.take(message);
             }
@@ -86,11 +74,11 @@ impl<R: Fn(Event)> Scanner<R> {
             self.catch_up();
             self.due = false;
             self.deleting = mem::take(&mut self.released);
-            let judges = self.mark.is_some() && (self.marked || inspect::has_policy(self.evaluator.table()));
-            if !judges && self.deleting.is_empty() {
+            let revokes = self.mark.is_some() && (self.marked || inspect::has_policy(self.tracer.table()));
+            if !revokes && self.deleting.is_empty() {
                 continue;
             }
-            let barrier = self.barrier.take();
+            let awaited = self.awaited.take();
             // A first packet that the old table let through must have been entered.
             thread::sleep(SETTLING_TIME);
             let started = Instant::now();
@@ -113,7 +101,7 @@ impl<R: Fn(Event)> Scanner<R> {
                 }
             }
             // After a failure the agent is not ready, which whoever waits will find.
-            barrier.map(Event::Barrier).into_iter().for_each(&self.report);
+            awaited.map(Event::ScannedAsOf).into_iter().for_each(&self.report);
         }
     }
 
@@ -123,7 +111,7 @@ impl<R: Fn(Event)> Scanner<R> {
         conntrack.scan(|flows| {
             self.catch_up();
             let verdicts =
-                if self.mark.is_some() { self.evaluator.allows(flows) } else { vec![None; flows.len()] };
+                if self.mark.is_some() { self.tracer.allows(flows) } else { vec![None; flows.len()] };
             flows.iter().zip(verdicts).map(|(flow, allowed)| self.update(flow, allowed)).collect()
         })
     }
@@ -154,11 +142,11 @@ impl<R: Fn(Event)> Scanner<R> {
         match message {
             Message::Table(Progress::Planned(plan)) => {
                 let ops = || plan.iter().flat_map(|commit| &commit.ops);
-                self.evaluator.edit_table(|table| ops().for_each(|op| _ = table.apply(op.clone())));
+                self.tracer.edit_table(|table| ops().for_each(|op| _ = table.apply(op.clone())));
                 self.note_claims(ops().flat_map(inspect::claims));
             }
             Message::Table(Progress::Rebuilding(table, plan)) => {
-                self.evaluator.edit_table(|old| *old = table);
+                self.tracer.edit_table(|old| *old = table);
                 self.marked |= self.mark.is_some();
                 self.note_claims(plan.iter().flat_map(|commit| &commit.ops).flat_map(inspect::claims));
             }
@@ -166,12 +154,12 @@ impl<R: Fn(Event)> Scanner<R> {
                 self.released.extend(self.releasing.drain());
                 self.due |= effect.denies() || effect.allows() && self.marked;
             }
-            Message::Paused(paused) => (self.evaluator.paused, self.due) = (paused, true),
-            Message::Barrier(time) => self.barrier = Some(time),
-            Message::Routes(routes) => self.evaluator.routes = routes,
+            Message::Paused(paused) => (self.tracer.paused, self.due) = (paused, true),
+            Message::NotifyWhenScanned(time) => self.awaited = Some(time),
+            Message::Routes(routes) => self.tracer.routes = routes,
             Message::Sandboxes { held, released } => {
                 self.released
-                    .extend(released.into_iter().filter(|_| inspect::has_policy(self.evaluator.table())));
+                    .extend(released.into_iter().filter(|_| inspect::has_policy(self.tracer.table())));
                 self.note_claims(held.into_iter().map(|address| (address, true)));
                 self.due |= !self.released.is_empty();
             }
@@ -186,7 +174,7 @@ impl<R: Fn(Event)> Scanner<R> {
                 for each in [&mut self.releasing, &mut self.released, &mut self.deleting] {
                     each.remove(&address);
                 }
-            } else if inspect::has_policy(self.evaluator.table()) {
+            } else if inspect::has_policy(self.tracer.table()) {
                 self.releasing.insert(address);
             }
         }

@@ -26,9 +26,8 @@ impl Nftables {
         let probe =
             in_family(TableFamily::Inet, NfTablesMessage::GetGen(GenMessage { attributes: Vec::new() }));
         match socket.execute(probe, "use nftables (it needs nf_tables)") {
-            Ok(()) => Ok(Self { socket }),
             Err(error) if error.is_refusal(Errno::EPERM) => Err(Error::Permission),
-            Err(error) => Err(error),
+            outcome => outcome.map(|()| Self { socket }),
         }
     }
 

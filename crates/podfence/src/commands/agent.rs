@@ -1,6 +1,6 @@
 //! `podfence agent`
 
-use agent::{Config, Origin};
+use agent::Config;
 
 use super::cleanup;
 use crate::{flags::AgentFlags, runtime};
@@ -15,14 +15,12 @@ pub fn run(flags: AgentFlags) -> anyhow::Result<()> {
         flags.logging.start(flags.kube_router.verbosity >= 2);
         flags.kube_router.report_ignored();
         let stop = runtime::stop_signal()?;
-        let origin = match &flags.filename[..] {
-            [] => Origin::Api(flags.credentials.connect().await?),
-            paths => Origin::Files(paths.into()),
-        };
+        let api = if flags.filename.is_empty() { Some(flags.credentials.connect().await?) } else { None };
         tracing::info!(version = env!("CARGO_PKG_VERSION"), %node, "starting");
         let config = Config {
             node,
-            origin,
+            api,
+            files: flags.filename.clone(),
             settings: flags.enforcement.settings(),
             cni_results_dir: flags.cni_results_dir().map(Into::into),
             read_back_period: flags.read_back_period,

@@ -13,8 +13,9 @@ use netlink::{Lock, Nftables};
 use nft::Op;
 
 use crate::{
+    agent_client,
     flags::{RunDir, Switch},
-    runtime, socket,
+    runtime,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(300);
@@ -46,7 +47,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         }
     }
     // A killed agent leaves its socket.
-    _ = socket::path(&args.run_dir.run_dir).and_then(fs::remove_file);
+    _ = agent_client::path(&args.run_dir.run_dir).and_then(fs::remove_file);
     Ok(writeln!(io::stdout(), "table {TABLE} is gone")?)
 }
 

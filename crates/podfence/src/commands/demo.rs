@@ -14,8 +14,8 @@ use std::{
 use anyhow::{Context, bail, ensure};
 use compiler::{Settings, TABLE};
 use netlink::Nftables;
+use netns::{Host, Node, Outcome, Probe, Prober, Service, Wiring};
 use nft::SetKind;
-use sandbox::{Host, Node, Outcome, Probe, Prober, Service, Wiring};
 
 use self::story::{NODE, PODS, PORT, STEPS};
 
@@ -34,11 +34,11 @@ The kernel said";
 pub fn run() -> anyhow::Result<()> {
     let folder = env::temp_dir();
     // Root needs no user namespace, so a refusal matters only if the next step fails too.
-    let refusal = sandbox::become_root_of_new_user_namespace().err();
-    if let Err(error) = sandbox::Netns::new() {
+    let refusal = netns::become_root_of_new_user_namespace().err();
+    if let Err(error) = netns::Netns::new() {
         return Err(refusal.unwrap_or(error)).context(NO_USER_NAMESPACES);
     }
-    sandbox::private_tmpfs(&folder)
+    netns::private_tmpfs(&folder)
         .with_context(|| format!("cannot mount a private folder on {}", folder.display()))?;
 
     // Routed veths need no br_netfilter, which an ordinary user cannot load.

@@ -12,8 +12,9 @@ use agent::flows::{End, Line, Record};
 use anyhow::{Context, ensure};
 
 use crate::{
+    agent_client,
     flags::{Output, Remote, Report, RunDir, Switch, values},
-    runtime, socket,
+    runtime,
 };
 
 #[derive(clap::Args)]
@@ -90,7 +91,7 @@ impl Args {
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let has_agent =
-        socket::path(&args.run_dir.run_dir).is_ok_and(|path| !matches!(path.try_exists(), Ok(false)));
+        agent_client::path(&args.run_dir.run_dir).is_ok_and(|path| !matches!(path.try_exists(), Ok(false)));
     if args.relay || has_agent && !args.all_nodes {
         return this_node(args);
     }
@@ -104,10 +105,10 @@ fn this_node(args: &Args) -> anyhow::Result<()> {
         // A runtime keeps the output open after the workstation has gone, and closes only the input.
         thread::spawn(|| process::exit(io::copy(&mut io::stdin(), &mut io::sink()).is_err().into()));
     }
-    let request = if args.follow { socket::FOLLOW } else { socket::FLOWS };
+    let request = if args.follow { agent_client::FOLLOW } else { agent_client::FLOWS };
     let age = args.since.map_or(u64::MAX.into(), |since| since.as_millis());
-    let stream = socket::send(&args.run_dir.run_dir, &format!("{request} {age}"))?;
-    stream.set_read_timeout((!args.follow).then_some(socket::TIMEOUT))?;
+    let stream = agent_client::send(&args.run_dir.run_dir, &format!("{request} {age}"))?;
+    stream.set_read_timeout((!args.follow).then_some(agent_client::TIMEOUT))?;
     let mut whole = false;
     for line in BufReader::new(stream).lines() {
         // An empty line follows the flows that the agent held.

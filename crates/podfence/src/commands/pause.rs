@@ -6,8 +6,8 @@ use std::{
 };
 
 use crate::{
+    agent_client,
     flags::{RunDir, values},
-    socket,
 };
 
 #[derive(clap::Args)]
@@ -29,6 +29,6 @@ pub fn resume(run_dir: &RunDir) -> anyhow::Result<()> {
 }
 
 fn set(RunDir { run_dir }: &RunDir, milliseconds: u128) -> anyhow::Result<()> {
-    socket::order(run_dir, &format!("{} {milliseconds}", socket::PAUSE))?;
-    Ok(writeln!(io::stdout(), "{}", socket::status(run_dir)?.heading())?)
+    agent_client::order(run_dir, &format!("{} {milliseconds}", agent_client::PAUSE))?;
+    Ok(writeln!(io::stdout(), "{}", agent_client::status(run_dir)?.heading())?)
 }

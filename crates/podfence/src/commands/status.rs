@@ -5,8 +5,9 @@ mod all_nodes;
 use std::io::{self, Write};
 
 use crate::{
+    agent_client,
     flags::{Output, Remote, Report, RunDir, Switch},
-    runtime, socket,
+    runtime,
 };
 
 #[derive(clap::Args)]
@@ -26,7 +27,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     if args.all_nodes {
         return runtime::block_on(all_nodes::run(&args.remote, args.output.output));
     }
-    let status = socket::status(&args.run_dir.run_dir)?;
+    let status = agent_client::status(&args.run_dir.run_dir)?;
     match args.output.output {
         Output::Text => write!(io::stdout(), "{status}")?,
         Output::Json => writeln!(io::stdout(), "{}", serde_json::to_string_pretty(&status)?)?,

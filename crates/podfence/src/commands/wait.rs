@@ -13,8 +13,9 @@ use futures::StreamExt;
 use policy::names::printable;
 
 use crate::{
+    agent_client,
     flags::{Remote, RunDir, Switch, values},
-    runtime, socket,
+    runtime,
 };
 
 const RETRY: Duration = Duration::from_secs(1);
@@ -48,13 +49,14 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
 fn this_node(args: &Args) -> anyhow::Result<()> {
     let (run_dir, started) = (&args.run_dir.run_dir, Instant::now());
     let check = || {
-        let status = socket::status(run_dir)?;
+        let status = agent_client::status(run_dir)?;
         ensure!(status.ready, "{}", printable(&status.awaiting.join("; ")));
         ensure!(args.allow_audit || status.mode == Mode::Enforcing, "{} (see --allow-audit)", status.state());
         Ok(status)
     };
     // The first check spares the API server the lists of a node that cannot pass.
-    let attempt = || check().and_then(|_| socket::order(run_dir, socket::CATCH_UP)).and_then(|()| check());
+    let attempt =
+        || check().and_then(|_| agent_client::order(run_dir, agent_client::CATCH_UP)).and_then(|()| check());
     let backoff = ConstantBuilder::new().with_delay(RETRY).without_max_times();
     let status = attempt.retry(backoff).when(|_| started.elapsed() + RETRY < args.timeout).call()?;
     Ok(status.shortfalls().try_for_each(|line| writeln!(io::stdout(), "{line}"))?)

@@ -48,13 +48,13 @@ pub struct KubeRouter {
     /// No effect: the agent waits for the API server, and is not ready meanwhile
     #[arg(long, env = "PODFENCE_CACHE_SYNC_TIMEOUT", value_name = "DURATION", value_parser = values::go_duration)]
     cache_sync_timeout: Option<String>,
-    /// No effect: Services are judged against their backends
+    /// No effect: Services are evaluated against their backends
     #[arg(long, env = "PODFENCE_SERVICE_CLUSTER_IP_RANGE", value_name = "CIDR,...", value_parser = values::cidrs)]
     service_cluster_ip_range: Vec<values::Cidrs>,
-    /// No effect: Services are judged against their backends
+    /// No effect: Services are evaluated against their backends
     #[arg(long, env = "PODFENCE_SERVICE_EXTERNAL_IP_RANGE", value_name = "CIDR,...", value_parser = values::cidrs)]
     service_external_ip_range: Vec<values::Cidrs>,
-    /// No effect: Services are judged against their backends
+    /// No effect: Services are evaluated against their backends
     #[arg(long, env = "PODFENCE_LOADBALANCER_IP_RANGE", value_name = "CIDR,...", value_parser = values::cidrs)]
     loadbalancer_ip_range: Vec<values::Cidrs>,
 }

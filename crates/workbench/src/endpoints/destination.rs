@@ -1,4 +1,4 @@
-//! Follows a destination through Services and node ports to the pods and ports that policy judges.
+//! Follows a destination through Services and node ports to the pods and ports that policy evaluates.
 
 use std::collections::BTreeSet;
 

@@ -1,7 +1,7 @@
 //! Finds what a class may reach without trying every other.
 //!
 //! Each end gives clauses: a set of peers and ports that together hold all that it might allow. A pair is
-//! judged only if a clause of the source and one of the destination name each other and share a port.
+//! evaluated only if a clause of the source and one of the destination name each other and share a port.
 
 use std::collections::HashMap;
 
@@ -124,8 +124,8 @@ impl<'a> Reachability<'a> {
             classes[class].family == classes[source].family && (is_wanted(source) || is_wanted(class))
         });
         let candidates = candidates.into_iter().sorted_unstable().dedup();
-        let judged = candidates.map(|class| (class, matrix.between(source, class)));
-        judged.filter(|(_, ports)| !ports.is_empty()).collect()
+        let evaluated = candidates.map(|class| (class, matrix.between(source, class)));
+        evaluated.filter(|(_, ports)| !ports.is_empty()).collect()
     }
 }
 

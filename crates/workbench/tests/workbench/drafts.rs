@@ -1,4 +1,4 @@
-//! What `explain` and `suggest` propose, printed, read back and judged by the evaluator.
+//! What `explain` and `suggest` propose, printed, read back and evaluated by the evaluator.
 
 use fixtures::random::{World, flows};
 use podfence_workbench::{
@@ -10,7 +10,7 @@ use podfence_workbench::{
 use policy::{Cluster, Direction, Flow, Tier};
 
 use crate::{
-    equalities::port_of,
+    against_evaluator::port_of,
     support::{give_owners, inventory, model, objects},
 };
 

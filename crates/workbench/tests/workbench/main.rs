@@ -1,6 +1,6 @@
+mod against_evaluator;
+mod cost;
 mod drafts;
-mod equalities;
 mod inventory;
 mod lints;
 mod support;
-mod work;

@@ -31,10 +31,8 @@ enum ActionName {
 /// The outer error is a rule that is not understood, and the inner a valid one that is not supported.
 pub(super) fn convert(value: &Value, direction: Direction) -> Result<Result<Rule, Fault>, Fault> {
     let ClusterPolicyRule { name, action, from, to, protocols } = decode(value)?;
-    let ((field, peers), (other_field, others)) = match direction {
-        Direction::Ingress => (("from", from), ("to", to)),
-        Direction::Egress => (("to", to), ("from", from)),
-    };
+    let (field, other_field) = direction.pick(("to", "from"), ("from", "to"));
+    let (peers, others) = if direction == Direction::Egress { (to, from) } else { (from, to) };
     if others.is_some() {
         return Err(Fault::at(other_field, format!("an {direction} rule has its peers in `{field}`")));
     }

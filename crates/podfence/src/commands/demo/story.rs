@@ -1,6 +1,6 @@
 //! The demo's cluster and its policies.
 
-use sandbox::{Host, Node};
+use netns::{Host, Node};
 use serde_json::{Value, json};
 
 pub const NODE: &str = "demo";

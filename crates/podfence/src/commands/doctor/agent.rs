@@ -7,11 +7,11 @@ use compiler::TABLE;
 use netlink::Nftables;
 
 use super::check::Check;
-use crate::socket;
+use crate::agent_client;
 
 pub fn check(run_dir: &Path, nftables: Option<&mut Nftables>) -> Check {
     const ID: &str = "agent";
-    let Ok(status) = socket::status(run_dir) else { return Check::skipped(ID, "none answers here") };
+    let Ok(status) = agent_client::status(run_dir) else { return Check::skipped(ID, "none answers here") };
     if !status.ready {
         return Check::fail(ID, status.awaiting.join("; "), "see the other checks, and the agent's log");
     }

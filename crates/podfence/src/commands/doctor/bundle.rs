@@ -5,7 +5,7 @@ use std::{env, fs};
 use compiler::TABLE;
 use netlink::{Nftables, OtherChain, Routes};
 
-use crate::{flags::AgentFlags, socket};
+use crate::{agent_client, flags::AgentFlags};
 
 /// Titled sections. One that cannot be had says why. None holds a credential.
 pub fn gather(
@@ -16,7 +16,7 @@ pub fn gather(
 ) -> Vec<(&'static str, String)> {
     let or_cause =
         |text: anyhow::Result<String>| text.unwrap_or_else(|error| format!("unavailable: {error:#}"));
-    let ask = |request| socket::ask(&flags.run_dir.run_dir, request);
+    let ask = |request| agent_client::ask(&flags.run_dir.run_dir, request);
     let kernel = or_cause(fs::read_to_string("/proc/version").map_err(Into::into));
     let variables = env::vars_os().map(|(name, value)| format!("{}={}\n", name.display(), value.display()));
     let chain = |chain: &OtherChain| {
@@ -33,9 +33,9 @@ pub fn gather(
                 .filter(|line| line.starts_with("PODFENCE_") || line.starts_with("NODE_NAME="))
                 .collect(),
         ),
-        ("status", or_cause(socket::status(&flags.run_dir.run_dir).map(|status| status.to_string()))),
-        ("arguments", or_cause(ask(socket::ARGUMENTS))),
-        ("metrics", or_cause(ask(socket::METRICS))),
+        ("status", or_cause(agent_client::status(&flags.run_dir.run_dir).map(|status| status.to_string()))),
+        ("arguments", or_cause(ask(agent_client::ARGUMENTS))),
+        ("metrics", or_cause(ask(agent_client::METRICS))),
         ("routes", routes.to_string()),
         ("chains", chains.map_or_else(String::clone, |chains| chains.iter().map(chain).collect())),
         ("table", or_cause(table.map_err(Into::into))),

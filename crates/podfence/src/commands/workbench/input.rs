@@ -51,11 +51,11 @@ pub struct Input {
     #[arg(long, env = "PODFENCE_POD_CIDRS", value_name = "CIDR,...", value_parser = values::cidrs)]
     pod_cidrs: Vec<values::Cidrs>,
 
-    /// Judge one address family only
+    /// Evaluate one address family only
     #[arg(long, env = "PODFENCE_FAMILY", value_name = "FAMILY", ignore_case = true, value_parser = family())]
     family: Option<Family>,
 
-    /// Judge as if the audited policies were enforced
+    /// Evaluate as if the audited policies were enforced
     #[arg(long, env = "PODFENCE_INCLUDE_AUDITED", switch = ())]
     include_audited: bool,
 }

@@ -60,25 +60,25 @@ impl Table {
     }
 }
 
-pub struct Model {
+pub struct Tables {
     pub enforced: Table,
     /// Of that table, at its last commit.
     pub table_size: TableSize,
     audit: Option<Table>,
     pub audited: Arc<BTreeSet<Id>>,
     /// The audit table drops nothing, so its failure is only a warning, and it is not tried again at once.
-    pub audit_error: Option<String>,
+    audit_error: Option<String>,
     audit_retry: Retry,
 }
 
-impl Model {
+impl Tables {
     pub fn new(node: Name, settings: Settings) -> Self {
         let enforced = Table::new(TABLE, Engine::new(node, settings.pod_ranges.clone()), settings);
         let (table_size, audit, audited, audit_error) = Default::default();
         Self { enforced, table_size, audit, audited, audit_error, audit_retry: Retry::slow() }
     }
 
-    fn tables(&mut self) -> impl Iterator<Item = &mut Table> {
+    fn iter_mut(&mut self) -> impl Iterator<Item = &mut Table> {
         iter::once(&mut self.enforced).chain(&mut self.audit)
     }
 
@@ -88,6 +88,7 @@ impl Model {
             Event::Policy(id, Some(policy)) if policy.audited => {
                 Arc::make_mut(&mut self.audited).insert(id.clone());
                 self.audit.get_or_insert_with(|| {
+                    self.audit_error = None;
                     Table::new(AUDIT_TABLE, engine.fork(), compiler.settings().for_audit_table())
                 });
                 Event::Policy(id.clone(), None)
@@ -105,22 +106,24 @@ impl Model {
     }
 
     pub fn set_sandboxes(&mut self, sandboxes: Vec<Sandbox>) {
-        self.tables().for_each(|table| table.engine.set_sandboxes(sandboxes.clone()));
+        self.iter_mut().for_each(|table| table.engine.set_sandboxes(sandboxes.clone()));
     }
 
     pub fn set_pod_interfaces(&mut self, interfaces: BTreeSet<u32>) {
-        self.tables().for_each(|table| table.compiler.set_pod_interfaces(interfaces.clone()));
+        self.iter_mut().for_each(|table| table.compiler.set_pod_interfaces(interfaces.clone()));
     }
 
     pub fn recheck_limits(&mut self) {
-        self.tables().for_each(|table| table.engine.recheck_limits());
+        self.iter_mut().for_each(|table| table.engine.recheck_limits());
     }
 
     /// Brings the desired tables up to date. `partial` means that the cluster-wide policies are not known.
     pub fn compile(&mut self, partial: bool, now: Instant) {
-        self.audit.take_if(|_| self.audited.is_empty());
+        if self.audit.take_if(|_| self.audited.is_empty()).is_some() {
+            self.audit_error = None;
+        }
         self.enforced.compiler.set_partial(partial);
-        for table in self.tables() {
+        for table in self.iter_mut() {
             if table.refused.is_due(now) {
                 table.engine.retry_refused();
             }
@@ -157,15 +160,23 @@ impl Model {
             Some(audit) => audit.write(dataplane, now),
             None => dataplane.apply(AUDIT_TABLE, None),
         };
-        self.audit_error =
-            outcome.err().map(|error| format!("audited policies record nothing or too little: {error}"));
-        match &self.audit_error {
-            Some(error) => {
-                tracing::error!("{error}");
-                self.audit_retry.schedule(now);
-            }
-            None => self.audit_retry.reset_if_idle(),
+        self.audit_error = outcome.err().map(|error| error.to_string());
+        if self.audit_error.is_some() {
+            self.audit_retry.schedule(now)
+        } else {
+            self.audit_retry.reset_if_idle()
         }
+    }
+
+    /// An enforced policy that fails closed only in the audit table hides what the audited ones would deny.
+    pub fn audit_warning(&self) -> Option<String> {
+        let is_known = |id: &Id| {
+            self.audited.contains(id) || self.enforced.engine.suspensions().any(|(own, _)| own == id)
+        };
+        let hiding =
+            self.audit.iter().flat_map(|audit| audit.engine.suspensions()).find(|(id, _)| !is_known(id));
+        let cause = self.audit_error.clone().or(hiding.map(|(id, fault)| format!("{id}: {fault}")))?;
+        Some(format!("audited policies record nothing or too little: {cause}"))
     }
 
     pub fn faults(&self) -> BTreeMap<Id, String> {

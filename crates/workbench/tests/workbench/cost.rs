@@ -16,18 +16,18 @@ fn lonely(namespaces: usize) -> impl Iterator<Item = Value> {
 }
 
 fn assert_follows(shape: &str, objects: Vec<Value>) {
-    let (judged, listed) = with_matrix(&inventory(&objects), None, |matrix| {
+    let (evaluated, listed) = with_matrix(&inventory(&objects), None, |matrix| {
         let listed = reach(matrix, None).count();
-        (matrix.judged(), listed)
+        (matrix.evaluated(), listed)
     });
     assert!(
-        listed > 0 && judged <= 12 * (objects.len() + listed),
-        "{shape}: {judged} verdicts for {listed} connections"
+        listed > 0 && evaluated <= 12 * (objects.len() + listed),
+        "{shape}: {evaluated} verdicts for {listed} connections"
     );
 }
 
 #[test]
-fn ordinary_applications_are_not_judged_pair_by_pair() {
+fn ordinary_applications_are_not_evaluated_pair_by_pair() {
     let pods = (0..12).flat_map(|namespace| {
         (0..PODS_PER_NAMESPACE).map(move |number| Workload(12).pod(namespace, number).0)
     });

@@ -17,7 +17,7 @@ use nft::{Family, Name, TableId};
 use policy::{Direction, Origin};
 use prometheus::{IntCounter, IntCounterVec, IntGauge, Registry};
 
-use crate::registry::{add, counters, gauge, opts};
+use super::registry::{add, counters, gauge, opts};
 
 /// How long a namespace keeps its series after its last local pod, so that the end is scraped.
 const SERIES_RETENTION: Duration = Duration::from_secs(300);

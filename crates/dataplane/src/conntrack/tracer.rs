@@ -1,4 +1,4 @@
-//! Judges tracked connections as the table would judge their first packets now.
+//! Evaluates tracked connections as the table would evaluate their first packets now.
 
 use std::{collections::HashMap, net::IpAddr, sync::Arc};
 
@@ -8,14 +8,14 @@ use netlink::{Flow, Routes};
 use nft::{AddressType, Hook, Packet, Table, Tracer};
 
 #[derive(Default)]
-pub struct Evaluator {
+pub struct FlowTracer {
     table: Table,
     closed: Vec<IpNet>,
     pub routes: Arc<Routes>,
     pub paused: bool,
 }
 
-impl Evaluator {
+impl FlowTracer {
     pub fn table(&self) -> &Table {
         &self.table
     }
@@ -37,7 +37,7 @@ impl Evaluator {
         let mut tracer = Tracer::new(&self.table);
         // Flows that differ only in their source port share a verdict.
         let mut verdicts = HashMap::with_capacity(flows.len());
-        let judge = |flow: &Flow| {
+        let evaluate = |flow: &Flow| {
             let &Flow { source, destination, protocol, port, translated, .. } = flow;
             let [from_pod, to_pod] = [source, destination].map(is_pod);
             if !from_pod && !to_pod || self.routes.is_own(source) {
@@ -63,6 +63,6 @@ impl Evaluator {
                         .or_insert_with(trace),
             )
         };
-        flows.iter().map(judge).collect()
+        flows.iter().map(evaluate).collect()
     }
 }

@@ -4,10 +4,10 @@ use std::{collections::BTreeMap, mem};
 
 use crate::{Chain, Diff, Element, ElementChange, Name, Set, SetKind, Table, Verdict};
 
-/// [`Draft::take_diff`] equals [`Diff::between`] the table at the last call and now, but costs
+/// [`JournaledTable::take_diff`] equals [`Diff::between`] the table at the last call and now, but costs
 /// in proportion to the edits. Edits that cancel out leave no trace.
 #[derive(Debug, Default)]
-pub struct Draft {
+pub struct JournaledTable {
     table: Table,
     /// What each edited chain was at the last call.
     chains: BTreeMap<Name, Option<Chain>>,
@@ -30,7 +30,7 @@ impl SetJournal {
     }
 }
 
-impl Draft {
+impl JournaledTable {
     pub fn table(&self) -> &Table {
         &self.table
     }
