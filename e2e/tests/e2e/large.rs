@@ -130,7 +130,10 @@ fn liveness_answers_while_a_long_commit_runs() {
     let mut nftables = netns.enter(|| Ok(netlink::Nftables::open())).unwrap().unwrap();
     eventually(|| nftables.exists(compiler::TABLE).unwrap().then_some(()).ok_or("no table"));
     assert_eq!(agent.get(20244, "/healthz").unwrap().0, 200);
-    assert_eq!(agent.get(20244, "/readyz").unwrap(), (503, "waiting for the table's commit\n".into()));
+    // A watch that is accepted after the last list is noted only once the commit is over.
+    let (code, body) = agent.get(20244, "/readyz").unwrap();
+    let awaited = Vec::from_iter(body.lines().filter(|line| !line.ends_with(" watch")));
+    assert_eq!((code, awaited), (503, vec!["waiting for the table's commit"]));
     agent.await_ready();
 }
 
