@@ -1,11 +1,13 @@
 //! The plain manifests, from the doctor's Job to the uninstall.
 
+use std::thread;
+
 use podfence_e2e::within;
 
 use crate::support::{
     await_eq,
     cluster::{Cluster, Install, agent_pod, await_rollout, installed_objects},
-    command::{background, count_lines},
+    command::count_lines,
     nodes::{NODES, nodes_with_table},
     objects::get,
     probes::*,
@@ -28,7 +30,11 @@ impl Traffic {
 /// Runs a function while the [`CLIENT_PODS`] probe port 8080 of both servers without a pause.
 fn under_traffic(action: impl FnOnce()) -> [Traffic; 4] {
     let targets = probe_arguments(&server_pods(8080));
-    let clients = CLIENT_PODS.map(|pod| background(&format!("kubectl exec {pod} -- traffic {targets}")));
+    // Only standard output holds outcomes: kubectl logs to standard error.
+    let clients = CLIENT_PODS.map(|pod| {
+        let targets = targets.clone();
+        thread::spawn(move || run!("kubectl exec {pod} -- traffic {targets}"))
+    });
     for pod in CLIENT_PODS {
         within(20, || try_run!("kubectl exec {pod} -- test -e /tmp/started"));
     }
@@ -37,10 +43,9 @@ fn under_traffic(action: impl FnOnce()) -> [Traffic; 4] {
         // This fails if the traffic ended before the action did.
         run!("kubectl exec {pod} -- mv /tmp/started /tmp/stop");
     }
-    clients.map(|mut client| {
-        assert!(within(60, || client.exit_status().ok_or("the traffic goes on")).success());
-        let log = client.log();
-        let (outcomes, resent) = log.rsplit_once("resent ").unwrap();
+    clients.map(|client| {
+        let output = client.join().unwrap();
+        let (outcomes, resent) = output.rsplit_once("resent ").unwrap();
         Traffic {
             outcomes: outcomes.lines().map(String::from).collect(),
             resent_syns: resent.trim().parse().unwrap(),
