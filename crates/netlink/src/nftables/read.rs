@@ -140,11 +140,12 @@ impl Dumps<'_> {
     }
 
     /// For the dumps of tables and chains, which are short and count positions across all tables.
+    /// Any commit spoils them, so nothing is parsed until one has ended.
     fn objects<A: Attribute>(&mut self, request: NfTablesMessage) -> Result<Vec<Vec<A>>, Error> {
         for _ in 0..READ_ATTEMPTS {
             let mut objects = Vec::new();
-            if !self.each(request.clone(), |bytes| objects.push(parse(bytes)))? {
-                return Ok(objects.into_iter().collect::<Result<_, _>>()?);
+            if !self.each(request.clone(), |bytes| objects.push(bytes.to_vec()))? {
+                return Ok(objects.iter().map(|bytes| parse(bytes)).collect::<Result<_, _>>()?);
             }
         }
         Err(Error::DumpInterrupted)
