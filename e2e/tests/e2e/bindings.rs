@@ -1,0 +1,1 @@
+//! A pod's addresses are bound to its interface.

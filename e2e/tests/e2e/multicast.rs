@@ -1,0 +1,1 @@
+//! Broadcast and multicast are evaluated for each receiver.

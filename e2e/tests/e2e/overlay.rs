@@ -1,0 +1,1 @@
+//! Pods cannot send into the node's overlay.

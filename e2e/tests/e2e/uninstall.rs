@@ -1,0 +1,1 @@
+//! A stopping agent finds out whether podfence is being removed.
