@@ -2,12 +2,12 @@
 
 use std::{collections::BTreeSet, fs, path::PathBuf, sync::MutexGuard, time::Duration};
 
-use compiler::{DenyAction, Mode, Settings, TABLE};
+use compiler::{Compiler, DenyAction, Mode, Settings, TABLE, Topology};
 use fixtures::{NODES, OUTSIDE, Pod, lan_addresses, node_number, pod_ranges};
 use ipnet::IpNet;
 use netlink::Nftables;
 use netns::{BRIDGE, Host, Netns, Node, Outcome, Probe, Prober, Service, Wiring};
-use nft::{Diff, Element, Set, SetKind, Table};
+use nft::{Diff, Table, TableId};
 use policy::Cluster;
 use serde_json::Value;
 use tempfile::TempDir;
@@ -36,8 +36,12 @@ impl Machine {
     pub const UPLINK: &str = "eth0";
 
     pub fn table(&self) -> Option<Table> {
+        self.read(TABLE)
+    }
+
+    pub fn read(&self, table: TableId) -> Option<Table> {
         let mut nftables = self.host.netns.enter(|| Ok(Nftables::open())).unwrap().unwrap();
-        nftables.read(TABLE).unwrap().map(|found| found.table)
+        nftables.read(table).unwrap().map(|found| found.table)
     }
 }
 
@@ -232,7 +236,7 @@ impl Bed {
         self.sync();
     }
 
-    /// Waits until each running agent's table equals a fresh compile of what the API server holds.
+    /// Waits until each running agent's tables equal a fresh compile of what the API server holds.
     #[track_caller]
     pub fn sync(&self) -> Cluster {
         self.sync_with(self.control.api.model())
@@ -243,12 +247,22 @@ impl Bed {
     pub fn sync_with(&self, cluster: Cluster) -> Cluster {
         for (machine, name) in self.machines.iter().zip(NODES).filter(|(machine, _)| machine.agent.is_some())
         {
-            let mut wanted = compiler::compile(&cluster, name.into(), self.settings.clone());
-            let interfaces = machine.pod_interfaces.iter().copied().map(Element::Interface);
-            wanted.sets.insert("pod_interfaces".into(), Set::new(SetKind::Interfaces, interfaces));
-            eventually(|| match machine.table().unwrap_or_default() {
-                found if found == wanted => Ok(()),
-                found => Err(format!("node {name} is out of step: {:#?}", Diff::between(&found, &wanted))),
+            let (mut compiler, mut engine) = Compiler::of(&cluster, name.into(), self.settings.clone());
+            eventually(|| {
+                let engine = &mut engine;
+                let topology =
+                    machine.host.netns.enter(move || Ok(dataplane::read_topology(engine))).unwrap().unwrap();
+                compiler
+                    .set_topology(&Topology { pod_interfaces: machine.pod_interfaces.clone(), ..topology });
+                let wanted =
+                    [(TABLE, Some(&compiler.desired)), (TABLE.in_bridge(), compiler.bridge.as_ref())];
+                wanted.into_iter().try_for_each(|(id, wanted)| {
+                    let (found, wanted) = (machine.read(id), wanted.map(|each| each.table().clone()));
+                    (found == wanted).then_some(()).ok_or_else(|| {
+                        let diff = Diff::between(&found.unwrap_or_default(), &wanted.unwrap_or_default());
+                        format!("{id} on node {name} is out of step: {diff:#?}")
+                    })
+                })
             });
         }
         cluster

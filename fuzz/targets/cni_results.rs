@@ -3,12 +3,12 @@
 
 use std::time::SystemTime;
 
-use agent::sources::cni_results::CniResult;
+use agent::sources::cni_results::parse;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    if let Some(result) = CniResult::parse(bytes, SystemTime::UNIX_EPOCH) {
+    if let Some(result) = parse(bytes, SystemTime::UNIX_EPOCH) {
         // A result without a link would never go stale.
-        assert!(!result.links.is_empty() && !result.sandbox.addresses.is_empty());
-        assert!(!result.sandbox.pod.to_string().contains(char::is_control));
+        assert!(!result.links.is_empty() && !result.addresses.is_empty());
+        assert!(!result.pod.to_string().contains(char::is_control));
     }
 });

@@ -32,6 +32,8 @@ pub enum Condition {
     Namespace,
     #[display("netfilter on the pod bridge")]
     Bridge,
+    #[display("the node's links")]
+    Links,
     #[display("conntrack for IPVS")]
     Ipvs,
     #[display("the revocation of connections")]

@@ -8,6 +8,7 @@ mod timers;
 mod warnings;
 
 use std::{
+    mem,
     net::IpAddr,
     sync::{
         Arc,
@@ -16,7 +17,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use compiler::{Mode, Settings};
+use compiler::{LEASE_TIME, Mode, Settings};
 use dataplane::{Dataplane, Event, PodInterfaces};
 use itertools::chain;
 use k8s::{Source, Update};
@@ -53,6 +54,8 @@ pub enum Input {
     Dataplane(Event),
     /// Begins a pause, or ends it.
     Pause(Option<Duration>, oneshot::Sender<Result<(), String>>),
+    /// podfence is being removed from the cluster. It ends the loop too.
+    Uninstalled,
     Stop,
 }
 
@@ -114,9 +117,10 @@ impl<D: Dataplane> MainLoop<D> {
                 first => first.ok(),
             };
             for input in first.into_iter().chain(queue.try_iter().take(MOST_DRAINED)) {
-                match input {
-                    Input::Stop => return,
-                    input => self.take(input),
+                let is_last = matches!(input, Input::Stop | Input::Uninstalled);
+                self.take(input);
+                if is_last {
+                    return;
                 }
             }
         }
@@ -139,6 +143,7 @@ impl<D: Dataplane> MainLoop<D> {
                 if let Some(dataplane) = &mut self.dataplane {
                     dataplane.set_sandboxes(held, released);
                 }
+                self.interfaces.set_sandboxes(live.clone());
                 self.tables.set_sandboxes(live);
                 self.sync.has_sandboxes = true;
             }
@@ -165,6 +170,11 @@ impl<D: Dataplane> MainLoop<D> {
                 self.published.send_modify(|snapshot| Arc::make_mut(snapshot).paused_until = until);
                 _ = reply.send(outcome);
             }
+            Input::Uninstalled => match self.dataplane.as_mut().map(D::lapse) {
+                Some(Ok(())) => tracing::warn!("the default deny lapses in {} s", LEASE_TIME.as_secs()),
+                Some(Err(error)) => tracing::error!("new pods stay closed until `podfence cleanup`: {error}"),
+                None => {}
+            },
             Input::Stop => {}
         }
     }
@@ -175,13 +185,28 @@ impl<D: Dataplane> MainLoop<D> {
             let connected = (self.connect)().map(|dataplane| self.dataplane = Some(dataplane));
             self.readiness.report(Condition::Kernel, connected);
         }
-        let done = !self.sync.is_complete(self.dataplane.as_mut()) || self.apply(now);
-        self.dataplane.iter_mut().for_each(D::maintain);
-
         let ticks = self.timers.tick.is_due(now);
+        if let Some(dataplane) = &mut self.dataplane {
+            self.timers.search_is_due |= ticks && dataplane.lacks_links();
+            if self.timers.read_back.is_due(now) {
+                dataplane.resync(None);
+                self.tables.recheck_limits();
+                (self.timers.heap_is_fragmented, self.timers.node_check_is_due) = (true, true);
+            }
+        }
+        let mut done = !self.sync.is_complete(self.dataplane.as_mut()) || self.apply(now);
+        if let Some(dataplane) = &mut self.dataplane {
+            if self.sync.has_routes
+                && let Err(error) = dataplane.keep_adopted(&self.interfaces.routes)
+            {
+                done = self.readiness.report(Condition::Table, Err(error));
+            }
+            dataplane.maintain();
+        }
+
         self.warnings.update(&self.tables, ticks);
         self.publish();
-        if ticks && self.sync.has_written && std::mem::take(&mut self.timers.heap_is_fragmented) {
+        if ticks && self.sync.has_written && mem::take(&mut self.timers.heap_is_fragmented) {
             heap::trim();
         }
         self.timers.next_turn(now, done && self.dataplane.is_some())
@@ -189,11 +214,6 @@ impl<D: Dataplane> MainLoop<D> {
 
     /// Returns false if it is to be tried again soon.
     fn apply(&mut self, now: Instant) -> bool {
-        if let Some(dataplane) = self.dataplane.as_mut().filter(|_| self.timers.read_back.is_due(now)) {
-            dataplane.resync(None);
-            self.tables.recheck_limits();
-            (self.timers.heap_is_fragmented, self.timers.node_check_is_due) = (true, true);
-        }
         self.tables.compile(self.sync.is_partial(), now);
         let engine = &self.tables.enforced.engine;
         self.timers.node_check_is_due |= self.interfaces.refresh(engine);
@@ -202,7 +222,21 @@ impl<D: Dataplane> MainLoop<D> {
         let may_write = self.sync.knows_node(engine, self.dataplane.is_some(), &mut self.readiness);
         let Some(dataplane) = self.dataplane.as_mut().filter(|_| may_write) else { return true };
 
-        self.tables.set_pod_interfaces(self.interfaces.get());
+        let revision = Some(engine.local_revision());
+        if self.timers.node_check_is_due
+            || self.timers.search_is_due
+            || self.timers.topology_read_at != revision
+        {
+            let topology =
+                dataplane.topology(&self.interfaces, engine, mem::take(&mut self.timers.search_is_due));
+            let is_read =
+                self.readiness.report(Condition::Links, topology.map(|read| self.tables.set_topology(&read)));
+            self.timers.topology_read_at = revision.filter(|_| is_read);
+            // The table that was found has bindings, which this one would take away.
+            if !is_read && !self.sync.has_written {
+                return false;
+            }
+        }
         if self.timers.node_check_is_due {
             let bridges =
                 self.readiness.report(Condition::Bridge, dataplane.set_interfaces(&self.interfaces));
@@ -229,6 +263,7 @@ impl<D: Dataplane> MainLoop<D> {
         }
         self.readiness.report(Condition::Table, outcome)
             && !self.timers.node_check_is_due
+            && self.timers.topology_read_at.is_some()
             && !dataplane.needs_resync()
     }
 
@@ -247,6 +282,7 @@ impl<D: Dataplane> MainLoop<D> {
             current_as_of: self.sync.current_as_of,
             pods: engine.view(),
             closed_ranges: compiler.closed_ranges().into(),
+            pod_bridges: compiler.topology().bridge_names.clone(),
             faults: tables.faults(),
             audited: tables.audited.clone(),
             stats: engine.stats(),

@@ -76,10 +76,11 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> Result<(), E
     let connect = {
         let (settings, metrics, inputs) =
             (config.settings.clone(), metrics.dataplane.clone(), inputs.clone());
+        let from_files = api.is_none();
         move || {
             let inputs = inputs.clone();
             let report = move |event| _ = inputs.send(Input::Dataplane(event));
-            let (linux, packets) = Linux::open(&settings, metrics.clone(), report)?;
+            let (linux, packets) = Linux::open(&settings, from_files, metrics.clone(), report)?;
             _ = packet_logs.send(packets);
             Ok(linux)
         }

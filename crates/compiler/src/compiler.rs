@@ -7,41 +7,40 @@ use std::{
 
 use engine::{Change, Endpoint, Engine, Group, GroupId, Member};
 use ipnet::IpNet;
-use nft::{Chain, Element, Family, Name, Op, SetKind, Table, Verdict};
+use nft::{Chain, Element, Family, Name, SetKind, Table, TableFamily, Verdict};
 use policy::{Action, Cluster, Direction, Event, Id, Origin, PerDirection};
 
 use crate::{
-    ChainRole, DesiredTable, SetRole, Settings, names,
+    Cause, ChainRole, DesiredTable, SetRole, Settings, Topology, inspect, names,
     render::{
-        base::{self, Conditions},
-        branches,
+        base, branches, bridge,
         counters::RuleCounters,
         deny,
+        interfaces::{self, Conditions},
         profile::{self, GroupSets, RuleContext},
         tiers::TierChains,
     },
 };
 
-/// The table that a node would hold, apart from its pod interfaces.
+/// The inet table that a node would hold, apart from what goes by its links.
 pub fn compile(cluster: &Cluster, node: policy::Name, settings: Settings) -> Table {
-    let mut engine = Engine::new(node, settings.pod_ranges.clone());
-    let is_enforced = |event: &Event| !matches!(event, Event::Policy(_, Some(policy)) if policy.audited);
-    cluster.since(&Cluster::default()).into_iter().filter(is_enforced).for_each(|event| engine.apply(event));
-    let mut compiler = Compiler::new(settings);
-    compiler.apply(engine.changes());
-    compiler.table().clone()
+    Compiler::of(cluster, node, settings).0.table().clone()
 }
 
-/// The one commit that makes a table in which every address of the pod ranges is unclaimed.
-pub fn close(settings: Settings) -> Vec<Op> {
+/// The tables in which every address of the pod ranges is unclaimed.
+pub fn close(settings: Settings, topology: Topology) -> Compiler {
     let mut compiler = Compiler::new(settings);
-    base::default_deny(&compiler.settings, &compiler.settings.pod_ranges, &mut compiler.desired);
-    compiler.desired.plan_from(None).into_iter().flat_map(|commit| commit.ops).collect()
+    compiler.topology = topology;
+    compiler.apply(vec![Change::AnyPolicy(true), Change::Closable(compiler.settings.pod_ranges.clone())]);
+    compiler.bridge.iter_mut().for_each(|table| bridge::close(&compiler.settings, table));
+    compiler
 }
 
 pub struct Compiler {
     settings: Settings,
     pub desired: DesiredTable,
+    /// There is one while the cluster has a policy, and the node a pod bridge.
+    pub bridge: Option<DesiredTable>,
     context: RuleContext,
     counters: RuleCounters,
     /// Those of each profile's chain that has any.
@@ -50,8 +49,7 @@ pub struct Compiler {
     any_policy: bool,
     /// The ranges in which unclaimed addresses can be closed.
     closable: Vec<IpNet>,
-    conditions: Conditions,
-    interfaces: BTreeSet<u32>,
+    topology: Topology,
     node_addresses: Vec<IpAddr>,
 }
 
@@ -59,8 +57,7 @@ impl Compiler {
     pub fn new(settings: Settings) -> Self {
         let mut desired = DesiredTable::new(names::LAYOUT);
         base::fixed(&settings, &mut desired);
-        deny::write(&settings, &mut desired);
-        base::conditional(&settings, Conditions::default(), &mut desired);
+        deny::write(&settings, TableFamily::Inet, Cause::all(), &mut desired);
         base::default_deny(&settings, &[], &mut desired);
         let mut compiler = Self {
             context: RuleContext { count_rules: settings.count_rules, ..RuleContext::default() },
@@ -68,15 +65,30 @@ impl Compiler {
             node_addresses: Vec::new(),
             settings,
             desired,
+            bridge: None,
             branches: HashMap::new(),
             tiers: TierChains::default(),
             any_policy: false,
             closable: Vec::new(),
-            conditions: Conditions::default(),
-            interfaces: BTreeSet::new(),
+            topology: Topology::default(),
         };
         compiler.set_node_addresses(Vec::new());
+        compiler.write_interfaces();
         compiler
+    }
+
+    /// One that has had a cluster's enforced policies, with its engine.
+    pub fn of(cluster: &Cluster, node: policy::Name, settings: Settings) -> (Self, Engine) {
+        let mut engine = Engine::new(node, settings.pod_ranges.clone());
+        let is_enforced = |event: &Event| !matches!(event, Event::Policy(_, Some(policy)) if policy.audited);
+        cluster
+            .since(&Cluster::default())
+            .into_iter()
+            .filter(is_enforced)
+            .for_each(|event| engine.apply(event));
+        let mut compiler = Self::new(settings);
+        compiler.apply(engine.changes());
+        (compiler, engine)
     }
 
     /// The table that the changes so far add up to.
@@ -87,7 +99,17 @@ impl Compiler {
     /// Takes all that one call of [`Engine::changes`] returned.
     pub fn apply(&mut self, changes: Vec<Change>) {
         let closed = self.closed_ranges().to_vec();
+        let (mut reaches_inet, mut reaches_bridge) = (false, false);
         for change in changes {
+            reaches_inet |=
+                matches!(change, Change::Endpoint(..) | Change::AnyPolicy(_) | Change::Closable(_));
+            reaches_bridge |= match &change {
+                Change::Joined(_, member) | Change::Left(_, member) => {
+                    inspect::is_local(self.table())(member.address)
+                }
+                Change::Profile(profile, _) => profile.direction == Direction::Ingress,
+                _ => false,
+            };
             if let (Change::Profile(profile, terms), true) = (&change, self.settings.count_rules) {
                 self.counters.put(profile, terms.as_deref().unwrap_or_default(), &mut self.desired);
             }
@@ -118,14 +140,11 @@ impl Compiler {
             let ranges = self.closed_ranges().to_vec();
             base::default_deny(&self.settings, &ranges, &mut self.desired);
         }
-        let guarded =
-            |direction, family| !self.table().sets[&names::isolated(direction, family)].elements.is_empty();
-        let isolated =
-            PerDirection::from_fn(|direction| Family::ALL.iter().any(|&family| guarded(direction, family)));
-        let conditions = Conditions { any_policy: self.any_policy, isolated };
-        if conditions != self.conditions {
-            self.conditions = conditions;
-            base::conditional(&self.settings, conditions, &mut self.desired);
+        if reaches_inet {
+            self.write_interfaces();
+        }
+        if reaches_inet || reaches_bridge {
+            self.write_bridge();
         }
     }
 
@@ -175,13 +194,38 @@ impl Compiler {
         &self.node_addresses
     }
 
-    /// Takes the indexes of the interfaces that lead to local pods.
-    pub fn set_pod_interfaces(&mut self, interfaces: BTreeSet<u32>) {
-        let set = Name::from(names::POD_INTERFACES);
-        for &index in self.interfaces.symmetric_difference(&interfaces) {
-            self.desired.put_element(&set, Element::Interface(index), interfaces.contains(&index));
+    pub fn topology(&self) -> &Topology {
+        &self.topology
+    }
+
+    pub fn set_topology(&mut self, topology: &Topology) {
+        if self.topology != *topology {
+            self.topology.clone_from(topology);
+            self.write_interfaces();
+            self.write_bridge();
         }
-        self.interfaces = interfaces;
+    }
+
+    fn write_interfaces(&mut self) {
+        let guarded =
+            |direction, family| !self.table().sets[&names::isolated(direction, family)].elements.is_empty();
+        let isolated =
+            PerDirection::from_fn(|direction| Family::ALL.iter().any(|&family| guarded(direction, family)));
+        let default_deny = !self.closed_ranges().is_empty();
+        let conditions = Conditions { any_policy: self.any_policy, default_deny, isolated };
+        interfaces::write(&self.settings, conditions, &self.topology, &mut self.desired);
+    }
+
+    fn write_bridge(&mut self) {
+        let default_deny = !self.closed_ranges().is_empty();
+        let bridges = self.topology.bridges.as_ref().filter(|_| self.any_policy);
+        let table = bridges.map(|bridges| {
+            bridge::table(&self.settings, default_deny, &self.topology, bridges, &self.desired)
+        });
+        match (&mut self.bridge, table) {
+            (Some(known), Some(table)) => known.replace(table),
+            (known, table) => *known = table,
+        }
     }
 
     /// The sets exist only while the node ports are open.
@@ -250,7 +294,6 @@ impl Compiler {
         let chains = tiers.put_endpoint(address, endpoint, desired);
         let (family, key, is_local) = (Family::of(address), Element::Address(address), chains.is_some());
         desired.put_element(&names::hairpin(family), Element::Pair(address, address), is_local);
-        desired.put_element(&names::local(family), key, is_local);
         for direction in Direction::ALL {
             for denied in [true, false] {
                 desired.put_element(&names::pod_counts(denied, direction, family), key, is_local);

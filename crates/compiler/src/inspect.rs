@@ -40,6 +40,12 @@ pub fn is_local(table: &Table) -> impl Fn(IpAddr) -> bool {
     }
 }
 
+/// The same for a link-local address, if connections are revoked.
+pub fn is_link_local_of_pod(table: &Table) -> impl Fn(IpAddr) -> bool {
+    let set = table.sets.get(&names::local(Family::V6));
+    move |address| set.is_some_and(|set| set.elements.contains_key(&Element::Address(address)))
+}
+
 /// The ranges in which unclaimed addresses are closed.
 pub fn closed_ranges(table: &Table) -> impl Iterator<Item = IpNet> {
     let rules =
@@ -73,4 +79,13 @@ pub fn claims(op: &Op) -> Vec<(IpAddr, bool)> {
         }
         _ => Vec::new(),
     }
+}
+
+/// The addresses that a step binds to an interface.
+pub fn binds(op: &Op) -> impl Iterator<Item = IpAddr> {
+    let added = if let Op::AddElements(_, added) = op { &added[..] } else { &[] };
+    added.iter().filter_map(|(element, _)| match element {
+        Element::Binding(_, address) => Some(*address),
+        _ => None,
+    })
 }

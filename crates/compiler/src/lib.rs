@@ -7,15 +7,18 @@
 
 mod compiler;
 pub mod inspect;
+mod lease;
 mod log_prefix;
 mod names;
 mod plan;
 mod render;
 mod settings;
+mod topology;
 
 pub use compiler::{Compiler, close, compile};
+pub use lease::{LEASE_TIME, adopt, lapse};
 pub use log_prefix::{Cause, LogPrefix, NFLOG_GROUP, Outcome};
-pub use names::{AUDIT_TABLE, DEFAULT_DENY, PAUSED, SUPPRESSED, TABLE, TABLES, pod_counts, unowned_count};
+pub use names::{AUDIT_TABLE, PAUSED, SUPPRESSED, TABLE, TABLES, pod_counts, unowned_count};
 pub use plan::{
     desired::{DesiredTable, Layout},
     effect::Effect,
@@ -23,3 +26,4 @@ pub use plan::{
     role::{ChainRole, SetRole},
 };
 pub use settings::{DenyAction, Mode, Settings};
+pub use topology::{Overlay, PodBridges, Topology, Veth};

@@ -43,12 +43,8 @@ pub enum Cause {
 impl Cause {
     /// Each cause, with each direction in which it occurs.
     pub(crate) fn all() -> impl Iterator<Item = (Direction, Self)> {
-        let in_both = [Self::Isolated, Self::Rule, Self::Unclaimed, Self::Revoked];
-        let in_one = [
-            (Direction::Egress, Self::Forged),
-            (Direction::Egress, Self::LinkLocal),
-            (Direction::Ingress, Self::Multicast),
-        ];
+        let in_both = [Self::Isolated, Self::Rule, Self::Unclaimed, Self::LinkLocal, Self::Revoked];
+        let in_one = [(Direction::Egress, Self::Forged), (Direction::Ingress, Self::Multicast)];
         in_both.into_iter().flat_map(|cause| Direction::ALL.map(|direction| (direction, cause))).chain(in_one)
     }
 }

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use engine::{Group, Profile, Scope};
-use nft::{Family, Name, Rule, Side, TableId};
+use nft::{Family, Hook, Name, Rule, Side, TableFamily, TableId};
 use policy::{Action, Direction, Id, Origin, PodSelector, Selector};
 use sha2::{Digest as _, Sha256};
 
@@ -17,23 +17,62 @@ pub const TABLE: TableId = TableId::inet("podfence");
 /// Evaluates the audited policies too, while there are any. It drops nothing.
 pub const AUDIT_TABLE: TableId = TableId::inet("podfence_audit");
 /// Every table of podfence's, with the temporary one that takes its place while it is replaced.
-pub const TABLES: [(TableId, TableId); 2] = [
-    (TABLE, TableId::inet("podfence_changeover")),
-    (AUDIT_TABLE, TableId::inet("podfence_audit_changeover")),
-];
+pub const TABLES: [(TableId, TableId); 4] = {
+    let (changeover, audit_changeover) =
+        (TableId::inet("podfence_changeover"), TableId::inet("podfence_audit_changeover"));
+    [
+        (TABLE, changeover),
+        (TABLE.in_bridge(), changeover.in_bridge()),
+        (AUDIT_TABLE, audit_changeover),
+        (AUDIT_TABLE.in_bridge(), audit_changeover.in_bridge()),
+    ]
+};
 
 /// The switch that lets everything through for a time.
 pub const PAUSED: &str = "paused";
 /// Counts the denied and audited packets that were not logged.
 pub const SUPPRESSED: &str = "suppressed";
-/// The lease on which the default deny for unclaimed addresses hangs.
-pub const DEFAULT_DENY: &str = "closure";
 
 pub(crate) const LAYOUT: Layout = Layout { version: "layout_2", set_role, chain_role };
+pub(crate) const BRIDGE_LAYOUT: Layout = Layout { version: "layout_1", set_role, chain_role };
+/// A base chain of the bridge table has the name of its hook.
+pub(crate) const BRIDGE_HOOKS: [Hook; 3] = [Hook::Prerouting, Hook::Forward, Hook::Postrouting];
 pub(crate) const REVERSE_PATH: &str = "reverse_path";
+pub(crate) const DESTINATIONS: &str = "destinations";
+pub(crate) const MULTICAST: &str = "multicast";
 /// An empty chain that marks a table which was written without the cluster-wide policies.
 pub(crate) const PARTIAL: &str = "cluster_policies_unread";
 pub(crate) const POD_INTERFACES: &str = "pod_interfaces";
+pub(crate) const HOST_INTERFACES: &str = "host_interfaces";
+
+/// The chains whose rules lapse when podfence is removed.
+pub(crate) fn lapsing(family: TableFamily) -> Vec<Name> {
+    if family == TableFamily::Bridge {
+        return BRIDGE_HOOKS.map(|hook| hook.to_string().into()).into();
+    }
+    let by_direction =
+        Direction::ALL.into_iter().flat_map(|direction| [unclaimed(direction), link_local(direction)]);
+    by_direction.chain([REVERSE_PATH, DESTINATIONS, MULTICAST].map(Name::from)).collect()
+}
+
+/// Each pod's interface, with each of its addresses.
+pub(crate) fn bindings(family: Family) -> Name {
+    format!("bindings{}", digit(family)).into()
+}
+
+/// The addresses that only the interfaces they are bound to may use.
+pub(crate) fn held(family: Family) -> Name {
+    format!("held{}", digit(family)).into()
+}
+
+/// The IPv6 addresses, link-local ones included, of the local pods that are not isolated.
+pub(crate) fn open(direction: Direction) -> Name {
+    format!("{direction}_open6").into()
+}
+
+pub(crate) fn link_local(direction: Direction) -> Name {
+    format!("{direction}_link_local").into()
+}
 
 /// The verdict map of every local address.
 pub(crate) fn pods(direction: Direction, family: Family) -> Name {
@@ -45,7 +84,7 @@ pub(crate) fn isolated(direction: Direction, family: Family) -> Name {
     format!("{direction}_isolated{}", digit(family)).into()
 }
 
-/// Every local address. Older kernels cannot use a map as a set.
+/// Every local address, link-local ones included. Older kernels cannot use a map as a set.
 pub(crate) fn local(family: Family) -> Name {
     format!("local_pods{}", digit(family)).into()
 }

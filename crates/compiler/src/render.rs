@@ -1,8 +1,12 @@
-//! Makes the chains and sets of `inet podfence` and of the audit table.
+//! Makes the chains and sets of the enforced tables and of the audit tables.
 
+mod addresses;
 pub(crate) mod base;
 pub(crate) mod branches;
+pub(crate) mod bridge;
 pub(crate) mod counters;
 pub(crate) mod deny;
+pub(crate) mod interfaces;
+mod multicast;
 pub(crate) mod profile;
 pub(crate) mod tiers;

@@ -2,13 +2,14 @@
 
 use std::{
     net::IpAddr,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
-use compiler::{Compiler, DesiredTable};
+use compiler::{Compiler, Topology};
 use engine::Engine;
 use jiff::Timestamp;
-use netlink::{Edit, Error};
+use netlink::{Edit, Error, Routes};
 use nft::TableId;
 
 use crate::PodInterfaces;
@@ -23,8 +24,15 @@ pub enum Event {
 }
 
 pub trait Dataplane {
-    /// Makes a table as desired, or removes it. Returns whether that took a commit.
-    fn apply(&mut self, table: TableId, desired: Option<&mut DesiredTable>) -> Result<bool, Error>;
+    /// Makes an inet table and the bridge table of its name as the compiler has them, or removes both.
+    /// Returns whether that took a commit.
+    fn apply(&mut self, table: TableId, compiler: Option<&mut Compiler>) -> Result<bool, Error>;
+
+    /// Until the first of those, keeps the tables that an earlier agent left as they were found.
+    fn keep_adopted(&mut self, routes: &Arc<Routes>) -> Result<(), Error>;
+
+    /// Hangs what would strand a node with no agent on a lease. Nothing is to be applied afterwards.
+    fn lapse(&mut self) -> Result<(), Error>;
 
     /// Has the tables read back when they are next applied: after an edit, or else as a routine.
     fn resync(&mut self, edit: Option<Edit>);
@@ -35,11 +43,22 @@ pub trait Dataplane {
     /// Whether the kernel has a table that enforces, and that was written with the cluster-wide policies.
     fn has_complete_table(&mut self) -> Result<bool, Error>;
 
-    /// Does what is due after the commits, or with time: it renews the default deny, and ends a pause.
+    /// Does what is due after the commits, or with time: it collects counters, and ends a pause.
     fn maintain(&mut self);
 
     /// Takes the routes, and turns netfilter on for the bridges among the pod interfaces.
     fn set_interfaces(&mut self, interfaces: &PodInterfaces) -> Result<(), Error>;
+
+    /// Reads the links, as far as they may have changed. With `retry` it looks again for pods that it did not find.
+    fn topology(
+        &mut self,
+        interfaces: &PodInterfaces,
+        engine: &Engine,
+        retry: bool,
+    ) -> Result<Topology, Error>;
+
+    /// Whether there are such pods.
+    fn lacks_links(&self) -> bool;
 
     fn check_ipvs(&mut self) -> Result<(), Error>;
 

@@ -5,6 +5,7 @@ use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 use engine::Engine;
 use ipnet::IpNet;
 use netlink::Routes;
+use policy::Sandbox;
 
 #[derive(Default)]
 pub struct PodInterfaces {
@@ -18,12 +19,25 @@ pub struct PodInterfaces {
     excluded: BTreeSet<u32>,
     /// Whether a pod has been seen with a route of its own.
     routed: bool,
+    sandboxes: Vec<Sandbox>,
 }
 
 impl PodInterfaces {
     pub fn set_routes(&mut self, routes: Arc<Routes>) {
         self.routes = routes;
         self.inputs = None;
+    }
+
+    pub fn set_sandboxes(&mut self, sandboxes: Vec<Sandbox>) {
+        self.sandboxes = sandboxes;
+    }
+
+    /// The latest that has an address.
+    pub(crate) fn sandbox(&self, address: IpAddr) -> Option<&Sandbox> {
+        self.sandboxes
+            .iter()
+            .filter(|each| each.addresses.contains(&address))
+            .max_by_key(|each| each.recorded)
     }
 
     pub fn check_namespace(&self, engine: &Engine) -> Result<(), netlink::Error> {
@@ -64,7 +78,7 @@ impl PodInterfaces {
         for index in &excluded - &self.excluded {
             tracing::warn!(
                 index,
-                "a link to pods has a default route, so link-local, multicast and forged packets are not stopped on it"
+                "a link to pods has a default route, so link-local packets are not stopped on it"
             );
         }
         self.excluded = excluded;

@@ -1,4 +1,4 @@
-//! Keeps the kernel as it should be: the tables, the pause, the pod bridges and the open connections.
+//! Keeps the kernel as it should be: the tables, the pause, the pods' links and the open connections.
 //!
 //! ```text
 //! DesiredTable ─► Linux ─► a Reconciler for each table ─► commits
@@ -6,15 +6,20 @@
 //!                   └── other programs' edits
 //! ```
 
+mod bindings;
+mod boot;
 mod conntrack;
 mod dataplane;
 mod interfaces;
 mod linux;
 pub mod metrics;
 mod reconciler;
+mod topology;
 
+pub use boot::close;
 pub use dataplane::{Dataplane, Event};
 pub use interfaces::PodInterfaces;
 pub use linux::Linux;
 pub use metrics::Metrics;
 pub use reconciler::{Reconciler, Resync};
+pub use topology::{TopologyReader, read_topology};

@@ -1,7 +1,7 @@
 //! The dataplane of a real node.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashSet},
     mem,
     net::IpAddr,
     sync::{Arc, mpsc},
@@ -9,33 +9,38 @@ use std::{
     time::{Duration, Instant},
 };
 
-use compiler::{Compiler, DEFAULT_DENY, DenyAction, DesiredTable, PAUSED, Settings, TABLE, TABLES, inspect};
+use compiler::{
+    Commit, Compiler, DenyAction, DesiredTable, PAUSED, Settings, TABLE, TABLES, Topology, inspect,
+};
 use engine::Engine;
 use jiff::Timestamp;
-use netlink::{Bridges, Edit, Error, Lock, Nftables, PacketLog};
+use netlink::{Bridges, Conntrack, Edit, Error, FlowUpdate, Lock, Nftables, PacketLog, Routes};
 use nft::TableId;
 use tokio::runtime::Handle;
 
 use crate::{
-    Dataplane, Event, PodInterfaces, Reconciler, Resync,
+    Dataplane, Event, PodInterfaces, Reconciler, Resync, TopologyReader,
     conntrack::scanner::{Message, Scanner},
     metrics::Metrics,
 };
 
 const _: () = assert!(Lock::NFLOG_GROUP == compiler::NFLOG_GROUP);
-const RENEWAL: Duration = Duration::from_secs(10);
+const ENFORCED: [TableId; 2] = [TABLE, TABLE.in_bridge()];
 
 pub struct Linux {
     nftables: Nftables,
     _lock: Arc<Lock>,
     reconcilers: BTreeMap<TableId, Reconciler>,
+    /// The enforced tables as they were found, until the first are compiled.
+    adopted: BTreeMap<TableId, DesiredTable>,
+    topology: TopologyReader,
+    /// Whether the kernel has been seen to have the bridge family.
+    has_bridge_family: bool,
     scanner: mpsc::Sender<Message>,
     bridges: (Bridges, Handle),
     metrics: Arc<Metrics>,
     /// Whether counters are about to go, or have gone, so that they are to be read again after the commits.
     counters_changing: bool,
-    /// When the default deny is next given its full time, if there is one.
-    next_renewal: Option<Instant>,
     paused_until: Option<Timestamp>,
 }
 
@@ -43,6 +48,7 @@ impl Linux {
     /// Takes the lock, and returns the packets that the tables log too. It must run within a Tokio runtime.
     pub fn open(
         settings: &Settings,
+        from_files: bool,
         metrics: Arc<Metrics>,
         report: impl Fn(Event) + Clone + Send + 'static,
     ) -> Result<(Self, PacketLog), Error> {
@@ -58,17 +64,24 @@ impl Linux {
             nftables,
             _lock: lock,
             reconcilers,
+            adopted: BTreeMap::new(),
+            topology: TopologyReader::open(from_files)?,
+            has_bridge_family: false,
             scanner: scanner.clone(),
             bridges: (Bridges::open()?, Handle::current()),
             metrics: metrics.clone(),
             counters_changing: false,
-            next_renewal: settings.close_unclaimed.then(Instant::now),
             paused_until: None,
         };
         let (enforced, nftables) = linux.reconciler(TABLE);
         enforced.observe(move |progress| _ = scanner.send(Message::Table(progress)));
         let pause = enforced.adopt_switch(nftables, PAUSED)?;
         linux.note_pause(pause);
+        for table in [TABLE, compiler::AUDIT_TABLE] {
+            let ([inet, bridge], _) = linux.pair(table);
+            bridge.join(inet);
+        }
+        linux.adopt()?;
 
         let scanner = Scanner::new(messages, settings.revocation_mark, metrics, report.clone());
         let spawn = |name: &str| thread::Builder::new().name(name.into());
@@ -85,6 +98,28 @@ impl Linux {
 
     fn reconciler(&mut self, table: TableId) -> (&mut Reconciler, &mut Nftables) {
         (self.reconcilers.get_mut(&table).expect("TABLES names every table"), &mut self.nftables)
+    }
+
+    /// The reconcilers of an inet table and of the bridge table beside it.
+    fn pair(&mut self, table: TableId) -> ([&mut Reconciler; 2], &mut Nftables) {
+        let named = self.reconcilers.iter_mut().filter(|(id, _)| id.name == table.name).map(|(_, each)| each);
+        let pair = Vec::from_iter(named).try_into().ok().expect("TABLES has each name in both families");
+        (pair, &mut self.nftables)
+    }
+
+    fn adopt(&mut self) -> Result<(), Error> {
+        for table in ENFORCED {
+            let Some(found) = self.nftables.read(table)? else { continue };
+            let Some(desired) = compiler::adopt(table.family, found.table.clone()) else {
+                tracing::warn!(%table, "the table has parts that are not understood, so it is not repaired for now");
+                continue;
+            };
+            if found.dormant || *desired.table() != found.table {
+                self.reconciler(table).0.resync(Resync::Routine, None);
+            }
+            self.adopted.insert(table, desired);
+        }
+        Ok(())
     }
 
     /// Reads the counters before a commit or a repair makes them anew.
@@ -108,19 +143,51 @@ impl Linux {
 }
 
 impl Dataplane for Linux {
-    fn apply(&mut self, table: TableId, desired: Option<&mut DesiredTable>) -> Result<bool, Error> {
-        if desired.is_none() && self.reconcilers[&table].is_in_sync() {
+    /// The bridge table narrows first and widens last, so a port gets an address only with its pod's rules.
+    fn apply(&mut self, table: TableId, compiler: Option<&mut Compiler>) -> Result<bool, Error> {
+        if table == TABLE {
+            self.adopted.clear();
+        }
+        let (inet, bridge) = compiler.map(|each| (&mut each.desired, each.bridge.as_mut())).unzip();
+        let bridge = bridge.flatten();
+        let goes = |table, is_wanted: bool| !is_wanted && self.reconcilers[&table].is_in_sync();
+        if goes(table, inet.is_some()) || goes(table.in_bridge(), bridge.is_some()) {
             self.save_counters();
         }
-        let (reconciler, nftables) = self.reconciler(table);
-        reconciler.apply(nftables, desired)
+        let forgets = table == TABLE && inet.as_ref().is_some_and(|inet| inspect::has_policy(inet.table()));
+        let (metrics, mut of_inet) = (self.metrics.clone(), Ok(false));
+        let ([inet_table, bridge_table], nftables) = self.pair(table);
+        let of_bridge = bridge_table.apply_around(nftables, bridge, |nftables, later| {
+            of_inet = inet_table.apply_around(nftables, inet, |_, own| {
+                if forgets {
+                    forget_connections(own.iter().chain(later), &metrics);
+                }
+            });
+        });
+        Ok(of_inet? | of_bridge?)
+    }
+
+    fn keep_adopted(&mut self, routes: &Arc<Routes>) -> Result<(), Error> {
+        for (table, desired) in &mut self.adopted {
+            if let Some(reconciler) = self.reconcilers.get_mut(table).filter(|each| each.needs_resync()) {
+                _ = self.scanner.send(Message::Routes(routes.clone()));
+                let outcome = reconciler.apply(&mut self.nftables, Some(desired));
+                outcome.inspect_err(|_| reconciler.resync(Resync::Routine, None))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn lapse(&mut self) -> Result<(), Error> {
+        ENFORCED.into_iter().try_for_each(|table| {
+            let (reconciler, nftables) = self.reconciler(table);
+            reconciler.amend(nftables, |found| compiler::lapse(table.family, found).into())
+        })
     }
 
     fn resync(&mut self, edit: Option<Edit>) {
         if edit.is_some() {
             self.save_counters();
-            // A read-back does not show whether the default deny's time was cut.
-            self.next_renewal = self.next_renewal.and(Some(Instant::now()));
         }
         if let Some(Edit::By { program, process, tables }) = edit {
             tracing::warn!(program, process, "another program has changed the table");
@@ -133,7 +200,7 @@ impl Dataplane for Linux {
     }
 
     fn needs_resync(&self) -> bool {
-        self.reconcilers[&TABLE].needs_resync()
+        ENFORCED.iter().any(|table| self.reconcilers[table].needs_resync())
     }
 
     fn has_complete_table(&mut self) -> Result<bool, Error> {
@@ -150,14 +217,6 @@ impl Dataplane for Linux {
             // The kernel ends it on time whether or not this succeeds.
             _ = self.pause(None);
         }
-        if self.next_renewal.is_some_and(|time| time <= Instant::now()) {
-            self.next_renewal = Some(Instant::now() + RENEWAL);
-            let (enforced, nftables) = self.reconciler(TABLE);
-            if let Err(error) = enforced.renew(nftables, DEFAULT_DENY) {
-                self.metrics.commit_failures.inc();
-                tracing::error!("the default deny for new pods may lapse: {error}");
-            }
-        }
     }
 
     fn set_interfaces(&mut self, interfaces: &PodInterfaces) -> Result<(), Error> {
@@ -166,7 +225,29 @@ impl Dataplane for Linux {
         for bridge in runtime.block_on(bridges.filter(&interfaces.found))? {
             tracing::info!(bridge, "turned netfilter on for the pod bridge");
         }
+        if !self.has_bridge_family && bridges.any_among(&interfaces.found) {
+            self.nftables.check_bridge_modules()?;
+        }
         Ok(())
+    }
+
+    fn topology(
+        &mut self,
+        interfaces: &PodInterfaces,
+        engine: &Engine,
+        retry: bool,
+    ) -> Result<Topology, Error> {
+        let mut topology = self.topology.read(interfaces, engine, retry)?;
+        if topology.bridges.is_some() && !self.has_bridge_family {
+            self.has_bridge_family = self.nftables.check_bridge_modules().is_ok();
+            // The inet table then stops multicast for the whole bridge.
+            topology.bridges.take_if(|_| !self.has_bridge_family);
+        }
+        Ok(topology)
+    }
+
+    fn lacks_links(&self) -> bool {
+        self.topology.is_incomplete()
     }
 
     fn check_ipvs(&mut self) -> Result<(), Error> {
@@ -188,9 +269,15 @@ impl Dataplane for Linux {
     /// The pause is an element with a timeout in the table. So it outlasts a restart, needs no model, and
     /// ends on time even if no agent runs.
     fn pause(&mut self, time: Option<Duration>) -> Result<(), Error> {
-        let (enforced, nftables) = self.reconciler(TABLE);
-        let expired = enforced.has_expired(PAUSED);
-        let outcome = enforced.set_switch(nftables, PAUSED, time);
+        let ([inet, bridge], nftables) = self.pair(TABLE);
+        let expired = inet.has_expired(PAUSED);
+        let outcome =
+            bridge.set_switch(nftables, PAUSED, time).and_then(|()| inet.set_switch(nftables, PAUSED, time));
+        // After a failure the next read-back sets the bridge table's switch as the other is.
+        if outcome.is_err() {
+            bridge.join(inet);
+            bridge.resync(Resync::Routine, None);
+        }
         if outcome.is_ok() || expired {
             self.note_pause(time.filter(|_| outcome.is_ok()));
         }
@@ -200,4 +287,21 @@ impl Dataplane for Linux {
     fn paused_until(&self) -> Option<Timestamp> {
         self.paused_until
     }
+}
+
+/// Deletes the connections of the addresses that these commits are about to give to another veth. They are
+/// all the last owner's, since the address has been closed to the new one.
+fn forget_connections<'a>(commits: impl Iterator<Item = &'a Commit>, metrics: &Metrics) {
+    let addresses: HashSet<IpAddr> =
+        commits.flat_map(|commit| &commit.ops).flat_map(inspect::binds).collect();
+    if addresses.is_empty() {
+        return;
+    }
+    let update = |flow: &netlink::Flow| {
+        let is_old = addresses.contains(&flow.source) || addresses.contains(&flow.destination);
+        is_old.then_some(FlowUpdate::Delete).inspect(|_| metrics.deleted_flows.inc())
+    };
+    let outcome =
+        Conntrack::open().and_then(|mut open| open.scan(|flows| flows.iter().map(update).collect()));
+    _ = outcome.inspect_err(|error| tracing::warn!("reused addresses keep their connections: {error}"));
 }

@@ -11,6 +11,7 @@ use std::{
 use compiler::{Commit, DesiredTable, Effect, SETTLING_TIME, dismantle};
 use netlink::{Error, Found, Nftables};
 use nft::{Name, Op, SetKind, Table, TableId};
+use parking_lot::Mutex;
 
 use crate::metrics::Metrics;
 
@@ -24,7 +25,8 @@ pub struct Reconciler {
     state: State,
     /// With the chains and sets that are to be read back, unless more is.
     resync: Option<(Resync, Option<BTreeSet<Name>>)>,
-    last_denial: Instant,
+    /// Tables that decide one verdict together share it.
+    last_denial: Arc<Mutex<Instant>>,
     /// When each switch that is on ends.
     switches: BTreeMap<Name, Instant>,
     observer: Option<Box<dyn Fn(Progress) + Send>>,
@@ -47,6 +49,9 @@ pub enum Resync {
     Edited,
 }
 
+/// What is done once in a plan, after the commits that only deny. It is shown the others.
+type Midway<'a> = Option<Box<dyn FnOnce(&mut Nftables, &[Commit]) + 'a>>;
+
 pub(crate) enum Progress {
     /// These commits are about to be made.
     Planned(Arc<[Commit]>),
@@ -58,7 +63,7 @@ pub(crate) enum Progress {
 impl Reconciler {
     pub fn new((table, temporary): (TableId, TableId), metrics: Arc<Metrics>) -> Self {
         // The agent before this one may just have denied something.
-        let (last_denial, switches) = (Instant::now(), BTreeMap::new());
+        let (last_denial, switches) = (Arc::new(Instant::now().into()), BTreeMap::new());
         Self {
             table,
             temporary,
@@ -69,6 +74,11 @@ impl Reconciler {
             observer: None,
             metrics,
         }
+    }
+
+    /// Takes another table's pace and switches.
+    pub(crate) fn join(&mut self, other: &Self) {
+        (self.last_denial, self.switches) = (other.last_denial.clone(), other.switches.clone());
     }
 
     pub(crate) fn observe(&mut self, observer: impl Fn(Progress) + Send + 'static) {
@@ -97,25 +107,42 @@ impl Reconciler {
         nftables: &mut Nftables,
         desired: Option<&mut DesiredTable>,
     ) -> Result<bool, Error> {
-        match desired {
-            Some(desired) => self.update(nftables, desired),
+        self.apply_around(nftables, desired, |_, _| {})
+    }
+
+    /// The same, with other work between the commits that only deny and the rest. That is done whatever else fails.
+    pub(crate) fn apply_around(
+        &mut self,
+        nftables: &mut Nftables,
+        desired: Option<&mut DesiredTable>,
+        midway: impl FnOnce(&mut Nftables, &[Commit]),
+    ) -> Result<bool, Error> {
+        let mut midway: Midway<'_> = Some(Box::new(midway));
+        let outcome = match desired {
+            Some(desired) => self.update(nftables, desired, &mut midway),
             None if self.state == State::Absent && self.resync.is_none() => Ok(false),
             None => {
                 self.state = State::Unknown;
-                let removed = self.remove(nftables, self.table)? | self.remove(nftables, self.temporary)?;
-                (self.state, self.resync) = (State::Absent, None);
-                Ok(removed)
+                let removed = self.remove(nftables, self.table);
+                (removed.and_then(|removed| Ok(self.remove(nftables, self.temporary)? || removed)))
+                    .inspect(|_| (self.state, self.resync) = (State::Absent, None))
             }
-        }
-        .inspect_err(|_| self.metrics.commit_failures.inc())
+        };
+        midway.into_iter().for_each(|work| work(nftables, &[]));
+        outcome.inspect_err(|_| self.metrics.commit_failures.inc())
     }
 
-    fn update(&mut self, nftables: &mut Nftables, desired: &mut DesiredTable) -> Result<bool, Error> {
+    fn update(
+        &mut self,
+        nftables: &mut Nftables,
+        desired: &mut DesiredTable,
+        midway: &mut Midway<'_>,
+    ) -> Result<bool, Error> {
         let mut committed = false;
         if !desired.has_been_planned() {
             self.state = State::Unknown;
         } else if self.is_in_sync() {
-            match self.advance(nftables, desired.plan()) {
+            match self.advance(nftables, desired.plan(), midway) {
                 Ok(any) if self.resync.is_none() => return Ok(any),
                 Ok(any) => committed = any,
                 Err(error) => {
@@ -126,27 +153,37 @@ impl Reconciler {
                 }
             }
         }
-        match self.read_back(nftables, desired) {
+        match self.read_back(nftables, desired, midway) {
             // Another program's commits must not hold up changes, and the read-back is still owed.
             Err(Error::DumpInterrupted) if self.is_in_sync() && !self.was_edited() => Ok(committed),
             outcome => Ok(outcome? || committed),
         }
     }
 
-    fn advance(&mut self, nftables: &mut Nftables, plan: Vec<Commit>) -> Result<bool, Error> {
+    fn advance(
+        &mut self,
+        nftables: &mut Nftables,
+        plan: Vec<Commit>,
+        midway: &mut Midway<'_>,
+    ) -> Result<bool, Error> {
         if plan.is_empty() {
             return Ok(false);
         }
         let plan = Arc::<[Commit]>::from(plan);
         self.report(|| Progress::Planned(plan.clone()));
-        self.commit(nftables, self.table, &plan)?;
+        self.commit_plan(nftables, &plan, midway)?;
         let any = |has: fn(Effect) -> bool| plan.iter().any(|commit| has(commit.effect));
         self.report(|| Progress::Committed(Effect::of(any(Effect::denies), any(Effect::allows))));
         Ok(true)
     }
 
     /// Starts from what the kernel holds.
-    fn read_back(&mut self, nftables: &mut Nftables, desired: &mut DesiredTable) -> Result<bool, Error> {
+    fn read_back(
+        &mut self,
+        nftables: &mut Nftables,
+        desired: &mut DesiredTable,
+        midway: &mut Midway<'_>,
+    ) -> Result<bool, Error> {
         let parts = self.resync.as_mut().and_then(|(_, parts)| parts.take()).filter(|_| self.is_in_sync());
         let found =
             match parts.and_then(|parts| nftables.read_parts(self.table, desired.table(), &parts).ok()) {
@@ -158,7 +195,7 @@ impl Reconciler {
         let is_repair = differs && (self.was_edited() || self.is_in_sync());
         if differs || !self.is_in_sync() {
             (self.state, self.resync) = (State::Unknown, is_repair.then_some((Resync::Edited, None)));
-            self.rebuild(nftables, found, desired)?;
+            self.rebuild(nftables, found, desired, midway)?;
         }
         let is_repair = self.repair_switches(nftables, desired.table())? || is_repair;
         (self.state, self.resync) = (State::InSync, None);
@@ -175,6 +212,7 @@ impl Reconciler {
         nftables: &mut Nftables,
         mut found: Option<Found>,
         desired: &mut DesiredTable,
+        midway: &mut Midway<'_>,
     ) -> Result<(), Error> {
         if let Some(old) = found.take_if(|found| !desired.can_adopt(&found.table)) {
             tracing::warn!(table = %self.table, "replacing the table behind a temporary one, because its layout is another");
@@ -191,7 +229,7 @@ impl Reconciler {
             tracing::info!(table = %self.table, commits = plan.len(), "adopting the table");
         }
         self.report(|| Progress::Rebuilding(desired.table().clone(), plan.clone()));
-        self.commit(nftables, self.table, &plan)?;
+        self.commit_plan(nftables, &plan, midway)?;
         // It may also be left by an agent that was killed halfway.
         self.remove(nftables, self.temporary).map(drop)
     }
@@ -213,14 +251,26 @@ impl Reconciler {
         self.commit(nftables, table, &dismantle(&found.table)).map(|()| true)
     }
 
+    fn commit_plan(
+        &mut self,
+        nftables: &mut Nftables,
+        plan: &[Commit],
+        midway: &mut Midway<'_>,
+    ) -> Result<(), Error> {
+        let (denying, rest) = plan.split_at(plan.iter().take_while(|commit| !commit.effect.allows()).count());
+        self.commit(nftables, self.table, denying)?;
+        midway.take().into_iter().for_each(|work| work(nftables, rest));
+        self.commit(nftables, self.table, rest)
+    }
+
     fn commit(&mut self, nftables: &mut Nftables, table: TableId, commits: &[Commit]) -> Result<(), Error> {
         for commit in commits {
             if commit.effect.allows() {
-                thread::sleep(SETTLING_TIME.saturating_sub(self.last_denial.elapsed()));
+                thread::sleep(SETTLING_TIME.saturating_sub(self.last_denial.lock().elapsed()));
             }
             let outcome = nftables.commit(table, &commit.ops);
             if commit.effect.denies() {
-                self.last_denial = Instant::now();
+                *self.last_denial.lock() = Instant::now();
             }
             outcome?;
             self.metrics.commits.inc();
@@ -240,7 +290,7 @@ impl Reconciler {
     }
 }
 
-/// Switches and leases, whose elements time out and so are no part of a plan. A replacement that was broken
+/// Switches, whose elements time out and so are no part of a plan. A replacement that was broken
 /// off leaves the temporary table in force, so they are kept in both.
 impl Reconciler {
     /// Turns a switch on for a time, or off.
@@ -273,15 +323,21 @@ impl Reconciler {
         self.switches.contains_key(switch) && self.time_left(switch).is_none()
     }
 
-    /// Gives a lease its full time again, wherever there is one.
-    pub fn renew(&self, nftables: &mut Nftables, lease: &str) -> Result<(), Error> {
-        let mut renew =
-            |table| match nftables.exists(table)?.then(|| nftables.commit(table, &[Op::Renew(lease.into())]))
-            {
-                Some(Err(error)) if !error.is_missing_object() => Err(error),
-                _ => Ok(()),
-            };
-        renew(self.table).and(renew(self.temporary))
+    /// Changes the table as it is found, in a way that the next read-back would undo.
+    pub(crate) fn amend(
+        &mut self,
+        nftables: &mut Nftables,
+        commits: impl Fn(&Table) -> Vec<Vec<Op>>,
+    ) -> Result<(), Error> {
+        for table in [self.table, self.temporary] {
+            let commits = nftables.read(table)?.into_iter().flat_map(|found| commits(&found.table));
+            self.commit(
+                nftables,
+                table,
+                &Vec::from_iter(commits.map(|ops| Commit { effect: Effect::Mixed, ops })),
+            )?;
+        }
+        Ok(())
     }
 
     fn time_left(&self, switch: &str) -> Option<Duration> {
@@ -291,7 +347,7 @@ impl Reconciler {
     /// Undoes what someone else has done to them, and returns whether anything was.
     fn repair_switches(&mut self, nftables: &mut Nftables, table: &Table) -> Result<bool, Error> {
         let mut repaired = false;
-        for (name, _) in table.sets.iter().filter(|(_, set)| set.kind == SetKind::Switch) {
+        for (name, _) in table.sets.iter().filter(|(_, set)| matches!(set.kind, SetKind::Switch(_))) {
             let (wanted, found) = (self.time_left(name), nftables.time_left(self.table, name)?);
             let differs = match self.switches.contains_key(name) {
                 true => wanted.unwrap_or_default().abs_diff(found.unwrap_or_default()) > CLOCK_TOLERANCE,

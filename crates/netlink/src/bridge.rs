@@ -6,12 +6,17 @@ use futures::TryStreamExt;
 use nix::errno::Errno;
 use rtnetlink::{
     Handle, LinkBridge, LinkMessageBuilder,
-    packet_route::link::{InfoBridge, InfoData, InfoKind, LinkAttribute, LinkInfo},
+    packet_route::link::{
+        BridgeBooleanOptionFlags, BridgeBooleanOptions, InfoBridge, InfoData, InfoKind, LinkAttribute,
+        LinkInfo,
+    },
 };
 
 use crate::{Error, has_bridge_netfilter, routes::connect};
 
 const FLAGS: [InfoBridge; 2] = [InfoBridge::NfCallIpTables(true), InfoBridge::NfCallIp6Tables(true)];
+/// Frames for 01:80:c2:00:00:0x skip the bridge's hooks, and could move a neighbour's MAC address to their port.
+const NO_LEARNING: BridgeBooleanOptionFlags = BridgeBooleanOptionFlags::NoLinkLocalLearn;
 
 /// Sets each bridge's own flags and not the sysctls, which would reach every other bridge too.
 /// It needs a running Tokio runtime.
@@ -35,10 +40,14 @@ impl Bridges {
                 self.others.insert(index);
                 continue;
             };
-            if !FLAGS.iter().all(|flag| options.contains(flag)) {
+            let learns = |option: &InfoBridge| matches!(option, InfoBridge::MultiBoolOpt(set) if !set.value.contains(NO_LEARNING));
+            if !FLAGS.iter().all(|flag| options.contains(flag)) || options.iter().any(learns) {
+                let no_learning = BridgeBooleanOptions { value: NO_LEARNING, mask: NO_LEARNING };
                 let message = LinkMessageBuilder::<LinkBridge>::new_with_info_kind(InfoKind::Bridge)
                     .index(index)
-                    .set_info_data(InfoData::Bridge(FLAGS.into()));
+                    .set_info_data(InfoData::Bridge(
+                        [&FLAGS[..], &[InfoBridge::MultiBoolOpt(no_learning)]].concat(),
+                    ));
                 let request = self.handle.link().change(message.build()).execute();
                 request.await.map_err(|cause| Error::BridgeFlags { name: name.clone(), cause })?;
                 changed.push(name.clone());
@@ -48,6 +57,11 @@ impl Bridges {
             }
         }
         Ok(changed)
+    }
+
+    /// Whether any is a bridge, of the interfaces that [`Bridges::filter`] was last given.
+    pub fn any_among(&self, interfaces: &BTreeSet<u32>) -> bool {
+        !interfaces.is_subset(&self.others)
     }
 
     /// The name of the first bridge among the interfaces.

@@ -35,7 +35,7 @@ pub enum Error {
     #[display("the kernel's reply is not understood: {_0}")]
     #[from]
     Reply(DecodeError),
-    #[display("the ruleset kept changing while it was read")]
+    #[display("the kernel's state kept changing while it was read")]
     DumpInterrupted,
     #[display("links and routes: {_0}")]
     #[from]

@@ -21,6 +21,7 @@ pub fn decode(datagram: &[u8]) {
             read::rule(TABLE.family, attributes, None),
             read::declaration(attributes),
         );
+        _ = (crate::links::link(payload), crate::links::address_of(payload));
         _ = (read::named_count(attributes), crate::nflog::parse(payload));
         for kind in element::kinds() {
             let mut entries = Vec::new();

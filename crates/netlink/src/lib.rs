@@ -7,6 +7,7 @@ mod conntrack;
 mod error;
 pub mod fuzzing;
 mod iptables;
+mod links;
 mod lock;
 mod nflog;
 mod nftables;
@@ -18,6 +19,7 @@ pub use bridge::Bridges;
 pub use conntrack::{Conntrack, Flow, FlowUpdate};
 pub use error::Error;
 pub use iptables::OtherChain;
+pub use links::{Link, LinkKind, Links, Peer, Tunnel};
 pub use lock::Lock;
 pub use nflog::{LoggedPacket, PacketLog};
 pub use nftables::{

@@ -2,16 +2,18 @@
 
 use std::{io, net::IpAddr, sync::Arc, time::Duration};
 
-use etherparse::LaxIpSlice;
-use nft::Transport;
+use etherparse::{ArpPacketSlice, LaxIpSlice};
+use nft::{EtherType, Transport};
 use nix::{errno::Errno, libc::MSG_DONTWAIT};
 use socket2::SockRef;
 
 use crate::{
     Error, Lock,
+    nftables::element::address,
     socket::{RECEIVE_BUFFER, attribute, enlarge_queue, messages, number, text},
 };
 
+const HEADER: u16 = 1;
 const PAYLOAD: u16 = 9;
 const PREFIX: u16 = 10;
 const SEQUENCE: u16 = 12;
@@ -27,7 +29,8 @@ pub struct LoggedPacket {
     pub prefix: String,
     pub source: IpAddr,
     pub destination: IpAddr,
-    pub protocol: u8,
+    /// `None` for ARP.
+    pub protocol: Option<u8>,
     /// The destination port, if the protocol has one.
     pub port: Option<u16>,
 }
@@ -82,15 +85,24 @@ pub(crate) fn parse(payload: &[u8]) -> Option<(u32, Option<LoggedPacket>)> {
 }
 
 fn packet(attributes: &[u8]) -> Option<LoggedPacket> {
-    let (ip, _) = LaxIpSlice::from_slice(attribute(attributes, PAYLOAD)?).ok()?;
+    let (prefix, payload) = (text(attribute(attributes, PREFIX)?), attribute(attributes, PAYLOAD)?);
+    if attribute(attributes, HEADER)
+        .is_some_and(|header| header.starts_with(&(EtherType::Arp as u16).to_be_bytes()))
+    {
+        let arp = ArpPacketSlice::from_slice(payload).ok()?;
+        let (source, destination) =
+            (address(arp.sender_protocol_addr())?, address(arp.target_protocol_addr())?);
+        return Some(LoggedPacket { prefix, source, destination, protocol: None, port: None });
+    }
+    let (ip, _) = LaxIpSlice::from_slice(payload).ok()?;
     let (protocol, inner) = (ip.payload().ip_number.0, ip.payload());
     let has_ports = !inner.fragmented && Transport::from_repr(protocol).is_some();
     let ports = inner.payload.first_chunk().filter(|_| has_ports);
     Some(LoggedPacket {
-        prefix: text(attribute(attributes, PREFIX)?),
+        prefix,
         source: ip.source_addr(),
         destination: ip.destination_addr(),
-        protocol,
+        protocol: Some(protocol),
         port: ports.map(|&[_, _, high, low]| u16::from_be_bytes([high, low])),
     })
 }

@@ -4,6 +4,8 @@ use std::{
     collections::{BTreeSet, HashSet},
     fmt,
     net::IpAddr,
+    panic::resume_unwind,
+    thread,
 };
 
 use futures::{FutureExt, StreamExt, TryStreamExt, stream::BoxStream};
@@ -30,6 +32,10 @@ pub struct Routes {
     direct: Vec<(IpNet, u32)>,
     /// The node's own addresses.
     own: HashSet<IpNet>,
+    /// The same, by interface.
+    assigned: BTreeSet<(u32, IpAddr)>,
+    /// The next hops of all routes.
+    gateways: HashSet<IpAddr>,
     /// Such as 127.0.0.0/8.
     own_ranges: Vec<IpNet>,
     broadcast: HashSet<IpAddr>,
@@ -38,6 +44,15 @@ pub struct Routes {
 }
 
 impl Routes {
+    /// Reads them once. It has a thread and a runtime of its own, so any caller may block on it.
+    pub fn read() -> Result<Self, Error> {
+        let read = || {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+            runtime.block_on(async { RouteWatch::open()?.read().await })
+        };
+        thread::scope(|scope| scope.spawn(read).join()).unwrap_or_else(|panic| resume_unwind(panic))
+    }
+
     /// The interfaces with a direct route to somewhere inside the ranges.
     pub fn interfaces_within(&self, ranges: &[IpNet]) -> BTreeSet<u32> {
         let inside = |(net, _): &&(IpNet, u32)| ranges.iter().any(|range| range.contains(net));
@@ -46,6 +61,22 @@ impl Routes {
 
     pub fn is_own(&self, address: IpAddr) -> bool {
         self.own.contains(&address.into()) || self.own_ranges.iter().any(|range| range.contains(&address))
+    }
+
+    pub fn addresses_on(&self, interface: u32) -> impl Iterator<Item = IpAddr> {
+        self.assigned.iter().filter(move |(index, _)| *index == interface).map(|(_, address)| *address)
+    }
+
+    /// Where an interface's direct routes lead, apart from link-local addresses.
+    pub fn networks_on(&self, interface: u32) -> impl Iterator<Item = IpNet> {
+        let is_link_local = |net: &IpNet| matches!(net.addr(), IpAddr::V6(v6) if v6.is_unicast_link_local());
+        self.pod_routes()
+            .filter(move |(net, index)| *index == interface && !is_link_local(net))
+            .map(|(net, _)| *net)
+    }
+
+    pub fn is_gateway(&self, address: IpAddr) -> bool {
+        self.gateways.contains(&address)
     }
 
     /// What `fib` says of an address.
@@ -107,9 +138,11 @@ impl Routes {
         }
         let net =
             destination.and_then(|address| IpNet::new(address, route.header.destination_prefix_length).ok());
+        self.gateways.extend(gateway);
         match (route.header.kind, net) {
             (RouteType::Local, Some(net)) if net.prefix_len() == net.max_prefix_len() => {
-                _ = self.own.insert(net)
+                self.own.insert(net);
+                self.assigned.extend(interfaces.iter().map(|index| (*index, net.addr())));
             }
             (RouteType::Local, Some(net)) if route.header.table == LOCAL_TABLE => self.own_ranges.push(net),
             (RouteType::Broadcast, Some(net)) => _ = self.broadcast.insert(net.addr()),

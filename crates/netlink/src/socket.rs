@@ -55,7 +55,10 @@ impl Response {
 
 impl Netfilter {
     pub fn open() -> Result<Self, Error> {
-        let mut socket = Socket::new(NETLINK_NETFILTER).map_err(Error::NoNetfilter)?;
+        Self::on(Socket::new(NETLINK_NETFILTER).map_err(Error::NoNetfilter)?)
+    }
+
+    pub fn on(mut socket: Socket) -> Result<Self, Error> {
         let port = socket.bind_auto()?.port_number();
         socket.connect(&SocketAddr::new(0, 0))?;
         socket.set_non_blocking(true)?;

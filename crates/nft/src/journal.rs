@@ -30,6 +30,12 @@ impl SetJournal {
     }
 }
 
+impl From<Table> for JournaledTable {
+    fn from(table: Table) -> Self {
+        Self { table, ..Self::default() }
+    }
+}
+
 impl JournaledTable {
     pub fn table(&self) -> &Table {
         &self.table
@@ -56,6 +62,18 @@ impl JournaledTable {
     pub fn add_set(&mut self, name: &Name, kind: SetKind) {
         self.journal(name);
         self.table.sets.entry(name.clone()).or_insert_with(|| Set::new(kind, []));
+    }
+
+    /// Adds a set unless it is there, and makes its elements those of `wanted`.
+    pub fn put_set(&mut self, name: &Name, wanted: &Set) {
+        if self.table.sets.get(name) == Some(wanted) {
+            return;
+        }
+        self.add_set(name, wanted.kind);
+        let found = self.table.sets[name].elements.keys();
+        for element in Vec::from_iter(found.chain(wanted.elements.keys()).copied()) {
+            self.put(name, element, wanted.elements.get(&element).cloned());
+        }
     }
 
     pub fn remove_set(&mut self, name: &Name) {

@@ -8,8 +8,8 @@ use std::ops::RangeInclusive;
 use serde_json::{Value, json};
 
 use crate::{
-    Action, Base, Element, Family, Key, LEASE, Limit, METER_MEMORY, METER_SIZE, Match, Rule, Set, SetKind,
-    Side, Table, TableId, Verdict,
+    Action, Base, Element, Family, Key, Limit, METER_MEMORY, METER_SIZE, Match, Rule, Set, SetKind, Side,
+    Table, TableId, Verdict,
 };
 
 impl Table {
@@ -32,7 +32,7 @@ impl Table {
         }
         objects.extend(self.counters.iter().map(|name| object("counter", json!({"name": **name}))));
         for (name, contents) in &self.sets {
-            let kind = if matches!(contents.kind, SetKind::Verdicts(_)) { "map" } else { "set" };
+            let kind = if contents.kind.is_map() { "map" } else { "set" };
             objects.push(object(kind, set(name, contents)));
         }
         for (name, chain) in self.chains_in_order() {
@@ -48,11 +48,10 @@ fn set(name: &str, set: &Set) -> Value {
         ref several => json!({"name": name, "type": several}),
     };
     match set.kind {
-        SetKind::Verdicts(_) => body["map"] = "verdict".into(),
+        kind if kind.is_map() => body["map"] = "verdict".into(),
         SetKind::Ranges(_) => body["flags"] = json!(["interval"]),
-        SetKind::Lease => body["timeout"] = LEASE.as_secs().into(),
         SetKind::Counted(_) => body["stmt"] = json!([{"counter": null}]),
-        SetKind::Switch => body["flags"] = json!(["timeout"]),
+        SetKind::Switch(_) => body["flags"] = json!(["timeout"]),
         SetKind::Meter(_) => {
             // nft 1.0.6 knows no `dynamic` in JSON, and infers it from the rule.
             body["flags"] = json!(["timeout"]);
@@ -78,7 +77,10 @@ fn element(element: &Element) -> Value {
         Element::Pair(source, destination) => json!({"concat": [source, destination]}),
         Element::Service(address, protocol, port) => json!({"concat": [address, protocol, port]}),
         Element::Interface(index) => json!(index),
-        Element::Family(_) => element.to_string().into(),
+        Element::InterfaceService(index, protocol, port) => json!({"concat": [index, protocol, port]}),
+        Element::Binding(index, address) => json!({"concat": [index, address]}),
+        Element::MacBinding(index, mac) => json!({"concat": [index, Element::Mac(*mac).to_string()]}),
+        Element::Mac(_) | Element::Family(_) => element.to_string().into(),
     }
 }
 
@@ -101,7 +103,12 @@ fn rule(chain: &str, rule: &Rule) -> Value {
 }
 
 fn condition(condition: &Match) -> Value {
-    let op = if matches!(condition, Match::Marked(_) | Match::NotAddressType(..)) { "!=" } else { "==" };
+    let is_negated = matches!(
+        condition,
+        Match::Marked(_) | Match::NotAddressType(..) | Match::NotEtherType(_) | Match::NotIn(..)
+    );
+    let op = if is_negated { "!=" } else { "==" };
+    let transport = |offset: u32, len: u32| json!({"payload": {"base": "th", "offset": offset, "len": len}});
     let (left, right) = match condition {
         Match::Established => return conntrack("state", json!(["established", "related"])),
         Match::Translated => return conntrack("status", json!("dnat")),
@@ -126,7 +133,14 @@ fn condition(condition: &Match) -> Value {
         Match::NoReversePath => (json!({"fib": {"result": "oif", "flags": ["saddr", "iif"]}}), json!(false)),
         Match::NoInput => (meta("iif"), json!(0)),
         Match::BroadcastFrame => (meta("pkttype"), json!("broadcast")),
-        Match::In(by, set) => (key(*by), json!(format!("@{set}"))),
+        Match::Interface(side, index) => (key(Key::Interface(*side)), json!(index)),
+        Match::InterfaceName(side, name) => (meta(side.pick("iifname", "oifname")), json!(name.as_str())),
+        Match::Veth(side) => (meta(side.pick("iifkind", "oifkind")), json!("veth")),
+        Match::NotEtherType(kind) => (payload("ether", "type"), json!(kind.to_string())),
+        Match::ArpProbe => (key(Key::ArpSender), json!("0.0.0.0")),
+        Match::Target(address) => (transport(64, 128), json!(format!("{:#x}", address.to_bits()))),
+        Match::Vni(vni) => (transport(96, 24), json!(vni)),
+        Match::In(by, set) | Match::NotIn(by, set) => (key(*by), json!(format!("@{set}"))),
     };
     json!({"match": {"op": op, "left": left, "right": right}})
 }
@@ -139,8 +153,9 @@ fn conntrack(key: &str, flags: Value) -> Value {
     json!({"match": {"op": "in", "left": {"ct": {"key": key}}, "right": flags}})
 }
 
-fn key(key: Key) -> Value {
-    match key {
+fn key(of: Key) -> Value {
+    let on = |side, field| json!({"concat": [key(Key::Interface(side)), key(field)]});
+    match of {
         Key::Address(family, side) => payload(family, side),
         Key::Pair(family) => {
             json!({"concat": [payload(family, Side::Source), payload(family, Side::Destination)]})
@@ -150,6 +165,13 @@ fn key(key: Key) -> Value {
         }
         Key::Interface(side) => meta(side.pick("iif", "oif")),
         Key::Family => meta("nfproto"),
+        Key::PacketType => meta("pkttype"),
+        Key::Binding(family, side) => on(side, Key::Address(family, side)),
+        Key::Mac => payload("ether", "saddr"),
+        Key::MacBinding => on(Side::Source, Key::Mac),
+        Key::ArpSender => payload("arp", "saddr ip"),
+        Key::ArpBinding => on(Side::Source, Key::ArpSender),
+        Key::InterfaceService => json!({"concat": [meta("oif"), meta("l4proto"), payload("th", "dport")]}),
     }
 }
 

@@ -18,9 +18,10 @@ pub use diff::{Diff, ElementChange};
 pub use journal::JournaledTable;
 pub use op::Op;
 pub use rule::{
-    Action, AddressType, Comment, Family, Key, Limit, Match, Name, Rule, Side, Transport, Verdict, protocol,
+    Action, AddressType, Comment, EtherType, Family, Key, Limit, Mac, Match, Name, Rule, Side, Transport,
+    Verdict, protocol,
 };
 pub use table::{
-    Base, Chain, Element, Hook, LEASE, METER_MEMORY, METER_SIZE, Set, SetKind, Table, TableFamily, TableId,
+    Base, Chain, Element, Hook, METER_MEMORY, METER_SIZE, Set, SetKind, Table, TableFamily, TableId,
 };
 pub use trace::{Packet, Trace, Tracer, trace};

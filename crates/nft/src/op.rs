@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{Base, Chain, Element, Family, Name, Rule, Set, SetKind, Table, Verdict};
+use crate::{Base, Chain, Element, Name, Rule, Set, SetKind, Table, Verdict};
 
 /// One step of a commit. A commit that is too large for one netlink batch is divided between
 /// steps and never inside a rewrite or a repointing.
@@ -30,10 +30,7 @@ pub enum Op {
     /// Gives a map's element another verdict.
     #[display("repoint {_1} in {_0:?}")]
     Repoint(Name, Element, Verdict),
-    /// Gives a lease both families, for its full time.
-    #[display("renew {_0:?}")]
-    Renew(Name),
-    /// Gives a switch both families for a time, or empties it.
+    /// Turns a switch on for a time, or off.
     #[display("set {_0:?}")]
     Hold(Name, Option<Duration>),
     #[display("add counter {_0:?}")]
@@ -67,8 +64,7 @@ impl Op {
             | Self::Repoint(name, ..)
             | Self::Hold(name, _)
             | Self::AddCounter(name)
-            | Self::DeleteCounter(name)
-            | Self::Renew(name) => Some(name),
+            | Self::DeleteCounter(name) => Some(name),
         }
     }
 }
@@ -99,10 +95,6 @@ impl Table {
             Op::Repoint(name, element, verdict) => {
                 edit(&name, &mut |set| set.elements.insert(element, Some(verdict.clone())).is_some())
             }
-            Op::Renew(name) => edit(&name, &mut |set| {
-                *set = Set::new(set.kind, Family::ALL.map(Element::Family));
-                true
-            }),
         }
     }
 }

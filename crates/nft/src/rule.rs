@@ -1,6 +1,11 @@
 //! Rules: matches that must all hold, and an action. Each part displays as `nft` spells it.
 
-use std::{fmt, net::IpAddr, ops::RangeInclusive, sync::Arc};
+use std::{
+    fmt,
+    net::{IpAddr, Ipv6Addr},
+    ops::RangeInclusive,
+    sync::Arc,
+};
 
 use derive_more::{Display, From};
 use ipnet::IpNet;
@@ -8,10 +13,14 @@ use ipnet::IpNet;
 /// The name of a chain or a set. Whoever makes one keeps it an `nft` identifier.
 pub type Name = Arc<str>;
 
+/// An Ethernet address.
+pub type Mac = [u8; 6];
+
 /// IP protocol numbers.
 pub mod protocol {
     pub const ICMP: u8 = 1;
     pub const IGMP: u8 = 2;
+    pub const IPIP: u8 = 4;
     pub const TCP: u8 = 6;
     pub const UDP: u8 = 17;
     pub const ICMPV6: u8 = 58;
@@ -85,6 +94,20 @@ impl Transport {
     }
 }
 
+/// What a frame carries. A frame with a VLAN tag has none of these types.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+#[repr(u16)]
+pub enum EtherType {
+    Ip = 0x0800,
+    Arp = 0x0806,
+    Ip6 = 0x86dd,
+}
+
+impl EtherType {
+    pub const ALL: [Self; 3] = [Self::Ip, Self::Ip6, Self::Arp];
+}
+
 /// What the routing tables say of an address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display)]
 #[strum(serialize_all = "lowercase")]
@@ -106,6 +129,21 @@ pub enum Key {
     Interface(Side),
     #[display("meta nfproto")]
     Family,
+    #[display("meta pkttype")]
+    PacketType,
+    /// An interface, and the address at the same side.
+    #[display("{} . {_0} {_1}", Self::Interface(*_1))]
+    Binding(Family, Side),
+    #[display("ether saddr")]
+    Mac,
+    #[display("iif . ether saddr")]
+    MacBinding,
+    #[display("arp saddr ip")]
+    ArpSender,
+    #[display("iif . arp saddr ip")]
+    ArpBinding,
+    #[display("oif . meta l4proto . th dport")]
+    InterfaceService,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Display)]
@@ -137,8 +175,28 @@ pub enum Match {
     NoInput,
     #[display("meta pkttype broadcast")]
     BroadcastFrame,
+    #[display("{} {_1}", Key::Interface(*_0))]
+    Interface(Side, u32),
+    #[display("{}name \"{}\"", Key::Interface(*_0), _1.as_str())]
+    InterfaceName(Side, Comment),
+    /// It cannot be negated: for a device of no kind, such as a physical one, neither form matches.
+    #[display("meta {}kind \"veth\"", Key::Interface(*_0))]
+    Veth(Side),
+    #[display("ether type != {_0}")]
+    NotEtherType(EtherType),
+    /// ARP from a host that has no address yet.
+    #[display("arp saddr ip 0.0.0.0")]
+    ArpProbe,
+    /// Of neighbour discovery. `nft` 1.0.6 has no name for this field, and cannot look it up among addresses.
+    #[display("@th,64,128 {:#x}", _0.to_bits())]
+    Target(Ipv6Addr),
+    /// The network identifier of VXLAN or Geneve, after a match on UDP.
+    #[display("@th,96,24 {_0:#x}")]
+    Vni(u32),
     #[display("{_0} @{_1}")]
     In(Key, Name),
+    #[display("{_0} != @{_1}")]
+    NotIn(Key, Name),
     /// The rule has seen more packets than this.
     Over(Limit),
     /// The same for each key apart. A key for which the meter has no room is not over.
@@ -234,7 +292,7 @@ impl Rule {
     /// The sets and chains that it names.
     pub fn references(&self) -> impl Iterator<Item = &Name> {
         let sets = self.matches.iter().filter_map(|condition| match condition {
-            Match::In(_, set) | Match::MeterOver(_, set, _) => Some(set),
+            Match::In(_, set) | Match::NotIn(_, set) | Match::MeterOver(_, set, _) => Some(set),
             _ => None,
         });
         sets.chain(match &self.action {
@@ -246,7 +304,7 @@ impl Rule {
 
     pub fn rename(&mut self, rename: impl Fn(&mut Name)) {
         for condition in &mut self.matches {
-            if let Match::In(_, set) | Match::MeterOver(_, set, _) = condition {
+            if let Match::In(_, set) | Match::NotIn(_, set) | Match::MeterOver(_, set, _) = condition {
                 rename(set);
             }
         }

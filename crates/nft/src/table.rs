@@ -6,10 +6,8 @@ use std::{
     time::Duration,
 };
 
-use crate::{Family, Name, Rule, Verdict};
+use crate::{Family, Key, Mac, Name, Rule, Verdict};
 
-/// How long the elements of a [`SetKind::Lease`] last.
-pub const LEASE: Duration = Duration::from_secs(300);
 /// How long a [`SetKind::Meter`] remembers a key after its last packet.
 pub const METER_MEMORY: Duration = Duration::from_secs(10);
 pub const METER_SIZE: u32 = 8192;
@@ -24,6 +22,13 @@ pub enum TableFamily {
     Bridge,
 }
 
+impl TableFamily {
+    /// A key with so few values that a [`SetKind::Switch`] can hold them all.
+    pub fn switch_key(self) -> Key {
+        if self == Self::Bridge { Key::PacketType } else { Key::Family }
+    }
+}
+
 /// What the kernel knows a table by, such as `inet filter`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
 #[display("{family} {name}")]
@@ -35,6 +40,11 @@ pub struct TableId {
 impl TableId {
     pub const fn inet(name: &'static str) -> Self {
         Self { family: TableFamily::Inet, name }
+    }
+
+    /// The table of the same name in the bridge family.
+    pub const fn in_bridge(self) -> Self {
+        Self { family: TableFamily::Bridge, ..self }
     }
 }
 
@@ -120,16 +130,26 @@ pub enum SetKind {
     Interfaces,
     /// Addresses, each with a verdict.
     Verdicts(Family),
-    /// Families, which the kernel removes [`LEASE`] after they were added.
-    Lease,
+    /// Interfaces, each with a verdict.
+    InterfaceVerdicts,
+    InterfaceServices,
+    Bindings(Family),
+    Macs,
+    MacBindings,
     /// Addresses, each of which counts the packets that are found to have it.
     Counted(Family),
     /// Addresses that packets add. They are no part of a [`Table`].
     Meter(Family),
-    /// Families that are added for a time, to turn rules on. They are no part of a [`Table`] either.
-    Switch,
+    /// Every value of a key is added for a time, to turn rules on. They are no part of a [`Table`] either.
+    Switch(Key),
     /// Any other type, flag or element, read back from the kernel.
     Foreign,
+}
+
+impl SetKind {
+    pub fn is_map(self) -> bool {
+        matches!(self, Self::Verdicts(_) | Self::InterfaceVerdicts)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -142,5 +162,10 @@ pub enum Element {
     Service(IpAddr, u8, u16),
     /// An interface index.
     Interface(u32),
+    /// Interface, protocol and port.
+    InterfaceService(u32, u8, u16),
+    Binding(u32, IpAddr),
+    Mac(Mac),
+    MacBinding(u32, Mac),
     Family(Family),
 }

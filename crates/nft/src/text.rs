@@ -8,7 +8,7 @@ use std::{
 use ipnet::IpNet;
 
 use crate::{
-    Base, Chain, Element, Family, LEASE, METER_MEMORY, METER_SIZE, Rule, Set, SetKind, Table, TableId,
+    Base, Chain, Element, Family, Key, METER_MEMORY, METER_SIZE, Rule, Set, SetKind, Table, TableId,
     rule::protocol_text,
 };
 
@@ -33,11 +33,10 @@ impl Table {
 fn write_set(f: &mut Formatter<'_>, name: &str, set: &Set) -> fmt::Result {
     let key = set.kind.type_names().join(" . ");
     match set.kind {
-        SetKind::Verdicts(_) => writeln!(f, "\tmap {name} {{\n\t\ttype {key} : verdict")?,
+        kind if kind.is_map() => writeln!(f, "\tmap {name} {{\n\t\ttype {key} : verdict")?,
         SetKind::Ranges(_) => writeln!(f, "\tset {name} {{\n\t\ttype {key}\n\t\tflags interval")?,
-        SetKind::Lease => writeln!(f, "\tset {name} {{\n\t\ttype {key}\n\t\ttimeout {}s", LEASE.as_secs())?,
         SetKind::Counted(_) => writeln!(f, "\tset {name} {{\n\t\ttype {key}\n\t\tcounter")?,
-        SetKind::Switch => writeln!(f, "\tset {name} {{\n\t\ttype {key}\n\t\tflags timeout")?,
+        SetKind::Switch(_) => writeln!(f, "\tset {name} {{\n\t\ttype {key}\n\t\tflags timeout")?,
         SetKind::Meter(_) => {
             writeln!(f, "\tset {name} {{\n\t\ttype {key}\n\t\tsize {METER_SIZE}")?;
             writeln!(f, "\t\tflags dynamic,timeout\n\t\ttimeout {}s", METER_MEMORY.as_secs())?;
@@ -92,6 +91,12 @@ impl Display for Element {
                 write!(f, "{address} . {} . {port}", protocol_text(protocol))
             }
             Self::Interface(index) => write!(f, "{index}"),
+            Self::InterfaceService(index, protocol, port) => {
+                write!(f, "{index} . {} . {port}", protocol_text(protocol))
+            }
+            Self::Binding(index, address) => write!(f, "{index} . {address}"),
+            Self::Mac(mac) => f.write_str(&mac.map(|byte| format!("{byte:02x}")).join(":")),
+            Self::MacBinding(index, mac) => write!(f, "{index} . {}", Self::Mac(mac)),
             Self::Family(family) => f.write_str(family.pick("ipv4", "ipv6")),
         }
     }
@@ -118,8 +123,13 @@ impl SetKind {
             | Self::Verdicts(family) => vec![address(family)],
             Self::Pairs(family) => vec![address(family); 2],
             Self::Services(family) => vec![address(family), "inet_proto", "inet_service"],
-            Self::Interfaces => vec!["iface_index"],
-            Self::Switch | Self::Lease => vec!["nf_proto"],
+            Self::Interfaces | Self::InterfaceVerdicts => vec!["iface_index"],
+            Self::InterfaceServices => vec!["iface_index", "inet_proto", "inet_service"],
+            Self::Bindings(family) => vec!["iface_index", address(family)],
+            Self::Macs => vec!["ether_addr"],
+            Self::MacBindings => vec!["iface_index", "ether_addr"],
+            Self::Switch(Key::PacketType) => vec!["pkt_type"],
+            Self::Switch(_) => vec!["nf_proto"],
             Self::Foreign => vec!["unknown"],
         }
     }

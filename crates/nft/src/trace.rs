@@ -3,14 +3,15 @@
 use std::{collections::BTreeMap, fmt, net::IpAddr};
 
 use crate::{
-    Action, AddressType, Base, Chain, Element, Family, Hook, Key, Match, Name, Rule, Set, SetKind, Table,
-    Verdict,
+    Action, AddressType, Base, Chain, Element, EtherType, Family, Hook, Key, Match, Name, Rule, Set, SetKind,
+    Table, Verdict,
 };
 
 /// The kernel's limit on nested jumps.
 const MAX_DEPTH: usize = 16;
 
-/// A packet, with what the kernel knows about it.
+/// An IP packet, with what the kernel knows about it. Nothing is known of its payload, of the Ethernet
+/// addresses, or of the interfaces' names, so no match on those holds.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Packet {
     pub source: IpAddr,
@@ -26,6 +27,8 @@ pub struct Packet {
     pub mark: u32,
     pub input: Option<u32>,
     pub output: Option<u32>,
+    /// Whether the interfaces that are given are veths.
+    pub on_veths: bool,
     pub source_type: Option<AddressType>,
     pub destination_type: Option<AddressType>,
     /// The route back to the source leaves by the input interface.
@@ -49,6 +52,7 @@ impl Packet {
             mark: 0,
             input: None,
             output: None,
+            on_veths: false,
             source_type: None,
             destination_type: None,
             reverse_path: true,
@@ -61,6 +65,15 @@ impl Packet {
         let (family, element) = match key {
             Key::Interface(side) => return side.pick(self.input, self.output).map(Element::Interface),
             Key::Family => return Some(Element::Family(Family::of(self.source))),
+            Key::InterfaceService => {
+                return Some(Element::InterfaceService(self.output?, self.protocol, self.port));
+            }
+            Key::PacketType | Key::Mac | Key::MacBinding | Key::ArpSender | Key::ArpBinding => return None,
+            Key::Binding(family, side) => {
+                let (interface, address) =
+                    side.pick((self.input, self.source), (self.output, self.destination));
+                (family, Element::Binding(interface.unwrap_or(0), address))
+            }
             Key::Address(family, side) => {
                 (family, Element::Address(side.pick(self.source, self.destination)))
             }
@@ -258,7 +271,12 @@ impl<'t, S: Source<'t>> Walk<'t, '_, S> {
             Match::NoInput => packet.input.is_none(),
             Match::BroadcastFrame => packet.broadcast_frame,
             Match::Over(_) | Match::MeterOver(..) => packet.flooding,
+            Match::Interface(side, index) => side.pick(packet.input, packet.output) == Some(*index),
+            Match::Veth(side) => packet.on_veths && side.pick(packet.input, packet.output).is_some(),
+            Match::NotEtherType(kind) => *kind != family.pick(EtherType::Ip, EtherType::Ip6),
+            Match::InterfaceName(..) | Match::ArpProbe | Match::Target(_) | Match::Vni(_) => false,
             Match::In(key, set) => self.lookup(*key, set).is_some(),
+            Match::NotIn(key, set) => packet.element(*key).is_some() && self.lookup(*key, set).is_none(),
         }
     }
 

@@ -100,6 +100,10 @@ pub struct Sandbox {
     pub uid: Name,
     pub addresses: Vec<IpAddr>,
     pub recorded: SystemTime,
+    /// The names of its links on the node. The record is stale once one of them is gone.
+    pub links: Vec<String>,
+    /// That of the pod's end.
+    pub mac: Option<[u8; 6]>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, AsRef)]

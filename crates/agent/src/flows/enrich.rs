@@ -20,7 +20,7 @@ pub fn flow(packet: &LoggedPacket, snapshot: &Snapshot) -> Option<Flow> {
         .filter(|_| outcome == Outcome::AuditedPolicy)
         .unwrap_or(enforced)
         .cluster_at([source, destination]);
-    let protocol = Protocol::ALL.into_iter().find(|each| each.number() == packet.protocol);
+    let protocol = Protocol::ALL.into_iter().find(|each| Some(each.number()) == packet.protocol);
     let flow = policy::Flow { source, destination, port: protocol.zip(port), sent_by: None };
     // In audit mode the audit table sees those packets too.
     if outcome == Outcome::AuditedPolicy && !known.evaluate(&flow)[direction].passes() {
@@ -43,9 +43,10 @@ pub fn flow(packet: &LoggedPacket, snapshot: &Snapshot) -> Option<Flow> {
         destination: end(destination),
         protocol: match (protocol, packet.protocol) {
             (Some(protocol), _) => protocol.to_string(),
-            (None, protocol::ICMP) => "ICMP".into(),
-            (None, protocol::ICMPV6) => "ICMPv6".into(),
-            (None, number) => number.to_string(),
+            (None, Some(protocol::ICMP)) => "ICMP".into(),
+            (None, Some(protocol::ICMPV6)) => "ICMPv6".into(),
+            (None, Some(number)) => number.to_string(),
+            (None, None) => "ARP".into(),
         },
         port,
         cause: cause.to_string(),

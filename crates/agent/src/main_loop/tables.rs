@@ -10,7 +10,7 @@ use std::{
     time::Instant,
 };
 
-use compiler::{AUDIT_TABLE, Compiler, Settings, TABLE};
+use compiler::{AUDIT_TABLE, Compiler, Settings, TABLE, Topology};
 use dataplane::Dataplane;
 use engine::Engine;
 use netlink::{Error, Routes};
@@ -38,7 +38,7 @@ impl Table {
     fn write(&mut self, dataplane: &mut impl Dataplane, now: Instant) -> Result<bool, Error> {
         let mut tried = false;
         loop {
-            let error = match dataplane.apply(self.id, Some(&mut self.compiler.desired)) {
+            let error = match dataplane.apply(self.id, Some(&mut self.compiler)) {
                 Ok(committed) => {
                     self.refused.reset_if_idle();
                     return Ok(committed);
@@ -89,7 +89,10 @@ impl Tables {
                 Arc::make_mut(&mut self.audited).insert(id.clone());
                 self.audit.get_or_insert_with(|| {
                     self.audit_error = None;
-                    Table::new(AUDIT_TABLE, engine.fork(), compiler.settings().for_audit_table())
+                    let mut table =
+                        Table::new(AUDIT_TABLE, engine.fork(), compiler.settings().for_audit_table());
+                    table.compiler.set_topology(compiler.topology());
+                    table
                 });
                 Event::Policy(id.clone(), None)
             }
@@ -109,8 +112,8 @@ impl Tables {
         self.iter_mut().for_each(|table| table.engine.set_sandboxes(sandboxes.clone()));
     }
 
-    pub fn set_pod_interfaces(&mut self, interfaces: BTreeSet<u32>) {
-        self.iter_mut().for_each(|table| table.compiler.set_pod_interfaces(interfaces.clone()));
+    pub fn set_topology(&mut self, topology: &Topology) {
+        self.iter_mut().for_each(|table| table.compiler.set_topology(topology));
     }
 
     pub fn recheck_limits(&mut self) {
@@ -192,14 +195,16 @@ impl Tables {
     }
 }
 
-fn size_of(Compiler { desired, .. }: &Compiler) -> TableSize {
-    let nft::Table { chains, sets, .. } = desired.table();
+fn size_of(Compiler { desired, bridge, .. }: &Compiler) -> TableSize {
     let (policy_chains, policy_sets) = desired.count_from_policies();
+    let tables = || iter::once(desired).chain(bridge).map(|each| each.table());
+    let (chains, sets) =
+        (|| tables().flat_map(|each| each.chains.values()), || tables().flat_map(|each| each.sets.values()));
     TableSize {
-        chains: chains.len(),
-        rules: chains.values().map(|chain| chain.rules.len()).sum(),
-        sets: sets.len(),
-        elements: sets.values().map(|set| set.elements.len()).sum(),
+        chains: chains().count(),
+        rules: chains().map(|chain| chain.rules.len()).sum(),
+        sets: sets().count(),
+        elements: sets().map(|set| set.elements.len()).sum(),
         policy_chains,
         policy_sets,
     }

@@ -11,6 +11,10 @@ pub struct Timers {
     retry: Retry,
     /// Whether the bridges and IPVS are to be checked, as after a change of links or a failed check.
     pub node_check_is_due: bool,
+    /// The engine's local revision when the topology was last read, unless that is due for another reason.
+    pub topology_read_at: Option<u64>,
+    /// Whether pods that have no veth yet are to be looked for again.
+    pub search_is_due: bool,
     /// Whether a list or a whole table has been handled since the heap was last trimmed.
     pub heap_is_fragmented: bool,
 }
@@ -22,6 +26,8 @@ impl Timers {
             read_back: Interval::new(read_back_period),
             retry: Retry::new(Duration::from_millis(20), Duration::from_millis(500)),
             node_check_is_due: true,
+            topology_read_at: None,
+            search_is_due: false,
             heap_is_fragmented: false,
         }
     }

@@ -7,5 +7,5 @@
 mod result;
 mod watch;
 
-pub use result::CniResult;
+pub use result::parse;
 pub use watch::watch;

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use compiler::{Compiler, DesiredTable, Settings};
+use compiler::{Compiler, Settings, Topology};
 use dataplane::{Dataplane, PodInterfaces};
 use engine::Engine;
 use fixtures::NODES;
@@ -37,9 +37,9 @@ pub struct Kernel {
 pub struct InMemory(Arc<Mutex<Kernel>>);
 
 impl Dataplane for InMemory {
-    fn apply(&mut self, id: TableId, desired: Option<&mut DesiredTable>) -> Result<bool, Error> {
+    fn apply(&mut self, id: TableId, compiler: Option<&mut Compiler>) -> Result<bool, Error> {
         let mut kernel = self.0.lock().unwrap();
-        let Some(desired) = desired else { return Ok(kernel.tables.remove(&id).is_some()) };
+        let Some(Compiler { desired, .. }) = compiler else { return Ok(kernel.tables.remove(&id).is_some()) };
         if let Some((_, start)) = kernel.refuses.filter(|(table, _)| *table == id)
             && let Some(set) = desired.table().sets.keys().find(|name| name.starts_with(start))
         {
@@ -71,6 +71,22 @@ impl Dataplane for InMemory {
     }
 
     fn set_interfaces(&mut self, _: &PodInterfaces) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn topology(&mut self, _: &PodInterfaces, _: &Engine, _: bool) -> Result<Topology, Error> {
+        Ok(Topology::default())
+    }
+
+    fn lacks_links(&self) -> bool {
+        false
+    }
+
+    fn keep_adopted(&mut self, _: &Arc<Routes>) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn lapse(&mut self) -> Result<(), Error> {
         Ok(())
     }
 

@@ -53,7 +53,7 @@ impl<'a> Change<'a> {
         let moves = diff.elements.values().flat_map(BTreeMap::values).any(is_repointed);
         let sort = |name: &&'a Name| match table.sets.get(*name).map(|set| set.kind) {
             None => Part::Chain(name),
-            Some(SetKind::Services(_)) => Part::OwnPorts,
+            Some(SetKind::Services(_) | SetKind::InterfaceServices) => Part::OwnPorts,
             Some(_) => Part::Peers,
         };
         if BTreeSet::from_iter(self.changed.iter().map(sort)).len() + usize::from(moves) < 2 {
@@ -141,5 +141,9 @@ impl<'a> Change<'a> {
 }
 
 fn is_port_of(port: &Element, pod: &Element) -> bool {
-    matches!((port, pod), (Element::Service(one, ..), Element::Address(other)) if one == other)
+    match *port {
+        Element::Service(address, ..) => *pod == Element::Address(address),
+        Element::InterfaceService(index, ..) => *pod == Element::Interface(index),
+        _ => false,
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, mem};
 
-use nft::{Chain, Diff, Element, JournaledTable, Name, Op, SetKind, Table, Verdict};
+use nft::{Action, Base, Chain, Diff, Element, JournaledTable, Name, Op, Set, SetKind, Table, Verdict};
 
 use super::{
     copies,
@@ -51,6 +51,57 @@ impl DesiredTable {
         table
     }
 
+    /// A table that was read back, if it has this layout and nothing that could not be written again.
+    pub fn like(layout: Layout, found: Table) -> Option<Self> {
+        let is_foreign = |chain: &Chain| {
+            chain.base == Some(Base::Foreign) || chain.rules.iter().any(|rule| rule.action == Action::Foreign)
+        };
+        if !found.chains.contains_key(layout.version)
+            || found.chains.values().any(is_foreign)
+            || found.sets.values().any(|set| set.kind == SetKind::Foreign)
+        {
+            return None;
+        }
+        let roles = Roles {
+            sets: found
+                .sets
+                .keys()
+                .filter_map(|name| Some((name.clone(), (layout.set_role)(original(name))?)))
+                .collect(),
+            chains: (found.chains.keys())
+                .filter_map(|name| Some((name.clone(), (layout.chain_role)(original(name))?)))
+                .collect(),
+        };
+        Some(Self { journaled: found.into(), roles, ..Self::new(layout) })
+    }
+
+    /// Takes all of another table, so that the next plan holds the difference.
+    pub(crate) fn replace(&mut self, other: Self) {
+        let diff = Diff::between(self.table(), other.table());
+        let Table { sets, chains, .. } = other.table();
+        self.roles.sets.extend(other.roles.sets.clone());
+        self.roles.chains.extend(other.roles.chains.clone());
+        diff.counters.into_iter().for_each(|(name, present)| self.put_counter(name, present));
+        diff.removed_sets.iter().for_each(|name| self.remove_set(name));
+        for name in diff.chains.into_keys() {
+            match chains.get(&name) {
+                Some(chain) => self.journaled.put_chain(name, Some(chain.clone())),
+                None => self.remove_chain(name),
+            }
+        }
+        for name in diff.added_sets.iter().chain(diff.elements.keys()) {
+            self.journaled.put_set(name, &sets[name]);
+        }
+    }
+
+    pub(crate) fn set_role(&self, name: &str) -> Option<SetRole> {
+        self.roles.set(name)
+    }
+
+    pub(crate) fn chain_role(&self, name: &str) -> Option<ChainRole> {
+        self.roles.chain(name)
+    }
+
     pub fn table(&self) -> &Table {
         self.journaled.table()
     }
@@ -59,6 +110,18 @@ impl DesiredTable {
     pub fn add_set(&mut self, name: &Name, kind: SetKind, role: SetRole) {
         self.roles.sets.insert(name.clone(), role);
         self.journaled.add_set(name, kind);
+    }
+
+    /// Adds a set unless it is there, and gives it these elements and no others.
+    pub fn put_set(
+        &mut self,
+        name: &Name,
+        kind: SetKind,
+        role: SetRole,
+        elements: impl IntoIterator<Item = Element>,
+    ) {
+        self.roles.sets.insert(name.clone(), role);
+        self.journaled.put_set(name, &Set::new(kind, elements));
     }
 
     pub fn remove_set(&mut self, name: &Name) {

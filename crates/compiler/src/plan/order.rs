@@ -219,13 +219,23 @@ impl<'a> Plan<'a> {
     }
 
     fn elements(&mut self) {
+        let restricting =
+            self.diff.elements.iter().filter(|(set, _)| self.roles.set(set) == Some(SetRole::Restricts));
+        let restricting = Vec::from_iter(restricting.map(|(_, changes)| changes));
+        // An address that was nobody's is bound before it is held, so that its pod loses no packet. One that
+        // changes hands waits for its new rules.
+        let was_nobodys = |element: &Element| {
+            let Element::Binding(_, address) = *element else { return false };
+            let is_added = |change| matches!(change, Some(&ElementChange::Added(_)));
+            restricting.iter().any(|changes| is_added(changes.get(&Element::Address(address))))
+        };
         for (name, changes) in &self.diff.elements {
             // Only a repair takes ranges away. They may overlap the right ones, which the kernel refuses.
             let clears = |(element, change): (&Element, &ElementChange)| {
                 matches!((element, change), (Element::Range(..), ElementChange::Removed(_)))
             };
             let (joining, leaving) = match self.roles.set(name) {
-                Some(SetRole::Allows | SetRole::Exempts) => (Step::Allow, Step::Deny),
+                Some(SetRole::Allows | SetRole::Exempts | SetRole::Binds) => (Step::Allow, Step::Deny),
                 None | Some(SetRole::Dispatches(_)) => (Step::Swap, Step::Swap),
                 _ if changes.iter().any(clears) => (Step::Swap, Step::Swap),
                 Some(SetRole::Denies | SetRole::Restricts) => (Step::Deny, Step::Allow),
@@ -248,6 +258,7 @@ impl<'a> Plan<'a> {
             for (&element, change) in changes {
                 match change {
                     ElementChange::Added(verdict) => {
+                        let joining = if was_nobodys(&element) { Step::Prepare } else { joining };
                         let step = step(verdict, joining, Step::Allow, Step::Claim);
                         added.entry(step).or_default().push((element, verdict.clone()));
                     }

@@ -17,6 +17,8 @@ pub enum SetRole {
     Exempts,
     /// It puts the packet through a check.
     Restricts,
+    /// It lets an interface use an address that a [`SetRole::Restricts`] set keeps from all others.
+    Binds,
     /// It sends the packet to the chain of the pod at this end.
     Dispatches(Side),
     /// It drops the packet if that map has failed to decide.

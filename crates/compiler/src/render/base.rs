@@ -1,58 +1,37 @@
 //! The chains and sets that every table has. `docs/table.md` draws them.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-
 use ipnet::IpNet;
 use nft::{
     Action, AddressType, Base, Chain, Element,
     Family::{self, V4, V6},
     Hook, Key,
-    Match::{
-        self, BroadcastFrame, Established, HopLimit, IcmpType, In, NoReversePath, Port, Prefix, Protocol,
-    },
+    Match::{self, Established, HopLimit, IcmpType, In, Port, Prefix, Protocol},
     Rule, SetKind,
     Side::{self, Destination, Source},
     Transport,
     Verdict::{self, Accept, Return},
     protocol,
 };
-use policy::{AddressSet, Block, Direction, PerDirection};
+use policy::{AddressSet, Block, Direction};
 
-use super::deny::{deny, subject_side};
+use super::{
+    addresses::{LINK_LOCAL_6, MULTICAST_4, MULTICAST_6},
+    deny::{deny, subject_side},
+};
 use crate::{
     Cause, ChainRole, DesiredTable, Mode, SetRole, Settings,
-    names::{self, REVERSE_PATH},
+    names::{self, DESTINATIONS, MULTICAST},
 };
 
-const CONTROL: &str = "control";
+pub(crate) const CONTROL: &str = "control";
 /// Drops a packet whose source has failed its check, unless it is exempt.
-const FORGED: &str = "forged";
-const LINK_LOCAL: &str = "link_local";
-const MULTICAST: &str = "multicast";
+pub(crate) const FORGED: &str = "forged";
 const REVOKED: &str = "revoked";
-
-const LINK_LOCAL_6: IpNet = IpNet::new_assert(IpAddr::V6(Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 0)), 10);
-const MULTICAST_4: IpNet = IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(224, 0, 0, 0)), 4);
-const MULTICAST_6: IpNet = IpNet::new_assert(IpAddr::V6(Ipv6Addr::new(0xff00, 0, 0, 0, 0, 0, 0, 0)), 8);
-const UNSPECIFIED_4: IpNet = IpNet::new_assert(IpAddr::V4(Ipv4Addr::UNSPECIFIED), 8);
-const UNSPECIFIED_6: IpNet = IpNet::new_assert(IpAddr::V6(Ipv6Addr::UNSPECIFIED), 128);
-
-/// The facts that switch node-wide drops on.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Conditions {
-    pub any_policy: bool,
-    /// Whether some local pod is isolated.
-    pub isolated: PerDirection<bool>,
-}
 
 /// Writes what depends on the settings alone.
 pub(crate) fn fixed(settings: &Settings, desired: &mut DesiredTable) {
-    desired.add_set(&names::POD_INTERFACES.into(), SetKind::Interfaces, SetRole::Restricts);
     for family in Family::ALL {
         desired.add_set(&names::hairpin(family), SetKind::Pairs(family), SetRole::Accompanies);
-        if settings.revocation_mark.is_some() {
-            desired.add_set(&names::local(family), SetKind::Addresses(family), SetRole::Accompanies);
-        }
         if settings.open_node_ports.is_some() {
             desired.add_set(&names::node_addresses(family), SetKind::Addresses(family), SetRole::Exempts);
         }
@@ -62,17 +41,8 @@ pub(crate) fn fixed(settings: &Settings, desired: &mut DesiredTable) {
             desired.add_set(&names::isolated(direction, family), SetKind::Addresses(family), SetRole::Guards);
         }
     }
-    if settings.close_unclaimed {
-        let lease = names::DEFAULT_DENY.into();
-        desired.add_set(&lease, SetKind::Lease, SetRole::Restricts);
-        Family::ALL.into_iter().for_each(|family| desired.put_element(&lease, Element::Family(family), true));
-    }
-    let blocks: Vec<_> =
-        settings.allowed_sources.iter().map(|&cidr| Block { cidr, except: Vec::new() }).collect();
-    put_exemptions(desired, names::allowed_sources, &AddressSet::union(&blocks));
-    if !settings.trusted_sources.ranges().is_empty() {
-        put_exemptions(desired, names::trusted_sources, &settings.trusted_sources);
-    }
+    put_allowed_sources(settings, desired);
+    put_trusted_sources(settings, desired);
 
     desired.put_chain(FORGED.into(), ChainRole::Denies, forged());
     let mut put = |name: &str, chain: Chain| desired.put_chain(name.into(), ChainRole::Dispatches, chain);
@@ -87,8 +57,17 @@ pub(crate) fn fixed(settings: &Settings, desired: &mut DesiredTable) {
             [to_itself(), vec![Rule::new([], deny(direction, Cause::Isolated))]].concat().into(),
         );
     }
-    for (name, chain) in base_chains(settings) {
-        put(name, chain);
+}
+
+pub(crate) fn put_allowed_sources(settings: &Settings, desired: &mut DesiredTable) {
+    let blocks: Vec<_> =
+        settings.allowed_sources.iter().map(|&cidr| Block { cidr, except: Vec::new() }).collect();
+    put_exemptions(desired, names::allowed_sources, &AddressSet::union(&blocks));
+}
+
+pub(crate) fn put_trusted_sources(settings: &Settings, desired: &mut DesiredTable) {
+    if !settings.trusted_sources.ranges().is_empty() {
+        put_exemptions(desired, names::trusted_sources, &settings.trusted_sources);
     }
 }
 
@@ -99,19 +78,6 @@ fn put_exemptions(desired: &mut DesiredTable, name: fn(Family) -> nft::Name, add
     for &(first, last) in addresses.ranges() {
         desired.put_element(&name(Family::of(first)), Element::Range(first, last), true);
     }
-}
-
-/// Writes the chains that are empty until a condition holds.
-pub(crate) fn conditional(settings: &Settings, conditions: Conditions, desired: &mut DesiredTable) {
-    let Conditions { any_policy, isolated } = conditions;
-    let mut put = |name: &str, on: bool, rules: Vec<Rule>| {
-        desired.put_chain(name.into(), ChainRole::Dispatches, if on { rules } else { Vec::new() });
-    };
-    put(REVERSE_PATH, any_policy, reverse_path());
-    put(MULTICAST, isolated.ingress && !settings.allow_multicast, multicast());
-    // A link-local source names no pod, so it may multicast only while every pod may.
-    let spare_multicast = settings.allow_multicast && !isolated.egress;
-    put(LINK_LOCAL, isolated.egress || isolated.ingress, link_local(spare_multicast));
 }
 
 /// Writes the chains that close whatever falls past the map and the guard inside these ranges.
@@ -125,7 +91,6 @@ pub(crate) fn default_deny(settings: &Settings, ranges: &[IpNet], desired: &mut 
             if side == Destination && range.addr().is_ipv4() {
                 matches.push(Match::NotAddressType(side, AddressType::Broadcast));
             }
-            matches.push(In(Key::Family, names::DEFAULT_DENY.into()));
             Rule::new(matches, deny(direction, Cause::Unclaimed)).comment("no pod has claimed this address")
         };
         desired.put_chain(
@@ -136,30 +101,37 @@ pub(crate) fn default_deny(settings: &Settings, ranges: &[IpNet], desired: &mut 
     }
 }
 
+/// The audit table sees only what both directions have let through.
+pub(crate) fn priority(settings: &Settings, enforced: i32) -> i32 {
+    enforced + if settings.mode == Mode::AuditTable { 2 } else { 0 }
+}
+
+/// The base chains, given the rules that find packets from pods, and those for the node's tunnels.
+///
 /// `accept` ends only its own base chain, so with one for each direction both ends are evaluated
 /// and no mark is needed.
-fn base_chains(settings: &Settings) -> [(&'static str, Chain); 6] {
-    // The audit table sees only what both directions have let through.
-    let later = if settings.mode == Mode::AuditTable { 2 } else { 0 };
-    let base = |hook, priority: i32, rules: Vec<Rule>| Chain {
-        base: Some(Base::Filter(hook, priority + later)),
+pub(crate) fn hooked(
+    settings: &Settings,
+    from_pods: Vec<Rule>,
+    wrapped: Vec<Rule>,
+) -> [(&'static str, Chain); 6] {
+    let base = |hook, at: i32, rules: Vec<Rule>| Chain {
+        base: Some(Base::Filter(hook, priority(settings, at))),
         rules,
     };
-    let rules = |direction: Direction, exempt: Vec<Rule>| {
+    let rules = |direction: Direction, first: &[Rule], last: &[Rule]| {
         // Egress comes first on every hook, so it alone looks for the mark.
         let mark = settings.revocation_mark.filter(|_| direction == Direction::Egress);
-        let revoked = mark.map(|bit| Rule::new([Match::Marked(bit)], jump(REVOKED)));
-        let established = Rule::new([Established], Accept);
-        [
-            Vec::from_iter(revoked),
-            vec![established],
-            exempt,
-            vec![Rule::new([], goto(&direction.to_string()))],
-        ]
-        .concat()
+        let revoked = Vec::from_iter(mark.map(|bit| Rule::new([Match::Marked(bit)], jump(REVOKED))));
+        let (established, dispatch) =
+            (Rule::new([Established], Accept), Rule::new([], goto(&direction.to_string())));
+        [first, &revoked, &[established], last, &[dispatch]].concat()
     };
+    let to_veth = [Rule::new([Match::Veth(Destination)], jump(DESTINATIONS))];
     // Output sees the node's own packets, and those that IPVS delivers for other senders.
-    let own = || vec![Rule::new([Match::AddressType(Source, AddressType::Local)], Accept)];
+    let unless_own = |rules: &[Rule]| {
+        [&[Rule::new([Match::AddressType(Source, AddressType::Local)], Accept)], rules].concat()
+    };
     let node_ports = settings.open_node_ports.iter().flat_map(|ports| {
         let open = move |transport, family| {
             let to_node = In(Key::Address(family, Destination), names::node_addresses(family));
@@ -171,21 +143,21 @@ fn base_chains(settings: &Settings) -> [(&'static str, Chain); 6] {
     });
     [
         // Before conntrack (-200), so that a forged packet cannot join someone else's flow.
-        (
-            "prerouting_sources",
-            base(Hook::Prerouting, -300, vec![Rule::new([pod_interface(Source)], goto(REVERSE_PATH))]),
-        ),
-        ("forward_egress", base(Hook::Forward, -6, rules(Direction::Egress, Vec::new()))),
-        ("forward_ingress", base(Hook::Forward, -5, rules(Direction::Ingress, Vec::new()))),
+        ("prerouting_sources", base(Hook::Prerouting, -300, from_pods)),
+        ("forward_egress", base(Hook::Forward, -6, rules(Direction::Egress, &wrapped, &[]))),
+        ("forward_ingress", base(Hook::Forward, -5, rules(Direction::Ingress, &to_veth, &[]))),
         // After IPVS (99) has taken the packets for Services.
-        ("input_egress", base(Hook::Input, 110, rules(Direction::Egress, node_ports.collect()))),
-        ("output_egress", base(Hook::Output, -6, rules(Direction::Egress, own()))),
-        ("output_ingress", base(Hook::Output, -5, rules(Direction::Ingress, own()))),
+        (
+            "input_egress",
+            base(Hook::Input, 110, rules(Direction::Egress, &wrapped, &Vec::from_iter(node_ports))),
+        ),
+        ("output_egress", base(Hook::Output, -6, rules(Direction::Egress, &[], &unless_own(&wrapped)))),
+        ("output_ingress", base(Hook::Output, -5, rules(Direction::Ingress, &[], &unless_own(&to_veth)))),
     ]
 }
 
 /// What keeps a link working: neighbour discovery and multicast membership.
-fn control() -> Vec<Rule> {
+pub(crate) fn control() -> Vec<Rule> {
     let listener = |types| Rule::new([IcmpType(V6, types), Prefix(Destination, MULTICAST_6)], Accept);
     vec![
         // A hop limit of 255 shows that the packet was not routed.
@@ -196,12 +168,9 @@ fn control() -> Vec<Rule> {
     ]
 }
 
-/// Sends a packet to the chain of the pod at this end, if there is one.
-fn dispatch(direction: Direction, settings: &Settings) -> Vec<Rule> {
-    let side = subject_side(direction);
-    let around_addresses = side.pick(LINK_LOCAL, MULTICAST);
-    let mut rules =
-        vec![Rule::new([], jump(CONTROL)), Rule::new([pod_interface(side)], jump(around_addresses))];
+/// What the flags let past every policy.
+pub(crate) fn exemptions(direction: Direction, settings: &Settings) -> Vec<Rule> {
+    let mut rules = Vec::new();
     if settings.allow_ping {
         rules
             .extend([Rule::new([IcmpType(V4, 8..=8)], Accept), Rule::new([IcmpType(V6, 128..=128)], Accept)]);
@@ -210,6 +179,17 @@ fn dispatch(direction: Direction, settings: &Settings) -> Vec<Rule> {
         let trusted = |family| In(Key::Address(family, Source), names::trusted_sources(family));
         rules.extend(Family::ALL.map(|family| Rule::new([trusted(family)], Accept)));
     }
+    rules
+}
+
+/// Sends a packet to the chain of the pod at this end, if there is one.
+fn dispatch(direction: Direction, settings: &Settings) -> Vec<Rule> {
+    let side = subject_side(direction);
+    let mut rules = vec![Rule::new([], jump(CONTROL))];
+    let link_local = |side| Rule::new([Prefix(side, LINK_LOCAL_6)], jump(&names::link_local(direction)));
+    rules.extend([Source, Destination].map(link_local));
+    rules.extend((side == Destination).then(|| Rule::new([pod_interface(side)], jump(MULTICAST))));
+    rules.extend(exemptions(direction, settings));
     // A local address falls past the map only if a commit lands during the lookup. A second lookup
     // spares the allowed packet, and the guard stops the denied one that misses again.
     rules.extend([V4, V6, V4, V6].map(|family| pod_lookup(direction, family)));
@@ -251,13 +231,6 @@ fn to_itself() -> Vec<Rule> {
         .collect()
 }
 
-/// Every packet from a pod comes here, so the exemptions are looked at only for one that fails.
-fn reverse_path() -> Vec<Rule> {
-    // The kernel's check lets an unspecified source pass, for DHCP's sake.
-    let signs = [Prefix(Source, UNSPECIFIED_4), Prefix(Source, UNSPECIFIED_6), NoReversePath];
-    signs.map(|sign| Rule::new([sign], goto(FORGED))).into()
-}
-
 fn forged() -> Vec<Rule> {
     let allowed =
         |family| Rule::new([In(Key::Address(family, Source), names::allowed_sources(family))], Return);
@@ -269,29 +242,14 @@ fn forged() -> Vec<Rule> {
     ]
 }
 
-/// Evaluated by address, since a pod can put any of these into a unicast frame.
-fn multicast() -> Vec<Rule> {
-    let broadcast = Match::AddressType(Destination, AddressType::Broadcast);
-    let conditions =
-        [Prefix(Destination, MULTICAST_4), Prefix(Destination, MULTICAST_6), BroadcastFrame, broadcast];
-    conditions.map(|condition| Rule::new([condition], deny(Direction::Ingress, Cause::Multicast))).into()
-}
-
-fn link_local(spare_multicast: bool) -> Vec<Rule> {
-    let spared = spare_multicast.then(|| Rule::new([Prefix(Destination, MULTICAST_6)], Return));
-    let dropped = [Source, Destination]
-        .map(|side| Rule::new([Prefix(side, LINK_LOCAL_6)], deny(Direction::Egress, Cause::LinkLocal)));
-    spared.into_iter().chain(dropped).collect()
-}
-
-fn pod_interface(side: Side) -> Match {
+pub(crate) fn pod_interface(side: Side) -> Match {
     In(Key::Interface(side), names::POD_INTERFACES.into())
 }
 
-fn jump(chain: &str) -> Verdict {
+pub(crate) fn jump(chain: &str) -> Verdict {
     Verdict::Jump(chain.into())
 }
 
-fn goto(chain: &str) -> Verdict {
+pub(crate) fn goto(chain: &str) -> Verdict {
     Verdict::Goto(chain.into())
 }

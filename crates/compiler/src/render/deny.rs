@@ -9,7 +9,7 @@
 //! record never names another verdict than the packet got.
 
 use nft::{
-    Action, Comment, Family, Key, Limit, Match, Name, Rule, SetKind, Side,
+    Action, Comment, Family, Key, Limit, Match, Name, Rule, SetKind, Side, TableFamily,
     Verdict::{Accept, Continue, Drop, Goto, Jump, Return},
     protocol,
 };
@@ -52,10 +52,15 @@ pub(crate) fn deny(direction: Direction, cause: Cause) -> nft::Verdict {
     Goto(names::deny_chain("stop", direction, cause))
 }
 
-pub(crate) fn write(settings: &Settings, desired: &mut DesiredTable) {
-    desired.add_set(&PAUSED.into(), SetKind::Switch, SetRole::Exempts);
-    let mut chains = DenyChains { settings, desired };
-    for (direction, cause) in Cause::all() {
+pub(crate) fn write(
+    settings: &Settings,
+    family: TableFamily,
+    causes: impl IntoIterator<Item = (Direction, Cause)>,
+    desired: &mut DesiredTable,
+) {
+    desired.add_set(&PAUSED.into(), SetKind::Switch(family.switch_key()), SetRole::Exempts);
+    let mut chains = DenyChains { settings, family, desired };
+    for (direction, cause) in causes {
         let prefix = |outcome| LogPrefix { outcome, direction, cause };
         let by_policy = matches!(cause, Cause::Isolated | Cause::Rule);
         let outcome =
@@ -70,7 +75,7 @@ pub(crate) fn write(settings: &Settings, desired: &mut DesiredTable) {
                 } else {
                     Disposition::Drop
                 };
-                let paused = Rule::new([Match::In(Key::Family, PAUSED.into())], audit);
+                let paused = Rule::new([Match::In(family.switch_key(), PAUSED.into())], audit);
                 [vec![paused], chains.recording(prefix(Outcome::Denied), disposition)].concat()
             }
         };
@@ -80,6 +85,7 @@ pub(crate) fn write(settings: &Settings, desired: &mut DesiredTable) {
 
 struct DenyChains<'a> {
     settings: &'a Settings,
+    family: TableFamily,
     desired: &'a mut DesiredTable,
 }
 
@@ -90,12 +96,15 @@ impl DenyChains<'_> {
         name
     }
 
-    /// A forged source is not the sender's, so that address is charged with nothing.
+    /// A forged source is not the sender's, so that address is charged with nothing. Nor is a group's.
     fn recording(&mut self, prefix: LogPrefix, disposition: Disposition) -> Vec<Rule> {
         let (denied, is_forged) = (prefix.outcome == Outcome::Denied, prefix.cause == Cause::Forged);
         let of_no_pod = Rule::new([], Continue).counter(names::unowned_count(denied, prefix.direction));
-        let count = self.count(denied, prefix.direction, of_no_pod.clone());
-        let mut rules = vec![if is_forged { of_no_pod } else { Rule::new([], Jump(count)) }];
+        self.desired.put_counter(names::unowned_count(denied, prefix.direction), true);
+        let mut rules = vec![match is_forged || self.family == TableFamily::Bridge {
+            true => of_no_pod,
+            false => Rule::new([], Jump(self.count(denied, prefix.direction, of_no_pod))),
+        }];
         if self.settings.flow_rate > 0 {
             self.desired.put_counter(SUPPRESSED.into(), true);
             let unlogged = [vec![Rule::new([], Continue).counter(SUPPRESSED)], disposition.rules()].concat();
@@ -117,9 +126,7 @@ impl DenyChains<'_> {
             self.desired.add_set(&set, SetKind::Counted(family), SetRole::Accompanies);
             Rule::new([Match::In(Key::Address(family, subject_side(direction)), set)], Return)
         });
-        let name = names::unowned_count(denied, direction);
-        self.desired.put_counter(name.clone(), true);
-        self.put(name, of_pod.into_iter().chain([of_no_pod]).collect())
+        self.put(names::unowned_count(denied, direction), of_pod.into_iter().chain([of_no_pod]).collect())
     }
 
     /// The sender comes first, so that a flood uses up no allowance but its own.

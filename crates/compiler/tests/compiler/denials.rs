@@ -33,7 +33,10 @@ fn a_log_names_the_verdict_that_the_packet_gets_and_no_limit_changes_that() {
         let enforcing = table(&cluster, Settings { deny_action, ..Settings::default() });
         let (auditing, mut paused) =
             (table(&cluster, Settings { mode: Mode::Audit, ..Settings::default() }), enforcing.clone());
-        paused.sets.insert(PAUSED.into(), Set::new(SetKind::Switch, Family::ALL.map(Element::Family)));
+        paused.sets.insert(
+            PAUSED.into(),
+            Set::new(SetKind::Switch(nft::Key::Family), Family::ALL.map(Element::Family)),
+        );
         for packet in flows.iter().map(packet) {
             let (flood, (passes, logged)) =
                 (Packet { flooding: true, ..packet.clone() }, fate(&enforcing, &packet));

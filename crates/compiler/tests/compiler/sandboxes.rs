@@ -21,6 +21,8 @@ fn sandboxes(rng: &mut Rng) -> Vec<Sandbox> {
             uid: "".into(),
             addresses: pod_addresses(0, number).into(),
             recorded,
+            links: Vec::new(),
+            mac: None,
         })
     };
     NUMBERS.filter_map(sandbox).collect()

@@ -193,6 +193,8 @@ fn a_sandbox_without_its_pod_is_denied_by_every_rule_that_might_name_it() {
         uid: "".into(),
         addresses: addresses.into(),
         recorded: SystemTime::UNIX_EPOCH,
+        links: Vec::new(),
+        mac: None,
     }]);
     node.apply(vec![]);
     let passes = |port| {
@@ -229,6 +231,8 @@ fn a_force_deleted_pod_escapes_neither_a_pass_nor_a_deny_of_its_named_port() {
             uid: "".into(),
             addresses: addresses.into(),
             recorded: SystemTime::UNIX_EPOCH,
+            links: Vec::new(),
+            mac: None,
         }]);
         for (rules, target, passes) in [
             (json!([first, anywhere]), Some(&target), false),

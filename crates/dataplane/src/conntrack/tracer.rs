@@ -29,8 +29,10 @@ impl FlowTracer {
     /// no local pod, claimed or not, or the node opened it.
     pub fn allows(&self, flows: &[Flow]) -> Vec<Option<bool>> {
         let (is_claimed, interface) = (inspect::is_local(&self.table), inspect::a_pod_interface(&self.table));
+        let is_link_local = inspect::is_link_local_of_pod(&self.table);
         let is_pod = |end: IpAddr| {
             is_claimed(end)
+                || is_link_local(end)
                 || self.closed.iter().any(|range| range.contains(&end))
                     && self.routes.address_type(end).is_none()
         };

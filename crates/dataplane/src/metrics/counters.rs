@@ -10,10 +10,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use compiler::{AUDIT_TABLE, Compiler, SUPPRESSED, TABLE, pod_counts, unowned_count};
+use compiler::{AUDIT_TABLE, Compiler, SUPPRESSED, TABLE, TABLES, pod_counts, unowned_count};
 use engine::Engine;
 use netlink::{Error, Nftables};
-use nft::{Family, Name, TableId};
+use nft::{Family, Name, TableFamily, TableId};
 use policy::{Direction, Origin};
 use prometheus::{IntCounter, IntCounterVec, IntGauge, Registry};
 
@@ -144,7 +144,7 @@ impl PacketCounters {
     }
 
     fn read(&mut self, counts: bool) -> Result<(), Error> {
-        for table in [TABLE, AUDIT_TABLE] {
+        for (table, _) in TABLES {
             let Some(found) = self.find(table)? else {
                 self.seen.retain(|id, _| id.0 != table);
                 continue;
@@ -176,11 +176,16 @@ impl PacketCounters {
         let count_of = |name: &str| counters.get(name).copied().unwrap_or(0);
         put(SUPPRESSED.into(), None, self.suppressed.clone(), count_of(SUPPRESSED));
         for (denied, direction) in kinds() {
-            let totals = if denied { &self.denied } else { &self.audited[usize::from(table == AUDIT_TABLE)] };
+            let totals = if denied {
+                &self.denied
+            } else {
+                &self.audited[usize::from(table.name == AUDIT_TABLE.name)]
+            };
             let total = |namespace: &str| totals.with_label_values(&[namespace, &direction.to_string()]);
             let unowned = unowned_count(denied, direction);
             put(unowned.clone(), None, total(""), count_of(&unowned));
-            for set in Family::ALL.map(|family| pod_counts(denied, direction, family)) {
+            let sets = Family::ALL.map(|family| pod_counts(denied, direction, family));
+            for set in sets.into_iter().filter(|_| table.family == TableFamily::Inet) {
                 let counts = match nftables.element_counts(table, &set) {
                     Err(error) if error.is_missing_object() => continue,
                     counts => counts?,

@@ -6,16 +6,18 @@ use netlink_packet_core::DefaultNla;
 use netlink_packet_netfilter::nftables::{
     DataAttribute, SetAttribute, SetDescription, SetElementAttribute, SetElementFlags, SetFlags,
 };
-use nft::{Element, Family, LEASE, METER_MEMORY, METER_SIZE, SetKind, Verdict};
+use nft::{Element, Family, Key, METER_MEMORY, METER_SIZE, SetKind, Verdict};
 use policy::step;
 
 use super::expr::{decode_verdict, encode_verdict, nested};
 
 // `nft`'s numbers for its data types. The kernel only stores them.
 const NF_PROTO: u32 = 2;
+const ETHER_ADDR: u32 = 9;
 const INET_PROTO: u32 = 12;
 const INET_SERVICE: u32 = 13;
 const IFACE_INDEX: u32 = 20;
+const PKT_TYPE: u32 = 31;
 const TYPE_BITS: u32 = 6;
 pub(crate) const SET_EXPRESSION: u16 = 17;
 const DATA_VERDICT: u32 = 0xffff_ff00;
@@ -33,17 +35,21 @@ pub(crate) fn declare(kind: SetKind) -> Vec<SetAttribute> {
         }
         SetKind::Pairs(family) => vec![address(family); 2],
         SetKind::Services(family) => vec![address(family), (INET_PROTO, 4), (INET_SERVICE, 4)],
-        SetKind::Interfaces => vec![(IFACE_INDEX, 4)],
-        SetKind::Switch | SetKind::Lease => vec![(NF_PROTO, 1)],
+        SetKind::Interfaces | SetKind::InterfaceVerdicts => vec![(IFACE_INDEX, 4)],
+        SetKind::InterfaceServices => vec![(IFACE_INDEX, 4), (INET_PROTO, 4), (INET_SERVICE, 4)],
+        SetKind::Bindings(family) => vec![(IFACE_INDEX, 4), address(family)],
+        SetKind::Macs => vec![(ETHER_ADDR, 6)],
+        SetKind::MacBindings => vec![(IFACE_INDEX, 4), (ETHER_ADDR, 8)],
+        SetKind::Switch(Key::PacketType) => vec![(PKT_TYPE, 1)],
+        SetKind::Switch(_) => vec![(NF_PROTO, 1)],
         SetKind::Foreign => Vec::new(),
     };
     let timeout = |time: std::time::Duration| SetAttribute::Timeout(time.as_secs() * 1000);
     let size = SetAttribute::Description(vec![SetDescription::Size(METER_SIZE)]);
     let (flags, rest) = match kind {
         SetKind::Ranges(_) => (Some(SetFlags::Interval), vec![]),
-        SetKind::Verdicts(_) => (Some(SetFlags::Map), vec![SetAttribute::DataType(DATA_VERDICT)]),
-        SetKind::Lease => (Some(SetFlags::Timeout), vec![timeout(LEASE)]),
-        SetKind::Switch => (Some(SetFlags::Timeout), vec![]),
+        kind if kind.is_map() => (Some(SetFlags::Map), vec![SetAttribute::DataType(DATA_VERDICT)]),
+        SetKind::Switch(_) => (Some(SetFlags::Timeout), vec![]),
         SetKind::Counted(_) => (None, vec![counting()]),
         SetKind::Meter(_) => (Some(SetFlags::Timeout | SetFlags::Eval), vec![timeout(METER_MEMORY), size]),
         _ => (None, vec![]),
@@ -76,8 +82,10 @@ pub(crate) fn recognise(mut dumped: Vec<SetAttribute>, counts: bool) -> SetKind 
 
 pub(crate) fn kinds() -> impl Iterator<Item = SetKind> {
     use SetKind::*;
-    let of_family = [Addresses, Ranges, Pairs, Services, Verdicts, Counted, Meter];
-    of_family.into_iter().flat_map(|kind| Family::ALL.map(kind)).chain([Interfaces, Lease, Switch])
+    let of_family = [Addresses, Ranges, Pairs, Services, Verdicts, Counted, Meter, Bindings];
+    let others = [Interfaces, InterfaceVerdicts, InterfaceServices, Macs, MacBindings];
+    let switches = [Key::Family, Key::PacketType].map(Switch);
+    of_family.into_iter().flat_map(|kind| Family::ALL.map(kind)).chain(others).chain(switches)
 }
 
 /// One element on the wire. A range is two: its start, and the address after its end.
@@ -90,19 +98,34 @@ pub(crate) struct Entry {
 
 impl Entry {
     pub fn of(element: Element, verdict: Option<&Verdict>) -> impl Iterator<Item = Self> + use<> {
+        let service = |first: Vec<u8>, protocol, port: u16| {
+            [&first[..], &[protocol, 0, 0, 0], &port.to_be_bytes(), &[0, 0]].concat()
+        };
         let (key, end) = match element {
             Element::Address(address) => (octets(address), None),
             Element::Range(first, last) => (octets(first), step(last, 1)),
             Element::Pair(source, destination) => ([octets(source), octets(destination)].concat(), None),
-            Element::Service(address, protocol, port) => {
-                let [high, low] = port.to_be_bytes();
-                ([octets(address), vec![protocol, 0, 0, 0, high, low, 0, 0]].concat(), None)
+            Element::Service(address, protocol, port) => (service(octets(address), protocol, port), None),
+            Element::InterfaceService(index, protocol, port) => {
+                (service(index.to_ne_bytes().into(), protocol, port), None)
             }
+            Element::Binding(index, address) => {
+                ([index.to_ne_bytes().into(), octets(address)].concat(), None)
+            }
+            Element::Mac(mac) => (mac.into(), None),
+            Element::MacBinding(index, mac) => ([&index.to_ne_bytes()[..], &mac, &[0, 0]].concat(), None),
             Element::Interface(index) => (index.to_ne_bytes().into(), None),
             Element::Family(family) => (vec![family_number(family)], None),
         };
         let end = end.map(|end| Self { key: octets(end), ends_range: true, verdict: None });
         [Self { key, ends_range: false, verdict: verdict.cloned() }].into_iter().chain(end)
+    }
+
+    /// One for each value that packets can have of a switch's key.
+    pub fn all_of(key: Key) -> impl Iterator<Item = Self> {
+        let values =
+            if key == Key::PacketType { vec![0, 1, 2, 3] } else { Family::ALL.map(family_number).into() };
+        values.into_iter().map(|value| Self { key: vec![value], ends_range: false, verdict: None })
     }
 
     pub fn encode(self) -> Vec<SetElementAttribute> {
@@ -121,10 +144,7 @@ impl Entry {
                 SetElementAttribute::Key(DataAttribute::Value(key)) => entry.key = key,
                 SetElementAttribute::Data(data) => entry.verdict = Some(decode_verdict(&data)?),
                 SetElementAttribute::Flags(SetElementFlags::IntervalEnd) => entry.ends_range = true,
-                // Only a lease takes a timeout, and its next renewal resets that.
-                SetElementAttribute::UserData(_)
-                | SetElementAttribute::Timeout(_)
-                | SetElementAttribute::Expiration(_) => {}
+                SetElementAttribute::UserData(_) => {}
                 _ => return None,
             }
         }
@@ -152,6 +172,7 @@ pub(crate) fn assemble(kind: SetKind, mut entries: Vec<Entry>) -> Option<BTreeMa
         }
         return Some(ranges);
     }
+    let index = |bytes: &[u8]| Some(u32::from_ne_bytes(bytes.try_into().ok()?));
     let element = |key: &[u8]| {
         Some(match kind {
             SetKind::Counted(_) | SetKind::Addresses(_) | SetKind::Verdicts(_) => {
@@ -161,17 +182,23 @@ pub(crate) fn assemble(kind: SetKind, mut entries: Vec<Entry>) -> Option<BTreeMa
                 let (source, destination) = key.split_at(key.len() / 2);
                 Element::Pair(address(source)?, address(destination)?)
             }
-            SetKind::Services(_) => match key.split_last_chunk()? {
-                (host, &[protocol, 0, 0, 0, high, low, 0, 0]) => {
-                    Element::Service(address(host)?, protocol, u16::from_be_bytes([high, low]))
+            SetKind::Services(_) | SetKind::InterfaceServices => {
+                let (first, &[protocol, 0, 0, 0, high, low, 0, 0]) = key.split_last_chunk()? else {
+                    return None;
+                };
+                let port = u16::from_be_bytes([high, low]);
+                match kind {
+                    SetKind::Services(_) => Element::Service(address(first)?, protocol, port),
+                    _ => Element::InterfaceService(index(first)?, protocol, port),
                 }
-                _ => return None,
-            },
-            SetKind::Interfaces => Element::Interface(u32::from_ne_bytes(key.try_into().ok()?)),
-            SetKind::Lease => {
-                Element::Family(Family::ALL.into_iter().find(|family| key == [family_number(*family)])?)
             }
-            SetKind::Meter(_) | SetKind::Switch | SetKind::Ranges(_) | SetKind::Foreign => return None,
+            SetKind::Interfaces | SetKind::InterfaceVerdicts => Element::Interface(index(key)?),
+            SetKind::Bindings(_) => Element::Binding(index(key.get(..4)?)?, address(&key[4..])?),
+            SetKind::Macs => Element::Mac(key.try_into().ok()?),
+            SetKind::MacBindings => {
+                Element::MacBinding(index(key.get(..4)?)?, key[4..].strip_suffix(&[0, 0])?.try_into().ok()?)
+            }
+            SetKind::Meter(_) | SetKind::Switch(_) | SetKind::Ranges(_) | SetKind::Foreign => return None,
         })
     };
     entries.into_iter().map(|entry| Some((element(&entry.key)?, entry.verdict))).collect()

@@ -11,7 +11,7 @@ use netlink_packet_netfilter::{
         SetElementMessage, SetMessage, TableAttribute, TableFlags, TableMessage,
     },
 };
-use nft::{Base, Element, Family, Hook, Op, Rule, SetKind, TableFamily, TableId, Verdict};
+use nft::{Base, Element, Hook, Op, Rule, SetKind, TableFamily, TableId, Verdict};
 
 use super::{
     element::{Entry, declare},
@@ -69,7 +69,7 @@ pub(crate) fn units<'a>(table: TableId, op: &'a Op) -> Units<'a> {
         Op::AddSet(name, kind) => {
             // The kernel wants an id, but rules and elements find the set by its name.
             let mut attributes = [set(name), declare(*kind), vec![SetAttribute::Id(0)]].concat();
-            if *kind == SetKind::Interfaces {
+            if matches!(kind, SetKind::Interfaces | SetKind::InterfaceVerdicts) {
                 // Tells `nft list` that the key is in host byte order.
                 attributes.push(SetAttribute::UserData([&[0, 4][..], &1_u32.to_ne_bytes()].concat()));
             }
@@ -97,8 +97,7 @@ pub(crate) fn units<'a>(table: TableId, op: &'a Op) -> Units<'a> {
             return chunks(elements, move |part| delete_elements(table, set, part));
         }
         // Adding an element again would not restart its time.
-        Op::Renew(set) => unit([flush(table, set), add_families(table, set, None)]),
-        Op::Hold(set, Some(time)) => unit([flush(table, set), add_families(table, set, Some(*time))]),
+        Op::Hold(set, Some(time)) => unit([flush(table, set), fill(table, set, *time)]),
         Op::Hold(set, None) => unit([flush(table, set)]),
         Op::AddCounter(name) => {
             create(NfTablesMessage::NewObject(numbered(counter(name).chain([Vec::new()]))))
@@ -164,12 +163,11 @@ fn flush(table: TableId, set: &str) -> Message {
     (NfTablesMessage::DeleteSetElement(SetElementMessage { attributes }), 0)
 }
 
-/// Without a time they get the set's own.
-fn add_families(table: TableId, set: &str, time: Option<Duration>) -> Message {
+fn fill(table: TableId, set: &str, time: Duration) -> Message {
     // To the kernel a time of 0 means for ever.
-    let timeout = time.map(|time| SetElementAttribute::Timeout((time.as_millis() as u64).max(1)));
-    let entries = Family::ALL.into_iter().flat_map(|family| Entry::of(Element::Family(family), None));
-    let entries = entries.map(|entry| entry.encode().into_iter().chain(timeout.clone()).collect());
+    let timeout = SetElementAttribute::Timeout((time.as_millis() as u64).max(1));
+    let entries = Entry::all_of(table.family.switch_key())
+        .map(|entry| entry.encode().into_iter().chain([timeout.clone()]).collect());
     (NfTablesMessage::NewSetElement(element_list(table, set, entries)), NLM_F_CREATE)
 }
 

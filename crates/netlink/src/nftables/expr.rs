@@ -19,6 +19,7 @@ const NF_DROP: u32 = 0;
 const NF_ACCEPT: u32 = 1;
 const DYNSET_UPDATE: u32 = 1;
 const LIMIT_INVERTED: u32 = 1;
+const LOOKUP_INVERTED: u32 = 1;
 pub(crate) const OBJECT_COUNTER: u32 = 1;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,6 +31,7 @@ pub(crate) enum Expr {
     Mask(Vec<u8>),
     Compare(Operator, Vec<u8>),
     Lookup(Name),
+    InvertedLookup(Name),
     VerdictLookup(Name),
     Verdict(Verdict),
     Reject { kind: u32, code: Option<u8> },
@@ -64,6 +66,9 @@ impl Expr {
                 Cmp::Data(value(bytes)),
             ]),
             Self::Lookup(set) => Expressions::Lookup(lookup(set)),
+            Self::InvertedLookup(set) => {
+                Expressions::Lookup([lookup(set), vec![Lookup::Flags(LOOKUP_INVERTED)]].concat())
+            }
             Self::VerdictLookup(map) => Expressions::Lookup(
                 [lookup(map), vec![Lookup::DestinationRegister(Register::Verdict)]].concat(),
             ),
@@ -118,6 +123,9 @@ impl Expr {
             }
             Expressions::Lookup(all) if let [Lookup::Set(set), _] = &all[..] => {
                 Self::Lookup(set.as_str().into())
+            }
+            Expressions::Lookup(all) if let [Lookup::Set(set), _, Lookup::Flags(_)] = &all[..] => {
+                Self::InvertedLookup(set.as_str().into())
             }
             Expressions::Lookup(all) if let [Lookup::Set(map), _, _] = &all[..] => {
                 Self::VerdictLookup(map.as_str().into())

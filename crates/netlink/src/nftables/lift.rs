@@ -5,9 +5,10 @@
 
 use ipnet::IpNet;
 use netlink_packet_netfilter::nftables::Operator;
-use nft::{Action, AddressType, Comment, Family, Key, Match, Rule, Side, TableFamily, Transport};
+use nft::{Action, AddressType, Comment, EtherType, Family, Key, Match, Rule, Side, TableFamily, Transport};
 
 use super::{element::address, expr::Expr, lower::Program};
+use crate::socket::text;
 
 const SIDES: [Side; 2] = [Side::Source, Side::Destination];
 /// The most instructions that one match takes.
@@ -65,9 +66,17 @@ fn keys() -> impl Iterator<Item = Key> {
         SIDES
             .map(|side| Key::Address(family, side))
             .into_iter()
+            .chain(SIDES.map(|side| Key::Binding(family, side)))
             .chain([Key::Pair(family), Key::Service(family)])
     };
-    Family::ALL.into_iter().flat_map(of_family).chain(SIDES.map(Key::Interface)).chain([Key::Family])
+    let of_frames = [Key::Mac, Key::MacBinding, Key::ArpSender, Key::ArpBinding];
+    let others = [Key::Family, Key::PacketType, Key::InterfaceService];
+    Family::ALL
+        .into_iter()
+        .flat_map(of_family)
+        .chain(SIDES.map(Key::Interface))
+        .chain(of_frames)
+        .chain(others)
 }
 
 fn guesses(ahead: &[Expr]) -> Vec<Match> {
@@ -88,6 +97,7 @@ fn guesses(ahead: &[Expr]) -> Vec<Match> {
                 guesses.push(Match::NoReversePath);
             }
             Expr::Lookup(set) => guesses.extend(keys().map(|key| Match::In(key, set.clone()))),
+            Expr::InvertedLookup(set) => guesses.extend(keys().map(|key| Match::NotIn(key, set.clone()))),
             Expr::Over(limit) => guesses.push(Match::Over(*limit)),
             Expr::MeterOver(meter, limit) => {
                 guesses.extend(keys().map(|key| Match::MeterOver(key, meter.clone(), *limit)))
@@ -101,7 +111,7 @@ fn guesses(ahead: &[Expr]) -> Vec<Match> {
                     (Some(Expr::Meta(..)), &[number], _) => {
                         guesses.extend([Match::Protocol(number), Match::BroadcastFrame])
                     }
-                    (Some(Expr::Meta(..)), ..) => guesses.push(Match::NoInput),
+                    (Some(Expr::Meta(..)), ..) => guesses.extend(interfaces(start)),
                     (Some(Expr::Mask(mask)), ..) => {
                         guesses.extend(prefixes(start, mask.iter().map(|byte| byte.count_ones()).sum()))
                     }
@@ -115,6 +125,17 @@ fn guesses(ahead: &[Expr]) -> Vec<Match> {
     guesses
 }
 
+fn interfaces(value: &[u8]) -> Vec<Match> {
+    match value.try_into().map(u32::from_ne_bytes) {
+        Ok(0) => vec![Match::NoInput],
+        Ok(index) => SIDES.map(|side| Match::Interface(side, index)).into(),
+        Err(_) => {
+            let named = SIDES.map(|side| Match::InterfaceName(side, Comment::new(&text(value))));
+            [SIDES.map(Match::Veth), named].concat()
+        }
+    }
+}
+
 fn header_fields(start: &[u8], end: &[u8]) -> Vec<Match> {
     let mut guesses = prefixes(start, start.len() as u32 * 8);
     match (start, end) {
@@ -125,8 +146,11 @@ fn header_fields(start: &[u8], end: &[u8]) -> Vec<Match> {
         (&[a, b], &[c, d]) => {
             let ports = u16::from_be_bytes([a, b])..=u16::from_be_bytes([c, d]);
             guesses.extend(Transport::ALL.map(|transport| Match::Port(transport, ports.clone())));
+            guesses.extend(EtherType::ALL.map(Match::NotEtherType));
         }
-        _ => {}
+        (&[a, b, c], _) => guesses.push(Match::Vni(u32::from_be_bytes([0, a, b, c]))),
+        ([0, 0, 0, 0], _) => guesses.push(Match::ArpProbe),
+        _ => guesses.extend(<[u8; 16]>::try_from(start).map(|octets| Match::Target(octets.into()))),
     }
     guesses
 }

@@ -4,13 +4,14 @@
 use std::ops::RangeInclusive;
 
 use netlink_packet_netfilter::nftables::{MetaKey, Operator, Register};
-use nft::{Action, AddressType, Family, Key, Match, Rule, Side, TableFamily};
+use nft::{Action, AddressType, EtherType, Family, Key, Match, Rule, Side, TableFamily};
 
 use super::{
     element::{family_number, octets},
     expr::Expr,
 };
 
+const LINK_HEADER: u32 = 0;
 const NETWORK_HEADER: u32 = 1;
 const TRANSPORT_HEADER: u32 = 2;
 const CT_STATE: u32 = 0;
@@ -25,6 +26,8 @@ const FIB_DESTINATION: u32 = 2;
 const FIB_IIF: u32 = 8;
 const FIB_PRESENT: u32 = 32;
 const PACKET_BROADCAST: u8 = 1;
+/// The size of an interface's name or kind.
+const NAME_SIZE: usize = 16;
 const REJECT_RESET: u32 = 1;
 const REJECT_ICMPX: u32 = 2;
 const PORT_UNREACHABLE: u8 = 1;
@@ -62,6 +65,9 @@ impl Program {
                 self.within(port(0), ports.start().to_be_bytes()..=ports.end().to_be_bytes());
             }
             Match::IcmpType(family, types) => {
+                if self.table == TableFamily::Bridge && self.family.replace(*family) != Some(*family) {
+                    self.ether_type(Operator::Equal, ether_type(*family));
+                }
                 self.family(*family);
                 self.protocol(family.icmp());
                 self.within(payload(TRANSPORT_HEADER, 0, 1, 0), [*types.start()]..=[*types.end()]);
@@ -103,9 +109,25 @@ impl Program {
                 self.key(*key);
                 self.exprs.push(Expr::MeterOver(meter.clone(), *limit));
             }
+            Match::Interface(side, index) => self.equals(interface(*side), index.to_ne_bytes()),
+            Match::InterfaceName(side, name) => {
+                self.is_named(side.pick(MetaKey::Iifname, MetaKey::Oifname), name.as_str())
+            }
+            Match::Veth(side) => self.is_named(side.pick(MetaKey::Iifkind, MetaKey::Oifkind), "veth"),
+            Match::NotEtherType(kind) => self.ether_type(Operator::NotEqual, *kind),
+            Match::ArpProbe => {
+                self.key(Key::ArpSender);
+                self.exprs.push(Expr::Compare(Operator::Equal, vec![0; 4]));
+            }
+            Match::Target(address) => self.equals(payload(TRANSPORT_HEADER, 8, 16, 0), address.octets()),
+            Match::Vni(vni) => self.equals(payload(TRANSPORT_HEADER, 12, 3, 0), &vni.to_be_bytes()[1..]),
             Match::In(key, set) => {
                 self.key(*key);
                 self.exprs.push(Expr::Lookup(set.clone()));
+            }
+            Match::NotIn(key, set) => {
+                self.key(*key);
+                self.exprs.push(Expr::InvertedLookup(set.clone()));
             }
         }
     }
@@ -127,19 +149,33 @@ impl Program {
 
     /// Loads a key's fields into consecutive 32-bit words.
     fn key(&mut self, key: Key) {
-        let family = match key {
-            Key::Interface(side) => return self.exprs.push(meta(side.pick(MetaKey::Iif, MetaKey::Oif), 0)),
-            Key::Family => return self.exprs.push(meta(MetaKey::Nfproto, 0)),
-            Key::Address(family, _) | Key::Pair(family) | Key::Service(family) => family,
-        };
-        let (first, next) = (|side| address(family, side, 0), family.pick(1, 4));
-        let loads = match key {
-            Key::Address(_, side) => vec![first(side)],
-            Key::Pair(_) => vec![first(Side::Source), address(family, Side::Destination, next)],
-            _ => vec![first(Side::Destination), meta(MetaKey::L4Proto, next), port(next + 1)],
-        };
-        self.family(family);
-        self.exprs.extend(loads);
+        match key {
+            Key::Address(family, _) | Key::Pair(family) | Key::Service(family) | Key::Binding(family, _) => {
+                self.family(family)
+            }
+            Key::ArpSender | Key::ArpBinding => self.ether_type(Operator::Equal, EtherType::Arp),
+            _ => {}
+        }
+        let words = |family: Family| family.pick(1, 4);
+        let service = |first, next| vec![first, meta(MetaKey::L4Proto, next), port(next + 1)];
+        let (mac, arp_sender) =
+            (|word| payload(LINK_HEADER, 6, 6, word), |word| payload(NETWORK_HEADER, 14, 4, word));
+        self.exprs.extend(match key {
+            Key::Interface(side) => vec![interface(side)],
+            Key::Family => vec![meta(MetaKey::Nfproto, 0)],
+            Key::PacketType => vec![meta(MetaKey::PacketType, 0)],
+            Key::Address(family, side) => vec![address(family, side, 0)],
+            Key::Pair(family) => {
+                vec![address(family, Side::Source, 0), address(family, Side::Destination, words(family))]
+            }
+            Key::Service(family) => service(address(family, Side::Destination, 0), words(family)),
+            Key::InterfaceService => service(interface(Side::Destination), 1),
+            Key::Binding(family, side) => vec![interface(side), address(family, side, 1)],
+            Key::Mac => vec![mac(0)],
+            Key::MacBinding => vec![interface(Side::Source), mac(1)],
+            Key::ArpSender => vec![arp_sender(0)],
+            Key::ArpBinding => vec![interface(Side::Source), arp_sender(1)],
+        });
     }
 
     fn family(&mut self, family: Family) {
@@ -147,10 +183,21 @@ impl Program {
             _ if self.family.replace(family) == Some(family) => {}
             // There `nfproto` is the bridge's own, so the frame's EtherType tells.
             TableFamily::Bridge => {
-                self.equals(meta(MetaKey::EtherTypeProtocol, 0), family.pick([8, 0], [0x86, 0xdd]))
+                self.equals(meta(MetaKey::EtherTypeProtocol, 0), (ether_type(family) as u16).to_be_bytes())
             }
             _ => self.equals(meta(MetaKey::Nfproto, 0), [family_number(family)]),
         }
+    }
+
+    fn ether_type(&mut self, operator: Operator, kind: EtherType) {
+        let value = (kind as u16).to_be_bytes().into();
+        self.exprs.extend([payload(LINK_HEADER, 12, 2, 0), Expr::Compare(operator, value)]);
+    }
+
+    fn is_named(&mut self, key: MetaKey, name: &str) {
+        let mut bytes = Vec::from(name);
+        bytes.resize(NAME_SIZE, 0);
+        self.equals(meta(key, 0), bytes);
     }
 
     fn conntrack(&mut self, key: u32, any_of: u32) {
@@ -187,6 +234,14 @@ fn meta(key: MetaKey, word: u32) -> Expr {
 
 fn payload(base: u32, offset: u32, len: u32, word: u32) -> Expr {
     Expr::Payload { base, offset, len, into: register(word) }
+}
+
+fn interface(side: Side) -> Expr {
+    meta(side.pick(MetaKey::Iif, MetaKey::Oif), 0)
+}
+
+fn ether_type(family: Family) -> EtherType {
+    family.pick(EtherType::Ip, EtherType::Ip6)
 }
 
 fn port(word: u32) -> Expr {

@@ -19,6 +19,7 @@ use crate::{
 };
 
 const POLICY_DROP: u32 = 0;
+const PROBE: TableId = TableId::inet("podfence_probe");
 
 impl Nftables {
     /// Names the kernel modules that are needed and missing. Each is tried in a batch that is
@@ -38,12 +39,23 @@ impl Nftables {
                 Rule::new([Match::Over(Limit { per_second: 1, burst: 1 })], Verdict::Accept),
             ));
         }
+        self.probe(PROBE, probes)
+    }
+
+    /// The same for a table of the bridge family.
+    pub fn check_bridge_modules(&mut self) -> Result<(), Error> {
+        self.probe(
+            PROBE.in_bridge(),
+            vec![("nf_tables with the bridge family", Rule::new([], Verdict::Accept))],
+        )
+    }
+
+    fn probe(&mut self, table: TableId, probes: Vec<(&'static str, Rule)>) -> Result<(), Error> {
         let mut missing = Vec::new();
         for (module, rule) in probes {
             let mut ops = vec![Op::AddTable, Op::AddChain("probe".into(), None)];
             ops.extend(rule.counter.clone().map(Op::AddCounter));
             ops.push(Op::Rewrite("probe".into(), vec![rule]));
-            let table = TableId::inet("podfence_probe");
             match (Batches { socket: &mut self.socket, table, ending: Ending::Abort }).send(&ops) {
                 Err(Error::Refused { .. }) => missing.push(module),
                 other => other?,

@@ -169,7 +169,7 @@ impl Dumps<'_> {
 
     /// `None` if an element is foreign.
     fn set(&mut self, name: &str, kind: SetKind) -> Result<Option<Set>, Error> {
-        if matches!(kind, SetKind::Meter(_) | SetKind::Switch) {
+        if matches!(kind, SetKind::Meter(_) | SetKind::Switch(_)) {
             return Ok(Some(Set::new(kind, [])));
         }
         let mut entries = Vec::new();

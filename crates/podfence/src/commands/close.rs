@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use anyhow::bail;
-use compiler::{Settings, TABLE};
+use compiler::{LEASE_TIME, TABLE};
 use itertools::Itertools;
 use netlink::{Lock, Nftables};
 
@@ -33,7 +33,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         bail!("an agent is running on this node, and has not written its table yet: see `podfence status`");
     }
     let ranges = pod_ranges.iter().join(", ");
-    nftables.commit(TABLE, &compiler::close(Settings { pod_ranges, ..Settings::default() }))?;
-    let minutes = nft::LEASE.as_secs() / 60;
+    dataplane::close(&mut nftables, pod_ranges, &[], true)?;
+    let minutes = LEASE_TIME.as_secs() / 60;
     Ok(writeln!(io::stdout(), "closed {ranges} until an agent takes over, or for {minutes} minutes")?)
 }

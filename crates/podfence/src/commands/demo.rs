@@ -12,10 +12,9 @@ use std::{
 };
 
 use anyhow::{Context, bail, ensure};
-use compiler::{Settings, TABLE};
+use compiler::{Compiler, Settings, TABLE};
 use netlink::Nftables;
-use netns::{Host, Node, Outcome, Probe, Prober, Service, Wiring};
-use nft::SetKind;
+use netns::{Host, Netns, Node, Outcome, Probe, Prober, Service, Wiring};
 
 use self::story::{NODE, PODS, PORT, STEPS};
 
@@ -71,7 +70,7 @@ fn tell(node: &Node, pods: &[Host], folder: &Path) -> anyhow::Result<()> {
             policy.lines().skip(2).try_for_each(|line| writeln!(out, "     {line}"))?;
             writeln!(out)?;
         }
-        await_agent(&mut nftables, folder)?;
+        await_agent(&node.netns, &mut nftables, folder)?;
         print_matrix(&mut out, pods, &mut prober, step.policy.is_none())?;
     }
     Ok(writeln!(
@@ -81,17 +80,22 @@ fn tell(node: &Node, pods: &[Host], folder: &Path) -> anyhow::Result<()> {
 }
 
 /// Waits until the kernel holds what the files compile to.
-fn await_agent(nftables: &mut Nftables, folder: &Path) -> anyhow::Result<()> {
+fn await_agent(node: &Netns, nftables: &mut Nftables, folder: &Path) -> anyhow::Result<()> {
     let cluster = loader::load(slice::from_ref(&folder.into()))?.cluster();
-    let mut wanted = compiler::compile(&cluster, NODE.into(), Settings::default());
-    wanted.sets.retain(|_, set| set.kind != SetKind::Interfaces);
+    let (mut compiler, engine) = Compiler::of(&cluster, NODE.into(), Settings::default());
+    compiler.set_topology(&node.enter(move || Ok(dataplane::read_topology(&engine)))??);
+    let wanted = [
+        (TABLE, Some(compiler.table())),
+        (TABLE.in_bridge(), compiler.bridge.as_ref().map(|each| each.table())),
+    ];
     let started = Instant::now();
     while started.elapsed() < DEADLINE {
-        if let Some(mut found) = nftables.read(TABLE)? {
-            found.table.sets.retain(|_, set| set.kind != SetKind::Interfaces);
-            if found.table == wanted {
-                return Ok(());
-            }
+        let mut is_in_step = true;
+        for (id, table) in wanted {
+            is_in_step &= nftables.read(id)?.map(|found| found.table).as_ref() == table;
+        }
+        if is_in_step {
+            return Ok(());
         }
         thread::sleep(Duration::from_millis(10));
     }

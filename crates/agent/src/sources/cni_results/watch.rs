@@ -15,7 +15,7 @@ use std::{
 use notify::{Config, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 use policy::Sandbox;
 
-use super::CniResult;
+use super::parse;
 
 /// How often the folder and the links of the live results are looked for.
 const RECHECK: Duration = Duration::from_secs(1);
@@ -58,7 +58,7 @@ pub fn watch(
 struct Live<L, R> {
     links: L,
     report: R,
-    results: BTreeMap<PathBuf, CniResult>,
+    results: BTreeMap<PathBuf, Sandbox>,
     reported: Option<Vec<Sandbox>>,
     released: Vec<IpAddr>,
     last_error: Option<String>,
@@ -133,22 +133,20 @@ impl<L: Fn() -> io::Result<HashSet<String>>, R: Fn(Vec<Sandbox>, Vec<IpAddr>)> L
             return Ok(());
         }
         let links = (self.links)()?;
-        let is_stale = |result: &CniResult| !result.links.iter().all(|link| links.contains(link));
+        let is_stale = |result: &Sandbox| !result.links.iter().all(|link| links.contains(link));
         // A file that someone has merely deleted releases nothing.
         removed.retain(is_stale);
         removed.extend(self.results.extract_if(.., |_, result| is_stale(result)).map(|(_, result)| result));
-        let was_live =
-            |result: &CniResult| self.reported.iter().flatten().any(|sandbox| *sandbox == result.sandbox);
-        self.released
-            .extend(removed.into_iter().filter(was_live).flat_map(|result| result.sandbox.addresses));
+        let was_live = |result: &Sandbox| self.reported.iter().flatten().any(|sandbox| sandbox == result);
+        self.released.extend(removed.into_iter().filter(was_live).flat_map(|result| result.addresses));
         Ok(())
     }
 
     fn publish(&mut self) {
         // Some plugins name a link after its pod, and the pod's next sandbox gets the same one.
         let mut newest: BTreeMap<&[String], &Sandbox> = BTreeMap::new();
-        for CniResult { sandbox, links } in self.results.values() {
-            let known = newest.entry(links).or_insert(sandbox);
+        for sandbox in self.results.values() {
+            let known = newest.entry(&sandbox.links).or_insert(sandbox);
             if sandbox.recorded > known.recorded {
                 *known = sandbox;
             }
@@ -161,10 +159,10 @@ impl<L: Fn() -> io::Result<HashSet<String>>, R: Fn(Vec<Sandbox>, Vec<IpAddr>)> L
     }
 }
 
-fn read(path: &Path) -> io::Result<Option<CniResult>> {
+fn read(path: &Path) -> io::Result<Option<Sandbox>> {
     let metadata = fs::metadata(path)?;
     if !metadata.is_file() || metadata.len() > LARGEST_RESULT {
         return Ok(None);
     }
-    Ok(CniResult::parse(&fs::read(path)?, metadata.modified()?))
+    Ok(parse(&fs::read(path)?, metadata.modified()?))
 }
