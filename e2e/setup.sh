@@ -121,7 +121,7 @@ need_servers() {
 
 need_test_bed() {
   need_rust
-  need_packages nft:nftables iptables-legacy:iptables unshare:util-linux setpriv:util-linux
+  need_packages nft:nftables ip:iproute2 iptables-legacy:iptables unshare:util-linux setpriv:util-linux
   need_servers
   if [[ ! -d /proc/sys/net/bridge ]]; then
     echo "Loading br_netfilter, which the bridged test node needs." >&2

@@ -19,7 +19,7 @@ pub const ROUTED: usize = 1;
 
 /// A packet crosses the whole bed inside its sender's system call, so one that is let through
 /// has arrived long before this.
-const GRACE: Duration = Duration::from_millis(15);
+pub const GRACE: Duration = Duration::from_millis(15);
 
 /// A node with its agent.
 pub struct Machine {
@@ -198,12 +198,18 @@ impl Bed {
         self.sandbox_numbered(node, self.machines[node].last_pod)
     }
 
-    pub fn sandbox_numbered(&mut self, node: usize, number: u8) -> Host {
+    /// The same with this host number, and with no wait.
+    pub fn wire(&mut self, node: usize, number: u8) -> Host {
         let machine = &mut self.machines[node];
         let pod = machine.node.add_pod(number).unwrap();
         let link = if node == BRIDGED { BRIDGE.into() } else { Node::veth(number) };
         machine.pod_interfaces.insert(machine.node.netns.index(&link).unwrap());
-        let warm_up = Probe::both(&machine.host, &pod, Service::Ping);
+        pod
+    }
+
+    pub fn sandbox_numbered(&mut self, node: usize, number: u8) -> Host {
+        let pod = self.wire(node, number);
+        let warm_up = Probe::both(&self.machines[node].host, &pod, Service::Ping);
         eventually(|| match &self.prober.run(&warm_up, |_| false, GRACE).unwrap()[..] {
             [Outcome::Connected, Outcome::Connected] => Ok(()),
             outcomes => Err(format!("the node cannot reach its new pod: {outcomes:?}")),

@@ -56,6 +56,14 @@ pub fn nft(netns: &Netns, args: &[&str], input: &str) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
+/// Runs `ip` in a namespace, and returns what it prints.
+#[track_caller]
+pub fn ip(netns: &Netns, args: &str) -> String {
+    let output = netns.command(tool("ip")).args(args.split(' ')).output().unwrap();
+    assert!(output.status.success(), "ip {args}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
 /// A running program. It is killed when dropped, and its log is printed if a test is failing.
 pub struct Process {
     child: Child,

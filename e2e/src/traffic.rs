@@ -56,10 +56,15 @@ pub struct Traffic {
 impl Traffic {
     /// Sends on every path in turn from one core, with a pause after each round. It returns once packets flow.
     pub fn start(allowed: &[Path<'_>], denied: &[Path<'_>], pause: Duration) -> Self {
+        Self::start_from(0, allowed, denied, pause)
+    }
+
+    /// The same from one source port, so no host may send on two paths.
+    pub fn start_from(source_port: u16, allowed: &[Path<'_>], denied: &[Path<'_>], pause: Duration) -> Self {
         let paths = allowed.iter().map(|path| (path, true)).chain(denied.iter().map(|path| (path, false)));
         let lanes = paths.flat_map(|(&(from, to, port), allowed)| {
             [0, 1].map(|family| Lane {
-                sender: bind(from, from.addresses[family], 0),
+                sender: bind(from, from.addresses[family], source_port),
                 receiver: bind(to, to.addresses[family], port),
                 to: (to.addresses[family], port).into(),
                 allowed,

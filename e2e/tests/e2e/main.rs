@@ -20,6 +20,7 @@ mod multicast;
 mod neighbours;
 mod netlink;
 mod new_pods;
+mod no_agent;
 mod node;
 mod node_object;
 mod overlay;

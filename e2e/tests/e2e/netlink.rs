@@ -2,7 +2,7 @@
 
 use std::{net::Ipv4Addr, thread, time::Duration};
 
-use compiler::{Compiler, DenyAction, Settings, TABLE, compile};
+use compiler::{Compiler, DenyAction, Settings, TABLE, Topology, compile};
 use fixtures::{NODES, Pod, model, policy, random::World};
 use netlink::Nftables;
 use netns::Netns;
@@ -80,7 +80,10 @@ fn start_up_undoes_whatever_was_done_to_the_table_meanwhile() {
         Pod::new("a/pod", 0, 2).0,
         policy("a/p", json!({"ingress": [rule]})),
     ];
-    let wanted = compile(&model(&objects), NODES[0].into(), Settings::default());
+    let (mut compiler, engine) = Compiler::of(&model(&objects), NODES[0].into(), Settings::default());
+    let bindings = engine.local_addresses().map(|address| (address, None)).collect();
+    compiler.set_topology(&Topology { bindings, ..Topology::default() });
+    let wanted = compiler.table().clone();
     let blocks = wanted.sets.keys().find(|name| name.starts_with("blocks4")).unwrap();
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, json!({"kind": "List", "items": objects}).to_string()).unwrap();

@@ -5,11 +5,7 @@ use std::fs;
 use compiler::Settings;
 use fixtures::{NODES, Pod};
 use netns::{Host, Netns};
-use nftables::{
-    expr::{Expression, NamedExpression},
-    schema::NfListObject,
-};
-use podfence_e2e::{Agent, Api, BRIDGED, Bed, ROUTED, Traffic, eventually, nft, podfence};
+use podfence_e2e::{Api, BRIDGED, Bed, ROUTED, Traffic, nft, podfence};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -28,18 +24,6 @@ fn close(node: &Host, ranges: &str) -> String {
     let output = node.netns.command(podfence()).args(["close", "--pod-cidrs", ranges]).output().unwrap();
     assert!(output.status.success(), "{output:?}");
     String::from_utf8(output.stdout).unwrap()
-}
-
-fn seconds_left(node: &Host) -> Option<u32> {
-    let objects = nft_objects(&nft(&node.netns, &["-j", "list set inet podfence closure"], ""));
-    let Some(NfListObject::Set(set)) = objects.last() else { panic!("no set in {objects:?}") };
-    let Expression::Named(NamedExpression::Elem(element)) = set.elem.as_ref()?.first()? else { return None };
-    element.expires
-}
-
-fn cut_lease(node: &Host, seconds: u32) {
-    let elements = format!("{{ ipv4 timeout {seconds}s, ipv6 timeout {seconds}s }}");
-    load(node, &format!("flush set inet podfence closure; add element inet podfence closure {elements}"));
 }
 
 #[test]
@@ -227,35 +211,6 @@ fn a_static_pod_is_matched_through_its_mirror() {
     bed.expect(&[], &web);
     bed.control.api.apply(&mirror);
     bed.await_verdicts(&web, &echo);
-}
-
-#[test]
-fn default_deny_outlasts_the_agent_until_its_lease_ends_and_an_agent_renews_it_before_any_list() {
-    let mut bed = Bed::start();
-    let (node, sandbox, outside) = (bed.node(ROUTED), bed.sandbox(ROUTED), bed.outside.clone());
-    let echo = probes(&[(&sandbox, &outside, ECHO)]);
-    bed.enforce(&[deny_all("a")], &[], &echo);
-    bed.machines[ROUTED].agent = None;
-    bed.expect(&[], &echo);
-    assert!((240..=300).contains(&seconds_left(&node).unwrap()));
-    cut_lease(&node, 1);
-    bed.await_verdicts(&echo, &[]);
-
-    let args = [
-        format!("--kubeconfig={}", bed.kubeconfig("nobody").display()),
-        format!("--node-name={}", NODES[ROUTED]),
-    ];
-    let agent = Agent::start(&node.netns, args);
-    bed.await_verdicts(&[], &echo);
-    // It does so again and again.
-    for wanted in [0..=297, 298..=300] {
-        eventually(|| {
-            seconds_left(&node).filter(|left| wanted.contains(left)).ok_or("the lease stands still")
-        });
-    }
-    cut_lease(&node, 100);
-    eventually(|| seconds_left(&node).filter(|left| *left > 100).ok_or("the lease is still cut"));
-    agent.await_unready("forbidden");
 }
 
 #[test]

@@ -8,7 +8,7 @@ use netns::{
     BRIDGE, Netns, Outcome, POD_LINK, Prober,
     Service::{Ping, Sctp, Tcp, Udp},
 };
-use podfence_e2e::{Agent, BRIDGED, Bed, Machine, ROUTED, eventually, nft};
+use podfence_e2e::{BRIDGED, Bed, Machine, ROUTED, eventually, nft};
 use serde_json::json;
 
 use crate::support::*;
@@ -112,9 +112,8 @@ fn a_node_without_pod_ranges_finds_its_bridge_by_the_flag_or_by_its_pods() {
     bed.control.api.apply(&bare);
     let (node, server, client) = (bed.node(BRIDGED), bed.sandbox(BRIDGED), bed.sandbox(BRIDGED));
 
-    let flag = ["--pod-cidrs=10.244.1.0/24,192.168.50.0/24".into()];
-    bed.machines[BRIDGED].agent =
-        Some(Agent::start(&node.netns, [&bed.agent_args(BRIDGED)[..], &flag].concat()));
+    bed.settings.pod_ranges = ["10.244.1.0/24", "192.168.50.0/24"].map(fixtures::parse).into();
+    bed.start_agent(BRIDGED);
     // The uplink lies in those ranges too, and is not taken for a pod interface.
     bed.sync();
     assert!(node.netns.bridge_netfilter(BRIDGE).unwrap());

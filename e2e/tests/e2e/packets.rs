@@ -38,16 +38,6 @@ fn with_empty_neighbour_caches_and_both_endpoints_isolated_ipv6_connects_and_pin
     bed.expect(&paths(WEB), &paths(Ping));
 }
 
-/// UDP on a pod's link, from its link-local address.
-fn from_link_local<'a>(from: &'a Host, to: &'a Host, destination: std::net::IpAddr) -> Probe<'a> {
-    Probe {
-        source: link_local(from, POD_LINK),
-        destination,
-        link: Some(POD_LINK),
-        ..Probe::both(from, to, ECHO)[1].clone()
-    }
-}
-
 #[test]
 fn link_local_ipv6_is_no_way_into_or_out_of_an_isolated_pod() {
     let mut bed = Bed::start();
@@ -73,13 +63,6 @@ fn link_local_ipv6_is_no_way_into_or_out_of_an_isolated_pod() {
         ..Probe::both(&nodes[0], &isolated, ECHO)[1].clone()
     };
     bed.enforce(&[deny_all("a")], &[from_node], &denied);
-}
-
-fn to_groups<'a>(from: &'a Host, to: &'a Host) -> Vec<Probe<'a>> {
-    let [v4, v6] = Probe::both(from, to, ECHO).map(|probe| Probe { link: Some(POD_LINK), ..probe });
-    let groups = [(&v4, "224.0.0.1"), (&v4, "255.255.255.255"), (&v4, "10.244.1.255"), (&v6, "ff02::1")];
-    let probes = groups.map(|(probe, group)| Probe { destination: fixtures::parse(group), ..probe.clone() });
-    probes.into_iter().chain([from_link_local(from, to, fixtures::parse("ff02::1"))]).collect()
 }
 
 #[test]

@@ -1,8 +1,9 @@
 use std::{net::IpAddr, time::Duration};
 
 use fixtures::{cluster_policy, policy};
-use netns::{Host, Probe, Service};
+use netns::{Host, POD_LINK, Probe, Service};
 use nftables::schema::{NfListObject, NfObject, Nftables};
+use podfence_e2e::Bed;
 use serde_json::{Value, json};
 
 pub const WEB: Service = Service::Tcp(80);
@@ -152,4 +153,38 @@ pub fn packets(kind: &str, namespace: &str, direction: &str) -> String {
     format!(
         r#"podfence_{verdict}_packets_total{{direction="{direction}",pod_namespace="{namespace}"{scope}}}"#
     )
+}
+
+/// UDP on a pod's link, from its link-local address.
+pub fn from_link_local<'a>(from: &'a Host, to: &'a Host, destination: IpAddr) -> Probe<'a> {
+    Probe {
+        source: link_local(from, POD_LINK),
+        destination,
+        link: Some(POD_LINK),
+        ..Probe::both(from, to, ECHO)[1].clone()
+    }
+}
+
+/// UDP to each kind of group on the bridged node. The last is from the link-local address.
+pub fn to_groups<'a>(from: &'a Host, to: &'a Host) -> Vec<Probe<'a>> {
+    let [v4, v6] = Probe::both(from, to, ECHO).map(|probe| Probe { link: Some(POD_LINK), ..probe });
+    let groups = [(&v4, "224.0.0.1"), (&v4, "255.255.255.255"), (&v4, "10.244.1.255"), (&v6, "ff02::1")];
+    let probes = groups.map(|(probe, group)| Probe { destination: fixtures::parse(group), ..probe.clone() });
+    probes.into_iter().chain([from_link_local(from, to, fixtures::parse("ff02::1"))]).collect()
+}
+
+/// Lets a host send from addresses that are not its own, and returns it under those.
+pub fn forging(host: &Host, addresses: [IpAddr; 2]) -> Host {
+    host.netns.sysctl("ipv6/ip_nonlocal_bind", "1").unwrap();
+    // Unlike an address on a link, this makes it answer no ARP request.
+    host.netns.sysctl("ipv4/conf/all/arp_ignore", "1").unwrap();
+    host.netns.sysctl("ipv4/conf/all/arp_announce", "2").unwrap();
+    host.netns.add_address("lo", addresses[0].into()).unwrap();
+    Host { netns: host.netns.clone(), addresses }
+}
+
+/// Applies objects, and starts agents that know them. It compares no table, so it serves for any build.
+pub fn start_enforcing(bed: &mut Bed, objects: &[Value]) {
+    objects.iter().for_each(|object| bed.control.api.apply(object));
+    bed.restart_with(bed.settings.clone());
 }
