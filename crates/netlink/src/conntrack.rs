@@ -1,9 +1,12 @@
 //! Walks the tracked connections, and marks or deletes them: see `nfnetlink_conntrack.h`.
 
+mod offload;
+
 use std::net::IpAddr;
 
 use netlink_packet_core::{DefaultNla, NLA_F_NESTED, NLM_F_DUMP, NlasIterator};
 use netlink_packet_netfilter::{
+    NetfilterMessage,
     NetfilterProtoFamily::{IPv4, IPv6, Unspec},
     conntrack::{ConntrackAttribute, ConntrackMessage},
 };
@@ -24,6 +27,7 @@ const ID: u16 = 12;
 const ZONE: u16 = 18;
 const MARK_MASK: u16 = 21;
 const STATUS_EXPECTED: u32 = 1;
+const STATUS_OFFLOADED: u32 = 1 << 14;
 /// The message that asks for the table's size. It is the cheapest that needs the module.
 const GET_STATISTICS: u8 = 5;
 
@@ -55,11 +59,12 @@ pub struct Flow {
     tuple: Vec<u8>,
     zone: Option<[u8; 2]>,
     id: Option<[u8; 4]>,
+    offload: Option<Box<offload::Entry>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FlowUpdate {
-    /// Sets these bits of the mark, and leaves the others.
+    /// Sets these bits of the mark, and leaves the others. It takes the flow out of its flowtable too.
     Mark(u32),
     Unmark(u32),
     Delete,
@@ -107,30 +112,60 @@ fn update_flows(
     socket: &mut Netfilter,
     flows: impl Iterator<Item = (Flow, Option<FlowUpdate>)>,
 ) -> Result<(), Error> {
-    let raw = |kind: u16, value: &[u8]| ConntrackAttribute::Other(DefaultNla::new(kind, value.into()));
-    let mut bytes = Vec::new();
-    for (flow, update) in flows {
+    let (mut bytes, mut offloaded) = (Vec::new(), Vec::new());
+    for (mut flow, update) in flows {
         let Some(update) = update else { continue };
-        // A deletion without a tuple would empty the whole table.
-        let mut attributes = vec![raw(TUPLE_ORIGINAL | NLA_F_NESTED, &flow.tuple)];
-        attributes.extend(flow.zone.map(|zone| raw(ZONE, &zone)));
-        let request = match update {
+        let change = match update {
+            FlowUpdate::Mark(bits) if flow.is_offloaded() => {
+                offloaded.extend(flow.offload.take().map(|entry| (flow.mark | bits, entry, flow)));
+                continue;
+            }
             FlowUpdate::Mark(bits) | FlowUpdate::Unmark(bits) => {
                 let value = if update == FlowUpdate::Mark(bits) { bits } else { 0 };
-                attributes.extend([raw(MARK, &value.to_be_bytes()), raw(MARK_MASK, &bits.to_be_bytes())]);
-                ConntrackMessage::New(attributes)
+                let mark = vec![field(MARK, &value.to_be_bytes()), field(MARK_MASK, &bits.to_be_bytes())];
+                request(ConntrackMessage::New, &flow, &flow.tuple, mark)
             }
             FlowUpdate::Delete => {
-                attributes.extend(flow.id.map(|id| raw(ID, &id)));
-                ConntrackMessage::Delete(attributes)
+                if flow.is_offloaded() {
+                    offload::expire(socket, &flow, &mut bytes);
+                }
+                let id = Vec::from_iter(flow.id.map(|id| field(ID, &id)));
+                request(ConntrackMessage::Delete, &flow, &flow.tuple, id)
             }
         };
-        socket.encode(message(Family::of(flow.source).pick(IPv4, IPv6), 0, request), 0, &mut bytes);
+        socket.encode(change, 0, &mut bytes);
     }
+    // One that fails must not spare the others.
+    let mut outcome = send_changes(socket, &bytes);
+    for (mark, entry, flow) in offloaded {
+        outcome = outcome.and(offload::replace(socket, &flow, &entry, mark));
+    }
+    outcome
+}
+
+fn field(kind: u16, value: &[u8]) -> DefaultNla {
+    DefaultNla::new(kind, value.into())
+}
+
+/// A message about the entry that has this tuple, in the flow's zone. A deletion without a tuple
+/// would empty the whole table.
+fn request(
+    kind: fn(Vec<ConntrackAttribute>) -> ConntrackMessage,
+    flow: &Flow,
+    tuple: &[u8],
+    mut attributes: Vec<DefaultNla>,
+) -> NetfilterMessage {
+    attributes.push(field(TUPLE_ORIGINAL | NLA_F_NESTED, tuple));
+    attributes.extend(flow.zone.map(|zone| field(ZONE, &zone)));
+    let attributes = attributes.into_iter().map(ConntrackAttribute::Other).collect();
+    message(Family::of(flow.source).pick(IPv4, IPv6), 0, kind(attributes))
+}
+
+fn send_changes(socket: &mut Netfilter, bytes: &[u8]) -> Result<(), Error> {
     if bytes.is_empty() {
         return Ok(());
     }
-    socket.send(&bytes)?;
+    socket.send(bytes)?;
     match socket.receive(|_| {})?.refusal {
         // A flow may end at any time.
         Some((_, cause)) if cause.raw_os_error() != Some(Errno::ENOENT as i32) => {
@@ -141,6 +176,11 @@ fn update_flows(
 }
 
 impl Flow {
+    /// Whether a flowtable forwards its packets, past every chain.
+    pub fn is_offloaded(&self) -> bool {
+        self.offload.is_some()
+    }
+
     /// Reads only the few attributes that matter, since a scan's time is spent here.
     pub(crate) fn parse(payload: &[u8]) -> Option<Self> {
         let (mut tuple, mut reply, mut zone, mut id, mut mark, mut status) = (None, None, None, None, 0, 0);
@@ -165,6 +205,10 @@ impl Flow {
         let icmp =
             || number(transport, Family::of(source).pick(ICMP_TYPE, ICMPV6_TYPE)).map(|[kind]| kind.into());
         let port = number(attribute(reply, PROTOCOL)?, SOURCE_PORT).map(u16::from_be_bytes).or_else(icmp);
+        let offload = (status & STATUS_OFFLOADED != 0).then(|| {
+            let labels = payload.get(4..).and_then(|all| attribute(all, offload::LABELS)).map(Into::into);
+            Box::new(offload::Entry { reply: reply.into(), status, labels })
+        });
         Some(Self {
             source,
             destination,
@@ -176,6 +220,7 @@ impl Flow {
             tuple: tuple.into(),
             zone,
             id,
+            offload,
         })
     }
 }

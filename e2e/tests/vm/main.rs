@@ -1,6 +1,7 @@
-//! The tests that need a kernel with SCTP sockets and IPVS. `e2e/vm/run.sh` boots one.
+//! The tests that need a kernel with SCTP sockets, IPVS and flowtables. `e2e/vm/run.sh` boots one.
 
 mod connection;
+mod flowtables;
 mod ipvs;
 mod sctp;
 #[expect(dead_code, reason = "the other test target uses the rest")]

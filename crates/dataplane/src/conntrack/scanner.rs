@@ -123,13 +123,18 @@ impl<R: Fn(Event)> Scanner<R> {
         }
         let (bit, allowed) = self.mark.zip(allowed)?;
         self.marked |= !allowed;
-        let (counter, update) = match (allowed, flow.mark & bit != 0) {
-            (false, false) => (&self.metrics.revoked_flows, FlowUpdate::Mark(bit)),
-            (true, true) => (&self.metrics.restored_flows, FlowUpdate::Unmark(bit)),
+        match (allowed, flow.mark & bit != 0) {
+            (false, false) => self.metrics.revoked_flows.inc(),
+            (false, true) if flow.is_offloaded() => {}
+            (true, true) => {
+                self.metrics.restored_flows.inc();
+                return Some(FlowUpdate::Unmark(bit));
+            }
             _ => return None,
-        };
-        counter.inc();
-        Some(update)
+        }
+        // It may be offloaded between the dump and the mark, which only another scan shows.
+        self.due = true;
+        Some(FlowUpdate::Mark(bit))
     }
 
     fn catch_up(&mut self) {
