@@ -175,8 +175,9 @@ fn base_chains(settings: &Settings) -> [(&'static str, Chain); 6] {
             "prerouting_sources",
             base(Hook::Prerouting, -300, vec![Rule::new([pod_interface(Source)], goto(REVERSE_PATH))]),
         ),
-        ("forward_egress", base(Hook::Forward, -6, rules(Direction::Egress, Vec::new()))),
-        ("forward_ingress", base(Hook::Forward, -5, rules(Direction::Ingress, Vec::new()))),
+        // Before any chain that offloads to a flowtable, which would take a revoked connection too.
+        ("forward_egress", base(Hook::Forward, -1006, rules(Direction::Egress, Vec::new()))),
+        ("forward_ingress", base(Hook::Forward, -1005, rules(Direction::Ingress, Vec::new()))),
         // After IPVS (99) has taken the packets for Services.
         ("input_egress", base(Hook::Input, 110, rules(Direction::Egress, node_ports.collect()))),
         ("output_egress", base(Hook::Output, -6, rules(Direction::Egress, own()))),
