@@ -144,8 +144,9 @@ pub(crate) fn hooked(
     [
         // Before conntrack (-200), so that a forged packet cannot join someone else's flow.
         ("prerouting_sources", base(Hook::Prerouting, -300, from_pods)),
-        ("forward_egress", base(Hook::Forward, -6, rules(Direction::Egress, &wrapped, &[]))),
-        ("forward_ingress", base(Hook::Forward, -5, rules(Direction::Ingress, &to_veth, &[]))),
+        // Before any chain that offloads to a flowtable, which would take a revoked connection too.
+        ("forward_egress", base(Hook::Forward, -1006, rules(Direction::Egress, &wrapped, &[]))),
+        ("forward_ingress", base(Hook::Forward, -1005, rules(Direction::Ingress, &to_veth, &[]))),
         // After IPVS (99) has taken the packets for Services.
         (
             "input_egress",
