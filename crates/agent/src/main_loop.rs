@@ -14,7 +14,7 @@ use std::{
         Arc,
         mpsc::{Receiver, RecvTimeoutError},
     },
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 use compiler::{LEASE_TIME, Mode, Settings};
@@ -214,6 +214,10 @@ impl<D: Dataplane> MainLoop<D> {
 
     /// Returns false if it is to be tried again soon.
     fn apply(&mut self, now: Instant) -> bool {
+        self.sync
+            .known_until(SystemTime::now())
+            .into_iter()
+            .for_each(|time| self.tables.set_known_until(time));
         self.tables.compile(self.sync.is_partial(), now);
         let engine = &self.tables.enforced.engine;
         self.timers.node_check_is_due |= self.interfaces.refresh(engine);

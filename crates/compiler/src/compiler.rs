@@ -5,7 +5,7 @@ use std::{
     net::IpAddr,
 };
 
-use engine::{Change, Endpoint, Engine, Group, GroupId, Member};
+use engine::{Change, Endpoint, Engine, Group, GroupId, Member, PodRanges};
 use ipnet::IpNet;
 use nft::{Chain, Element, Family, Name, SetKind, Table, TableFamily, Verdict};
 use policy::{Action, Cluster, Direction, Event, Id, Origin, PerDirection};
@@ -31,7 +31,10 @@ pub fn compile(cluster: &Cluster, node: policy::Name, settings: Settings) -> Tab
 pub fn close(settings: Settings, topology: Topology) -> Compiler {
     let mut compiler = Compiler::new(settings);
     compiler.topology = topology;
-    compiler.apply(vec![Change::AnyPolicy(true), Change::Closable(compiler.settings.pod_ranges.clone())]);
+    compiler.apply(vec![
+        Change::AnyPolicy(true),
+        Change::PodRanges(PodRanges { ranges: compiler.settings.pod_ranges.clone(), are_shared: false }),
+    ]);
     compiler.bridge.iter_mut().for_each(|table| bridge::close(&compiler.settings, table));
     compiler
 }
@@ -47,8 +50,7 @@ pub struct Compiler {
     branches: HashMap<Name, Vec<Name>>,
     tiers: TierChains,
     any_policy: bool,
-    /// The ranges in which unclaimed addresses can be closed.
-    closable: Vec<IpNet>,
+    pod_ranges: PodRanges,
     topology: Topology,
     node_addresses: Vec<IpAddr>,
 }
@@ -58,7 +60,6 @@ impl Compiler {
         let mut desired = DesiredTable::new(names::LAYOUT);
         base::fixed(&settings, &mut desired);
         deny::write(&settings, TableFamily::Inet, Cause::all(), &mut desired);
-        base::default_deny(&settings, &[], &mut desired);
         let mut compiler = Self {
             context: RuleContext { count_rules: settings.count_rules, ..RuleContext::default() },
             counters: RuleCounters::default(),
@@ -69,7 +70,7 @@ impl Compiler {
             branches: HashMap::new(),
             tiers: TierChains::default(),
             any_policy: false,
-            closable: Vec::new(),
+            pod_ranges: PodRanges::default(),
             topology: Topology::default(),
         };
         compiler.set_node_addresses(Vec::new());
@@ -98,11 +99,10 @@ impl Compiler {
 
     /// Takes all that one call of [`Engine::changes`] returned.
     pub fn apply(&mut self, changes: Vec<Change>) {
-        let closed = self.closed_ranges().to_vec();
         let (mut reaches_inet, mut reaches_bridge) = (false, false);
         for change in changes {
             reaches_inet |=
-                matches!(change, Change::Endpoint(..) | Change::AnyPolicy(_) | Change::Closable(_));
+                matches!(change, Change::Endpoint(..) | Change::AnyPolicy(_) | Change::PodRanges(_));
             reaches_bridge |= match &change {
                 Change::Joined(_, member) | Change::Left(_, member) => {
                     inspect::is_local(self.table())(member.address)
@@ -131,15 +131,11 @@ impl Compiler {
                 }
                 Change::Endpoint(address, endpoint) => self.put_endpoint(address, endpoint),
                 Change::AnyPolicy(any) => self.any_policy = any,
-                Change::Closable(ranges) => self.closable = ranges,
+                Change::PodRanges(ranges) => self.pod_ranges = ranges,
                 Change::NodeAddresses(addresses) => self.set_node_addresses(addresses),
             }
         }
         self.tiers.finish(&mut self.desired);
-        if closed != self.closed_ranges() {
-            let ranges = self.closed_ranges().to_vec();
-            base::default_deny(&self.settings, &ranges, &mut self.desired);
-        }
         if reaches_inet {
             self.write_interfaces();
         }
@@ -162,7 +158,7 @@ impl Compiler {
 
     /// The ranges in which unclaimed addresses are closed.
     pub fn closed_ranges(&self) -> &[IpNet] {
-        if self.any_policy && self.settings.close_unclaimed { &self.closable } else { &[] }
+        if self.any_policy && self.settings.close_unclaimed { &self.pod_ranges.ranges } else { &[] }
     }
 
     /// The policies that a chain or a set was made for. Of a chain's, only the one with the most
@@ -211,8 +207,8 @@ impl Compiler {
             |direction, family| !self.table().sets[&names::isolated(direction, family)].elements.is_empty();
         let isolated =
             PerDirection::from_fn(|direction| Family::ALL.iter().any(|&family| guarded(direction, family)));
-        let default_deny = !self.closed_ranges().is_empty();
-        let conditions = Conditions { any_policy: self.any_policy, default_deny, isolated };
+        let closed = PodRanges { ranges: self.closed_ranges().into(), ..self.pod_ranges };
+        let conditions = Conditions { any_policy: self.any_policy, closed, isolated };
         interfaces::write(&self.settings, conditions, &self.topology, &mut self.desired);
     }
 

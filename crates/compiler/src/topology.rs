@@ -12,7 +12,7 @@ use nft::{Mac, Match};
 pub struct Topology {
     /// The links by which the node routes to pods: their veths, or their bridge.
     pub pod_interfaces: BTreeSet<u32>,
-    /// The bridges among those. Unlike an index, a name still holds when a bridge is made anew.
+    /// The bridges among those that have only local pods on them. Unlike an index, a name still holds when a bridge is made anew.
     pub bridge_names: Vec<String>,
     /// The veths that are known to be no pod's. Any other is taken for a pod's, since it may have been
     /// made while no agent ran.

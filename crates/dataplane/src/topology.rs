@@ -93,7 +93,13 @@ impl TopologyReader {
             .filter(|index| !topology.pod_interfaces.contains(index) && leads_elsewhere(*index))
             .collect();
         let only_for_pods = &bridges & &topology.pod_interfaces;
-        topology.bridge_names = only_for_pods.iter().map(|index| links[index].name.clone()).collect();
+        let leads_away = |bridge: u32| {
+            links.values().any(|link| {
+                link.master == Some(bridge) && !matches!(link.kind, LinkKind::Veth | LinkKind::Tap)
+            })
+        };
+        let local = only_for_pods.iter().filter(|index| !leads_away(**index));
+        topology.bridge_names = local.map(|index| links[index].name.clone()).collect();
         topology.bridges = (!bridges.is_empty()).then(|| PodBridges {
             host_ports: ports(others, |bridge| !only_for_pods.contains(&bridge)),
             node_addresses: bridges.iter().flat_map(|index| routes.addresses_on(*index)).collect(),

@@ -22,8 +22,15 @@ pub enum Change {
     AnyPolicy(bool),
     /// The addresses that the cluster knows this node by.
     NodeAddresses(Vec<IpAddr>),
-    /// The ranges in which every pod is local, so that an address with no endpoint is unclaimed.
-    Closable(Vec<IpNet>),
+    PodRanges(PodRanges),
+}
+
+/// Where this node's pods have their addresses.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct PodRanges {
+    pub ranges: Vec<IpNet>,
+    /// Whether other nodes' pods are in them too, so that an address with no endpoint need not be unclaimed.
+    pub are_shared: bool,
 }
 
 /// What applies to a local address, in each direction in which something can deny.

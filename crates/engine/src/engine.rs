@@ -5,6 +5,7 @@ use std::{
     mem,
     net::IpAddr,
     sync::Arc,
+    time::SystemTime,
 };
 
 use ipnet::IpNet;
@@ -86,6 +87,16 @@ impl Engine {
         }
     }
 
+    /// Takes the time up to which the model surely has every object. A later sandbox with no Pod is closed.
+    pub fn set_known_until(&mut self, time: SystemTime) {
+        let orphans = Vec::from_iter(self.peers.pods.local().filter(|pod| pod.is_orphan()));
+        let before = Vec::from_iter(orphans.iter().map(|pod| self.sandboxes.is_ahead(pod)));
+        self.sandboxes.known_until = Some(time);
+        let changed =
+            orphans.iter().zip(before).filter(|(pod, before)| self.sandboxes.is_ahead(pod) != *before);
+        self.dirty_addresses.extend(changed.flat_map(|(pod, _)| &pod.addresses));
+    }
+
     /// Makes a policy that the kernel will not take fail closed, until it changes or
     /// [`Engine::retry_refused`] is called. Returns false if it did so already.
     pub fn refuse(&mut self, policy: &Id, reason: String) -> bool {
@@ -121,8 +132,10 @@ impl Engine {
                 Some(labels) if pod.is_orphan() => {
                     let Peers { matcher, .. } = &self.peers;
                     let perhaps = self.policies.selecting(labels, pod, matcher);
+                    let is_ahead = self.policies.len() > 0 && self.sandboxes.is_ahead(pod);
                     let closed = PerDirection::from_fn(|direction| {
-                        perhaps.iter().any(|policy| policy.can_deny(direction))
+                        is_ahead
+                            || perhaps.iter().any(|policy| policy.can_deny(direction))
                             || self.policies.need_to_know(labels, direction.opposite(), matcher)
                     });
                     Selection::Closed(closed, perhaps)

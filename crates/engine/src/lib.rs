@@ -29,7 +29,7 @@ mod sandboxes;
 mod term;
 mod view;
 
-pub use change::{Change, Endpoint, PolicyUsage, Profile, Tiers};
+pub use change::{Change, Endpoint, PodRanges, PolicyUsage, Profile, Tiers};
 pub use engine::{Engine, Stats};
 pub use group::{Group, GroupId, Member, Scope};
 pub use term::{PortMatch, Term};

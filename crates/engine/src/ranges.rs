@@ -1,11 +1,11 @@
-//! The node's pod ranges, and whether the unclaimed addresses in them can be closed.
+//! The node's pod ranges, and whether other nodes share them.
 
 use std::{collections::BTreeSet, net::IpAddr};
 
 use ipnet::IpNet;
 use policy::Node;
 
-use crate::{Change, pods::Pods};
+use crate::{Change, PodRanges, pods::Pods};
 
 #[derive(Default)]
 pub(crate) struct Ranges {
@@ -14,7 +14,7 @@ pub(crate) struct Ranges {
     pub current: Vec<IpNet>,
     /// The addresses in them that remote pods hold. Those would be taken for unclaimed.
     pub remote: BTreeSet<IpAddr>,
-    announced: Vec<IpNet>,
+    announced: PodRanges,
 }
 
 impl Ranges {
@@ -43,10 +43,10 @@ impl Ranges {
     }
 
     pub fn change(&mut self) -> Option<Change> {
-        let closable = if self.remote.is_empty() { &self.current[..] } else { &[] };
-        (self.announced != closable).then(|| {
-            self.announced = closable.into();
-            Change::Closable(closable.into())
+        let are_shared = !self.remote.is_empty();
+        (self.announced.ranges != self.current || self.announced.are_shared != are_shared).then(|| {
+            self.announced = PodRanges { ranges: self.current.clone(), are_shared };
+            Change::PodRanges(self.announced.clone())
         })
     }
 }

@@ -5,7 +5,9 @@
 
 use std::{
     collections::{BTreeSet, HashMap},
+    net::IpAddr,
     sync::Arc,
+    time::SystemTime,
 };
 
 use itertools::Itertools;
@@ -16,6 +18,10 @@ pub(crate) struct Sandboxes {
     by_pod: HashMap<Id, Vec<Sandbox>>,
     /// The API's version of each pod that the model holds with other addresses.
     shown: HashMap<Id, Arc<Pod>>,
+    /// The addresses, each with the time of its record, whose pod the API has shown at some time.
+    explained: BTreeSet<(IpAddr, SystemTime)>,
+    /// Without it the model is taken to be current.
+    pub known_until: Option<SystemTime>,
 }
 
 impl Sandboxes {
@@ -24,8 +30,19 @@ impl Sandboxes {
         let new = sandboxes.into_iter().into_group_map_by(|sandbox| sandbox.pod.clone());
         let ids = self.by_pod.keys().chain(new.keys());
         let changed = ids.filter(|id| self.by_pod.get(id) != new.get(id)).cloned().collect();
+        let live = BTreeSet::from_iter(new.values().flatten().flat_map(records));
+        self.explained.retain(|record| live.contains(record));
         self.by_pod = new;
         changed
+    }
+
+    /// Whether an orphan may be newer than the model, which may then lack its policies as it lacks its Pod.
+    pub fn is_ahead(&self, orphan: &Pod) -> bool {
+        let Some((&recorded, known)) = orphan.precedence.recorded.as_deref().zip(self.known_until) else {
+            return false;
+        };
+        recorded > known
+            && !orphan.addresses.iter().any(|address| self.explained.contains(&(*address, recorded)))
     }
 
     pub fn has(&self, id: &Id) -> bool {
@@ -48,6 +65,8 @@ impl Sandboxes {
         };
         let (own, others): (Vec<_>, Vec<_>) = self.by_pod.get(id).into_iter().flatten().partition(is_own);
 
+        self.explained.extend(own.iter().copied().flat_map(records));
+
         // No object can have this name, and a pod of the plain name may exist beside it.
         let orphan_id = Id::new(id.namespace.clone(), format!("{} (not in the API)", id.name));
         let orphan =
@@ -59,6 +78,10 @@ impl Sandboxes {
         };
         [(id.clone(), recorded.or(shown)), (orphan_id, with_sandboxes(&orphan, &others))]
     }
+}
+
+fn records(sandbox: &Sandbox) -> impl Iterator<Item = (IpAddr, SystemTime)> {
+    sandbox.addresses.iter().map(|address| (*address, sandbox.recorded))
 }
 
 fn with_sandboxes(pod: &Pod, sandboxes: &[&Sandbox]) -> Option<Arc<Pod>> {

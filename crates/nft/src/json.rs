@@ -12,9 +12,13 @@ use crate::{
     Table, TableId, Verdict,
 };
 
+pub fn json<'a>(tables: impl IntoIterator<Item = (TableId, &'a Table)>) -> Value {
+    json!({"nftables": Value::from_iter(tables.into_iter().flat_map(|(id, table)| table.objects(id)))})
+}
+
 impl Table {
-    /// Each object follows those that it refers to.
-    pub fn json(&self, TableId { family, name }: TableId) -> Value {
+    /// Each follows those that it refers to.
+    fn objects(&self, TableId { family, name }: TableId) -> Vec<Value> {
         let object = |kind: &str, mut body: Value| {
             body["family"] = family.to_string().into();
             body["table"] = name.into();
@@ -38,7 +42,7 @@ impl Table {
         for (name, chain) in self.chains_in_order() {
             objects.extend(chain.rules.iter().map(|each| object("rule", rule(name, each))));
         }
-        json!({"nftables": objects})
+        objects
     }
 }
 

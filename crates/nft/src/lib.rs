@@ -16,6 +16,7 @@ mod trace;
 
 pub use diff::{Diff, ElementChange};
 pub use journal::JournaledTable;
+pub use json::json;
 pub use op::Op;
 pub use rule::{
     Action, AddressType, Comment, EtherType, Family, Key, Limit, Mac, Match, Name, Rule, Side, Transport,

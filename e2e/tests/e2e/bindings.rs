@@ -41,7 +41,7 @@ fn a_pod_cannot_send_from_a_neighbours_or_the_gateways_address_whatever_sources_
         let server_rules = json!([{"from": [named("friend")]}, udp(81)]);
         start_enforcing(&mut bed, &[deny_all("a"), ingress("b/server", server_rules)]);
         bed.expect(&real[..2], &forged);
-        bed.agent(node).await_flow(&json!({"cause": "forged", "source": {"ip": friend.addresses[1]}}));
+        bed.agent(node).await_flow(&json!({"cause": "forged", "source": {"address": friend.addresses[1]}}));
         let allowed_sources = ["0.0.0.0/0", "::/0"].map(fixtures::parse).into();
         bed.restart_with(Settings { allowed_sources, ..Settings::default() });
         bed.expect(&real[..2], &forged[..4]);
@@ -155,7 +155,7 @@ fn a_pod_cannot_answer_for_a_neighbour_take_its_mac_address_or_advertise_a_route
     bed.expect(&probes(&[(&neighbour, &liar, ECHO)]), &[]);
     assert_eq!(believed(&mut bed, &liar), [false; 6]);
     bed.agent(BRIDGED)
-        .await_flow(&json!({"cause": "forged", "protocol": "ARP", "source": {"ip": gateway[0]}}));
+        .await_flow(&json!({"cause": "forged", "protocol": "ARP", "source": {"address": gateway[0]}}));
 
     bed.machines[BRIDGED].agent = None;
     let unknown = bed.sandbox(BRIDGED);
@@ -181,7 +181,8 @@ fn duplicate_address_detection_works_and_no_neighbour_can_spoil_it() {
     };
     assert!(is_spoilt());
     start_enforcing(&mut bed, &[deny_all("a")]);
-    let denied = || bed.agent(BRIDGED).flows(&[]).iter().filter(|flow| flow["source"]["ip"] == "::").count();
+    let denied =
+        || bed.agent(BRIDGED).flows(&[]).iter().filter(|flow| flow["source"]["address"] == "::").count();
     assert!(!is_spoilt());
     bed.agent(BRIDGED).await_flow(&json!({"cause": "forged", "protocol": "ICMPv6"}));
     assert_eq!(denied(), 0, "the pod's own solicitation was dropped");

@@ -4,7 +4,7 @@
 //! memory and descriptors can be followed: the routed node's for an odd seed.
 
 use std::{
-    fs, thread,
+    fs, mem, thread,
     time::{Duration, Instant},
 };
 
@@ -20,14 +20,19 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-const EDITS: [&str; 6] = [
+/// Only the bridged node has the table of the last.
+const EDITS: [&str; 7] = [
     "flush ruleset",
     "flush table inet podfence",
     "flush map inet podfence ingress_pods4; flush set inet podfence ingress_isolated4",
     "insert rule inet podfence deny_ingress accept",
     "add chain inet podfence forward_egress { policy drop; }",
-    "flush set inet podfence closure; flush chain inet podfence egress_unclaimed",
+    "flush set inet podfence held4; flush chain inet podfence egress_unclaimed",
+    "flush table bridge podfence",
 ];
+
+/// The host number of the address that pods take turns at.
+const REUSED: u8 = 100;
 
 struct Chaos {
     bed: Bed,
@@ -37,10 +42,14 @@ struct Chaos {
     survivor: usize,
     /// A sandbox under deny-all on each node, whose Pod and CNI result come and go.
     blinking: [Host; 2],
+    /// On the node whose agent is killed: the pod that now has an address which pods take turns at, and for one
+    /// under deny-all, its traffic.
+    successor: (Host, Value, Option<Traffic>),
     /// When the present outage ends.
     outage: Option<Instant>,
     /// What leaked and was lost between an edit and its repair.
     excused: PacketCounts,
+    successor_excused: u64,
     counts: std::collections::BTreeMap<&'static str, u32>,
 }
 
@@ -57,6 +66,10 @@ fn chaos_leaks_nothing_outside_tampering_and_ends_in_step() {
         })
     });
     let (blinking, outside) = ([BRIDGED, ROUTED].map(|node| bed.sandbox(node)), bed.outside.clone());
+    // Each is under deny-all, and sends as a client of its own node, or from an address of the other node.
+    let thieves = [BRIDGED, ROUTED].map(|node| bed.pod(&format!("a/thief{node}"), node));
+    let forgers = [(BRIDGED, ROUTED), (ROUTED, BRIDGED)]
+        .map(|(node, other)| [node, other].map(|of| forging(&thieves[node], clients[of].addresses)));
     let (mut allowed, mut denied) = (Vec::new(), Vec::new());
     for (node, other) in [(BRIDGED, ROUTED), (ROUTED, BRIDGED)] {
         let (server, port) = (&servers[node], 84 + node as u16);
@@ -89,11 +102,29 @@ fn chaos_leaks_nothing_outside_tampering_and_ends_in_step() {
     // As kube-proxy's rules do, this keeps conntrack running.
     [BRIDGED, ROUTED].into_iter().for_each(|node| _ = service(&bed.node(node), &servers[node]));
 
+    for (node, [as_neighbour, as_remote]) in forgers.iter().enumerate() {
+        let port = 60 + 2 * node as u16;
+        denied.extend([(as_neighbour, &outside, port), (as_remote, &outside, port + 1)]);
+    }
     let traffic = Traffic::start(&allowed, &denied, Duration::from_millis(1));
     let (rng, world, survivor) = (Rng::with_seed(seed), World::new(seed), seed as usize % 2);
-    let (outage, excused, counts) = Default::default();
-    let mut chaos =
-        Chaos { bed, relay, rng, world, survivor, blinking: blinking.clone(), outage, excused, counts };
+    let (outage, excused, successor_excused, counts) = Default::default();
+    let first = Pod::new("free/pod", 1 - survivor, REUSED).0;
+    let successor = (bed.sandbox_numbered(1 - survivor, REUSED), first, None);
+    bed.control.api.apply(&successor.1);
+    let mut chaos = Chaos {
+        bed,
+        successor,
+        relay,
+        rng,
+        world,
+        survivor,
+        blinking: blinking.clone(),
+        outage,
+        excused,
+        successor_excused,
+        counts,
+    };
     let (started, length, mut usage) = (Instant::now(), Duration::from_secs(60 * minutes), Vec::new());
     while started.elapsed() < length {
         chaos.step(&traffic);
@@ -113,10 +144,15 @@ fn chaos_leaks_nothing_outside_tampering_and_ends_in_step() {
     [BRIDGED, ROUTED]
         .into_iter()
         .for_each(|node| _ = fs::remove_file(chaos.bed.cni_result_path(node, &blinking[node])));
+    _ = fs::remove_file(chaos.bed.cni_result_path(1 - survivor, &chaos.successor.0));
     chaos.bed.sync();
+    chaos.stop_successor();
     let (packets, Chaos { mut bed, excused, counts, .. }) = (traffic.stop(), chaos);
     println!("seed {seed}, {minutes} min: {counts:?}\n{packets:?}, of which during tampering {excused:?}");
-    assert!(["edits", "kills"].iter().all(|step| counts.contains_key(step)), "too little happened");
+    assert!(
+        ["edits", "kills", "addresses reused"].iter().all(|step| counts.contains_key(step)),
+        "too little happened"
+    );
     assert_eq!((packets.leaked, packets.lost), (excused.leaked, excused.lost), "seed {seed}");
     bed.expect(&open, &closed);
 
@@ -157,8 +193,36 @@ impl Chaos {
     fn kill(&mut self) -> &'static str {
         self.bed.machines[1 - self.survivor].agent = None;
         (0..self.rng.u8(..4)).for_each(|_| _ = self.churn());
+        if self.rng.bool() {
+            self.reuse_address();
+        }
         self.bed.start_agent(1 - self.survivor);
         "kills"
+    }
+
+    /// A pod that nothing isolates and one under deny-all take turns. The second sends from its first moment.
+    fn reuse_address(&mut self) {
+        let (node, was_denied) = (1 - self.survivor, self.stop_successor());
+        self.bed.tear_down(node, &self.successor.0.clone());
+        self.bed.control.api.delete(&self.successor.1);
+        let pod = Pod::new(if was_denied { "free/pod" } else { "a/successor" }, node, REUSED).0;
+        self.bed.control.api.apply(&pod);
+        let (host, outside) = (self.bed.wire(node, REUSED), &self.bed.outside);
+        let start =
+            || Traffic::start(&[], &[(&host, outside, 59), (outside, &host, 59)], Duration::from_millis(1));
+        let traffic = (!was_denied).then(start);
+        self.bed.write_cni_result(node, &host, &pod, &self.bed.uid(&pod));
+        self.successor = (host, pod, traffic);
+        *self.counts.entry("addresses reused").or_default() += 1;
+    }
+
+    /// Returns whether it was one under deny-all.
+    fn stop_successor(&mut self) -> bool {
+        let Some(traffic) = self.successor.2.take() else { return false };
+        let counts = traffic.stop();
+        assert_eq!(counts.leaked, mem::take(&mut self.successor_excused), "a reused address: {counts:?}");
+        *self.counts.entry("packets of reused addresses").or_default() += counts.denied as u32;
+        true
     }
 
     /// Connections are either closed at once, or lost without a word.
@@ -189,8 +253,13 @@ impl Chaos {
             return "edits left out";
         }
         let (repairs, before) = (agent.metric("podfence_repairs_total"), traffic.settled());
-        load(&self.bed.node(node), EDITS[self.rng.usize(..EDITS.len())]);
-        agent.await_at_least("podfence_repairs_total", repairs + 1.0);
+        let reused = || self.successor.2.as_ref().map_or(0, |traffic| traffic.settled().leaked);
+        let (edit, reused_before) =
+            (EDITS[self.rng.usize(..EDITS.len() - usize::from(node == ROUTED))], reused());
+        load(&self.bed.node(node), edit);
+        let tables = if edit == "flush ruleset" && node == BRIDGED { 2.0 } else { 1.0 };
+        agent.await_at_least("podfence_repairs_total", repairs + tables);
+        self.successor_excused += reused() - reused_before;
         let after = traffic.settled();
         self.excused.leaked += after.leaked - before.leaked;
         self.excused.lost += after.lost - before.lost;

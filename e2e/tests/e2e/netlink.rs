@@ -1,12 +1,12 @@
 //! The netlink writer and reader against the kernel.
 
-use std::{net::Ipv4Addr, thread, time::Duration};
+use std::{collections::BTreeSet, net::Ipv4Addr, thread, time::Duration};
 
-use compiler::{Compiler, DenyAction, Settings, TABLE, Topology, compile};
+use compiler::{Compiler, DenyAction, Overlay, PodBridges, Settings, TABLE, Topology, Veth, compile};
 use fixtures::{NODES, Pod, model, policy, random::World};
 use netlink::Nftables;
 use netns::Netns;
-use nft::{Element, Family, Op, SetKind};
+use nft::{Element, Family, Match, Op, SetKind, Transport};
 use podfence_e2e::{Agent, eventually, nft};
 use serde_json::json;
 
@@ -36,6 +36,73 @@ fn what_nft_loaded_from_the_text_reads_back_as_the_same_table() {
         nft(&netns, &["-f", "/dev/stdin"], &table.text(TABLE).to_string());
         let found = open(&netns).read(TABLE).unwrap().unwrap().table;
         assert!(found == table, "seed {seed}: {:#?}", nft::Diff::between(&found, &table));
+    }
+}
+
+#[test]
+fn what_goes_by_links_is_the_same_by_text_json_and_netlink_and_nft_can_load_its_own_listing() {
+    let overlays = [vec![Match::Port(Transport::Udp, 8472..=8472), Match::Vni(1)], vec![Match::Protocol(4)]];
+    for seed in 0..6 {
+        let settings = Settings { allow_ping: seed % 2 == 0, ..Settings::default() };
+        let (mut compiler, engine) = Compiler::of(&World::new(seed).model(), NODES[0].into(), settings);
+        let veth = |index: u8| Veth {
+            index: index.into(),
+            bridge: Some(9),
+            mac: Some([2, 0, 0, 0, 0, index]),
+            is_router: false,
+        };
+        compiler.set_topology(&Topology {
+            pod_interfaces: [9].into(),
+            bridge_names: vec!["cni0".into()],
+            host_interfaces: [8].into(),
+            bridges: Some(PodBridges {
+                indexes: [9].into(),
+                host_ports: [7].into(),
+                node_addresses: fixtures::pod_addresses(0, 1).into(),
+                networks: fixtures::pod_ranges(0).into(),
+            }),
+            overlays: overlays.clone().map(|packets| Overlay { name: "tunnel.1".into(), packets }).into(),
+            bindings: engine
+                .local_addresses()
+                .zip(10..)
+                .map(|(address, index)| (address, Some(veth(index))))
+                .collect(),
+        });
+        let mut tables =
+            [(TABLE, compiler.desired), (TABLE.in_bridge(), compiler.bridge.expect("no policy"))];
+        let [written, by_text, by_json, reloaded] = [(); 4].map(|()| Netns::new().unwrap());
+        for (id, desired) in &mut tables {
+            desired
+                .plan_from(None)
+                .iter()
+                .for_each(|commit| open(&written).commit(*id, &commit.ops).unwrap());
+            nft(&by_text, &["-f", "/dev/stdin"], &desired.table().text(*id).to_string());
+            nft(&by_json, &["-j", "-f", "/dev/stdin"], &nft::json([(*id, desired.table())]).to_string());
+        }
+        nft(&reloaded, &["-f", "/dev/stdin"], &nft(&written, &["list ruleset"], ""));
+        for ((id, desired), netns) in
+            tables.iter().flat_map(|table| [&written, &by_text].map(|each| (table, each)))
+        {
+            let found = open(netns).read(*id).unwrap().unwrap().table;
+            assert!(
+                found == *desired.table(),
+                "seed {seed}, {id}: {:#?}",
+                nft::Diff::between(&found, desired.table())
+            );
+        }
+        let lines = |netns| {
+            BTreeSet::from_iter(
+                nft(netns, &["list ruleset"], "")
+                    .split([',', '\n', '{', '}'])
+                    .map(|part| part.trim().to_owned()),
+            )
+        };
+        for other in [&by_text, &by_json, &reloaded] {
+            assert_eq!(
+                Vec::from_iter(lines(&written).symmetric_difference(&lines(other))),
+                Vec::<&String>::new()
+            );
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::fs;
 use compiler::Settings;
 use fixtures::{NODES, Pod};
 use netns::{Host, Netns};
-use podfence_e2e::{Api, BRIDGED, Bed, ROUTED, Traffic, nft, podfence};
+use podfence_e2e::{Api, BRIDGED, Bed, Machine, ROUTED, Traffic, nft, podfence};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -214,20 +214,31 @@ fn a_static_pod_is_matched_through_its_mirror() {
 }
 
 #[test]
-fn a_pod_on_the_wrong_side_of_the_ranges_is_reported_and_a_remote_one_turns_default_deny_off() {
-    let mut bed = Bed::start();
-    let (sandbox, outside) = (bed.sandbox(ROUTED), bed.outside.clone());
-    let echo = probes(&[(&sandbox, &outside, ECHO)]);
-    bed.enforce(&[deny_all("a")], &[], &echo);
-    let stray = Pod::new("b/stray", ROUTED, 9).with("spec.nodeName", NODES[BRIDGED]).0;
-    bed.apply(std::slice::from_ref(&stray));
-    bed.expect(&echo, &[]);
-    bed.agent(ROUTED).await_metric("podfence_remote_pods_in_ranges", 1.0);
-    bed.agent(ROUTED).await_metric("podfence_closure_active", 0.0);
-    bed.agent(BRIDGED).await_metric("podfence_pods_outside_ranges", 1.0);
-    bed.agent(ROUTED).process.await_log("b/stray: on another node but inside");
-    bed.delete(&stray);
-    bed.expect(&[], &echo);
+fn a_pod_on_the_wrong_side_of_the_ranges_is_reported_and_a_remote_one_leaves_new_pods_closed() {
+    for (node, other) in [(BRIDGED, ROUTED), (ROUTED, BRIDGED)] {
+        let mut bed = Bed::start();
+        let (sandbox, known, outside) = (bed.sandbox(node), bed.pod("b/known", node), bed.outside.clone());
+        let closed =
+            probes(&[(&sandbox, &outside, ECHO), (&outside, &sandbox, ECHO), (&sandbox, &known, ECHO)]);
+        // It stands for a pod of the other node.
+        let remote = Host { addresses: bed.machines[node].node.addresses(9), ..outside.clone() };
+        for (address, gateway) in remote.addresses.into_iter().zip(outside.addresses) {
+            outside.netns.add_address("lo", address.into()).unwrap();
+            bed.node(node).netns.add_route(address.into(), Machine::UPLINK, Some(gateway)).unwrap();
+        }
+        let own = bed.node(node);
+        let shared = probes(&[(&remote, &own, ECHO)]);
+        bed.enforce(&[deny_all("a")], &[], &[&closed[..], &shared].concat());
+        let stray = Pod::new("b/stray", node, 9).with("spec.nodeName", NODES[other]).0;
+        bed.apply(std::slice::from_ref(&stray));
+        bed.expect(&shared, &closed);
+        bed.agent(node).await_metric("podfence_remote_pods_in_ranges", 1.0);
+        bed.agent(node).await_metric("podfence_closure_active", 1.0);
+        bed.agent(other).await_metric("podfence_pods_outside_ranges", 1.0);
+        bed.agent(node).process.await_log("b/stray: on another node but inside");
+        bed.delete(&stray);
+        bed.expect(&[], &[&closed[..], &shared].concat());
+    }
 }
 
 #[test]
@@ -271,5 +282,10 @@ fn neither_a_cni_result_from_an_unseen_namespace_nor_the_nodes_deletion_opens_an
     bed.agent(ROUTED).await_metric("podfence_unknown_sandboxes", 1.0);
     bed.expect(&[], &both);
     bed.control.api.apply(&fixtures::namespace("later", json!({})));
+    bed.control.api.apply(
+        &Pod(pending("later/pod", ROUTED))
+            .with("metadata.annotations", json!({"kubernetes.io/config.mirror": "1"}))
+            .0,
+    );
     bed.await_verdicts(&first, &second);
 }

@@ -1,9 +1,14 @@
 //! While the agent is away, or cannot reach the API server, what it has not seen stays closed.
 
+use std::{
+    fs,
+    time::{Duration, SystemTime},
+};
+
 use compiler::Settings;
 use fixtures::Pod;
 use netns::{Host, Node, POD_LINK, Probe, Service::Udp};
-use podfence_e2e::{BRIDGED, Bed, ControlPlane, GRACE, ROUTED, Traffic, frames::mac, ip, nft};
+use podfence_e2e::{BRIDGED, Bed, ControlPlane, GRACE, ROUTED, Relay, Traffic, frames::mac, ip, nft};
 use serde_json::json;
 
 use crate::support::*;
@@ -145,4 +150,27 @@ fn an_agent_that_has_no_api_server_repairs_the_tables_that_it_found() {
         bed.restart_with(Settings::default());
         assert_eq!(bed.agent(node).metric("podfence_commits_total"), 0.0);
     }
+}
+
+#[test]
+fn a_pod_that_starts_during_an_outage_is_closed_though_its_namespace_had_no_policy() {
+    let mut bed = Bed::without_agents();
+    let relay = Relay::start(&bed.control);
+    bed.extra_flags = vec![relay.flag()];
+    let (old, outside) = (bed.sandbox(ROUTED), bed.outside.clone());
+    // The control: a sandbox with no Pod that is older than the outage is open in such a namespace.
+    bed.write_cni_result(ROUTED, &old, &Pod::new("b/old", ROUTED, 2).0, "1");
+    let file = fs::File::open(bed.cni_result_path(ROUTED, &old)).unwrap();
+    file.set_modified(SystemTime::now() - Duration::from_secs(600)).unwrap();
+    start_enforcing(&mut bed, &[deny_all("a"), fixtures::namespace("b", json!({}))]);
+
+    relay.allow(0);
+    let (new, pod) = bed.pod_with("b/new", ROUTED, |pod| pod);
+    bed.control.api.apply(&egress("b/new", json!([{"ports": [{"port": 80}]}])));
+    bed.write_cni_result(ROUTED, &new, &pod.0, &bed.uid(&pod.0));
+    bed.agent(ROUTED).await_metric("podfence_unknown_sandboxes", 2.0);
+    let (web, echo) = (probes(&[(&new, &outside, WEB)]), probes(&[(&new, &outside, ECHO)]));
+    bed.expect(&both_ways(&old, &[&outside]), &[&web[..], &echo].concat());
+    relay.restore();
+    bed.await_verdicts(&web, &echo);
 }

@@ -10,7 +10,7 @@ use fixtures::{NODES, Pod, policy};
 use netlink::Nftables;
 use netns::{Host, Service::Udp};
 use nft::{Comment, Op};
-use podfence_e2e::{Api, Bed, ROUTED, Traffic};
+use podfence_e2e::{Api, BRIDGED, Bed, ROUTED, Traffic};
 use policy::Cluster;
 use serde_json::{Value, json};
 
@@ -247,7 +247,7 @@ fn no_packet_leaks_and_none_is_lost_in_20_000_commits() {
         });
     }
 
-    // Without its layout's mark the table is deleted and made again, and its lease is renewed.
+    // Without its layout's mark the table is deleted and made again.
     let mut stage = Stage::new();
     stage.bed.start_agent(ROUTED);
     stage.bed.apply(&[base(&[])]);
@@ -336,4 +336,56 @@ fn without_the_guard_packets_are_seen_to_leak_in_a_commit_that_is_safe_with_it()
     assert_eq!(leaks_in_single_commits(&new_chain(), |_| {}, 10_000), 0);
 
     assert!(leaks_in_single_commits(&new_chain(), remove_guard, 500_000) > 0);
+}
+
+/// The pod is under deny-all while it is claimed, and a neighbour that no agent knows sends from its address. Every
+/// so often the agent is replaced, and now and then it finds the lease of an uninstall to take off.
+#[test]
+fn no_packet_leaks_while_an_address_is_claimed_and_released_or_a_lease_comes_and_goes() {
+    for node in [BRIDGED, ROUTED] {
+        let mut bed = Bed::without_agents();
+        let ([friend, server], outside) =
+            (["b/friend", "b/server"].map(|id| bed.pod(id, node)), bed.outside.clone());
+        let (closed, open, unknown) = (bed.sandbox(node), bed.sandbox(node), bed.sandbox(node));
+        let forger = forging(&unknown, open.addresses);
+        let denied = [
+            (&closed, &server, 81),
+            (&friend, &closed, 81),
+            (&closed, &outside, 81),
+            (&forger, &outside, 82),
+        ];
+        let control = Traffic::start(&denied, &[], STEADY).stop();
+        assert!(control.lost * 10 < control.allowed, "the control: {control:?}");
+        let pods = [Pod::new("a/closed", node, 4).0, Pod::new("b/open", node, 5).0];
+        start_enforcing(&mut bed, &[&pods[..], &[deny_all("a")]].concat());
+
+        let traffic = Traffic::start(&[(&friend, &server, 80)], &denied, Duration::ZERO);
+        let (mut nftables, mut commits) =
+            (bed.node(node).netns.enter(|| Ok(Nftables::open())).unwrap().unwrap(), 0);
+        for _ in 0..setting("RACE_COMMITS", 1_450).div_ceil(200) {
+            for (phase, pods_then) in [("Succeeded", 2.0), ("Running", 4.0)].into_iter().cycle().take(40) {
+                for pod in &pods {
+                    let status = Pod(pod.clone()).with("status.phase", phase).0["status"].take();
+                    bed.control.api.request(
+                        "PATCH",
+                        &format!("{}/status", Api::path(pod)),
+                        &json!({"status": status}),
+                    );
+                }
+                bed.agent(node).await_metric("podfence_local_pods", pods_then);
+            }
+            commits += bed.agent(node).metric(COMMITS) as u64;
+            bed.machines[node].agent = None;
+            for table in [TABLE, TABLE.in_bridge()] {
+                let found = nftables.read(table).unwrap().into_iter();
+                found.flat_map(|found| compiler::lapse(table.family, &found.table)).for_each(|ops| {
+                    nftables.commit(table, &ops).unwrap();
+                });
+            }
+            bed.start_agent(node);
+            bed.agent(node).await_ready();
+        }
+        bed.sync();
+        println!("{}: {commits} commits, {:?}", NODES[node], traffic.expect_clean(NODES[node]));
+    }
 }

@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     mem,
-    time::Instant,
+    time::{Duration, Instant, SystemTime},
 };
 
 use dataplane::Dataplane;
@@ -12,6 +12,9 @@ use k8s::{Api, Source, Update};
 use policy::{Kind, Name};
 
 use crate::health::{Condition, Readiness};
+
+/// The longest that a watch can be dead before that shows.
+const UNNOTICED: Duration = Duration::from_secs(30);
 
 /// Nothing is written before every list, the routes and the CNI results are in.
 #[derive(Default)]
@@ -24,6 +27,8 @@ pub struct InitialSync {
     pub has_written: bool,
     /// The sources that cannot be read, each with the cause.
     errors: BTreeMap<Source, String>,
+    /// Since when there have been any, as far as the pods' and the policies' watches go.
+    failing_since: Option<SystemTime>,
     /// Whether the table may be written without the cluster-wide policies, once that has been asked.
     partial: Option<bool>,
     /// For each kind, the time before which the model has every change.
@@ -97,6 +102,15 @@ impl InitialSync {
             }
         }
         !self.is_partial() || self.partial == Some(true)
+    }
+
+    /// The time up to which the model surely has every pod and policy. Files are always current.
+    pub fn known_until(&mut self, now: SystemTime) -> Option<SystemTime> {
+        let is_failing = [Kind::Pod, Kind::NetworkPolicy]
+            .iter()
+            .any(|kind| self.errors.contains_key(&Source::Watch(*kind)));
+        self.failing_since = is_failing.then(|| self.failing_since.unwrap_or(now));
+        self.failing_since.unwrap_or(now).checked_sub(UNNOTICED).filter(|_| self.from_api)
     }
 
     pub fn is_partial(&self) -> bool {

@@ -7,7 +7,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     iter, mem,
     sync::Arc,
-    time::Instant,
+    time::{Instant, SystemTime},
 };
 
 use compiler::{AUDIT_TABLE, Compiler, Settings, TABLE, Topology};
@@ -114,6 +114,10 @@ impl Tables {
 
     pub fn set_topology(&mut self, topology: &Topology) {
         self.iter_mut().for_each(|table| table.compiler.set_topology(topology));
+    }
+
+    pub fn set_known_until(&mut self, time: SystemTime) {
+        self.iter_mut().for_each(|table| table.engine.set_known_until(time));
     }
 
     pub fn recheck_limits(&mut self) {

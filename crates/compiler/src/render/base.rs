@@ -1,6 +1,5 @@
 //! The chains and sets that every table has. `docs/table.md` draws them.
 
-use ipnet::IpNet;
 use nft::{
     Action, AddressType, Base, Chain, Element,
     Family::{self, V4, V6},
@@ -77,27 +76,6 @@ fn put_exemptions(desired: &mut DesiredTable, name: fn(Family) -> nft::Name, add
         .for_each(|family| desired.add_set(&name(family), SetKind::Ranges(family), SetRole::Exempts));
     for &(first, last) in addresses.ranges() {
         desired.put_element(&name(Family::of(first)), Element::Range(first, last), true);
-    }
-}
-
-/// Writes the chains that close whatever falls past the map and the guard inside these ranges.
-pub(crate) fn default_deny(settings: &Settings, ranges: &[IpNet], desired: &mut DesiredTable) {
-    for direction in Direction::ALL.into_iter().filter(|_| settings.close_unclaimed) {
-        let side = subject_side(direction);
-        let close = |range: &IpNet| {
-            let mut matches =
-                vec![Prefix(side, range.trunc()), Match::NotAddressType(side, AddressType::Local)];
-            // The range's broadcast address is the business of the multicast chain.
-            if side == Destination && range.addr().is_ipv4() {
-                matches.push(Match::NotAddressType(side, AddressType::Broadcast));
-            }
-            Rule::new(matches, deny(direction, Cause::Unclaimed)).comment("no pod has claimed this address")
-        };
-        desired.put_chain(
-            names::unclaimed(direction),
-            ChainRole::Dispatches,
-            Vec::from_iter(ranges.iter().map(close)),
-        );
     }
 }
 

@@ -5,6 +5,8 @@ use std::{
     net::IpAddr,
 };
 
+use engine::PodRanges;
+use ipnet::IpNet;
 use nft::{
     AddressType, Comment, Element,
     Family::{self, V6},
@@ -35,10 +37,10 @@ pub(crate) const ROUTER_ADVERTISEMENT: u8 = 134;
 pub(crate) const REDIRECT: u8 = 137;
 
 /// The facts that switch node-wide drops on.
-#[derive(Clone, Copy, Debug)]
 pub(crate) struct Conditions {
     pub any_policy: bool,
-    pub default_deny: bool,
+    /// Where unclaimed addresses are closed.
+    pub closed: PodRanges,
     /// Whether some local pod is isolated.
     pub isolated: PerDirection<bool>,
 }
@@ -51,7 +53,7 @@ pub(crate) fn write(
     desired: &mut DesiredTable,
 ) {
     write_sets(settings, topology, desired);
-    let Conditions { any_policy, default_deny, isolated } = conditions;
+    let Conditions { any_policy, closed, isolated } = conditions;
     let mut put = |name: &str, on: bool, rules: Vec<Rule>| {
         desired.put_chain(name.into(), ChainRole::Dispatches, if on { rules } else { Vec::new() });
     };
@@ -62,9 +64,12 @@ pub(crate) fn write(
     for direction in Direction::ALL {
         put(
             &names::link_local(direction),
-            default_deny || isolated[direction],
+            !closed.ranges.is_empty() || isolated[direction],
             link_local(direction, topology),
         );
+    }
+    for direction in Direction::ALL.into_iter().filter(|_| settings.close_unclaimed) {
+        put(&names::unclaimed(direction), true, default_deny(direction, &closed, topology));
     }
     let from_pods = of_pods(Source, topology).map(|sign| Rule::new(sign, goto(REVERSE_PATH)));
     let wrapped = topology.overlays.iter().map(|overlay| Rule::new(&*overlay.packets, jump(OVERLAY)));
@@ -118,8 +123,30 @@ pub(crate) fn pod_veth(side: Side) -> [Match; 2] {
 
 /// The signs, of which one is enough, that a packet comes from a pod or goes to one.
 fn of_pods(side: Side, topology: &Topology) -> impl Iterator<Item = Vec<Match>> {
+    [vec![base::pod_interface(side)]].into_iter().chain(of_local_pods(side, topology))
+}
+
+/// Those that also hold for a link which no agent has seen.
+fn of_local_pods(side: Side, topology: &Topology) -> impl Iterator<Item = Vec<Match>> {
     let named = topology.bridge_names.iter().map(move |name| vec![InterfaceName(side, Comment::new(name))]);
-    [vec![base::pod_interface(side)], pod_veth(side).into()].into_iter().chain(named)
+    [pod_veth(side).into()].into_iter().chain(named)
+}
+
+/// Closes whatever falls past the map and the guard inside the ranges. Where other nodes' pods are in them too,
+/// it does so only on the links that lead to no pods but local ones.
+fn default_deny(direction: Direction, closed: &PodRanges, topology: &Topology) -> Vec<Rule> {
+    let side = subject_side(direction);
+    let places = if closed.are_shared { of_local_pods(side, topology).collect() } else { vec![Vec::new()] };
+    let close = |(range, place): (&IpNet, &Vec<Match>)| {
+        let mut matches = [&[Prefix(side, range.trunc())][..], place].concat();
+        matches.push(Match::NotAddressType(side, AddressType::Local));
+        // The range's broadcast address is the business of the multicast chain.
+        if side == Destination && range.addr().is_ipv4() {
+            matches.push(Match::NotAddressType(side, AddressType::Broadcast));
+        }
+        Rule::new(matches, deny(direction, Cause::Unclaimed)).comment("no pod has claimed this address")
+    };
+    closed.ranges.iter().flat_map(|range| places.iter().map(move |place| (range, place))).map(close).collect()
 }
 
 /// The address is held, and not on this interface. A binding is added before its address is held,

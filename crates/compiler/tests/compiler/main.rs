@@ -2,6 +2,7 @@
 
 mod against_evaluator;
 mod branches;
+mod bridge;
 mod cost;
 mod denials;
 mod limits;

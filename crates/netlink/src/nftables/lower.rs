@@ -37,13 +37,13 @@ const PORT_UNREACHABLE: u8 = 1;
 pub(crate) struct Program {
     pub exprs: Vec<Expr>,
     table: TableFamily,
-    /// The family is checked once, before the first match that depends on it.
-    family: Option<Family>,
+    /// The kind of packet is checked once, before the first match that depends on it.
+    kind: Option<EtherType>,
 }
 
 impl Program {
     pub fn new(table: TableFamily) -> Self {
-        Self { exprs: Vec::new(), table, family: None }
+        Self { exprs: Vec::new(), table, kind: None }
     }
 
     pub fn of(table: TableFamily, rule: &Rule) -> Self {
@@ -65,9 +65,7 @@ impl Program {
                 self.within(port(0), ports.start().to_be_bytes()..=ports.end().to_be_bytes());
             }
             Match::IcmpType(family, types) => {
-                if self.table == TableFamily::Bridge && self.family.replace(*family) != Some(*family) {
-                    self.ether_type(Operator::Equal, ether_type(*family));
-                }
+                self.frame(ether_type(*family));
                 self.family(*family);
                 self.protocol(family.icmp());
                 self.within(payload(TRANSPORT_HEADER, 0, 1, 0), [*types.start()]..=[*types.end()]);
@@ -153,7 +151,7 @@ impl Program {
             Key::Address(family, _) | Key::Pair(family) | Key::Service(family) | Key::Binding(family, _) => {
                 self.family(family)
             }
-            Key::ArpSender | Key::ArpBinding => self.ether_type(Operator::Equal, EtherType::Arp),
+            Key::ArpSender | Key::ArpBinding => self.frame(EtherType::Arp),
             _ => {}
         }
         let words = |family: Family| family.pick(1, 4);
@@ -180,12 +178,19 @@ impl Program {
 
     fn family(&mut self, family: Family) {
         match self.table {
-            _ if self.family.replace(family) == Some(family) => {}
+            _ if self.kind.replace(ether_type(family)) == Some(ether_type(family)) => {}
             // There `nfproto` is the bridge's own, so the frame's EtherType tells.
             TableFamily::Bridge => {
                 self.equals(meta(MetaKey::EtherTypeProtocol, 0), (ether_type(family) as u16).to_be_bytes())
             }
             _ => self.equals(meta(MetaKey::Nfproto, 0), [family_number(family)]),
+        }
+    }
+
+    /// In a bridge table `nft` checks the frame itself before ARP and ICMP.
+    fn frame(&mut self, kind: EtherType) {
+        if self.table == TableFamily::Bridge && self.kind.replace(kind) != Some(kind) {
+            self.ether_type(Operator::Equal, kind);
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::{
     io::{self, BufWriter, Write},
+    iter,
     path::PathBuf,
 };
 
@@ -9,9 +10,9 @@ use clap::{
     ValueEnum,
     builder::{PathBufValueParser, TypedValueParser},
 };
-use compiler::TABLE;
+use compiler::{Compiler, PodBridges, TABLE, Topology};
 
-use crate::flags::{Enforcement, NodeName, values};
+use crate::flags::{Enforcement, NodeName, Switch, values};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -32,6 +33,10 @@ pub struct Args {
     /// The syntax: what `nft -f` reads, or what `nft -j -f` reads
     #[arg(short, long, env = "PODFENCE_OUTPUT", value_name = "FORMAT", default_value = "nft")]
     output: Format,
+
+    /// Also print the bridge table, for a node whose pods are on a bridge
+    #[arg(long, env = "PODFENCE_BRIDGED", switch = ())]
+    bridged: bool,
 
     #[command(flatten)]
     enforcement: Enforcement,
@@ -55,12 +60,16 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             "warning: no Pod in the files has both spec.nodeName {node:?} and an address in its status"
         );
     }
-    let table = compiler::compile(&cluster, node, args.enforcement.settings());
+    let (mut compiler, _) = Compiler::of(&cluster, node, args.enforcement.settings());
+    compiler
+        .set_topology(&Topology { bridges: args.bridged.then(PodBridges::default), ..Topology::default() });
+    let bridge = compiler.bridge.as_ref().map(|bridge| (TABLE.in_bridge(), bridge.table()));
+    let mut tables = iter::once((TABLE, compiler.table())).chain(bridge);
 
     let mut out = BufWriter::new(io::stdout().lock());
     match args.output {
-        Format::Nft => write!(out, "{}", table.text(TABLE))?,
-        Format::Json => writeln!(out, "{:#}", table.json(TABLE))?,
+        Format::Nft => tables.try_for_each(|(id, table)| write!(out, "{}", table.text(id)))?,
+        Format::Json => writeln!(out, "{:#}", nft::json(tables))?,
     }
     Ok(out.flush()?)
 }

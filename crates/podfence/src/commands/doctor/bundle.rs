@@ -4,13 +4,14 @@ use std::{env, fs};
 
 use compiler::TABLE;
 use netlink::{Nftables, OtherChain, Routes};
+use nft::TableId;
 
 use crate::{agent_client, flags::AgentFlags};
 
 /// Titled sections. One that cannot be had says why. None holds a credential.
 pub fn gather(
     flags: &AgentFlags,
-    nftables: Option<&mut Nftables>,
+    mut nftables: Option<&mut Nftables>,
     routes: &Routes,
     chains: Result<&[OtherChain], &String>,
 ) -> Vec<(&'static str, String)> {
@@ -22,9 +23,14 @@ pub fn gather(
     let chain = |chain: &OtherChain| {
         format!("{}: {}{}\n", chain.table, chain.name, if chain.drops_forwarded { " (drops)" } else { "" })
     };
-    let table = nftables
-        .map_or(Ok(None), |nftables| nftables.read(TABLE))
-        .map(|found| found.map_or("none".into(), |found| found.table.text(TABLE).to_string()));
+    let mut table = |id: TableId| {
+        let found = nftables.as_mut().map_or(Ok(None), |nftables| nftables.read(id));
+        or_cause(
+            found
+                .map(|found| found.map_or("none".into(), |found| found.table.text(id).to_string()))
+                .map_err(Into::into),
+        )
+    };
     vec![
         ("versions", format!("podfence {} on {}\n{kernel}", env!("CARGO_PKG_VERSION"), env::consts::ARCH)),
         (
@@ -38,6 +44,7 @@ pub fn gather(
         ("metrics", or_cause(ask(agent_client::METRICS))),
         ("routes", routes.to_string()),
         ("chains", chains.map_or_else(String::clone, |chains| chains.iter().map(chain).collect())),
-        ("table", or_cause(table.map_err(Into::into))),
+        ("table", table(TABLE)),
+        ("bridge table", table(TABLE.in_bridge())),
     ]
 }

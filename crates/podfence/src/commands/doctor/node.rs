@@ -32,8 +32,9 @@ pub fn kernel(nftables: Result<&mut Nftables, &mut Error>, settings: &Settings) 
     let usable = nftables
         .check_modules(settings.deny_action == DenyAction::Reject, settings.flow_rate > 0)
         .and_then(|()| Lock::try_acquire(nftables));
-    let kernel = match usable {
-        Ok(_) => Check::ok("kernel", "nftables, conntrack, fib and NFLOG work"),
+    let kernel = match usable.map(|_| nftables.check_bridge_modules()) {
+        Ok(Ok(())) => Check::ok("kernel", "nftables, its bridge family, conntrack, fib and NFLOG work"),
+        Ok(Err(error)) => Check::warn("kernel", format!("{error}, which pods on a bridge need"), REMEDY),
         Err(error) => Check::fail("kernel", error, REMEDY),
     };
     [Check::ok("capabilities", "NET_ADMIN is granted"), kernel]
