@@ -11,7 +11,7 @@ use std::{
 
 use compiler::Settings;
 use netns::{
-    BRIDGE, Host, Outcome, POD_LINK, Probe,
+    BRIDGE, Outcome, POD_LINK, Probe,
     Service::{Ping, Tcp, Udp},
 };
 use podfence_e2e::{BRIDGED, Bed, Machine, ROUTED, nft};
