@@ -45,6 +45,9 @@ pub struct Scanner<R> {
     report: R,
     tracer: FlowTracer,
     due: bool,
+    /// Whether the last scan marked a flow. It may have been offloaded between the dump and the mark,
+    /// which only another scan shows.
+    recheck: bool,
     /// Whether some flow may have the mark.
     marked: bool,
     /// Released addresses: by commits still to be made, for the next scan, and for this one.
@@ -56,23 +59,37 @@ pub struct Scanner<R> {
 
 impl<R: Fn(Event)> Scanner<R> {
     pub fn new(messages: Receiver<Message>, mark: Option<u32>, metrics: Arc<Metrics>, report: R) -> Self {
-        let (tracer, releasing, released, deleting, awaited) = Default::default();
+        let (tracer, recheck, releasing, released, deleting, awaited) = Default::default();
         let (due, marked) = (false, mark.is_some());
-        Self { messages, mark, metrics, report, tracer, due, marked, releasing, released, deleting, awaited }
+        Self {
+            messages,
+            mark,
+            metrics,
+            report,
+            tracer,
+            due,
+            recheck,
+            marked,
+            releasing,
+            released,
+            deleting,
+            awaited,
+        }
     }
 
     /// Runs until the messages end.
     pub fn run(mut self) {
         let (mut conntrack, mut next, mut failing) = (None, Instant::now(), false);
         loop {
-            while !self.due {
+            while !self.due && !self.recheck {
                 self.awaited.take().map(Event::ScannedAsOf).into_iter().for_each(&self.report);
                 let Ok(message) = self.messages.recv() else { return };
                 self.take(message);
             }
             thread::sleep(next.saturating_duration_since(Instant::now()));
             self.catch_up();
-            self.due = false;
+            let changed = mem::take(&mut self.due);
+            self.recheck = false;
             self.deleting = mem::take(&mut self.released);
             let revokes = self.mark.is_some() && (self.marked || inspect::has_policy(self.tracer.table()));
             if !revokes && self.deleting.is_empty() {
@@ -87,6 +104,8 @@ impl<R: Fn(Event)> Scanner<R> {
                 conntrack = Some(open);
                 Ok(())
             });
+            // One recheck is enough, also where another program keeps clearing the mark.
+            self.recheck &= changed;
             next = started + LONGEST_PERIOD.saturating_sub(2 * started.elapsed()).max(SHORTEST_PERIOD);
             match outcome {
                 Ok(()) if mem::take(&mut failing) => (self.report)(Event::Scanned(Ok(()))),
@@ -132,8 +151,7 @@ impl<R: Fn(Event)> Scanner<R> {
             }
             _ => return None,
         }
-        // It may be offloaded between the dump and the mark, which only another scan shows.
-        self.due = true;
+        self.recheck = true;
         Some(FlowUpdate::Mark(bit))
     }
 
