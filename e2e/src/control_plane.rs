@@ -1,8 +1,10 @@
 //! etcd and kube-apiserver, in a network namespace of their own.
 
 use std::{
+    collections::BTreeMap,
     env, fs,
     net::{IpAddr, Ipv4Addr, SocketAddr},
+    process::Command,
     sync::{Mutex, MutexGuard, OnceLock, TryLockError, mpsc},
     thread,
     time::Duration,
@@ -10,6 +12,7 @@ use std::{
 
 use ipnet::IpNet;
 use netns::Netns;
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::{Api, Process, crd, eventually, tool};
@@ -33,9 +36,24 @@ pub struct ControlPlane {
     pub netns: Netns,
     certificate: String,
     links: u32,
-    /// Asks the thread that owns the servers to start the API server again, with one more token.
-    restarts: mpsc::SyncSender<String>,
+    orders: mpsc::SyncSender<Order>,
+    /// Whether the API server has run through a restore, so that its caches are wrong.
+    stale: bool,
 }
+
+/// What the thread that owns the servers can be asked to do.
+enum Order {
+    StopServer,
+    /// With one more token.
+    StartServer(String),
+    BackUp,
+    Restore,
+    /// Its receipt shows that the order before it is done.
+    Nothing,
+}
+
+/// What had been applied when etcd's data was copied.
+pub struct Backup(BTreeMap<[String; 3], Value>);
 
 impl ControlPlane {
     /// The name of the link that [`ControlPlane::connect`] gives a node.
@@ -65,6 +83,9 @@ impl ControlPlane {
                         continue;
                     }
                 };
+            if control_plane.stale {
+                control_plane.restart_after_restore();
+            }
             control_plane.api.empty();
             control_plane.api.set_crd(Some(crd::usual()));
             return control_plane;
@@ -88,15 +109,17 @@ impl ControlPlane {
             let path = format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(program));
             Process::spawn(netns.command(path).env_clear().current_dir(&folder).args(args))
         };
-        let mut etcd = spawn(
-            &etcd,
-            &[
-                "--data-dir=etcd",
-                "--quota-backend-bytes=8000000000",
-                "--listen-client-urls=http://127.0.0.1:2379",
-                "--advertise-client-urls=http://127.0.0.1:2379",
-            ],
-        );
+        let start_etcd = || {
+            spawn(
+                &etcd,
+                &[
+                    "--data-dir=etcd",
+                    "--quota-backend-bytes=8000000000",
+                    "--listen-client-urls=http://127.0.0.1:2379",
+                    "--advertise-client-urls=http://127.0.0.1:2379",
+                ],
+            )
+        };
         let start_api_server = || {
             spawn(
                 &api_server,
@@ -116,7 +139,7 @@ impl ControlPlane {
                 ],
             )
         };
-        let mut server = start_api_server();
+        let (mut etcd, mut server) = (start_etcd(), start_api_server());
         let certificate = identity.cert.pem();
         let api = Api::new(&netns, &kubeconfig(&certificate, "admin"), true);
         eventually(|| {
@@ -126,19 +149,83 @@ impl ControlPlane {
         grant(&api, "podfence", &["list", "watch"]);
         grant(&api, "lister", &["list"]);
         grant(&api, "changing", &["list", "watch"]);
-        let (restarts, asked) = mpsc::sync_channel(0);
-        started.send(Self { api, netns: netns.clone(), certificate, links: 0, restarts }.into()).unwrap();
-        for token in asked {
-            drop(server);
-            fs::write(folder.join("tokens.csv"), format!("{TOKENS}{token},podfence,2\n")).unwrap();
-            server = start_api_server();
+        let (orders, ordered) = mpsc::sync_channel(0);
+        started
+            .send(Self { api, netns: netns.clone(), certificate, links: 0, orders, stale: false }.into())
+            .unwrap();
+        let (data, backup, mut server) = (folder.join("etcd"), folder.join("backup"), Some(server));
+        for order in ordered {
+            match order {
+                Order::StopServer => drop(server.take()),
+                Order::StartServer(token) => {
+                    fs::write(folder.join("tokens.csv"), format!("{TOKENS}{token},podfence,2\n")).unwrap();
+                    server = Some(start_api_server());
+                }
+                Order::BackUp => {
+                    _ = fs::remove_dir_all(&backup);
+                    // The copy is then what a crash would leave, which etcd recovers from.
+                    etcd.signal(Signal::SIGSTOP);
+                    let copied = Command::new("cp").arg("-a").args([&data, &backup]).status();
+                    etcd.signal(Signal::SIGCONT);
+                    assert!(copied.unwrap().success());
+                }
+                Order::Restore => {
+                    drop(etcd);
+                    fs::remove_dir_all(&data).and_then(|()| fs::rename(&backup, &data)).unwrap();
+                    etcd = start_etcd();
+                }
+                Order::Nothing => {}
+            }
         }
+    }
+
+    fn order(&self, order: Order) {
+        [order, Order::Nothing].into_iter().for_each(|order| self.orders.send(order).unwrap());
+    }
+
+    /// Copies etcd's data folder, in place of any earlier copy.
+    pub fn back_up(&self) -> Backup {
+        self.order(Order::BackUp);
+        Backup(self.api.applied.clone())
+    }
+
+    /// Takes etcd back to the copy and its revision, with the API server stopped meanwhile.
+    pub fn restore(&mut self, backup: Backup) {
+        self.order(Order::StopServer);
+        self.order(Order::Restore);
+        self.api.applied = backup.0;
+        self.restart_after_restore();
+    }
+
+    /// The same under a running API server, which Kubernetes warns against.
+    pub fn restore_etcd_alone(&mut self, backup: Backup) {
+        self.stale = true;
+        self.order(Order::Restore);
+        self.api.applied = backup.0;
+        eventually(|| self.api.try_request("GET", &format!("{RBAC}/clusterroles/lister"), &Value::Null));
+    }
+
+    pub fn restart_after_restore(&mut self) {
+        self.restart("restored");
+        self.stale = false;
+    }
+
+    /// Writes this many times to an object that no agent watches, and returns etcd's revision then.
+    pub fn raise_revision(&self, writes: u64) -> u64 {
+        let path = format!("{RBAC}/clusterroles/lister");
+        let mut role = self.api.request("GET", &path, &Value::Null);
+        for _ in 0..writes {
+            let annotations = json!({"after": role["metadata"]["resourceVersion"]});
+            role = self.api.request("PATCH", &path, &json!({"metadata": {"annotations": annotations}}));
+        }
+        fixtures::parse(role["metadata"]["resourceVersion"].as_str().unwrap())
     }
 
     /// Kills the API server and waits for a new one, which knows no change from before its start.
     /// It takes `token` for the user `podfence` too, and no longer that of the last restart.
     pub fn restart(&self, token: &str) {
-        self.restarts.send(token.into()).unwrap();
+        self.order(Order::StopServer);
+        self.order(Order::StartServer(token.into()));
         let newcomer = Api::new(&self.netns, &self.kubeconfig(token), false);
         eventually(|| newcomer.try_request("GET", "/api/v1/nodes", &Value::Null));
         eventually(|| self.api.try_request("GET", "/readyz", &Value::Null));

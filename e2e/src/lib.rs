@@ -31,7 +31,7 @@ pub use api::{Api, collection};
 pub use bed::{BRIDGED, Bed, Machine, ROUTED};
 pub use browser::Browser;
 pub use connection::{Connection, Speaker};
-pub use control_plane::ControlPlane;
+pub use control_plane::{Backup, ControlPlane};
 pub use process::{Process, eventually, nft, tool, within};
 pub use relay::Relay;
 pub use traffic::{PacketCounts, Path, Traffic};

@@ -39,6 +39,10 @@ pub enum RequestError {
     Protobuf(#[from] ProtobufError),
     #[error("the API server has gone silent")]
     Silent(#[from] Elapsed),
+    #[error("etcd has gone back to an older revision")]
+    Restored,
+    #[error("the API server's watch cache is ahead of etcd: restart the API server, as a restore needs")]
+    StaleCache,
     #[error("the API server has the kind only as {0}, which this version of podfence cannot read")]
     Version(String),
     /// What went wrong in a command that ran in a pod.
@@ -48,11 +52,11 @@ pub enum RequestError {
 
 impl RequestError {
     /// Whether the watch cannot go on from its last version: that is too old (410) or too new
-    /// (504, after etcd was restored), the kind has gone (404), or an event has been lost.
+    /// (504, or etcd was restored), the kind has gone (404), or an event has been lost.
     pub(crate) fn needs_list(&self) -> bool {
         match self {
             Self::Json(error) => !error.is_eof(),
-            Self::Protobuf(_) => true,
+            Self::Protobuf(_) | Self::Restored => true,
             _ => matches!(self.code(), Some(404 | 410 | 504)),
         }
     }
@@ -64,8 +68,14 @@ impl RequestError {
         }
     }
 
-    pub(crate) fn is_lost_connection(&self) -> bool {
-        matches!(self, Self::Stream(_) | Self::Silent(_))
+    /// Whether the server itself has answered, and so is still running. A 5xx may be a proxy's.
+    pub(crate) fn is_refusal(&self) -> bool {
+        matches!(self.code(), Some(400..500))
+    }
+
+    /// Whether the other watches are likely to have the same fault, without knowing it.
+    pub(crate) fn affects_all_watches(&self) -> bool {
+        matches!(self, Self::Stream(_) | Self::Silent(_) | Self::Restored)
     }
 }
 

@@ -1,7 +1,7 @@
 //! Lists and watches the kinds that verdicts rest on.
 //!
 //! ```text
-//! response, protobuf ─► reflector ─► store ─► other_nodes ─► barrier ─► Sink
+//! response, protobuf, revision ─► reflector ─► store ─► other_nodes ─► barrier ─► Sink
 //! ```
 
 mod barrier;
@@ -10,6 +10,7 @@ mod protobuf;
 mod reflector;
 mod replay;
 mod response;
+mod revision;
 mod store;
 
 use std::sync::Arc;

@@ -7,9 +7,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use fixtures::{NODES, Pod};
-use netns::Host;
-use podfence_e2e::{Agent, Api, Bed, ROUTED, Relay, Traffic, eventually};
+use fixtures::{NODES, Pod, namespace};
+use netns::{Host, Service::Tcp};
+use podfence_e2e::{Agent, Api, BRIDGED, Backup, Bed, ROUTED, Relay, Traffic, eventually};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -86,7 +86,7 @@ fn a_connection_that_goes_silent_for_good_shows_in_the_metrics_and_all_watches_r
 }
 
 #[test]
-fn after_a_410_a_partial_list_is_never_applied_and_a_whole_one_brings_the_missed_deletions() {
+fn after_an_outage_a_partial_list_is_never_applied_and_a_whole_one_brings_the_missed_deletions() {
     let (mut bed, relay, server, client) = relayed();
     // The two real pods come after all of these.
     for index in 0..220_u32 {
@@ -103,7 +103,7 @@ fn after_a_410_a_partial_list_is_never_applied_and_a_whole_one_brings_the_missed
     bed.control.api.delete(&Pod::new("a/client", ROUTED, 3).0);
     bed.control.restart("second");
     relay.allow(list / 2);
-    bed.agent(ROUTED).process.await_log("(HTTP 410)");
+    bed.agent(ROUTED).process.await_log("lists again");
     await_failing(&bed, "Namespace", false);
     let attempts = relay.accepted();
     eventually(|| (relay.accepted() > attempts + 4).then_some(()).ok_or("the list is not tried again"));
@@ -213,4 +213,93 @@ fn retries_back_off() {
     eventually(|| (relay.accepted() >= before + 4 * 6).then_some(()).ok_or("it has stopped trying"));
     // Some watch has waited five times, each at least half of 0.1, 0.2, 0.4, 0.8 and 1.6 s.
     assert!(started.elapsed() > Duration::from_millis(1500));
+}
+
+/// After a backup, a change to each watched kind opens a path. `restore` takes etcd back and makes the
+/// given policy, and is told the revision that was lost. Then all those paths must close, and the policy's.
+fn obeys_a_restored_etcd(restore: impl FnOnce(&mut Bed, &Relay, Backup, &Value, u64)) -> (Bed, Relay) {
+    let mut bed = Bed::without_agents();
+    let relay = Relay::start(&bed.control);
+    bed.extra_flags = vec![relay.flag()];
+    let [server, client, other] = ["a/server", "a/client", "a/other"].map(|id| bed.pod(id, ROUTED));
+    let nodes = [BRIDGED, ROUTED].map(|node| bed.node(node));
+    let from = |peer: Value, port: u16| json!({"from": [peer], "ports": [{"port": port}]});
+    let team = json!({"namespaceSelector": {"matchLabels": {"team": "x"}}});
+    let rules = json!([{"ports": [{"port": 80}]}, from(named("friend"), 81), from(team, 82)]);
+    let hostname = json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "Exists"}]});
+    let mut no_nodes = tiered("Admin", "no-nodes", "", &[acts("Deny", "to", json!({"nodes": hostname}), 80)]);
+    no_nodes["spec"]["subject"] = json!({"namespaces": {}});
+    [ingress("a/server", rules), no_nodes].iter().for_each(|object| bed.control.api.apply(object));
+    bed.start_agent(ROUTED);
+
+    let (kept, denied_later) = (probes(&[(&client, &server, WEB)]), probes(&[(&client, &other, WEB)]));
+    let mut opened = probes(&[81, 82, 83, 84].map(|port| (&client, &server, Tcp(port))));
+    opened.extend(probes(&nodes.each_ref().map(|node| (&client, node, WEB))));
+    bed.await_verdicts(&kept, &opened);
+
+    let backup = bed.control.back_up();
+    // More than an API server writes as it starts, which would otherwise make it answer 410.
+    bed.control.raise_revision(100);
+    let mut extra = ingress("a/server", json!([{"ports": [{"port": 83}]}]));
+    extra["metadata"]["name"] = "extra".into();
+    let changes = [
+        labelled("friend"),
+        namespace("a", json!({"team": "x"})),
+        extra,
+        tiered("Admin", "extra", "server", &[acts("Accept", "from", json!({"namespaces": {}}), 84)]),
+        Pod(fixtures::node(BRIDGED)).labels(json!({})).0,
+        Pod(fixtures::node(ROUTED)).labels(json!({})).0,
+    ];
+    changes.iter().for_each(|object| bed.control.api.apply(object));
+    bed.await_verdicts(&[&kept[..], &denied_later, &opened].concat(), &[]);
+
+    let lost = bed.control.raise_revision(1);
+    restore(&mut bed, &relay, backup, &ingress("a/other", json!([])), lost);
+    bed.await_verdicts(&kept, &[denied_later, opened].concat());
+    bed.agent(ROUTED).await_ready();
+    (bed, relay)
+}
+
+#[test]
+fn a_restore_of_etcd_to_an_older_revision_is_obeyed() {
+    obeys_a_restored_etcd(|bed, _, backup, deny, lost| {
+        bed.control.restore(backup);
+        bed.control.api.apply(deny);
+        assert!(bed.control.raise_revision(1) < lost);
+    });
+}
+
+#[test]
+fn a_restore_of_etcd_is_obeyed_though_its_revision_has_passed_the_old_one_when_the_agent_returns() {
+    obeys_a_restored_etcd(|bed, relay, backup, deny, lost| {
+        relay.allow(0);
+        bed.control.restore(backup);
+        bed.control.api.apply(deny);
+        assert!(bed.control.raise_revision(120) > lost);
+        relay.restore();
+    });
+}
+
+#[test]
+fn a_restore_of_etcd_under_a_running_api_server_is_obeyed_and_reported() {
+    let (mut bed, _relay) = obeys_a_restored_etcd(|bed, _, backup, deny, _| {
+        bed.control.restore_etcd_alone(backup);
+        bed.control.api.apply(deny);
+    });
+    bed.agent(ROUTED).process.await_log("restart the API server");
+    await_failing(&bed, "NetworkPolicy", true);
+    bed.control.restart_after_restore();
+    bed.agent(ROUTED).await_scan();
+    await_failing(&bed, "NetworkPolicy", false);
+}
+
+#[test]
+fn without_a_fault_a_watch_is_renewed_with_no_new_list() {
+    let (mut bed, _relay, _server, _client) = relayed();
+    let pods = r#"podfence_events_total{kind="Pod"}"#;
+    let seen = bed.agent(ROUTED).metric(pods);
+    // The server ends each watch after 20 s.
+    thread::sleep(Duration::from_secs(22));
+    bed.apply(&[labelled("x"), admits("x")]);
+    assert_eq!(bed.agent(ROUTED).metric(pods), seen + 1.0);
 }

@@ -31,6 +31,8 @@ pub(super) struct Barrier<'a> {
 #[derive(Default)]
 struct State {
     behind: BTreeSet<Source>,
+    /// Those of them that have reached the server again, and wait for its list.
+    returning: BTreeSet<Source>,
     hold: Option<Hold>,
 }
 
@@ -56,18 +58,29 @@ impl<'a> Barrier<'a> {
 
     pub fn failed(&self, source: Source, error: &RequestError) {
         let mut state = self.state.borrow_mut();
-        if state.behind.insert(source) && error.is_lost_connection() {
+        if state.behind.insert(source) && error.affects_all_watches() {
             self.lost.notify_waiters();
         }
-        // The server is there, and a list will follow.
-        if error.needs_list() {
+        // The server is there and a list will follow, or the others need not wait long any more.
+        if state.returning.remove(&source) || error.needs_list() {
             self.extend(&mut state, CATCH_UP_WAIT);
         }
     }
 
-    /// Completes when another watch has lost its connection. This one's may be dead too, and it
-    /// might take much longer to notice.
-    pub async fn connection_lost(&self, source: Source) {
+    /// A watch is back, after too long a time to resume, and a list will follow.
+    pub fn interrupted(&self, source: Source) {
+        let mut state = self.state.borrow_mut();
+        if state.behind.insert(source) {
+            self.lost.notify_waiters();
+        }
+        state.returning.insert(source);
+        self.begin(&mut state);
+        self.extend(&mut state, CATCH_UP_WAIT);
+    }
+
+    /// Completes when another watch has lost its connection or its place. This one may have too, and
+    /// it might take much longer to notice.
+    pub async fn other_interrupted(&self, source: Source) {
         self.lost.notified().await;
         self.state.borrow_mut().behind.insert(source);
     }
@@ -89,6 +102,7 @@ impl<'a> Barrier<'a> {
         if state.behind.contains(&source) {
             self.begin(&mut state);
             state.behind.remove(&source);
+            state.returning.remove(&source);
             let wait = if state.behind.is_empty() { REPLAY } else { CATCH_UP_WAIT };
             self.extend(&mut state, wait);
         }
@@ -97,7 +111,11 @@ impl<'a> Barrier<'a> {
     /// A watch is no longer needed.
     pub fn forget(&self, source: Source) {
         self.sink.set_error(source, None);
-        self.state.borrow_mut().behind.remove(&source);
+        let mut state = self.state.borrow_mut();
+        state.behind.remove(&source);
+        if state.returning.remove(&source) {
+            self.extend(&mut state, CATCH_UP_WAIT);
+        }
     }
 
     /// Completes when a watch is back, which is a reason for the others to try at once.
@@ -130,6 +148,8 @@ impl<'a> Barrier<'a> {
     }
 
     fn extend(&self, state: &mut State, wait: Duration) {
+        // A busy server may take long over the first byte of a list.
+        let wait = if state.returning.is_empty() { wait } else { LONGEST_HOLD };
         if let Some(hold) = &mut state.hold {
             hold.until = (Instant::now() + wait).min(hold.since + LONGEST_HOLD);
             self.deadline_moved.notify_one();

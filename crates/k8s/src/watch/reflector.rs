@@ -3,6 +3,9 @@
 //! `kube-runtime`'s watcher is not used: it reads no protobuf, goes on past an event that it cannot
 //! decode, puts no time limit on a list, and hides the bookmarks and reconnections that show the
 //! server to be alive.
+//!
+//! Unlike client-go's, it does not resume after an outage. etcd may have been restored meanwhile and
+//! have passed the last version again, and then nothing shows that this version means another state.
 
 use std::time::{Duration, Instant};
 
@@ -22,6 +25,7 @@ use super::{
     barrier::Barrier,
     protobuf::Decoder,
     response::Response,
+    revision,
     store::{Change, Store},
 };
 use crate::{Api, RequestError, Source, Update, client::with_timeout, objects::Object};
@@ -32,7 +36,10 @@ const JSON_PAGE: u32 = 100;
 const PROTOBUF_PAGE: u32 = 2000;
 /// The server ends each watch after this long, so a healthy connection is never quiet for longer.
 const WATCH_SECONDS: u32 = 20;
+const WATCH_TIME: Duration = Duration::from_secs(WATCH_SECONDS as u64);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 5);
+/// A watch is resumed only this soon after the last one, which is too short a time for a restore.
+const LONGEST_GAP: Duration = Duration::from_secs(10);
 const LONGEST_RETRY: Duration = Duration::from_secs(2);
 /// The jitter adds up to as much again.
 const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
@@ -52,8 +59,12 @@ pub(super) struct Reflector<'a, O: Object> {
     barrier: &'a Barrier<'a>,
     emit: &'a dyn Fn(Update),
     store: Store<O>,
-    /// Where to watch from, once a list is complete.
-    version: Option<String>,
+    /// The last version that was seen.
+    version: String,
+    /// Whether a list is complete, so that a watch can go on from that version.
+    listed: bool,
+    /// When the last list or watch ended, unless there has been an outage since.
+    in_step_at: Option<Instant>,
     /// Whether the kind is known to have no CRD.
     absent: bool,
     quiet_tries: usize,
@@ -73,7 +84,9 @@ impl<'a, O: Object> Reflector<'a, O> {
             barrier,
             emit,
             store: Store::default(),
-            version: None,
+            version: String::new(),
+            listed: false,
+            in_step_at: None,
             absent: false,
             quiet_tries: 0,
             relists: api.relists.subscribe(),
@@ -100,13 +113,19 @@ impl<'a, O: Object> Reflector<'a, O> {
     pub async fn run(&mut self) {
         let mut backoff = BACKOFF.build();
         loop {
-            self.version = self.version.take().filter(|_| !self.must_relist());
-            let started = Instant::now();
-            let resumed = self.version.is_some();
+            self.listed &= !self.must_relist();
+            let (started, resumed, mut least_wait) = (Instant::now(), self.listed, None);
 
-            if let Err(error) = self.list_and_watch().await {
+            let outcome = self.list_and_watch().await;
+            // The server is back, so the list need not wait as long as the last retry did.
+            if outcome.is_ok() && resumed && !self.listed {
+                backoff = BACKOFF.build();
+            }
+            if let Err(error) = outcome {
+                self.in_step_at = self.in_step_at.filter(|_| error.is_refusal());
+                least_wait = matches!(error, RequestError::StaleCache).then_some(WATCH_TIME);
                 if error.needs_list() {
-                    self.version = None;
+                    self.listed = false;
                     // A server that has restarted says so at once, and is ready for the list.
                     if resumed {
                         backoff = BACKOFF.build();
@@ -124,7 +143,9 @@ impl<'a, O: Object> Reflector<'a, O> {
             }
 
             // Whatever ends early is paced, with or without an error.
-            if started.elapsed() > LONGEST_RETRY || self.must_relist() {
+            if let Some(wait) = least_wait {
+                _ = timeout(wait, Self::relist_wanted(self.relists.clone())).await;
+            } else if started.elapsed() > LONGEST_RETRY || self.must_relist() {
                 backoff = BACKOFF.build();
             } else {
                 tokio::select! {
@@ -136,18 +157,21 @@ impl<'a, O: Object> Reflector<'a, O> {
     }
 
     async fn list_and_watch(&mut self) -> Result<(), RequestError> {
-        let version = match self.version.clone() {
-            Some(version) => version,
-            None => match self.sync().await? {
-                Some(version) => version,
-                None => return Ok(()),
-            },
-        };
-        self.version = Some(version.clone());
+        let resumed = self.listed;
+        if !resumed {
+            let Some(version) = self.sync().await? else { return Ok(()) };
+            if revision::is_older(&version, &self.version) {
+                revision::check_cache::<O>(self.api).await?;
+            }
+            (self.version, self.listed, self.in_step_at) = (version, true, Some(Instant::now()));
+        }
         let (barrier, source, relists) = (self.barrier, self.source, self.relists.clone());
         tokio::select! {
-            outcome = self.watch(version) => outcome,
-            () = barrier.connection_lost(source) => Ok(()),
+            outcome = self.watch(resumed) => outcome,
+            () = barrier.other_interrupted(source) => {
+                self.in_step_at = None;
+                Ok(())
+            }
             () = Self::relist_wanted(relists) => Ok(()),
         }
     }
@@ -216,12 +240,30 @@ impl<'a, O: Object> Reflector<'a, O> {
         self.barrier.sink.responded(self.source);
     }
 
-    async fn watch(&mut self, version: String) -> Result<(), RequestError> {
+    async fn watch(&mut self, resumed: bool) -> Result<(), RequestError> {
         let params = WatchParams { field_selector: self.field_selector.clone(), ..WatchParams::default() };
-        let request = self.request.watch(&params.timeout(WATCH_SECONDS), &version)?;
-        let client = self.api.client();
-        let mut response = timeout(IDLE_TIMEOUT, Response::to(request, &client, self.decoder)).await??;
+        let request = self.request.watch(&params.timeout(WATCH_SECONDS), &self.version)?;
+        let (client, due_to_end) = (self.api.client(), Instant::now() + WATCH_TIME);
+        let response = timeout(IDLE_TIMEOUT, Response::to(request, &client, self.decoder)).await??;
+        // Deciding this only now spares the server a list for each watch that fails.
+        if self.in_step_at.is_none_or(|time| time.elapsed() > LONGEST_GAP) {
+            tracing::info!(source = self.source.as_str(), "the watch was interrupted, so it lists again");
+            self.barrier.interrupted(self.source);
+            self.listed = false;
+            return Ok(());
+        }
         self.accepted();
+        let (api, version) = (self.api, self.version.clone());
+        tokio::select! {
+            outcome = self.read_events(response) => outcome?,
+            error = revision::went_back::<O>(api, &version), if resumed => return Err(error),
+        }
+        // An agent that was frozen reads the end late.
+        self.in_step_at = Some(due_to_end.min(Instant::now()));
+        Ok(())
+    }
+
+    async fn read_events(&mut self, mut response: Response<O>) -> Result<(), RequestError> {
         while let Some((change, received)) = timeout(IDLE_TIMEOUT, response.event()).await?? {
             self.barrier.sink.responded(self.source);
             self.event(change, received);
@@ -265,11 +307,16 @@ impl<'a, O: Object> Reflector<'a, O> {
     }
 
     fn event(&mut self, change: Change<O>, received: Instant) {
-        match &change {
-            Change::Applied(object) | Change::Deleted(object) => {
-                self.version.clone_from(&object.metadata().resource_version)
-            }
-            Change::Bookmark(version) => return self.version.clone_from(version),
+        let version = match &change {
+            Change::Applied(object) | Change::Deleted(object) => &object.metadata().resource_version,
+            Change::Bookmark(version) => version,
+        };
+        match version {
+            Some(version) => self.version.clone_from(version),
+            None => self.listed = false,
+        }
+        if matches!(change, Change::Bookmark(_)) {
+            return;
         }
         let event = self.store.apply(change);
         let filtered = event.is_none();
