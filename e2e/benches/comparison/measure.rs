@@ -148,7 +148,10 @@ pub fn relist(contender: &Contender, cluster: &mut Cluster, column: &mut Column<
     cluster.control.restart(&format!("relist{}{}", contender.name(), cluster.workload.0));
     process.signal(nix::sys::signal::Signal::SIGCONT);
     let current = run.path.prober().await_verdict(false);
-    assert!(process.log().contains("(HTTP 410)"), "there was no new list");
+    assert!(
+        ["(HTTP 410)", "lists again"].iter().any(|sign| process.log().contains(sign)),
+        "there was no new list"
+    );
     usage::await_rest(process.id());
     column.put(Measure::Relist, current.map(|_| usage::mebibytes(process.id(), "VmHWM:").unwrap() - before));
     relabel(1);
