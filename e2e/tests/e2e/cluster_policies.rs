@@ -5,8 +5,8 @@ use std::fs;
 use compiler::{DenyAction, Settings};
 use fixtures::{NODES, Pod, namespace};
 use netns::{
-    Outcome,
-    Service::{Tcp, Udp},
+    Host, Outcome,
+    Service::{Sctp, Tcp, Udp},
 };
 use podfence_e2e::{Agent, BRIDGED, Bed, Connection, ROUTED, Speaker, Traffic, crd, eventually};
 use serde_json::{Value, json};
@@ -191,7 +191,7 @@ fn the_examples_are_accepted_and_status_shows_the_tiers_in_order_also_from_files
     let egress = json!({
         "isolated": false,
         "policies": [],
-        "adminPolicies": ["block-cloud-metadata", "allow-dns-and-monitoring", "tenant-blue"],
+        "adminPolicies": ["block-cloud-metadata", "allow-dns-and-monitoring", "tenant-blue", "tenants-node-ports"],
         "baselinePolicies": ["deny-by-default"],
     });
     assert_eq!(from_api[0]["egress"], egress);
@@ -211,4 +211,67 @@ fn the_examples_are_accepted_and_status_shows_the_tiers_in_order_also_from_files
     bed.machines[ROUTED].agent = Some(agent);
     bed.sync();
     bed.expect(&allowed, &denied);
+}
+
+/// Makes a node translate these ports, on each of its addresses, to a backend and masquerade, as
+/// kube-proxy does for a NodePort.
+fn node_ports(node: &Host, ports: &str, backend: &Host) {
+    let [v4, v6] = backend.addresses;
+    let matches = format!("fib daddr type local meta l4proto {{ tcp, udp, sctp }} th dport {{ {ports} }}");
+    let nat = format!(
+        "table inet node_ports {{
+            chain dnat_in {{ type nat hook prerouting priority -100
+                {matches} dnat ip to {v4}; {matches} dnat ip6 to {v6}; }}
+            chain snat_out {{ type nat hook postrouting priority 100; ct status dnat masquerade; }}
+        }}"
+    );
+    load(node, &nat);
+}
+
+#[test]
+fn the_example_that_isolates_tenants_closes_the_node_ports_of_every_node_and_spares_pods_on_those_ports() {
+    let file = concat!(env!("CARGO_MANIFEST_DIR"), "/../manifests/examples/isolate-tenants.yaml");
+    let example: Vec<Value> = serde_saphyr::from_multiple(&fs::read_to_string(file).unwrap()).unwrap();
+    let mut bed = Bed::without_agents();
+    // The flag comes before every tier, and must not open this way again.
+    bed.restart_with(Settings { open_node_ports: Some(30000..=32767), ..Settings::default() });
+    bed.control.api.apply(&namespace("a", json!({"tenant": "blue"})));
+    bed.control.api.apply(&namespace("b", json!({"tenant": "green"})));
+    // The other node has neither end, so it stops nothing. This one sees only that node as their peer.
+    let [blue, friend, green, plain] =
+        ["a/server", "a/friend", "b/client", "c/client"].map(|id| bed.pod(id, ROUTED));
+    let _brings_the_bridge_up = bed.pod("c/bystander", BRIDGED);
+    let (own, other, outside) = (bed.node(ROUTED), bed.node(BRIDGED), bed.outside.clone());
+    [&own, &other].into_iter().for_each(|node| node_ports(node, "30000, 32767", &blue));
+
+    // Each of these addresses leads to blue's pod. No Node lists that of the pod bridge.
+    let bridge = Host { netns: other.netns.clone(), addresses: fixtures::pod_addresses(BRIDGED, 1) };
+    let fronts =
+        [&other, &bridge, &own].map(|node| Host { netns: blue.netns.clone(), addresses: node.addresses });
+    let all = |from, to, port| probes(&[Tcp(port), Udp(port), Sctp(port)].map(|service| (from, to, service)));
+    let across = Vec::from_iter(
+        fronts.iter().flat_map(|front| [30000, 32767].map(|port| all(&green, front, port))).flatten(),
+    );
+    let cost = [all(&friend, &fronts[0], 30000), all(&green, &outside, 31000)].concat();
+    let spared = [
+        all(&friend, &blue, 31000),
+        all(&green, &plain, 31000),
+        all(&friend, &fronts[2], 30000),
+        all(&plain, &fronts[0], 30000),
+        all(&outside, &fronts[0], 30000),
+        all(&green, &outside, 29999),
+        all(&green, &outside, 32768),
+    ]
+    .concat();
+    let denied = [across, cost, all(&green, &blue, 31000)].concat();
+    bed.expect(&[&spared[..], &denied].concat(), &[]);
+
+    example.iter().for_each(|policy| bed.control.api.apply(policy));
+    [BRIDGED, ROUTED].into_iter().for_each(|node| bed.agent(node).await_scan());
+    bed.expect(&spared, &denied);
+
+    // Pods on those ports are still left to the tenant's own policies.
+    bed.control.api.apply(&egress("a/friend", json!([])));
+    bed.agent(ROUTED).await_scan();
+    bed.expect(&[], &all(&friend, &blue, 31000));
 }
