@@ -8,8 +8,9 @@ use netlink_packet_core::{DefaultNla, Emitable, NLA_F_NESTED, NLM_F_ACK, NLM_F_C
 use netlink_packet_netfilter::conntrack::ConntrackMessage;
 use nft::{Family, protocol};
 
-use super::{
-    ADDRESSES, Flow, MARK, PROTOCOL, PROTOCOL_NUMBER, SOURCE_PORT, STATUS, TUPLE_REPLY, field, request,
+use super::flow::{
+    ADDRESSES, Entry, Flow, LABELS, MARK, PROTOCOL, PROTOCOL_NUMBER, SOURCE_PORT, STATUS, TUPLE_REPLY, field,
+    request,
 };
 use crate::{
     Error,
@@ -20,7 +21,6 @@ const PROTOCOL_STATE: u16 = 4;
 const NAT_SOURCE: u16 = 6;
 const TIMEOUT: u16 = 7;
 const NAT_DESTINATION: u16 = 13;
-pub(super) const LABELS: u16 = 22;
 
 /// Seen a reply, assured and confirmed.
 const STATUS_KEPT: u32 = 0b1110;
@@ -55,14 +55,6 @@ const STREAM_SECONDS: u32 = 120;
 
 /// How often a packet may make an entry of its own between the deletion and the creation.
 const RETRIES: usize = 32;
-
-/// What a new entry needs, beyond the original tuple and the zone.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Entry {
-    pub reply: Vec<u8>,
-    pub status: u32,
-    pub labels: Option<Vec<u8>>,
-}
 
 /// Older kernels refuse to delete an offloaded entry, but all drop an expired one at its next lookup.
 pub(super) fn expire(socket: &mut Netfilter, flow: &Flow, out: &mut Vec<u8>) {
