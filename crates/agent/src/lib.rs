@@ -8,7 +8,9 @@
 //! The loop has a thread of its own. The watches and the readers share another, so no commit delays the
 //! answer to a probe, and no slow client delays a commit.
 
+pub mod boot_report;
 pub mod control;
+pub mod files;
 pub mod flows;
 mod health;
 mod heap;
@@ -19,6 +21,7 @@ mod reporters;
 mod run;
 mod snapshot;
 pub mod sources;
+pub mod state;
 
 pub use run::{Config, Error, run};
 pub use snapshot::{Snapshot, latest};

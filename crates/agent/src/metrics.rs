@@ -24,6 +24,7 @@ pub struct Metrics {
     pub dataplane: Arc<dataplane::Metrics>,
     pub latency: Latency,
     pub source_failing: IntGaugeVec,
+    pub boot_covered: IntGauge,
     events: IntCounterVec,
     events_filtered: IntCounterVec,
     api_silence: GaugeVec,
@@ -50,6 +51,11 @@ impl Metrics {
                 "source_failing",
                 "source",
                 "1 while a watch or the files cannot be read.",
+            )?,
+            boot_covered: gauge(
+                &registry,
+                "boot_covered",
+                "1 while the boot unit is installed and its state is current.",
             )?,
             events: by_kind("events_total", "Objects received, in lists and as changes.")?,
             events_filtered: by_kind(

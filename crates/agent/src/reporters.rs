@@ -1,4 +1,5 @@
-//! What the agent writes to the API server.
+//! What the agent writes to the API server and to its state folder.
 
 pub(crate) mod events;
 pub(crate) mod node;
+pub(crate) mod state;

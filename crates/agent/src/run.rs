@@ -15,10 +15,11 @@ use compiler::Settings;
 use dataplane::Linux;
 use k8s::{Api, TaintEdits};
 use netlink::RouteWatch;
-use policy::Name;
-use tokio::{runtime::Handle, sync::oneshot};
+use policy::{Id, Name};
+use tokio::{runtime::Handle, sync::oneshot, time::timeout};
 
 use crate::{
+    boot_report,
     control::server::Server,
     flows::{nflog, store::FlowStore},
     health, http,
@@ -26,7 +27,11 @@ use crate::{
     metrics::Metrics,
     reporters,
     sources::{cni_results, sink::LoopSink},
+    state::StateDir,
 };
+
+/// How long a stopping agent waits for the disk.
+const DISK_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Config {
     pub node: Name,
@@ -37,6 +42,9 @@ pub struct Config {
     pub cni_results_dir: Option<PathBuf>,
     pub read_back_period: Duration,
     pub run_dir: PathBuf,
+    pub state_dir: Option<StateDir>,
+    /// The DaemonSet that runs the agent. Without it no stop counts as an uninstall.
+    pub daemon_set: Option<Id>,
     /// Without an address a port is open on all, and port 0 is none.
     pub health: (Option<IpAddr>, u16),
     pub metrics: (Option<IpAddr>, u16),
@@ -61,7 +69,7 @@ pub enum Error {
     WatchesEnded,
 }
 
-/// Runs until `stop` completes, and leaves the tables as they are.
+/// Runs until `stop` completes, and leaves the tables in the kernel.
 pub async fn run(config: Config, stop: impl Future<Output = ()>) -> Result<(), Error> {
     // An agent that had lost a thread would look healthy.
     let report_panic = panic::take_hook();
@@ -97,6 +105,22 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> Result<(), E
     let (lost, store, names) =
         (metrics.dataplane.packets_suppressed.clone(), flows.clone(), snapshots.clone());
     spawn("flows", move || packet_log.recv().map(|log| nflog::read(log, &names, &store, &lost)))?;
+    let (uninstall, uninstalled) = mpsc::channel();
+    let recording = config.state_dir.map(|folder| {
+        let report = boot_report::read(&config.run_dir);
+        if let Some(Err(cause)) = &report {
+            tracing::warn!("boot is not covered: {cause}");
+        }
+        let (covered, snapshots) = (metrics.boot_covered.clone(), snapshots.clone());
+        spawn("state", move || {
+            reporters::state::run(&folder, report == Some(Ok(())), &covered, snapshots);
+            // On this thread no write can come after the removal.
+            if let Ok(Err(error)) = uninstalled.try_recv().map(|()| folder.remove()) {
+                tracing::error!("cannot remove {:?}, so a reboot closes the pods: {error}", folder.file());
+            }
+        })
+    });
+    let recording = recording.transpose()?;
     let server = Server {
         inputs: inputs.clone(),
         snapshots: snapshots.clone(),
@@ -119,7 +143,7 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> Result<(), E
             snapshots.clone(),
         ));
     }
-    if let Some(api) = api.filter(|_| config.events) {
+    if let Some(api) = api.clone().filter(|_| config.events) {
         tokio::spawn(reporters::events::run(api, snapshots));
     }
     if let Some(folder) = config.cni_results_dir {
@@ -138,15 +162,44 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> Result<(), E
         }
         Err(Error::WatchesEnded)
     };
-    tokio::select! {
+    // The watches go on while the API server is asked.
+    let stop = async {
+        stop.await;
+        let Some((api, daemon_set)) = api.zip(config.daemon_set) else { return false };
+        is_uninstalled(&api, &daemon_set).await
+    };
+    let is_uninstalled = tokio::select! {
         failure = watch_objects => return failure,
         failure = watch_routes(&inputs) => return failure,
-        () = stop => {}
+        is_uninstalled = stop => is_uninstalled,
+    };
+    if is_uninstalled {
+        _ = uninstall.send(());
+        _ = inputs.send(Input::Uninstalled);
     }
     _ = inputs.send(Input::Stop);
     _ = looping.await;
+    if let Some(recording) = recording
+        && timeout(DISK_TIMEOUT, recording).await.is_err()
+    {
+        tracing::error!("the state folder does not answer, and may be out of date");
+    }
     tracing::info!("stopped; the table stays");
     Ok(())
+}
+
+async fn is_uninstalled(api: &Api, daemon_set: &Id) -> bool {
+    let answer = api.uninstall_reason(daemon_set).await;
+    match &answer {
+        Ok(Some(reason)) => {
+            tracing::warn!("podfence is being uninstalled, so the default deny will lapse: {reason}")
+        }
+        Ok(None) => tracing::info!("{daemon_set} is still there, so the default deny stays"),
+        Err(cause) => {
+            tracing::warn!("cannot tell whether {daemon_set} is gone, so the default deny stays: {cause}")
+        }
+    }
+    matches!(answer, Ok(Some(_)))
 }
 
 async fn watch_routes(inputs: &mpsc::Sender<Input>) -> Result<(), Error> {

@@ -20,6 +20,7 @@ mod remote_agents;
 mod rollout;
 mod sink;
 mod taints;
+mod uninstall;
 pub mod watch;
 
 pub use client::{Api, workstation_client};
