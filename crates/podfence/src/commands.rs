@@ -2,12 +2,14 @@
 
 pub mod agent;
 pub mod await_rollout;
+pub mod boot;
 pub mod cleanup;
 pub mod close;
 pub mod compile;
 pub mod demo;
 pub mod doctor;
 pub mod flows;
+pub mod install_boot_unit;
 pub mod manual;
 pub mod pause;
 pub mod status;

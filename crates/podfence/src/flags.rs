@@ -3,6 +3,7 @@
 mod agent;
 mod common;
 mod enforcement;
+mod host;
 mod kube_router;
 mod logging;
 mod remote;
@@ -12,5 +13,6 @@ pub mod values;
 pub use agent::{AgentFlags, Credentials};
 pub use common::{NodeName, Output, Report, RunDir, Switch, usage};
 pub use enforcement::Enforcement;
+pub use host::{EtcDir, StateFolder};
 pub use logging::Logging;
 pub use remote::{KubeContext, Remote};

@@ -1,6 +1,7 @@
 //! The `podfence` command. It is a library only so that its flags can be fuzzed.
 
 mod agent_client;
+mod boot_unit;
 mod commands;
 mod flags;
 mod runtime;
@@ -10,8 +11,8 @@ use std::{env, ffi::OsStr, io, process::ExitCode};
 use clap::{CommandFactory, Parser};
 
 use crate::commands::{
-    agent, await_rollout, cleanup, close, compile, demo, doctor, flows, manual, pause, status, wait,
-    workbench,
+    agent, await_rollout, boot, cleanup, close, compile, demo, doctor, flows, install_boot_unit, manual,
+    pause, status, wait, workbench,
 };
 use crate::flags::AgentFlags;
 
@@ -42,7 +43,11 @@ enum Command {
     Compile(compile::Args),
     /// Close the pod ranges until an agent takes over, unless a table is there: for use at boot
     Close(close::Args),
-    /// Remove the table from this node
+    /// Close the pod ranges that the agent has recorded, or finish an uninstall: the boot unit's command
+    Boot(boot::Args),
+    /// Install the systemd unit that runs `podfence boot`, as the agent's init container
+    InstallBootUnit(install_boot_unit::Args),
+    /// Remove the tables, the state and the boot unit from this node
     Cleanup(cleanup::Args),
     /// Watch policies act on real packets, with no cluster and no root
     Demo,
@@ -93,6 +98,8 @@ pub fn main() -> ExitCode {
         Command::Doctor(args) => doctor::run(&args),
         Command::Compile(args) => compile::run(&args),
         Command::Close(args) => close::run(&args),
+        Command::Boot(args) => boot::run(&args),
+        Command::InstallBootUnit(args) => install_boot_unit::run(&args),
         Command::Cleanup(args) => cleanup::run(&args),
         Command::Demo => demo::run(),
         Command::Completions { shell } => manual::completions(Command::command(), shell),

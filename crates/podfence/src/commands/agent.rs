@@ -3,12 +3,16 @@
 use agent::Config;
 
 use super::cleanup;
-use crate::{flags::AgentFlags, runtime};
+use crate::{
+    flags::{AgentFlags, EtcDir},
+    runtime,
+};
 
 pub fn run(flags: AgentFlags) -> anyhow::Result<()> {
     flags.check()?;
     if flags.kube_router.cleanup_config {
-        return cleanup::run(&cleanup::Args { wait: false, run_dir: flags.run_dir });
+        let etc = EtcDir { etc_dir: EtcDir::DEFAULT.into() };
+        return cleanup::run(&cleanup::Args { wait: false, state: flags.state, etc, run_dir: flags.run_dir });
     }
     runtime::block_on(async {
         let node = flags.node.get()?;
@@ -24,6 +28,8 @@ pub fn run(flags: AgentFlags) -> anyhow::Result<()> {
             settings: flags.enforcement.settings(),
             cni_results_dir: flags.cni_results_dir().map(Into::into),
             read_back_period: flags.read_back_period,
+            state_dir: flags.state.if_given_or_present(),
+            daemon_set: flags.daemon_set().cloned(),
             run_dir: flags.run_dir.run_dir,
             health: (flags.http.health_addr.flatten(), flags.http.health_port),
             metrics: (flags.http.metrics_addr.flatten(), flags.http.metrics_port),

@@ -1,6 +1,7 @@
 //! `podfence doctor`: checks a node, and changes nothing on it. Its JSON is a stable interface.
 
 mod agent;
+mod boot;
 mod bundle;
 mod check;
 mod cluster;
@@ -57,6 +58,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             .and_then(|nftables| nftables.other_chains(TABLE).map_err(|error| error.to_string()));
         checks.extend(neighbours::check(chains.as_deref()));
         checks.extend([node::ports(flags), agent::check(&flags.run_dir.run_dir, nftables.as_mut().ok())]);
+        checks.push(boot::check(flags));
         Ok((
             checks,
             args.bundle.then(|| bundle::gather(flags, nftables.as_mut().ok(), &routes, chains.as_deref())),

@@ -14,9 +14,10 @@ use clap::{
 };
 use http::Uri;
 use k8s::{Api, TaintEdits};
+use policy::Id;
 
 use super::{
-    Enforcement, Logging, NodeName, RunDir, Switch,
+    Enforcement, Logging, NodeName, RunDir, StateFolder, Switch,
     kube_router::KubeRouter,
     usage,
     values::{self, Unsettable, or_unset},
@@ -85,6 +86,13 @@ pub struct AgentFlags {
     #[arg(long, env = "PODFENCE_EVENTS", switch = ())]
     pub events: bool,
 
+    /// The DaemonSet that runs this agent. If it is gone when the agent stops, the default deny lapses.
+    #[arg(long, env = "PODFENCE_DAEMON_SET", value_name = "NAMESPACE/NAME", value_parser = or_unset(values::object_id))]
+    daemon_set: Option<Unsettable<Id>>,
+
+    #[command(flatten)]
+    pub state: StateFolder,
+
     #[command(flatten)]
     pub run_dir: RunDir,
 
@@ -142,7 +150,14 @@ impl AgentFlags {
                 "--taints-when-ready and --label-node need an API server, so they cannot go with -f".into(),
             ));
         }
+        if self.daemon_set().is_some() && !self.filename.is_empty() {
+            return Err(usage("--daemon-set needs an API server, so it cannot go with -f".into()));
+        }
         Ok(())
+    }
+
+    pub fn daemon_set(&self) -> Option<&Id> {
+        self.daemon_set.as_ref()?.as_ref()
     }
 
     pub fn cni_results_dir(&self) -> Option<&Path> {
