@@ -95,6 +95,25 @@ tests:
         exp_samples:
           - {labels: '{alertname="PodfenceCommitsFailing", instance="a"}', value: 1}
 
+  - name: a node whose boot is not covered, if it has anything to close
+    interval: 1m
+    input_series:
+      - {series: 'podfence_build_info{instance="a"}', values: 1x100}
+      - {series: 'podfence_boot_covered{instance="a"}', values: 0 0 1x30}
+      - {series: 'podfence_closure_active{instance="a"}', values: 1x30}
+      - {series: 'podfence_boot_covered{instance="b"}', values: 0x30}
+      - {series: 'podfence_closure_active{instance="b"}', values: 1x30}
+      - {series: 'podfence_boot_covered{instance="c"}', values: 0x30}
+      - {series: 'podfence_closure_active{instance="c"}', values: 0x30}
+    promql_expr_test:
+      - expr: count by (alertname, instance, pod_namespace) (ALERTS{alertstate="firing"})
+        eval_time: 10m
+        exp_samples: []
+      - expr: count by (alertname, instance, pod_namespace) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="PodfenceBootNotCovered", instance="b"}', value: 1}
+
   - name: a repair
     interval: 1m
     input_series:

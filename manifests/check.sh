@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Checks the chart, the files generated from it, the boot unit, this folder's scripts and the workflows.
+# Checks the chart, the files generated from it, the boot units, this folder's scripts and the workflows.
 # It needs no cluster.
 # shellcheck disable=SC2016 # The variables in single quotes are jq's.
 set -euo pipefail
@@ -30,6 +30,8 @@ readonly DEFINITIONS='
   def hooks: map(select(.metadata.annotations."helm.sh/hook"));
   def settings: agent.containers[0].env | map(select(.value)) | from_entries;
   def writes: [.[].rules[]? | select(.verbs - ["get", "list", "watch"] != []) | .resources, .verbs];
+  def host_paths: [pods.volumes[]?.hostPath.path // empty] | unique;
+  def mounters($volume): [containers | select(any(.volumeMounts[]?; .name == $volume)).name] | sort;
   def every(items; condition): [items] | length > 0 and all(condition);
 '
 
@@ -63,6 +65,12 @@ refuses allowSourceCIDRs 'allowSourceCIDRs={!10.0.0.0/8}'
 refuses cniResultsDir cniResultsDir=results
 refuses cniResultsDir cniResultsDir=/
 refuses cniResultsDir cniResultsDir=/var/lib/cni/results/..
+refuses stateDir stateDir=state
+refuses stateDir stateDir=/
+refuses stateDir stateDir=/etc
+refuses stateDir stateDir=/etc/systemd/podfence
+refuses stateDir 'stateDir=/var/lib/a b'
+refuses bootUnit bootUnit=yes
 refuses flowRate flowRate=-1
 refuses newPods newPods=shut
 refuses revokeConnections revokeConnections=no
@@ -84,15 +92,30 @@ objects=$(render --set doctor.enabled=true | as_json)
 holds "every pod is on the host's network and under seccomp" '
   every(pods; .hostNetwork and (.hostPID or .hostIPC | not)
     and .securityContext.seccompProfile.type == "RuntimeDefault")'
-holds "all that is mounted of the host is the folder of CNI results, which may not exist yet" '
-  [pods.volumes[]? | select(.emptyDir | not)]
-    == [{name: "cni-results", hostPath: {path: "/var/lib/cni/results", type: "DirectoryOrCreate"}}]'
-holds "the agent alone mounts it, read-only, where it looks for it" '
+holds "three folders of the host are mounted, and kubelet has to create none outside /var/lib" '
+  [pods.volumes[]? | select(.emptyDir | not)] | unique_by(.name, .hostPath) == [
+    {name: "cni-results", hostPath: {path: "/var/lib/cni/results", type: "DirectoryOrCreate"}},
+    {name: "etc", hostPath: {path: "/etc", type: "Directory"}},
+    {name: "state", hostPath: {path: "/var/lib/kubelet/plugins/podfence", type: "DirectoryOrCreate"}}]'
+holds "the agent cannot reach the boot unit" 'mounters("etc") == ["cleanup", "install-boot-unit"]'
+holds "the unit is installed before the agent starts, and the agent hears how that went" '
+  [agent.initContainers[].args] == [["install-boot-unit"]] and mounters("run") == ["agent", "install-boot-unit"]'
+holds "the state has the same path in each container as on the node, where the unit reads it" '
+  mounters("state") == ["agent", "cleanup", "install-boot-unit"]
+    and every(containers | (.volumeMounts[]? | select(.name == "state").mountPath),
+      (.env[]? | select(.name == "PODFENCE_STATE_DIR").value); . == "/var/lib/kubelet/plugins/podfence")'
+holds "the agent knows its DaemonSet, and may read that one" '
+  settings.PODFENCE_DAEMON_SET == "podfence/podfence"
+    and named("Role"; "podfence").rules
+      == [{apiGroups: ["apps"], resources: ["daemonsets"], resourceNames: ["podfence"], verbs: ["get"]}]
+    and (named("RoleBinding"; "podfence") | [.roleRef.name, .subjects[].name]) == ["podfence", agent.serviceAccountName]'
+holds "the agent alone mounts the CNI results, read-only, where it looks for it" '
   [containers | .name as $name | .volumeMounts[]? | select(.name == "cni-results") | $name, .readOnly, .mountPath]
     == ["agent", true, settings.PODFENCE_CNI_RESULTS_DIR]'
-holds "the agent alone has an SELinux type, and is the user that owns the results" '
-  [containers | select(.securityContext.seLinuxOptions) | .name, (.securityContext | .seLinuxOptions, .runAsUser)]
-    == ["agent", {type: "spc_t"}, 0]'
+holds "only those that mount a folder of the host have an SELinux type, and they are the user that owns it" '
+  [containers | select(.securityContext.seLinuxOptions)] as $typed
+    | ($typed | map(.name) | sort) == mounters("state")
+    and every($typed[].securityContext; .seLinuxOptions == {type: "spc_t"} and .runAsUser == 0)'
 holds "new pods are closed and connections revoked" '
   settings | [.PODFENCE_NEW_PODS, .PODFENCE_REVOKE_CONNECTIONS, .PODFENCE_REVOCATION_MARK] == ["closed", "true", "0x10000000"]'
 holds "every pod runs on any node, ahead of others" '
@@ -102,7 +125,7 @@ holds "every container is confined" '
     and (.privileged | not) and .capabilities.drop == ["ALL"])'
 holds "NET_ADMIN is the only capability, and only those that need it have it" '
   [containers | {key: .name, value: .securityContext.capabilities.add}] | from_entries
-    == {agent: ["NET_ADMIN"], cleanup: ["NET_ADMIN"], doctor: ["NET_ADMIN"], idle: null, await: null}'
+    == {agent: ["NET_ADMIN"], cleanup: ["NET_ADMIN"], doctor: ["NET_ADMIN"], idle: null, await: null, "install-boot-unit": null}'
 holds "the agent has probes and resources" '
   agent.containers[0] | .livenessProbe.httpGet.path == "/healthz"
     and .readinessProbe.httpGet.path == "/readyz" and .resources.requests.cpu and .resources.limits.memory'
@@ -117,19 +140,26 @@ holds "the hooks make their account first, and the Job last" '
 objects=$(render --set uninstallHooks=false | as_json)
 holds "the hooks can be left out" 'hooks == []'
 
-objects=$(render --set cniResultsDir= | as_json)
-holds "without the folder nothing of the host is mounted, and the agent looks for none" '
-  every(pods; all(.volumes[]?; .emptyDir)) and every(containers; .securityContext.seLinuxOptions | not)
-    and [agent.containers[0].volumeMounts[].name] == ["run"] and settings.PODFENCE_CNI_RESULTS_DIR == ""'
+objects=$(render --set bootUnit=false | as_json)
+holds "without the boot unit /etc is not mounted, and the cleanup still removes the state" '
+  (agent.initContainers | not) and host_paths == ["/var/lib/cni/results", "/var/lib/kubelet/plugins/podfence"]
+    and mounters("state") == ["agent", "cleanup"] and mounters("etc") == []'
 
-objects=$(render --set flowRate=null,prometheusRule=null,dashboard=null,cniResultsDir=null,newPods=null,revokeConnections=null,revocationMark=null | as_json)
+objects=$(render --set cniResultsDir=,stateDir= | as_json)
+holds "without the folders nothing of the host is mounted, and the agent looks for none" '
+  every(pods; all(.volumes[]?; .emptyDir)) and every(containers; .securityContext.seLinuxOptions | not)
+    and [agent.containers[0].volumeMounts[].name] == ["run"] and (agent.initContainers | not)
+    and (settings | [.PODFENCE_CNI_RESULTS_DIR, .PODFENCE_STATE_DIR]) == ["", ""]'
+
+objects=$(render --set flowRate=null,stateDir=null,bootUnit=null,prometheusRule=null,dashboard=null,cniResultsDir=null,newPods=null,revokeConnections=null,revocationMark=null | as_json)
 holds "values that a reused release lacks keep their defaults" '
-  any(agent.volumes[]; .hostPath.path == "/var/lib/cni/results")
+  host_paths == ["/etc", "/var/lib/cni/results", "/var/lib/kubelet/plugins/podfence"] and agent.initContainers
     and (settings | [.PODFENCE_CNI_RESULTS_DIR, .PODFENCE_NEW_PODS, .PODFENCE_REVOKE_CONNECTIONS, .PODFENCE_REVOCATION_MARK]
       == ["/var/lib/cni/results", null, null, null])'
 
 objects=$(render --set mode=cleanup | as_json)
-holds "cleanup mode mounts nothing" 'every(pods; .volumes | not)'
+holds "cleanup mode mounts what it removes" '
+  host_paths == ["/etc", "/var/lib/kubelet/plugins/podfence"] and [mounters("etc", "state")] == [["cleanup"], ["cleanup"]]'
 holds "cleanup mode runs the cleanup, without hooks" '
   hooks == [] and [containers.args] == [["cleanup", "--wait"], ["idle"]]'
 
@@ -139,6 +169,7 @@ apiServer: https://127.0.0.1:6443
 trustedCIDRs: [10.0.0.0/8, "!10.1.0.0/16"]
 taintsWhenReady: [podfence/starting-, "a=b:NoSchedule"]
 cniResultsDir: /data/cni/results
+stateDir: /data/podfence
 newPods: open
 revokeConnections: false
 revocationMark: 0x20000000
@@ -162,6 +193,9 @@ holds "so do a false value and a mark that YAML reads as a number" '
 holds "another folder of results is mounted and read" '
   [settings.PODFENCE_CNI_RESULTS_DIR, (agent | .volumes[1].hostPath.path, .containers[0].volumeMounts[1].mountPath)]
     | every(.[]; . == "/data/cni/results")'
+holds "so is another state folder" '
+  every((pods.volumes[]? | select(.name == "state").hostPath.path),
+    (containers.env[]? | select(.name == "PODFENCE_STATE_DIR").value); . == "/data/podfence")'
 holds "all that call the API server know its address" '
   [containers | select(any(.env[]?; .name == "PODFENCE_API_SERVER")).name] | sort == ["agent", "await"]'
 holds "the only right to write is to patch Nodes" 'writes == [["nodes"], ["patch"]]'
@@ -201,8 +235,10 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 sed 's|^ExecStart=/usr/local/bin/podfence |ExecStart=/bin/true |' manifests/systemd/podfence-close.service \
   >"$scratch/podfence-close.service"
-said=$(systemd-analyze verify "$scratch/podfence-close.service" 2>&1) || fail "the boot unit is unsound: $said"
-[[ $said != *podfence-close* ]] || fail "the boot unit is unsound: $said"
+sed 's|@STATE_DIR@|/var/lib/kubelet/plugins/podfence|' crates/podfence/src/boot_unit/podfence-boot.service \
+  >"$scratch/podfence-boot.service"
+said=$(systemd-analyze verify "$scratch"/*.service 2>&1) || fail "a boot unit is unsound: $said"
+[[ $said != *podfence-* ]] || fail "a boot unit is unsound: $said"
 
 shellcheck --external-sources manifests/*.sh manifests/*/*.sh
 actionlint .github/workflows/*.yaml

@@ -25,13 +25,13 @@ fresh=$(mktemp -d)
 trap 'rm -rf "$fresh"' EXIT
 
 {
-  preamble 'Deleting these objects leaves the rules on the nodes. uninstall.yaml removes them.'
+  preamble 'Deleting these objects leaves the last rules on each node for a time. uninstall.yaml removes them at once.'
   render rbac
   render daemonset
 } >"$fresh/install.yaml"
 
 {
-  preamble 'Undoes an applied install.yaml, and removes the table from every node. It is not for Helm.' \
+  preamble 'Undoes an applied install.yaml, and cleans every node. It is not for Helm.' \
     '  kubectl apply -f manifests/uninstall.yaml' \
     '  kubectl -n podfence rollout status ds/podfence' \
     '  kubectl delete -f manifests/uninstall.yaml'

@@ -1,5 +1,5 @@
 # Generated from the chart by manifests/generate.sh.
-# Deleting these objects leaves the rules on the nodes. uninstall.yaml removes them.
+# Deleting these objects leaves the last rules on each node for a time. uninstall.yaml removes them at once.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -56,6 +56,37 @@ subjects:
     name: podfence
     namespace: podfence
 ---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: podfence
+  namespace: podfence
+  labels:
+    app.kubernetes.io/name: podfence
+    app.kubernetes.io/component: agent
+rules:
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    resourceNames: [podfence]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: podfence
+  namespace: podfence
+  labels:
+    app.kubernetes.io/name: podfence
+    app.kubernetes.io/component: agent
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: podfence
+subjects:
+  - kind: ServiceAccount
+    name: podfence
+    namespace: podfence
+---
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -78,6 +109,8 @@ spec:
       labels:
         app.kubernetes.io/name: podfence
         app.kubernetes.io/component: agent
+      annotations:
+        kubectl.kubernetes.io/default-container: agent
     spec:
       serviceAccountName: podfence
       hostNetwork: true
@@ -92,6 +125,38 @@ spec:
       tolerations:
         - operator: Exists
       automountServiceAccountToken: true
+      initContainers:
+        - name: install-boot-unit
+          args: [install-boot-unit]
+          image: "localhost/podfence:0.1.0"
+          imagePullPolicy: IfNotPresent
+          terminationMessagePolicy: FallbackToLogsOnError
+          resources:
+            limits:
+              memory: 512Mi
+            requests:
+              cpu: 10m
+              memory: 32Mi
+          securityContext:
+            runAsUser: 0
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+            seLinuxOptions:
+              type: spc_t
+          env:
+            - name: PODFENCE_STATE_DIR
+              value: "/var/lib/kubelet/plugins/podfence"
+            - name: PODFENCE_ETC_DIR
+              value: /host/etc
+          volumeMounts:
+            - name: state
+              mountPath: "/var/lib/kubelet/plugins/podfence"
+            - name: etc
+              mountPath: /host/etc
+            - name: run
+              mountPath: /run/podfence
       containers:
         - name: agent
           args: [agent]
@@ -114,6 +179,10 @@ spec:
             seLinuxOptions:
               type: spc_t
           env:
+            - name: PODFENCE_DAEMON_SET
+              value: podfence/podfence
+            - name: PODFENCE_STATE_DIR
+              value: "/var/lib/kubelet/plugins/podfence"
             - name: NODE_NAME
               valueFrom:
                 fieldRef:
@@ -168,6 +237,8 @@ spec:
             - name: cni-results
               mountPath: "/var/lib/cni/results"
               readOnly: true
+            - name: state
+              mountPath: "/var/lib/kubelet/plugins/podfence"
       volumes:
         - name: run
           emptyDir:
@@ -177,3 +248,11 @@ spec:
           hostPath:
             path: "/var/lib/cni/results"
             type: DirectoryOrCreate
+        - name: state
+          hostPath:
+            path: "/var/lib/kubelet/plugins/podfence"
+            type: DirectoryOrCreate
+        - name: etc
+          hostPath:
+            path: /etc
+            type: Directory

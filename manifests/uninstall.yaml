@@ -1,5 +1,5 @@
 # Generated from the chart by manifests/generate.sh.
-# Undoes an applied install.yaml, and removes the table from every node. It is not for Helm.
+# Undoes an applied install.yaml, and cleans every node. It is not for Helm.
 #   kubectl apply -f manifests/uninstall.yaml
 #   kubectl -n podfence rollout status ds/podfence
 #   kubectl delete -f manifests/uninstall.yaml
@@ -53,6 +53,37 @@ metadata:
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
+  name: podfence
+subjects:
+  - kind: ServiceAccount
+    name: podfence
+    namespace: podfence
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: podfence
+  namespace: podfence
+  labels:
+    app.kubernetes.io/name: podfence
+    app.kubernetes.io/component: agent
+rules:
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    resourceNames: [podfence]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: podfence
+  namespace: podfence
+  labels:
+    app.kubernetes.io/name: podfence
+    app.kubernetes.io/component: agent
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
   name: podfence
 subjects:
   - kind: ServiceAccount
@@ -114,6 +145,18 @@ spec:
             capabilities:
               drop: [ALL]
               add: [NET_ADMIN]
+            seLinuxOptions:
+              type: spc_t
+          env:
+            - name: PODFENCE_STATE_DIR
+              value: "/var/lib/kubelet/plugins/podfence"
+            - name: PODFENCE_ETC_DIR
+              value: /host/etc
+          volumeMounts:
+            - name: state
+              mountPath: "/var/lib/kubelet/plugins/podfence"
+            - name: etc
+              mountPath: /host/etc
       containers:
         - name: idle
           args: [idle]
@@ -134,3 +177,12 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
+      volumes:
+        - name: state
+          hostPath:
+            path: "/var/lib/kubelet/plugins/podfence"
+            type: DirectoryOrCreate
+        - name: etc
+          hostPath:
+            path: /etc
+            type: Directory

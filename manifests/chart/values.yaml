@@ -1,4 +1,4 @@
-# enforce runs the agent. cleanup replaces it with a pod that removes the node's table.
+# enforce runs the agent. cleanup replaces it with a pod that removes the node's tables and boot unit.
 mode: enforce
 # Whether `helm uninstall` removes the tables. Turn it off if you apply the output of
 # `helm template`, which prints hooks as if they were ordinary objects.
@@ -27,6 +27,12 @@ allowSourceCIDRs: []
 # The node's folder of CNI results, which tells a new pod's address before the API does. It is
 # mounted read-only. Empty mounts nothing, and a new pod then waits for its status.
 cniResultsDir: /var/lib/cni/results
+# The node's folder in which the agent records what the boot unit closes. Empty mounts nothing, and
+# installs no boot unit. Run the cleanup before you change it.
+stateDir: /var/lib/kubelet/plugins/podfence
+# Installs a systemd unit that keeps pods closed from boot until the agent enforces. For that an init
+# container mounts the node's /etc.
+bootUnit: true
 # closed or open: whether an address that no known pod holds is cut off.
 newPods: closed
 # Whether a change that denies an open connection cuts it.

@@ -14,7 +14,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: >-
-            An agent does not answer. Its table follows no change, and its new pods are open after five minutes.
+            An agent does not answer. Its table follows no change, and its new pods stay closed.
       - alert: PodfencePaused
         expr: podfence_paused == 1
         labels: {severity: critical}
@@ -41,6 +41,13 @@ groups:
         annotations:
           summary: >-
             Another program changed the table on {{ $labels.instance }}. The log names it.
+      - alert: PodfenceBootNotCovered
+        expr: podfence_boot_covered == 0 and podfence_closure_active == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            After a reboot, pods on {{ $labels.instance }} would be open until the agent starts. podfence doctor says why.
       - alert: PodfenceDenialsJumped
         expr: |
           sum by (pod_namespace, direction) (rate(podfence_denied_packets_total[5m]))

@@ -14,7 +14,11 @@ labels:
   {{- with $values.podLabels }}
   {{- toYaml . | nindent 2 }}
   {{- end }}
-{{- with $values.podAnnotations }}
+{{- $annotations := deepCopy ($values.podAnnotations | default dict) }}
+{{- if and (eq (last .) "agent") (eq $values.mode "enforce") }}
+{{- $_ := set $annotations "kubectl.kubernetes.io/default-container" "agent" }}
+{{- end }}
+{{- with $annotations }}
 annotations:
   {{- toYaml . | nindent 2 }}
 {{- end }}
@@ -72,6 +76,54 @@ securityContext:
 {{/* `helm upgrade --reuse-values` from a release that lacks the value leaves it unset. */}}
 {{- define "podfence.cniResultsDir" -}}
 {{ ternary .Values.cniResultsDir "/var/lib/cni/results" (hasKey .Values "cniResultsDir") }}
+{{- end }}
+
+{{- define "podfence.stateDir" -}}
+{{ ternary .Values.stateDir "/var/lib/kubelet/plugins/podfence" (hasKey .Values "stateDir") }}
+{{- end }}
+
+{{/* Empty for false. */}}
+{{- define "podfence.bootUnit" -}}
+{{ if and (include "podfence.stateDir" .) (ternary .Values.bootUnit true (hasKey .Values "bootUnit")) }}true{{ end }}
+{{- end }}
+
+{{/* Continues a securityContext. SELinux keeps the ordinary container type from the node's files. */}}
+{{- define "podfence.seLinux" -}}
+seLinuxOptions:
+  type: spc_t
+{{- end }}
+
+{{/* The settings and mounts of a container that installs or removes the boot unit. */}}
+{{- define "podfence.bootUnitAccess" -}}
+env:
+  - name: PODFENCE_STATE_DIR
+    value: {{ include "podfence.stateDir" . | quote }}
+  {{- if include "podfence.bootUnit" . }}
+  - name: PODFENCE_ETC_DIR
+    value: /host/etc
+  {{- end }}
+volumeMounts:
+  - name: state
+    mountPath: {{ include "podfence.stateDir" . | quote }}
+  {{- if include "podfence.bootUnit" . }}
+  - name: etc
+    mountPath: /host/etc
+  {{- end }}
+{{- end }}
+
+{{/* Only /etc/systemd is written. But a node may lack it and have a read-only /etc, and a pod
+     whose hostPath is missing and cannot be created never starts. */}}
+{{- define "podfence.bootUnitVolumes" -}}
+- name: state
+  hostPath:
+    path: {{ include "podfence.stateDir" . | quote }}
+    type: DirectoryOrCreate
+{{- if include "podfence.bootUnit" . }}
+- name: etc
+  hostPath:
+    path: /etc
+    type: Directory
+{{- end }}
 {{- end }}
 
 {{- define "podfence.unprivilegedContainer" -}}
@@ -185,7 +237,7 @@ subjects:
     namespace: {{ $root.Release.Namespace }}
 {{- end }}
 
-{{/* A pod that is ready once its node has no table. */}}
+{{/* A pod that is ready once its node has no table, no state and no boot unit. */}}
 {{- define "podfence.cleanupPod" -}}
 {{ include "podfence.pod" . }}
 automountServiceAccountToken: false
@@ -193,10 +245,18 @@ initContainers:
   - name: cleanup
     args: [cleanup, --wait]
     {{- include "podfence.netAdminContainer" . | nindent 4 }}
+    {{- if include "podfence.stateDir" . }}
+      {{- include "podfence.seLinux" . | nindent 6 }}
+    {{- include "podfence.bootUnitAccess" . | nindent 4 }}
+    {{- end }}
 containers:
   - name: idle
     args: [idle]
     {{- include "podfence.unprivilegedContainer" . | nindent 4 }}
+{{- if include "podfence.stateDir" . }}
+volumes:
+  {{- include "podfence.bootUnitVolumes" . | nindent 2 }}
+{{- end }}
 {{- end }}
 
 {{/* The metadata of an uninstall hook. Takes the root and the weight, by which Helm orders them. */}}

@@ -1,5 +1,6 @@
 {{- $cleanup := eq .Values.mode "cleanup" -}}
 {{- $results := include "podfence.cniResultsDir" . -}}
+{{- $state := include "podfence.stateDir" . -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -26,16 +27,34 @@ spec:
       {{- else }}
       {{- include "podfence.pod" . | nindent 6 }}
       automountServiceAccountToken: true
+      {{- if include "podfence.bootUnit" . }}
+      initContainers:
+        - name: install-boot-unit
+          args: [install-boot-unit]
+          {{- include "podfence.container" . | nindent 10 }}
+          securityContext:
+            runAsUser: 0
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+            {{- include "podfence.seLinux" . | nindent 12 }}
+          {{- include "podfence.bootUnitAccess" . | nindent 10 }}
+            - name: run
+              mountPath: /run/podfence
+      {{- end }}
       containers:
         - name: agent
           args: [agent]
           {{- include "podfence.netAdminContainer" . | nindent 10 }}
-            {{- if $results }}
-            {{- /* SELinux keeps the ordinary container type from the runtime's files. */}}
-            seLinuxOptions:
-              type: spc_t
+            {{- if or $results $state }}
+            {{- include "podfence.seLinux" . | nindent 12 }}
             {{- end }}
           env:
+            - name: PODFENCE_DAEMON_SET
+              value: {{ .Release.Namespace }}/podfence
+            - name: PODFENCE_STATE_DIR
+              value: {{ quote $state }}
             {{- include "podfence.env" . | nindent 12 }}
           ports:
             - name: health
@@ -67,6 +86,10 @@ spec:
               mountPath: {{ quote . }}
               readOnly: true
             {{- end }}
+            {{- with $state }}
+            - name: state
+              mountPath: {{ quote . }}
+            {{- end }}
       volumes:
         - name: run
           emptyDir:
@@ -78,5 +101,8 @@ spec:
             path: {{ quote . }}
             {{- /* The runtime makes it for a node's first pod, which may come after the agent. */}}
             type: DirectoryOrCreate
+        {{- end }}
+        {{- if $state }}
+        {{- include "podfence.bootUnitVolumes" . | nindent 8 }}
         {{- end }}
       {{- end }}
