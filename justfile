@@ -30,6 +30,10 @@ fuzz seconds="600" *targets:
 e2e-vm word="":
     e2e/vm/run.sh {{ word }}
 
+# Reboot a node under systemd in qemu, and check that the boot unit keeps its pods closed
+e2e-reboot:
+    e2e/vm/reboot.sh
+
 # Check the format, the lints and the scripts
 lint:
     e2e/lint.sh

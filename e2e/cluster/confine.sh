@@ -15,6 +15,14 @@ protect_files() {
   mount -o remount,bind,ro "$(findmnt -no TARGET -T . | tail -1)"
 }
 
+# Keeps every change to /etc in /run, and hides the machine's /etc/systemd. A read-only mount would not
+# do, since a container runtime may make a pod's bind mount of it writable.
+own_etc() {
+  mkdir -p /run/etc/{upper,work}
+  mknod /run/etc/upper/systemd c 0 0
+  mount -t overlay -o lowerdir=/etc,upperdir=/run/etc/upper,workdir=/run/etc/work overlay /etc
+}
+
 # Leaves only net/ writable, which belongs to the network namespace.
 protect_sysctls() {
   mount --bind /proc/sys/net /proc/sys/net

@@ -15,6 +15,7 @@ machine_state() {
   # Another run's cgroups come and go, with the kubepods inside them.
   find /sys/fs/cgroup -type d -name 'podfence-cluster-*' ! -name "$CGROUP_NAME" -prune -o \
     -type d \( -name 'kubepods*' -o -name k8s.io -o -name "$CGROUP_NAME" \) -prune -print 2>/dev/null | sort || true
+  find /etc/systemd -name '*podfence*' -printf '%p %T@\n' 2>/dev/null | sort || true
   # Where these programs write when nothing stops them.
   find /etc /opt /run /usr/libexec /var/{cache,lib,log,tmp} "$HOME"/{,.cache,.config} -maxdepth 1 -regextype egrep \
     -iregex '/run/podfence|.*/[^/]*(buildah|cni|container|etcd|helm|kube|netns|podman|pods|prometheus|runc|xtables)[^/]*' \

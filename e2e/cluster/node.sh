@@ -9,6 +9,10 @@ name=$1 addresses=$2
 hostname "$name"
 mount_own_cgroups
 fresh_folders /run /var/lib /var/log
+own_etc
+# No systemd runs. The init container only looks for this, and the tests run the unit's command.
+mkdir -p /etc/systemd/system
+touch /etc/systemd/system/kubelet.service
 mount --bind /dev/null /dev/kmsg
 mount --bind "$STATE/hosts" /etc/hosts
 protect_sysctls

@@ -17,7 +17,6 @@ add_programs() {
     ln -s xtables-nft-multi "$root/usr/bin/$name"
   done
   cp -r --parents /usr/lib/x86_64-linux-gnu/xtables "$root"
-  cp --dereference /lib64/ld-linux-x86-64.so.2 "$root/usr/lib"
   add_program "$UNPACKED/usr/sbin/ipset" usr/bin/ipset
   add_program "$UNPACKED/bin/kmod" usr/bin/modprobe
   add_program "$UNPACKED/bin/busybox" usr/bin/busybox
@@ -26,12 +25,16 @@ add_programs() {
 # The kernel loads these when they are first needed, as on a node.
 add_modules() {
   (cd "$UNPACKED" && cp -r --parents lib/modules/*/{modules.*,kernel/{crypto,lib,net,drivers/net/{dummy,veth}.ko}} "$root/usr")
+  index_modules
+}
+
+index_modules() {
   (LD_LIBRARY_PATH=$LIBRARIES exec -a depmod "$UNPACKED/bin/kmod" --basedir "$root" "$(kernel_release)")
 }
 
-# Adds the system to what the folder already holds, and prints the archive: pack_image FOLDER
-pack_image() {
-  local root=$1
+archive() { (cd "$root" && find . | "$UNPACKED/bin/busybox" cpio -o -H newc -R 0:0 2>/dev/null); }
+
+add_folders() {
   mkdir -p "$root"/{dev,etc,proc,run,sys,tmp,usr/{bin,lib}}
   ln -s usr/bin "$root/bin"
   ln -s usr/bin "$root/sbin"
@@ -40,10 +43,17 @@ pack_image() {
   printf '%s\n' 'icmp 1' 'tcp 6' 'udp 17' 'ipv6-icmp 58' 'sctp 132' >"$root/etc/protocols"
   echo '127.0.0.1 localhost' >"$root/etc/hosts"
   echo 'hosts: files' >"$root/etc/nsswitch.conf"
+  cp --dereference /lib64/ld-linux-x86-64.so.2 "$root/usr/lib"
+}
+
+# Adds the system to what the folder already holds, and prints the archive: pack_image FOLDER
+pack_image() {
+  local root=$1
+  add_folders
   add_programs
   add_modules
   install e2e/vm/init.sh "$root/init"
   # The tests read these where they were compiled.
   cp -r --parents "$PWD/e2e/scenarios" "$PWD/manifests/examples" "$root"
-  (cd "$root" && find . | "$UNPACKED/bin/busybox" cpio -o -H newc -R 0:0 2>/dev/null)
+  archive
 }

@@ -25,15 +25,10 @@ add_tests() {
     awk -v word="$WORD" 'word == "" || index($0, word)' >"$root/tests/$1.list"
 }
 
-# With -icount the guest's clock counts a nanosecond for each instruction, and skips idle time. So no
-# wait depends on the speed of the emulation. The kernel hands its variables on to the tests.
+# The kernel hands its variables on to the tests.
 boot() {
   local variables="VM=$1 VMS=$VMS E2E_SEEDS=${E2E_SEEDS:-1} E2E_PODFENCE=/usr/bin/podfence"
-  with_libraries timeout --foreground --kill-after 10 "$LIMIT" nice "$UNPACKED/usr/bin/qemu-system-x86_64" \
-    -nodefaults -no-user-config -no-reboot -display none -nic none -accel tcg -icount shift=0,sleep=off -m 3G \
-    -L "$UNPACKED/usr/share/qemu" -L "$UNPACKED/usr/share/seabios" \
-    -kernel "$UNPACKED/boot/vmlinuz-$(kernel_release)" -initrd "$OUT/initramfs" \
-    -append "console=ttyS0 panic=-1 mitigations=off init_on_alloc=0 norandmaps $variables" \
+  emulate "$LIMIT" -m 3G -initrd "$OUT/initramfs" -append "$KERNEL_OPTIONS $variables" \
     -serial "file:$OUT/kernel-$1.log" -serial stdio </dev/null ||
     echo "qemu ended with status $?. That is 124 after the limit of $LIMIT s. Its tests may go uncounted."
 }
@@ -63,8 +58,8 @@ fi
 pack_image "$OUT/root" >"$OUT/initramfs"
 
 SECONDS=0
-export -f boot kernel_release with_libraries
-export LIBRARIES LIMIT OUT UNPACKED VMS
+export -f boot emulate kernel_release with_libraries
+export KERNEL_OPTIONS LIBRARIES LIMIT OUT UNPACKED VMS
 # shellcheck disable=SC2016
 seq "$VMS" | xargs --max-procs 0 -I{} bash -c 'boot {} | tee "$OUT/tests-{}.log" | sed -u "s/^/[{}] /"'
 rm -r "$OUT/root" "$OUT/initramfs"

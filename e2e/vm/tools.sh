@@ -5,6 +5,8 @@
 readonly UNPACKED=$TOOLS/vm
 readonly LIBRARIES=$UNPACKED/usr/lib/x86_64-linux-gnu:$UNPACKED/lib/x86_64-linux-gnu
 readonly PACKAGES=(busybox-static ipset kmod qemu-system-x86)
+# shellcheck disable=SC2034 # It is for the scripts that source this.
+readonly KERNEL_OPTIONS='console=ttyS0 panic=-1 mitigations=off init_on_alloc=0 norandmaps'
 
 # Runs a command that can find the unpacked libraries.
 with_libraries() { LD_LIBRARY_PATH=$LIBRARIES "$@"; }
@@ -19,6 +21,16 @@ missing_for() {
 }
 
 kernel_release() { basename "$UNPACKED"/lib/modules/*; }
+
+# Boots the kernel: emulate SECONDS [OPTION OF qemu]...
+# With -icount the guest's clock counts a nanosecond for each instruction, and skips idle time. So no
+# wait depends on the speed of the emulation.
+emulate() {
+  with_libraries timeout --foreground --kill-after 10 "$1" nice "$UNPACKED/usr/bin/qemu-system-x86_64" \
+    -nodefaults -no-user-config -no-reboot -display none -nic none -accel tcg -icount shift=0,sleep=off \
+    -L "$UNPACKED/usr/share/qemu" -L "$UNPACKED/usr/share/seabios" \
+    -kernel "$UNPACKED/boot/vmlinuz-$(kernel_release)" "${@:2}"
+}
 
 need_vm_tools() {
   local kernel missing package part=$UNPACKED.part

@@ -10,7 +10,7 @@ use crate::support::{
     await_eq,
     cluster::{CHART, Cluster, agent_processes, await_rollout},
     datagrams::{ALLOWED, Batch, DENIED, FIVE_MINUTES, outside, receivers},
-    nodes::{NODES, in_netns},
+    nodes::{NODES, delete_tables, in_netns, run_boot_unit},
     objects::{API, pods},
 };
 
@@ -70,8 +70,8 @@ fn pods_leak_nothing_while_the_agents_are_killed_and_away() {
     batch.assert_no_leak();
 }
 
-/// Runs the unit's command with the unit's one capability, from the image's binary.
-fn run_boot_unit(node: u8) {
+/// Runs the command of the unit that is installed by hand, with its one capability, from the image's binary.
+fn run_close_unit(node: u8) {
     let unit = fs::read_to_string("manifests/systemd/podfence-close.service").unwrap();
     let command = unit.lines().find_map(|line| line.strip_prefix("ExecStart=")).unwrap();
     let command =
@@ -84,18 +84,17 @@ fn run_boot_unit(node: u8) {
 
 /// A node without agent and table stands for one that has just booted.
 #[test]
-fn the_boot_unit_isolates_pods_until_an_agent_takes_over() {
+fn either_boot_unit_isolates_pods_until_an_agent_takes_over() {
     let _cluster = Cluster::with(CHART);
     kill_agents();
-    for node in NODES {
-        run!("{} nft delete table inet podfence", in_netns(node));
-    }
+    NODES.into_iter().for_each(delete_tables);
     let control = Batch::new("nounit");
     start_senders(&control, 1..=2);
     control.await_paths(60, DENIED, 12);
     control.delete();
 
-    NODES.into_iter().for_each(run_boot_unit);
+    run_boot_unit(1);
+    run_close_unit(2);
     let batch = Batch::new("booted");
     start_senders(&batch, 1..=4);
     await_senders(&batch, 4);

@@ -8,7 +8,7 @@ use crate::support::{
     await_eq,
     cluster::{Cluster, Install, agent_pod, await_rollout, installed_objects},
     command::count_lines,
-    nodes::{NODES, nodes_with_table},
+    nodes::{NODES, nodes_with_table, podfence_files},
     objects::get,
     probes::*,
 };
@@ -119,8 +119,10 @@ fn uninstall_yaml_leaves_no_table_and_no_objects() {
     cluster.forget_install();
     assert_enforced();
     assert_eq!(count_lines(&installed_objects(), &["daemonset"]), 1);
+    assert_eq!(count_lines(&podfence_files(), &["/etc/systemd/podfence/podfence"]), 2);
     run!("kubectl apply -f manifests/uninstall.yaml");
     await_rollout();
+    assert_eq!(podfence_files(), "");
     assert_eq!(nodes_with_table(), [0; 0]);
     run!("kubectl delete -f manifests/uninstall.yaml --timeout 120s");
     assert_no_table_and_all_open();

@@ -19,6 +19,8 @@ mod metrics;
 mod monitoring;
 mod new_pods;
 mod node_addresses;
+mod node_files;
+mod removal;
 mod revocation;
 mod sandboxes;
 mod unprotected;

@@ -19,7 +19,7 @@ use super::{
     await_eq,
     command::{background, log, processes},
     datagrams::{ALLOWED, DENIED, TALK, TALK_LOGS},
-    nodes::{NODES, in_netns, nodes_with_table},
+    nodes::{NODES, delete_tables},
     objects::{API, await_ready, create_all, pod, pods, set_policies, text, yaml},
 };
 
@@ -137,12 +137,7 @@ fn remove_by_force() {
     run!("kubectl delete -f manifests/install.yaml -l app.kubernetes.io/name=podfence --ignore-not-found");
     await_eq(60, || pods("podfence", "app.kubernetes.io/component=agent").len(), 0);
     await_eq(60, agent_processes, []);
-    for node in nodes_with_table() {
-        let tables = run!("{} nft list tables", in_netns(node));
-        for table in tables.lines().filter(|table| table.contains("podfence")) {
-            run!("{} nft delete {table}", in_netns(node));
-        }
-    }
+    NODES.into_iter().for_each(delete_tables);
 }
 
 pub fn await_rollout() {

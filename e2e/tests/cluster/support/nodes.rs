@@ -44,6 +44,27 @@ pub fn nodes_with_table() -> Vec<u8> {
         .collect()
 }
 
+pub fn delete_tables(node: u8) {
+    let tables = run!("{} nft list tables", in_netns(node));
+    for table in tables.lines().filter(|table| table.contains("podfence")) {
+        run!("{} nft delete {table}", in_netns(node));
+    }
+}
+
+/// The paths of the state and of the boot unit's files on both nodes, one a line.
+pub fn podfence_files() -> String {
+    let find = "find /etc/systemd /var/lib/kubelet/plugins -path *podfence* ! -type d";
+    NODES.map(|node| run!("{} {find}", in_mounts(node))).concat()
+}
+
+/// Runs the command of the unit that the node's kubelet wants, with the unit's one capability.
+pub fn run_boot_unit(node: u8) {
+    let unit =
+        run!("{} cat /etc/systemd/system/kubelet.service.wants/podfence-boot.service", in_mounts(node));
+    let command = unit.lines().find_map(|line| line.strip_prefix("ExecStart=")).unwrap();
+    run!("{} --net setpriv --bounding-set -all,+net_admin --no-new-privs {command}", in_mounts(node));
+}
+
 pub fn scrape(node: u8) -> Result<String, Failure> {
     try_run!("curl -fsS --max-time 5 http://{}:20245/metrics", host_addresses(node)[0])
 }
