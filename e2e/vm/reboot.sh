@@ -35,7 +35,9 @@ make_disk() {
   done
   add_program "$UNPACKED/bin/kmod" usr/bin/modprobe
   add_program "$UNPACKED/bin/busybox" usr/bin/busybox
-  ln -s busybox "$root/usr/bin/env"
+  for name in $("$UNPACKED/bin/busybox" --list); do
+    [[ -e $root/usr/bin/$name ]] || ln -s busybox "$root/usr/bin/$name"
+  done
   add_program "$1" usr/bin/podfence
   strip "$root/usr/bin/podfence"
   install -D -t "$root/test" e2e/vm/reboot/*.{sh,yaml}
@@ -72,7 +74,8 @@ flock --nonblock 9 || {
   echo "Another run is using $OUT." >&2
   exit 1
 }
-program=$(cargo build --locked --workspace --bins --message-format json-render-diagnostics |
+# With a test target it shares the build of e2e/test.sh.
+program=$(cargo build --locked --workspace --bins --test vm --message-format json-render-diagnostics |
   sed -n 's/.*"executable":"\([^"]*\/podfence\)".*/\1/p')
 rm -rf "$OUT"/{root,initramfs-root,disk,*.log}
 make_disk "$program"

@@ -3,7 +3,6 @@
 # Makes the pod bridge and two pods anew. One pings its neighbour and a host outside, in both families,
 # from its first instruction. Those two count what arrives. The bridge has no netfilter.
 set -eu
-ip() { /usr/bin/ip "$@"; }
 
 # wire NAMESPACE IPV4_PREFIX IPV6_PREFIX NUMBER BRIDGE
 wire() {
