@@ -58,6 +58,7 @@ make_initramfs() {
   archive >"$OUT/initramfs"
 }
 
+# The guest's clock is the real one. One that skips idle time would run on while the disk is read.
 boot() {
   emulate "$LIMIT" -m 1G -initrd "$OUT/initramfs" -drive "file=$OUT/disk,format=raw,if=virtio" \
     -append "$KERNEL_OPTIONS systemd.unit=multi-user.target systemd.default_standard_output=tty systemd.setenv=STEP=$1" \

@@ -25,10 +25,11 @@ add_tests() {
     awk -v word="$WORD" 'word == "" || index($0, word)' >"$root/tests/$1.list"
 }
 
-# The kernel hands its variables on to the tests.
+# With -icount the guest's clock counts a nanosecond for each instruction, and skips idle time. So no
+# wait depends on the speed of the emulation. The kernel hands its variables on to the tests.
 boot() {
   local variables="VM=$1 VMS=$VMS E2E_SEEDS=${E2E_SEEDS:-1} E2E_PODFENCE=/usr/bin/podfence"
-  emulate "$LIMIT" -m 3G -initrd "$OUT/initramfs" -append "$KERNEL_OPTIONS $variables" \
+  emulate "$LIMIT" -icount shift=0,sleep=off -m 3G -initrd "$OUT/initramfs" -append "$KERNEL_OPTIONS $variables" \
     -serial "file:$OUT/kernel-$1.log" -serial stdio </dev/null ||
     echo "qemu ended with status $?. That is 124 after the limit of $LIMIT s. Its tests may go uncounted."
 }

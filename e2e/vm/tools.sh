@@ -23,11 +23,9 @@ missing_for() {
 kernel_release() { basename "$UNPACKED"/lib/modules/*; }
 
 # Boots the kernel: emulate SECONDS [OPTION OF qemu]...
-# With -icount the guest's clock counts a nanosecond for each instruction, and skips idle time. So no
-# wait depends on the speed of the emulation.
 emulate() {
   with_libraries timeout --foreground --kill-after 10 "$1" nice "$UNPACKED/usr/bin/qemu-system-x86_64" \
-    -nodefaults -no-user-config -no-reboot -display none -nic none -accel tcg -icount shift=0,sleep=off \
+    -nodefaults -no-user-config -no-reboot -display none -nic none -accel tcg \
     -L "$UNPACKED/usr/share/qemu" -L "$UNPACKED/usr/share/seabios" \
     -kernel "$UNPACKED/boot/vmlinuz-$(kernel_release)" "${@:2}"
 }

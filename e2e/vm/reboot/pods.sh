@@ -3,6 +3,8 @@
 # Makes the pod bridge and two pods anew. One pings its neighbour and a host outside, in both families,
 # from its first instruction. Those two count what arrives. The bridge has no netfilter.
 set -eu
+# busybox prefers its own.
+ip() { /usr/bin/ip "$@"; }
 
 # wire NAMESPACE IPV4_PREFIX IPV6_PREFIX NUMBER BRIDGE
 wire() {
@@ -41,5 +43,5 @@ wire outside 192.0.2. 2001:db8:: 2 lan
 wire neighbour 10.42.0. fd00:42:: 3 cni0
 wire sender 10.42.0. fd00:42:: 2 cni0
 for target in 192.0.2.2 2001:db8::2 10.42.0.3 fd00:42::3; do
-  ip netns exec sender busybox ping -q -c 3600 "$target" >/dev/null &
+  /usr/bin/ip netns exec sender busybox ping -q -c 3600 "$target" >/dev/null &
 done
