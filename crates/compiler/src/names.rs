@@ -1,8 +1,8 @@
 //! The names in the table.
 //!
 //! A running node keeps its table across upgrades, so these are a stored format. A name
-//! depends only on what it stands for, and must always stand for the same kind of set or the
-//! same hook: a layout that changes either takes new names.
+//! depends only on what it stands for. Where a name has come to stand for another kind of set or
+//! another hook, the table is replaced and not changed in place.
 
 use std::sync::Arc;
 

@@ -5,11 +5,7 @@ use std::fs;
 use compiler::Settings;
 use fixtures::{NODES, Pod};
 use netns::{Host, Netns};
-use nftables::{
-    expr::{Expression, NamedExpression},
-    schema::NfListObject,
-};
-use podfence_e2e::{Agent, Api, BRIDGED, Bed, ROUTED, Traffic, eventually, nft, podfence};
+use podfence_e2e::{Api, BRIDGED, Bed, Machine, ROUTED, Traffic, nft, podfence};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -28,18 +24,6 @@ fn close(node: &Host, ranges: &str) -> String {
     let output = node.netns.command(podfence()).args(["close", "--pod-cidrs", ranges]).output().unwrap();
     assert!(output.status.success(), "{output:?}");
     String::from_utf8(output.stdout).unwrap()
-}
-
-fn seconds_left(node: &Host) -> Option<u32> {
-    let objects = nft_objects(&nft(&node.netns, &["-j", "list set inet podfence closure"], ""));
-    let Some(NfListObject::Set(set)) = objects.last() else { panic!("no set in {objects:?}") };
-    let Expression::Named(NamedExpression::Elem(element)) = set.elem.as_ref()?.first()? else { return None };
-    element.expires
-}
-
-fn cut_lease(node: &Host, seconds: u32) {
-    let elements = format!("{{ ipv4 timeout {seconds}s, ipv6 timeout {seconds}s }}");
-    load(node, &format!("flush set inet podfence closure; add element inet podfence closure {elements}"));
 }
 
 #[test]
@@ -230,49 +214,31 @@ fn a_static_pod_is_matched_through_its_mirror() {
 }
 
 #[test]
-fn default_deny_outlasts_the_agent_until_its_lease_ends_and_an_agent_renews_it_before_any_list() {
-    let mut bed = Bed::start();
-    let (node, sandbox, outside) = (bed.node(ROUTED), bed.sandbox(ROUTED), bed.outside.clone());
-    let echo = probes(&[(&sandbox, &outside, ECHO)]);
-    bed.enforce(&[deny_all("a")], &[], &echo);
-    bed.machines[ROUTED].agent = None;
-    bed.expect(&[], &echo);
-    assert!((240..=300).contains(&seconds_left(&node).unwrap()));
-    cut_lease(&node, 1);
-    bed.await_verdicts(&echo, &[]);
-
-    let args = [
-        format!("--kubeconfig={}", bed.kubeconfig("nobody").display()),
-        format!("--node-name={}", NODES[ROUTED]),
-    ];
-    let agent = Agent::start(&node.netns, args);
-    bed.await_verdicts(&[], &echo);
-    // It does so again and again.
-    for wanted in [0..=297, 298..=300] {
-        eventually(|| {
-            seconds_left(&node).filter(|left| wanted.contains(left)).ok_or("the lease stands still")
-        });
+fn a_pod_on_the_wrong_side_of_the_ranges_is_reported_and_a_remote_one_leaves_new_pods_closed() {
+    for (node, other) in [(BRIDGED, ROUTED), (ROUTED, BRIDGED)] {
+        let mut bed = Bed::start();
+        let (sandbox, known, outside) = (bed.sandbox(node), bed.pod("b/known", node), bed.outside.clone());
+        let closed =
+            probes(&[(&sandbox, &outside, ECHO), (&outside, &sandbox, ECHO), (&sandbox, &known, ECHO)]);
+        // It stands for a pod of the other node.
+        let remote = Host { addresses: bed.machines[node].node.addresses(9), ..outside.clone() };
+        for (address, gateway) in remote.addresses.into_iter().zip(outside.addresses) {
+            outside.netns.add_address("lo", address.into()).unwrap();
+            bed.node(node).netns.add_route(address.into(), Machine::UPLINK, Some(gateway)).unwrap();
+        }
+        let own = bed.node(node);
+        let shared = probes(&[(&remote, &own, ECHO)]);
+        bed.enforce(&[deny_all("a")], &[], &[&closed[..], &shared].concat());
+        let stray = Pod::new("b/stray", node, 9).with("spec.nodeName", NODES[other]).0;
+        bed.apply(std::slice::from_ref(&stray));
+        bed.expect(&shared, &closed);
+        bed.agent(node).await_metric("podfence_remote_pods_in_ranges", 1.0);
+        bed.agent(node).await_metric("podfence_closure_active", 1.0);
+        bed.agent(other).await_metric("podfence_pods_outside_ranges", 1.0);
+        bed.agent(node).process.await_log("b/stray: on another node but inside");
+        bed.delete(&stray);
+        bed.expect(&[], &[&closed[..], &shared].concat());
     }
-    cut_lease(&node, 100);
-    eventually(|| seconds_left(&node).filter(|left| *left > 100).ok_or("the lease is still cut"));
-    agent.await_unready("forbidden");
-}
-
-#[test]
-fn a_pod_on_the_wrong_side_of_the_ranges_is_reported_and_a_remote_one_turns_default_deny_off() {
-    let mut bed = Bed::start();
-    let (sandbox, outside) = (bed.sandbox(ROUTED), bed.outside.clone());
-    let echo = probes(&[(&sandbox, &outside, ECHO)]);
-    bed.enforce(&[deny_all("a")], &[], &echo);
-    let stray = Pod::new("b/stray", ROUTED, 9).with("spec.nodeName", NODES[BRIDGED]).0;
-    bed.apply(std::slice::from_ref(&stray));
-    bed.expect(&echo, &[]);
-    bed.agent(ROUTED).await_metric("podfence_remote_pods_in_ranges", 1.0);
-    bed.agent(ROUTED).await_metric("podfence_closure_active", 0.0);
-    bed.agent(BRIDGED).await_metric("podfence_pods_outside_ranges", 1.0);
-    bed.agent(ROUTED).process.await_log("b/stray: on another node but inside");
-    bed.delete(&stray);
-    bed.expect(&[], &echo);
 }
 
 #[test]
@@ -316,5 +282,10 @@ fn neither_a_cni_result_from_an_unseen_namespace_nor_the_nodes_deletion_opens_an
     bed.agent(ROUTED).await_metric("podfence_unknown_sandboxes", 1.0);
     bed.expect(&[], &both);
     bed.control.api.apply(&fixtures::namespace("later", json!({})));
+    bed.control.api.apply(
+        &Pod(pending("later/pod", ROUTED))
+            .with("metadata.annotations", json!({"kubernetes.io/config.mirror": "1"}))
+            .0,
+    );
     bed.await_verdicts(&first, &second);
 }

@@ -1,6 +1,5 @@
 //! The chains and sets that every table has. `docs/table.md` draws them.
 
-use ipnet::IpNet;
 use nft::{
     Action, AddressType, Base, Chain, Element,
     Family::{self, V4, V6},
@@ -80,27 +79,6 @@ fn put_exemptions(desired: &mut DesiredTable, name: fn(Family) -> nft::Name, add
     }
 }
 
-/// Writes the chains that close whatever falls past the map and the guard inside these ranges.
-pub(crate) fn default_deny(settings: &Settings, ranges: &[IpNet], desired: &mut DesiredTable) {
-    for direction in Direction::ALL.into_iter().filter(|_| settings.close_unclaimed) {
-        let side = subject_side(direction);
-        let close = |range: &IpNet| {
-            let mut matches =
-                vec![Prefix(side, range.trunc()), Match::NotAddressType(side, AddressType::Local)];
-            // The range's broadcast address is the business of the multicast chain.
-            if side == Destination && range.addr().is_ipv4() {
-                matches.push(Match::NotAddressType(side, AddressType::Broadcast));
-            }
-            Rule::new(matches, deny(direction, Cause::Unclaimed)).comment("no pod has claimed this address")
-        };
-        desired.put_chain(
-            names::unclaimed(direction),
-            ChainRole::Dispatches,
-            Vec::from_iter(ranges.iter().map(close)),
-        );
-    }
-}
-
 /// The audit table sees only what both directions have let through.
 pub(crate) fn priority(settings: &Settings, enforced: i32) -> i32 {
     enforced + if settings.mode == Mode::AuditTable { 2 } else { 0 }
@@ -144,8 +122,9 @@ pub(crate) fn hooked(
     [
         // Before conntrack (-200), so that a forged packet cannot join someone else's flow.
         ("prerouting_sources", base(Hook::Prerouting, -300, from_pods)),
-        ("forward_egress", base(Hook::Forward, -6, rules(Direction::Egress, &wrapped, &[]))),
-        ("forward_ingress", base(Hook::Forward, -5, rules(Direction::Ingress, &to_veth, &[]))),
+        // Before any chain that offloads to a flowtable, which would take a revoked connection too.
+        ("forward_egress", base(Hook::Forward, -1006, rules(Direction::Egress, &wrapped, &[]))),
+        ("forward_ingress", base(Hook::Forward, -1005, rules(Direction::Ingress, &to_veth, &[]))),
         // After IPVS (99) has taken the packets for Services.
         (
             "input_egress",
