@@ -255,9 +255,13 @@ impl Bed {
         {
             let (mut compiler, mut engine) = Compiler::of(&cluster, name.into(), self.settings.clone());
             eventually(|| {
-                let engine = &mut engine;
-                let topology =
-                    machine.host.netns.enter(move || Ok(dataplane::read_topology(engine))).unwrap().unwrap();
+                let (engine, found) = (&mut engine, machine.table().unwrap_or_default());
+                let topology = machine
+                    .host
+                    .netns
+                    .enter(move || Ok(dataplane::read_topology(engine, &found)))
+                    .unwrap()
+                    .unwrap();
                 compiler
                     .set_topology(&Topology { pod_interfaces: machine.pod_interfaces.clone(), ..topology });
                 let wanted =

@@ -84,6 +84,17 @@ impl Frame {
         Self::new([0x33, 0x33, 0, 0, 0, 1], EtherType::IPV6, packet)
     }
 
+    /// An IPv6 packet as two fragments, of which the first holds eight bytes.
+    pub fn fragments(&self) -> [Self; 2] {
+        const FRAGMENT: u8 = 44;
+        let (header, payload) = self.payload.split_at(40);
+        [(&payload[..8], 1), (&payload[8..], 8)].map(|(part, offset_and_more)| {
+            let mut packet = [header, &[header[6], 0, 0, offset_and_more, 0, 0, 0, 1], part].concat();
+            packet.splice(4..7, [0, part.len() as u8 + 8, FRAGMENT]);
+            Self { payload: packet, ..self.clone() }
+        })
+    }
+
     pub fn bytes(&self, own: Mac) -> Vec<u8> {
         let tags =
             self.tags.iter().flat_map(|kind| [*kind, 0]).chain([self.kind.0]).flat_map(u16::to_be_bytes);

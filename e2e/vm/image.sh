@@ -10,7 +10,7 @@ add_program() {
 
 add_programs() {
   local name
-  for name in etcd kube-apiserver kube-proxy nft setpriv unshare xtables-nft-multi; do
+  for name in etcd kube-apiserver kube-proxy ip nft setpriv unshare xtables-nft-multi; do
     add_program "$(command -v "$name")" "usr/bin/$name"
   done
   for name in ip{,6}tables{,-save,-restore}; do
@@ -24,7 +24,7 @@ add_programs() {
 
 # The kernel loads these when they are first needed, as on a node.
 add_modules() {
-  (cd "$UNPACKED" && cp -r --parents lib/modules/*/{modules.*,kernel/{crypto,lib,net,drivers/net/{dummy,veth}.ko}} "$root/usr")
+  (cd "$UNPACKED" && cp -r --parents lib/modules/*/{modules.*,kernel/{crypto,lib,net,drivers/net/{dummy.ko,veth.ko,vxlan}}} "$root/usr")
   index_modules
 }
 
@@ -54,6 +54,6 @@ pack_image() {
   add_modules
   install e2e/vm/init.sh "$root/init"
   # The tests read these where they were compiled.
-  cp -r --parents "$PWD/e2e/scenarios" "$PWD/manifests/examples" "$root"
+  cp -r --parents "$PWD/e2e/scenarios" "$PWD/e2e/tests/e2e/tables" "$PWD/manifests/examples" "$root"
   archive
 }

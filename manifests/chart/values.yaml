@@ -21,7 +21,7 @@ allowNodePorts: false
 serviceNodePortRange: 30000-32767
 # Sources that may always reach pods. A leading ! carves a range out.
 trustedCIDRs: []
-# Sources that need not pass the reverse-path check.
+# Sources that router and VPN pods may send from besides their own.
 allowSourceCIDRs: []
 
 # The node's folder of CNI results, which tells a new pod's address before the API does. It is

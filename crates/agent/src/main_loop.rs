@@ -286,6 +286,7 @@ impl<D: Dataplane> MainLoop<D> {
             current_as_of: self.sync.current_as_of,
             pods: engine.view(),
             closed_ranges: compiler.closed_ranges().into(),
+            shares_ranges: compiler.shares_ranges(),
             pod_bridges: compiler.topology().bridge_names.clone(),
             faults: tables.faults(),
             audited: tables.audited.clone(),

@@ -31,6 +31,8 @@ pub struct Snapshot {
     /// The pods, and the policies that the last commits were for.
     pub pods: View,
     pub closed_ranges: Vec<IpNet>,
+    /// Whether other nodes' pods are in those too.
+    pub shares_ranges: bool,
     pub pod_bridges: Vec<String>,
     /// The policies that fail closed, or would unless audited, each with the reason.
     pub faults: BTreeMap<Id, String>,

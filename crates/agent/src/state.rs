@@ -28,12 +28,21 @@ pub struct State {
     /// Whether addresses in the pod ranges that no pod has claimed are denied.
     pub default_deny: bool,
     pub pod_ranges: Vec<IpNet>,
+    /// Whether other nodes' pods are in them too, so that they are closed only on the links of local pods.
+    #[serde(default)]
+    pub shared_ranges: bool,
     pub pod_bridges: Vec<String>,
 }
 
 impl Default for State {
     fn default() -> Self {
-        Self { version: VERSION, default_deny: false, pod_ranges: Vec::new(), pod_bridges: Vec::new() }
+        Self {
+            version: VERSION,
+            default_deny: false,
+            pod_ranges: Vec::new(),
+            shared_ranges: false,
+            pod_bridges: Vec::new(),
+        }
     }
 }
 

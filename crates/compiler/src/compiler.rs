@@ -28,14 +28,10 @@ pub fn compile(cluster: &Cluster, node: policy::Name, settings: Settings) -> Tab
 }
 
 /// The tables in which every address of the pod ranges is unclaimed.
-pub fn close(settings: Settings, topology: Topology) -> Compiler {
-    let mut compiler = Compiler::new(settings);
+pub fn close(pod_ranges: PodRanges, topology: Topology) -> Compiler {
+    let mut compiler = Compiler::new(Settings::default());
     compiler.topology = topology;
-    compiler.apply(vec![
-        Change::AnyPolicy(true),
-        Change::PodRanges(PodRanges { ranges: compiler.settings.pod_ranges.clone(), are_shared: false }),
-    ]);
-    compiler.bridge.iter_mut().for_each(|table| bridge::close(&compiler.settings, table));
+    compiler.apply(vec![Change::AnyPolicy(true), Change::PodRanges(pod_ranges)]);
     compiler
 }
 
@@ -161,6 +157,11 @@ impl Compiler {
         if self.any_policy && self.settings.close_unclaimed { &self.pod_ranges.ranges } else { &[] }
     }
 
+    /// Whether other nodes' pods are in this node's ranges too.
+    pub fn shares_ranges(&self) -> bool {
+        self.pod_ranges.are_shared
+    }
+
     /// The policies that a chain or a set was made for. Of a chain's, only the one with the most
     /// rules is named.
     pub fn blame(&self, object: &str, engine: &Engine) -> BTreeSet<Id> {
@@ -213,10 +214,9 @@ impl Compiler {
     }
 
     fn write_bridge(&mut self) {
-        let default_deny = !self.closed_ranges().is_empty();
         let bridges = self.topology.bridges.as_ref().filter(|_| self.any_policy);
         let table = bridges.map(|bridges| {
-            bridge::table(&self.settings, default_deny, &self.topology, bridges, &self.desired)
+            bridge::table(&self.settings, self.closed_ranges(), &self.topology, bridges, &self.desired)
         });
         match (&mut self.bridge, table) {
             (Some(known), Some(table)) => known.replace(table),

@@ -1,6 +1,6 @@
 //! What a table of this layout says, for those who have the table and not the model.
 
-use std::{net::IpAddr, sync::LazyLock};
+use std::{collections::BTreeSet, net::IpAddr, sync::LazyLock};
 
 use ipnet::IpNet;
 use nft::{Element, Family, Match, Name, Op, Table};
@@ -56,12 +56,26 @@ pub fn closed_ranges(table: &Table) -> impl Iterator<Item = IpNet> {
     })
 }
 
-/// The index of one of the pod interfaces.
-pub fn a_pod_interface(table: &Table) -> Option<u32> {
-    match table.sets.get(names::POD_INTERFACES)?.elements.keys().next()? {
+/// The names of the pod bridges, and the veths that are the host's.
+pub fn known_links(table: &Table) -> (Vec<String>, BTreeSet<u32>) {
+    let rules = table.chains.get(names::FROM_PODS).into_iter().flat_map(|chain| &chain.rules);
+    let bridges = rules.filter_map(|rule| match rule.matches.first()? {
+        Match::InterfaceName(_, name) => Some(name.as_str().into()),
+        _ => None,
+    });
+    (bridges.collect(), interfaces(table, names::HOST_INTERFACES).collect())
+}
+
+fn interfaces(table: &Table, set: &str) -> impl Iterator<Item = u32> {
+    table.sets.get(set).into_iter().flat_map(|set| set.elements.keys()).filter_map(|element| match element {
         Element::Interface(index) => Some(*index),
         _ => None,
-    }
+    })
+}
+
+/// The index of one of the pod interfaces.
+pub fn a_pod_interface(table: &Table) -> Option<u32> {
+    interfaces(table, names::POD_INTERFACES).next()
 }
 
 /// The addresses that a step makes local (`true`), or takes away (`false`).
@@ -79,6 +93,17 @@ pub fn claims(op: &Op) -> Vec<(IpAddr, bool)> {
         }
         _ => Vec::new(),
     }
+}
+
+/// The addresses that a step leaves free for any interface.
+pub fn frees(op: &Op) -> impl Iterator<Item = IpAddr> {
+    let removed = match op {
+        Op::DeleteElements(set, removed) if Family::ALL.map(names::held).contains(set) => &removed[..],
+        _ => &[],
+    };
+    removed
+        .iter()
+        .filter_map(|element| if let Element::Address(address) = element { Some(*address) } else { None })
 }
 
 /// The addresses that a step binds to an interface.

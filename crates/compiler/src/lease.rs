@@ -25,7 +25,9 @@ pub fn lapse(family: TableFamily, table: &Table) -> [Vec<Op>; 2] {
         }
         Some(Op::Rewrite(name, rules))
     };
-    let rewrites = names::lapsing(family).into_iter().filter_map(rewrite).collect();
+    let hooked = table.chains.iter().filter(|(_, chain)| chain.base.is_some()).map(|(name, _)| name.clone());
+    let lapsing = if family == TableFamily::Bridge { hooked.collect() } else { names::lapsing() };
+    let rewrites = lapsing.into_iter().filter_map(rewrite).collect();
     [vec![Op::AddSet(lease.clone(), SetKind::Switch(key)), Op::Hold(lease, Some(LEASE_TIME))], rewrites]
 }
 

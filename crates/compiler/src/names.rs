@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use engine::{Group, Profile, Scope};
-use nft::{Family, Hook, Name, Rule, Side, TableFamily, TableId};
+use nft::{Family, Name, Rule, Side, TableId};
 use policy::{Action, Direction, Id, Origin, PodSelector, Selector};
 use sha2::{Digest as _, Sha256};
 
@@ -35,24 +35,21 @@ pub const SUPPRESSED: &str = "suppressed";
 
 pub(crate) const LAYOUT: Layout = Layout { version: "layout_2", set_role, chain_role };
 pub(crate) const BRIDGE_LAYOUT: Layout = Layout { version: "layout_1", set_role, chain_role };
-/// A base chain of the bridge table has the name of its hook.
-pub(crate) const BRIDGE_HOOKS: [Hook; 3] = [Hook::Prerouting, Hook::Forward, Hook::Postrouting];
 pub(crate) const REVERSE_PATH: &str = "reverse_path";
 pub(crate) const DESTINATIONS: &str = "destinations";
 pub(crate) const MULTICAST: &str = "multicast";
+pub(crate) const OVERLAY: &str = "overlay";
+pub(crate) const FROM_PODS: &str = "prerouting_sources";
 /// An empty chain that marks a table which was written without the cluster-wide policies.
 pub(crate) const PARTIAL: &str = "cluster_policies_unread";
 pub(crate) const POD_INTERFACES: &str = "pod_interfaces";
 pub(crate) const HOST_INTERFACES: &str = "host_interfaces";
 
-/// The chains whose rules lapse when podfence is removed.
-pub(crate) fn lapsing(family: TableFamily) -> Vec<Name> {
-    if family == TableFamily::Bridge {
-        return BRIDGE_HOOKS.map(|hook| hook.to_string().into()).into();
-    }
+/// The chains of the inet table whose rules lapse when podfence is removed.
+pub(crate) fn lapsing() -> Vec<Name> {
     let by_direction =
         Direction::ALL.into_iter().flat_map(|direction| [unclaimed(direction), link_local(direction)]);
-    by_direction.chain([REVERSE_PATH, DESTINATIONS, MULTICAST].map(Name::from)).collect()
+    by_direction.chain([REVERSE_PATH, DESTINATIONS, MULTICAST, OVERLAY].map(Name::from)).collect()
 }
 
 /// Each pod's interface, with each of its addresses.

@@ -96,12 +96,19 @@ impl Bindings {
                 Location::Missing
             });
         }
-        for address in rest {
-            let pod = &self.known[&address].0.pod;
+        // An address that two links show is settled once one of them is known to be another pod's.
+        for &address in rest.iter().chain(&rest) {
+            let (own, Location::Missing | Location::Unknown) = &self.known[&address] else { continue };
+            let rivals = self
+                .known
+                .iter()
+                .filter(|(other, (claim, _))| other.is_ipv4() == address.is_ipv4() && claim.pod != own.pod);
             let taken =
-                self.known.values().filter(|(other, _)| other.pod != *pod).filter_map(|(_, location)| {
-                    if let Location::Veth(index, _) = location { Some(*index) } else { None }
-                });
+                rivals.filter_map(
+                    |(_, (_, location))| {
+                        if let Location::Veth(index, _) = location { Some(*index) } else { None }
+                    },
+                );
             let found = search.by_asking(address, &taken.collect());
             self.known.entry(address).and_modify(|(_, location)| *location = found);
         }

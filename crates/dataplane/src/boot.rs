@@ -1,7 +1,7 @@
 //! Closes a node's pods before any agent runs.
 
-use compiler::{Settings, TABLE};
-use ipnet::IpNet;
+use compiler::TABLE;
+use engine::PodRanges;
 use netlink::{Error, Nftables};
 
 use crate::topology;
@@ -9,13 +9,14 @@ use crate::topology;
 /// There must be no inet table yet. With `lapses` the pods are open again after [`compiler::LEASE_TIME`].
 pub fn close(
     nftables: &mut Nftables,
-    pod_ranges: Vec<IpNet>,
+    pod_ranges: PodRanges,
     pod_bridges: &[String],
     lapses: bool,
 ) -> Result<(), Error> {
-    let topology = topology::at_boot(&pod_ranges, pod_bridges)?;
-    let compiler = compiler::close(Settings { pod_ranges, ..Settings::default() }, topology);
-    for (table, desired) in [(TABLE, Some(compiler.desired)), (TABLE.in_bridge(), compiler.bridge)] {
+    let topology = topology::at_boot(&pod_ranges.ranges, pod_bridges)?;
+    let compiler = compiler::close(pod_ranges, topology);
+    // The inet table comes last, since it is the sign that this is done.
+    for (table, desired) in [(TABLE.in_bridge(), compiler.bridge), (TABLE, Some(compiler.desired))] {
         let Some(mut desired) = desired else { continue };
         let left = nftables.exists(table)?.then_some(nft::Op::DeleteTable);
         let mut ops = Vec::from_iter(

@@ -14,10 +14,12 @@ mod interfaces;
 mod linux;
 pub mod metrics;
 mod reconciler;
+mod reuse;
 mod topology;
 
 pub use boot::close;
 pub use dataplane::{Dataplane, Event};
+pub use engine::PodRanges;
 pub use interfaces::PodInterfaces;
 pub use linux::Linux;
 pub use metrics::Metrics;

@@ -1,7 +1,7 @@
 //! The dataplane of a real node.
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::BTreeMap,
     mem,
     net::IpAddr,
     sync::{Arc, mpsc},
@@ -9,12 +9,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use compiler::{
-    Commit, Compiler, DenyAction, DesiredTable, PAUSED, Settings, TABLE, TABLES, Topology, inspect,
-};
+use compiler::{Compiler, DenyAction, DesiredTable, PAUSED, Settings, TABLE, TABLES, Topology, inspect};
 use engine::Engine;
 use jiff::Timestamp;
-use netlink::{Bridges, Conntrack, Edit, Error, FlowUpdate, Lock, Nftables, PacketLog, Routes};
+use netlink::{Bridges, Edit, Error, Lock, Nftables, PacketLog, Routes};
 use nft::TableId;
 use tokio::runtime::Handle;
 
@@ -22,6 +20,7 @@ use crate::{
     Dataplane, Event, PodInterfaces, Reconciler, Resync, TopologyReader,
     conntrack::scanner::{Message, Scanner},
     metrics::Metrics,
+    reuse,
 };
 
 const _: () = assert!(Lock::NFLOG_GROUP == compiler::NFLOG_GROUP);
@@ -110,6 +109,9 @@ impl Linux {
     fn adopt(&mut self) -> Result<(), Error> {
         for table in ENFORCED {
             let Some(found) = self.nftables.read(table)? else { continue };
+            if table == TABLE {
+                self.topology.adopt(&found.table);
+            }
             let Some(desired) = compiler::adopt(table.family, found.table.clone()) else {
                 tracing::warn!(%table, "the table has parts that are not understood, so it is not repaired for now");
                 continue;
@@ -148,6 +150,8 @@ impl Dataplane for Linux {
         if table == TABLE {
             self.adopted.clear();
         }
+        let bridges = compiler.as_ref().and_then(|each| each.topology().bridges.as_ref());
+        let bridges = bridges.filter(|_| table == TABLE).map(|each| each.indexes.clone()).unwrap_or_default();
         let (inet, bridge) = compiler.map(|each| (&mut each.desired, each.bridge.as_mut())).unzip();
         let bridge = bridge.flatten();
         let goes = |table, is_wanted: bool| !is_wanted && self.reconcilers[&table].is_in_sync();
@@ -160,9 +164,12 @@ impl Dataplane for Linux {
         let of_bridge = bridge_table.apply_around(nftables, bridge, |nftables, later| {
             of_inet = inet_table.apply_around(nftables, inet, |_, own| {
                 if forgets {
-                    forget_connections(own.iter().chain(later), &metrics);
+                    reuse::forget_connections(own.iter().chain(later), &metrics);
                 }
+                true
             });
+            reuse::forget_neighbours(later, &bridges);
+            of_inet.is_ok()
         });
         Ok(of_inet? | of_bridge?)
     }
@@ -287,21 +294,4 @@ impl Dataplane for Linux {
     fn paused_until(&self) -> Option<Timestamp> {
         self.paused_until
     }
-}
-
-/// Deletes the connections of the addresses that these commits are about to give to another veth. They are
-/// all the last owner's, since the address has been closed to the new one.
-fn forget_connections<'a>(commits: impl Iterator<Item = &'a Commit>, metrics: &Metrics) {
-    let addresses: HashSet<IpAddr> =
-        commits.flat_map(|commit| &commit.ops).flat_map(inspect::binds).collect();
-    if addresses.is_empty() {
-        return;
-    }
-    let update = |flow: &netlink::Flow| {
-        let is_old = addresses.contains(&flow.source) || addresses.contains(&flow.destination);
-        is_old.then_some(FlowUpdate::Delete).inspect(|_| metrics.deleted_flows.inc())
-    };
-    let outcome =
-        Conntrack::open().and_then(|mut open| open.scan(|flows| flows.iter().map(update).collect()));
-    _ = outcome.inspect_err(|error| tracing::warn!("reused addresses keep their connections: {error}"));
 }

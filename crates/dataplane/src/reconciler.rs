@@ -49,8 +49,21 @@ pub enum Resync {
     Edited,
 }
 
-/// What is done once in a plan, after the commits that only deny. It is shown the others.
-type Midway<'a> = Option<Box<dyn FnOnce(&mut Nftables, &[Commit]) + 'a>>;
+/// What is done once in a plan, after the commits that only deny. It is shown the others, and says whether they
+/// may follow.
+type Work<'a> = Box<dyn FnOnce(&mut Nftables, &[Commit]) -> bool + 'a>;
+
+struct Midway<'a> {
+    work: Option<Work<'a>>,
+    has_failed: bool,
+}
+
+impl Midway<'_> {
+    fn pass(&mut self, nftables: &mut Nftables, rest: &[Commit]) -> bool {
+        self.has_failed |= self.work.take().is_some_and(|work| !work(nftables, rest));
+        !self.has_failed
+    }
+}
 
 pub(crate) enum Progress {
     /// These commits are about to be made.
@@ -107,7 +120,7 @@ impl Reconciler {
         nftables: &mut Nftables,
         desired: Option<&mut DesiredTable>,
     ) -> Result<bool, Error> {
-        self.apply_around(nftables, desired, |_, _| {})
+        self.apply_around(nftables, desired, |_, _| true)
     }
 
     /// The same, with other work between the commits that only deny and the rest. That is done whatever else fails.
@@ -115,9 +128,9 @@ impl Reconciler {
         &mut self,
         nftables: &mut Nftables,
         desired: Option<&mut DesiredTable>,
-        midway: impl FnOnce(&mut Nftables, &[Commit]),
+        midway: impl FnOnce(&mut Nftables, &[Commit]) -> bool,
     ) -> Result<bool, Error> {
-        let mut midway: Midway<'_> = Some(Box::new(midway));
+        let mut midway = Midway { work: Some(Box::new(midway)), has_failed: false };
         let outcome = match desired {
             Some(desired) => self.update(nftables, desired, &mut midway),
             None if self.state == State::Absent && self.resync.is_none() => Ok(false),
@@ -128,7 +141,10 @@ impl Reconciler {
                     .inspect(|_| (self.state, self.resync) = (State::Absent, None))
             }
         };
-        midway.into_iter().for_each(|work| work(nftables, &[]));
+        if midway.has_failed {
+            self.state = State::Unknown;
+        }
+        midway.pass(nftables, &[]);
         outcome.inspect_err(|_| self.metrics.commit_failures.inc())
     }
 
@@ -259,8 +275,7 @@ impl Reconciler {
     ) -> Result<(), Error> {
         let (denying, rest) = plan.split_at(plan.iter().take_while(|commit| !commit.effect.allows()).count());
         self.commit(nftables, self.table, denying)?;
-        midway.take().into_iter().for_each(|work| work(nftables, rest));
-        self.commit(nftables, self.table, rest)
+        if midway.pass(nftables, rest) { self.commit(nftables, self.table, rest) } else { Ok(()) }
     }
 
     fn commit(&mut self, nftables: &mut Nftables, table: TableId, commits: &[Commit]) -> Result<(), Error> {

@@ -5,11 +5,11 @@ use std::{
     sync::Arc,
 };
 
-use compiler::{Overlay, PodBridges, Topology, Veth};
+use compiler::{Overlay, PodBridges, Topology, Veth, inspect};
 use engine::Engine;
 use ipnet::IpNet;
 use netlink::{Error, Link, LinkKind, Links, Routes, Tunnel};
-use nft::{Match, Transport, protocol};
+use nft::{Match, Table, Transport, protocol};
 
 use crate::{
     PodInterfaces,
@@ -25,12 +25,30 @@ pub struct TopologyReader {
     /// The addresses that are still to be looked for, since the links could not be read.
     new: BTreeSet<std::net::IpAddr>,
     from_files: bool,
+    /// These outlast their reason. The bridge of a node that has just booted is not there yet, and an uplink that
+    /// has lost its routes needs router advertisements to get them back.
+    bridge_names: Vec<String>,
+    host_interfaces: BTreeSet<u32>,
 }
 
 impl TopologyReader {
     pub fn open(from_files: bool) -> Result<Self, Error> {
-        let (links, routes, bindings, new) = Default::default();
-        Ok(Self { socket: Links::open()?, links, routes, bindings, new, from_files })
+        let (links, routes, bindings, new, bridge_names, host_interfaces) = Default::default();
+        Ok(Self {
+            socket: Links::open()?,
+            links,
+            routes,
+            bindings,
+            new,
+            from_files,
+            bridge_names,
+            host_interfaces,
+        })
+    }
+
+    /// Takes what an earlier agent or the boot unit knew.
+    pub fn adopt(&mut self, table: &Table) {
+        (self.bridge_names, self.host_interfaces) = inspect::known_links(table);
     }
 
     /// Whether it is to be read again in a while, though nothing is seen to change.
@@ -57,7 +75,10 @@ impl TopologyReader {
             self.bindings.locate(wanted, &mut search);
             self.bindings.is_incomplete = !self.bindings.unsettled(&self.links, self.from_files).is_empty();
         }
-        Ok(self.assemble(interfaces, engine.pod_ranges()))
+        let topology = self.assemble(interfaces, engine.pod_ranges());
+        (self.bridge_names, self.host_interfaces) =
+            (topology.bridge_names.clone(), topology.host_interfaces.clone());
+        Ok(topology)
     }
 
     fn assemble(&self, interfaces: &PodInterfaces, ranges: &[IpNet]) -> Topology {
@@ -86,22 +107,30 @@ impl TopologyReader {
         // A pod's new veth has no route yet.
         let uplinks = routes.uplinks(&[]);
         let leads_elsewhere = |index: u32| {
-            uplinks.contains(&index)
+            self.host_interfaces.contains(&index)
+                || uplinks.contains(&index)
                 || routes.networks_on(index).any(|net| !ranges.iter().any(|range| range.contains(&net)))
         };
         topology.host_interfaces = (others.clone().map(|(index, _)| index))
             .filter(|index| !topology.pod_interfaces.contains(index) && leads_elsewhere(*index))
             .collect();
-        let only_for_pods = &bridges & &topology.pod_interfaces;
         let leads_away = |bridge: u32| {
             links.values().any(|link| {
                 link.master == Some(bridge) && !matches!(link.kind, LinkKind::Veth | LinkKind::Tap)
             })
         };
-        let local = only_for_pods.iter().filter(|index| !leads_away(**index));
+        let local = bridges.intersection(&topology.pod_interfaces).filter(|index| !leads_away(**index));
         topology.bridge_names = local.map(|index| links[index].name.clone()).collect();
-        topology.bridges = (!bridges.is_empty()).then(|| PodBridges {
-            host_ports: ports(others, |bridge| !only_for_pods.contains(&bridge)),
+        if interfaces.found.is_empty() {
+            topology.bridge_names.clone_from(&self.bridge_names);
+        }
+        let is_for_pods = |index: u32| {
+            bridges.contains(&index)
+                || links.get(&index).is_some_and(|link| topology.bridge_names.contains(&link.name))
+        };
+        let host_ports = ports(others, |bridge| !is_for_pods(bridge));
+        topology.bridges = (!bridges.is_empty() || !topology.bridge_names.is_empty()).then(|| PodBridges {
+            host_ports,
             node_addresses: bridges.iter().flat_map(|index| routes.addresses_on(*index)).collect(),
             networks: BTreeSet::from_iter(bridges.iter().flat_map(|index| routes.networks_on(*index)))
                 .into_iter()
@@ -156,10 +185,12 @@ fn overlay(link: &Link) -> Option<Overlay> {
     Some(Overlay { name: link.name.clone(), packets })
 }
 
-/// What an agent that started now would find, with no CNI results.
-pub fn read_topology(engine: &Engine) -> Result<Topology, Error> {
+/// What an agent that started now would find, with this inet table and no CNI results.
+pub fn read_topology(engine: &Engine, found: &Table) -> Result<Topology, Error> {
     let mut interfaces = PodInterfaces::default();
     interfaces.set_routes(Routes::read()?.into());
     interfaces.refresh(engine);
-    TopologyReader::open(false)?.read(&interfaces, engine, false)
+    let mut reader = TopologyReader::open(false)?;
+    reader.adopt(found);
+    reader.read(&interfaces, engine, false)
 }

@@ -7,14 +7,16 @@ use std::{collections::BTreeMap, net::IpAddr};
 use netlink_packet_core::{NLM_F_ACK, NLM_F_DUMP, NLM_F_REQUEST, NetlinkHeader, NetlinkMessage};
 use netlink_sys::{Socket, protocols::NETLINK_ROUTE};
 use nft::Mac;
+use nix::errno::Errno;
 use nix::libc::{
     IFA_ADDRESS, IFA_LOCAL, IFF_UP, IFLA_ADDRESS, IFLA_IFNAME, IFLA_INFO_DATA, IFLA_INFO_KIND, IFLA_LINK,
     IFLA_LINK_NETNSID, IFLA_LINKINFO, IFLA_MASTER,
 };
 use rtnetlink::packet_route::{
-    RouteNetlinkMessage,
+    AddressFamily, RouteNetlinkMessage,
     address::{AddressAttribute, AddressMessage},
     link::{LinkAttribute, LinkExtentMask, LinkMessage},
+    neighbour::{NeighbourAttribute, NeighbourMessage},
 };
 
 use crate::{
@@ -107,6 +109,18 @@ impl Links {
         }
     }
 
+    /// Drops what the node knows of a neighbour, with the packets that wait for its MAC address.
+    pub fn forget_neighbour(&mut self, interface: u32, address: IpAddr) -> Result<(), Error> {
+        let mut request = NeighbourMessage::default();
+        request.header.ifindex = interface;
+        request.header.family = if address.is_ipv4() { AddressFamily::Inet } else { AddressFamily::Inet6 };
+        request.attributes.push(NeighbourAttribute::Destination(address.into()));
+        match self.ask(&RouteNetlinkMessage::DelNeighbour(request), NLM_F_ACK, |_| None::<()>) {
+            Err(error) if !error.is_missing_object() && !error.is_refusal(Errno::ENODEV) => Err(error),
+            _ => Ok(()),
+        }
+    }
+
     fn ask<T>(
         &mut self,
         request: &RouteNetlinkMessage,
@@ -121,7 +135,7 @@ impl Links {
         for _ in 0..DUMP_ATTEMPTS {
             let mut answers = Vec::new();
             self.socket.send(&bytes)?;
-            match self.socket.receive(|payload| answers.extend(parse(payload)))?.check("list the links") {
+            match self.socket.receive(|payload| answers.extend(parse(payload)))?.check("answer about links") {
                 Err(Error::DumpInterrupted) => {}
                 outcome => return outcome.map(|()| answers),
             }

@@ -1,6 +1,6 @@
 //! The agent as a process: readiness, metrics and restarts.
 
-use compiler::Settings;
+use compiler::{Settings, TABLE};
 use fixtures::{NODES, Pod};
 use podfence_e2e::{Agent, Api, BRIDGED, Bed, ROUTED};
 use serde_json::{Value, json};
@@ -65,7 +65,10 @@ fn the_metrics_describe_the_model_and_are_all_in_the_docs() {
     agent.await_metric("podfence_ready", 1.0);
     agent.await_metric(
         r#"podfence_table_objects{kind="chain"}"#,
-        bed.machines[BRIDGED].table().unwrap().chains.len() as f64,
+        [TABLE, TABLE.in_bridge()]
+            .map(|table| bed.machines[BRIDGED].read(table).unwrap().chains.len() as f64)
+            .iter()
+            .sum(),
     );
     for series in [
         "podfence_event_to_commit_seconds_count",

@@ -6,7 +6,7 @@ use compiler::{Mode, Settings, TABLE};
 use fixtures::Pod;
 use netns::{BRIDGE, Host, Netns, Outcome, POD_LINK, Probe, Service::Udp};
 use podfence_e2e::{
-    BRIDGED, Bed, Machine, ROUTED, eventually,
+    BRIDGED, Bed, GRACE, Machine, ROUTED, eventually,
     frames::{Frame, arrives, mac},
     ip, nft, podfence,
 };
@@ -21,7 +21,7 @@ fn expect_arrival(bed: &mut Bed, forged: &[Probe<'_>]) {
 }
 
 #[test]
-fn a_pod_cannot_send_from_a_neighbours_or_the_gateways_address_whatever_sources_are_allowed() {
+fn a_pod_cannot_send_from_a_neighbours_or_the_nodes_address_whatever_sources_are_allowed() {
     for node in [BRIDGED, ROUTED] {
         let mut bed = Bed::without_agents();
         let [thief, friend, server] = ["a/thief", "b/friend", "b/server"].map(|id| bed.pod(id, node));
@@ -38,14 +38,18 @@ fn a_pod_cannot_send_from_a_neighbours_or_the_gateways_address_whatever_sources_
             forged.extend(gateway);
         }
 
+        let as_node = forging(&thief, bed.node(node).addresses);
+        let of_node = &probes(&[(&as_node, &server, Udp(81))])[1..];
+        expect_arrival(&mut bed, of_node);
+        forged.extend_from_slice(of_node);
+
         let server_rules = json!([{"from": [named("friend")]}, udp(81)]);
         start_enforcing(&mut bed, &[deny_all("a"), ingress("b/server", server_rules)]);
         bed.expect(&real[..2], &forged);
         bed.agent(node).await_flow(&json!({"cause": "forged", "source": {"address": friend.addresses[1]}}));
         let allowed_sources = ["0.0.0.0/0", "::/0"].map(fixtures::parse).into();
         bed.restart_with(Settings { allowed_sources, ..Settings::default() });
-        bed.expect(&real[..2], &forged[..4]);
-        bed.expect(&[], &forged);
+        bed.expect(&real[..2], &forged);
     }
 }
 
@@ -160,6 +164,20 @@ fn a_pod_cannot_answer_for_a_neighbour_take_its_mac_address_or_advertise_a_route
     bed.machines[BRIDGED].agent = None;
     let unknown = bed.sandbox(BRIDGED);
     assert_eq!(believed(&mut bed, &unknown), [false; 6]);
+
+    // The bridge puts fragments together, and the first shows no target.
+    let is_believed_in_fragments = |bed: &mut Bed| {
+        client.netns.forget_neighbours().unwrap();
+        bed.expect(&probes(&[(&client, &outside, ECHO)]), &[]);
+        let mut lie =
+            Frame::announcement(link_local(&unknown, POD_LINK), gateway[1], mac(&unknown, POD_LINK));
+        lie.destination = mac(&client, POD_LINK);
+        lie.fragments().iter().for_each(|fragment| fragment.send(&unknown));
+        !arrives(&outside, SocketAddr::new(outside.addresses[1], 81), || send(&client, &outside, 1, 81, 1))
+    };
+    assert!(!is_believed_in_fragments(&mut bed));
+    load(&bed.node(BRIDGED), "flush chain bridge podfence targets");
+    assert!(is_believed_in_fragments(&mut bed));
 }
 
 #[test]
@@ -321,4 +339,52 @@ fn the_bridge_table_is_paused_audited_repaired_and_removed_with_the_other() {
     assert!(bed.machines[BRIDGED].read(TABLE.in_bridge()).is_some());
     assert!(node.netns.command(podfence()).arg("cleanup").output().unwrap().status.success());
     assert_eq!(nft(&node.netns, &["list", "tables"], ""), "");
+}
+
+#[test]
+fn an_isolated_pod_gets_nothing_for_the_address_of_its_other_link() {
+    let mut bed = Bed::without_agents();
+    let (isolated, neighbour) = (bed.pod("a/isolated", BRIDGED), bed.pod("b/neighbour", BRIDGED));
+    let inner = add_alias(&isolated, "lo", ["172.17.0.1", "fd17::1"]);
+    let gets_in = || {
+        [0, 1].map(|family| {
+            let at = SocketAddr::new(inner.addresses[family], 80);
+            let frame = Frame::udp(mac(&isolated, POD_LINK), neighbour.addresses[family], at, b"x");
+            arrives(&isolated, at, || frame.send(&neighbour))
+        })
+    };
+    assert_eq!(gets_in(), [true; 2]);
+    start_enforcing(&mut bed, &[deny_all("a")]);
+    assert_eq!(gets_in(), [false; 2]);
+}
+
+#[test]
+fn on_a_bridge_that_is_the_uplink_too_a_pod_that_is_not_bound_cannot_send_as_its_neighbour() {
+    let mut bed = Bed::without_agents();
+    let [friend, server] = ["b/friend", "b/server"].map(|id| bed.pod(id, BRIDGED));
+    let (unclaimed, node) = (bed.sandbox(BRIDGED), bed.node(BRIDGED));
+    ip(&node.netns, &format!("route replace default via 10.244.1.254 dev {BRIDGE}"));
+    let as_friend = forging(&unclaimed, friend.addresses);
+    let (real, forged) = (probes(&[(&friend, &server, ECHO)]), probes(&[(&as_friend, &server, Udp(81))]));
+    bed.expect(&[&real[..], &probes(&[(&unclaimed, &server, ECHO)])].concat(), &[]);
+    expect_arrival(&mut bed, &forged);
+    start_enforcing(&mut bed, &[deny_all("a")]);
+    bed.expect(&real, &forged);
+}
+
+#[test]
+fn an_uplink_that_is_a_veth_stays_the_hosts_when_it_loses_its_routes() {
+    let mut bed = Bed::start();
+    let node = bed.node(ROUTED);
+    bed.apply(&[deny_all("a")]);
+    ["down", "up"]
+        .into_iter()
+        .for_each(|state| _ = ip(&node.netns, &format!("link set {} {state}", Machine::UPLINK)));
+    ip(&node.netns, &format!("address flush dev {} scope global", Machine::UPLINK));
+    for _restarted in [false, true] {
+        let router = from_link_local(&bed.outside, &node, link_local(&node, Machine::UPLINK));
+        let outcomes = bed.prober.run(&[router], |_| true, GRACE).unwrap();
+        assert_eq!(outcomes, [Outcome::Connected]);
+        bed.restart_with(Settings::default());
+    }
 }

@@ -57,7 +57,7 @@ struct Chaos {
 fn chaos_leaks_nothing_outside_tampering_and_ends_in_step() {
     let (seed, minutes) = (setting("CHAOS_SEED", 1), setting("CHAOS_MINUTES", 1));
     let mut bed = Bed::without_agents();
-    let relay = Relay::start(&bed.control);
+    let (relay, _outages) = (Relay::start(&bed.control), Outages(bed.control.netns.clone()));
     bed.extra_flags = vec![relay.flag()];
     let _world = [BRIDGED, ROUTED].map(|node| Vec::from_iter(NUMBERS.map(|_| bed.sandbox(node))));
     let [servers, clients] = ["server", "client"].map(|role| {
@@ -168,6 +168,15 @@ fn chaos_leaks_nothing_outside_tampering_and_ends_in_step() {
     });
     println!("by thirds, lowest and highest: MiB {memory:.1?}, descriptors {descriptors:?}");
     assert!(memory[2].0 <= memory[1].1 * 1.05 && descriptors[2].0 <= descriptors[1].1);
+}
+
+/// Other tests use the control plane afterwards, even if this one fails in an outage.
+struct Outages(netns::Netns);
+
+impl Drop for Outages {
+    fn drop(&mut self) {
+        podfence_e2e::nft(&self.0, &["add table inet outage; delete table inet outage"], "");
+    }
 }
 
 impl Chaos {

@@ -52,6 +52,8 @@ fn listing(objects: &[Value], flags: &[&str]) -> String {
 
     let netns = Netns::new().unwrap();
     Agent::start(&netns, &args).await_ready();
+    // These go by the links, which `compile` does not read.
+    nft(&netns, &["flush set inet podfence held4; flush set inet podfence held6"], "");
     let written = list(&netns);
     for (format, load) in [("nft", &["-f", "/dev/stdin"][..]), ("json", &["-j", "-f", "/dev/stdin"])] {
         let netns = Netns::new().unwrap();

@@ -58,7 +58,7 @@ fn counts_survive_a_rewrite_a_pods_end_and_a_repair_and_follow_an_address_to_its
     assert_eq!(["a", "", "b"].map(|namespace| count(&bed, namespace, "ingress")), [32.0, 3.0, 40.0]);
 
     nft(&bed.node(BRIDGED).netns, &["flush ruleset"], "");
-    bed.agent(BRIDGED).await_metric("podfence_repairs_total", 1.0);
+    bed.agent(BRIDGED).await_metric("podfence_repairs_total", 2.0);
     send(&outside, &pod, 0, 81, 50);
     assert_eq!(count(&bed, "b", "ingress"), 90.0);
 }

@@ -25,7 +25,7 @@ fn findings(netns: &Netns, setup: &str, args: &[String]) -> BTreeMap<String, Str
     let output = after(netns, setup).args(["doctor", "-o", "json"]).args(args).output().unwrap();
     let report: Value = serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"));
     let checks = report["checks"].as_array().unwrap();
-    assert_eq!(checks.len(), 12);
+    assert_eq!(checks.len(), 13);
     assert_eq!(output.status.success(), checks.iter().all(|check| check["status"] != "fail"));
     let text = |check: &Value, field: &str| check[field].as_str().unwrap().to_owned();
     (checks.iter().filter(|check| check["status"] == "warn" || check["status"] == "fail"))

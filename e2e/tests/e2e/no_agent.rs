@@ -7,7 +7,7 @@ use std::{
 
 use compiler::Settings;
 use fixtures::Pod;
-use netns::{Host, Node, POD_LINK, Probe, Service::Udp};
+use netns::{BRIDGE, Host, Node, Outcome, POD_LINK, Probe, Service::Udp};
 use podfence_e2e::{BRIDGED, Bed, ControlPlane, GRACE, ROUTED, Relay, Traffic, frames::mac, ip, nft};
 use serde_json::json;
 
@@ -62,7 +62,7 @@ fn a_pod_that_starts_while_the_agent_is_away_stays_closed_from_any_source_until_
         closed.push(from_link_local(
             &new,
             &own,
-            link_local(&own, &if node == BRIDGED { "cni0".into() } else { Node::veth(3) }),
+            link_local(&own, &if node == BRIDGED { BRIDGE.into() } else { Node::veth(3) }),
         ));
         let web = probes(&[(&new, &outside, WEB)]);
         let_time_pass(&own);
@@ -73,7 +73,7 @@ fn a_pod_that_starts_while_the_agent_is_away_stays_closed_from_any_source_until_
         bed.machines[node].agent = None;
         load(&own, "flush ruleset");
         let outcomes = bed.prober.run(&closed, |_| false, GRACE).unwrap();
-        assert!(!outcomes.contains(&netns::Outcome::Silent), "the control: {outcomes:?}");
+        assert!(!outcomes.contains(&Outcome::Silent), "the control: {outcomes:?}");
     }
 }
 
@@ -103,10 +103,17 @@ fn a_pod_that_gets_a_deleted_pods_address_inherits_nothing_with_no_agent_or_no_a
         let (closed, web) = (both_ways(&new, &[&neighbour, &outside]), probes(&[(&new, &outside, WEB)]));
         bed.expect(&both_ways(&neighbour, &[&outside]), &[&closed[..], &web].concat());
 
-        let old_flow = Traffic::start_from(70, &[], &[(&new, &outside, 70), (&neighbour, &new, 81)], STEADY);
+        // On a bridge, the last of these wait in the node for the new pod's answer to ARP.
+        bed.node(node).netns.forget_neighbours().unwrap();
+        let paths = [(&new, &outside, 70), (&neighbour, &new, 81)];
+        let (old_flow, waiting) = (
+            Traffic::start_from(70, &[], &paths, STEADY),
+            Traffic::start(&[], &[(&outside, &new, 82)], STEADY),
+        );
         bed.restart_with(Settings::default());
         bed.await_verdicts(&web, &closed);
-        old_flow.expect_clean("the new pod's claim");
+        old_flow.expect_clean("the old pod's flow");
+        waiting.expect_clean("what was sent to the old pod");
     }
 }
 
@@ -173,4 +180,33 @@ fn a_pod_that_starts_during_an_outage_is_closed_though_its_namespace_had_no_poli
     bed.expect(&both_ways(&old, &[&outside]), &[&web[..], &echo].concat());
     relay.restore();
     bed.await_verdicts(&web, &echo);
+}
+
+#[test]
+fn a_bridge_that_is_made_anew_while_the_agent_is_away_has_its_pods_closed() {
+    let mut bed = Bed::without_agents();
+    let (first, second) = (bed.sandbox(BRIDGED), bed.sandbox(BRIDGED));
+    let (node, outside, gateways) =
+        (bed.node(BRIDGED), bed.outside.clone(), bed.machines[BRIDGED].node.addresses(1));
+    start_enforcing(&mut bed, &[deny_all("a")]);
+    // As after a boot, an agent writes its tables before there is a bridge.
+    node.netns.delete_link(BRIDGE).unwrap();
+    bed.restart_with(Settings::default());
+    bed.machines[BRIDGED].agent = None;
+    node.netns.add_bridge(BRIDGE).unwrap();
+    for (gateway, length) in gateways.into_iter().zip([24, 64]) {
+        ip(&node.netns, &format!("address add {gateway}/{length} dev {BRIDGE}"));
+    }
+    [2, 3].into_iter().for_each(|number| node.netns.attach(&Node::veth(number), BRIDGE, true).unwrap());
+    bed.await_verdicts(&probes(&[(&node, &first, ECHO), (&node, &second, ECHO)]), &[]);
+
+    let forger = forging(&first, bed.machines[ROUTED].node.addresses(9));
+    let closed = probes(&[(&first, &second, ECHO), (&forger, &outside, ECHO)]);
+    bed.expect(&[], &closed);
+    load(&node, "flush ruleset");
+    bed.expect_each(
+        &closed,
+        |index| if index < 2 { Outcome::Connected } else { Outcome::Arrived },
+        "the control: ",
+    );
 }

@@ -20,8 +20,8 @@ fn describe(Flow { source, destination, port, .. }: &Flow) -> String {
     )
 }
 
-/// The first packets that were recorded as denied since then must be exactly these.
-fn expect_records(bed: &Bed, since: Timestamp, wanted: &BTreeSet<String>, context: &str) {
+/// The first packets that were recorded as denied since then must be the `wanted`, and may be the `optional`.
+fn expect_records(bed: &Bed, since: Timestamp, [wanted, optional]: &[BTreeSet<String>; 2], context: &str) {
     let describe = |flow: &Value| {
         let text = |value: &Value| value.as_str().unwrap().to_owned();
         let service =
@@ -37,7 +37,11 @@ fn expect_records(bed: &Bed, since: Timestamp, wanted: &BTreeSet<String>, contex
         let age = format!("--since={}ms", since.duration_until(Timestamp::now()).as_millis() + 1000);
         let records = [BRIDGED, ROUTED].map(|node| bed.agent(node).flows(&[&age])).concat();
         let found = BTreeSet::from_iter(records.iter().filter(is_probe).map(describe));
-        assert_eq!(found.difference(wanted).next(), None, "{context}an allowed probe has a record");
+        assert_eq!(
+            (&found - optional).difference(wanted).next(),
+            None,
+            "{context}an allowed probe has a record"
+        );
         wanted.difference(&found).next().map_or(Ok(()), |lost| Err(format!("{context}no record of {lost}")))
     });
 }
@@ -85,7 +89,19 @@ fn real_packets_get_the_evaluators_verdict_in_200_random_states() {
             let (context, began) = (format!("seed {seed}, state {state}: "), Timestamp::now());
             bed.expect_each(&probes, expected, &context);
             let stopped = flows.iter().zip(&allowed).filter(|(_, allowed)| !**allowed);
-            expect_records(&bed, began, &stopped.map(|(flow, _)| describe(flow)).collect(), &context);
+            // A port whose pod has claimed only one of its addresses cannot even answer ARP for the other.
+            let is_mute = |address: IpAddr| {
+                let own = hosts[..NUMBERS.len()].iter().find(|host| host.addresses.contains(&address));
+                cluster.holder(address).is_none()
+                    && own
+                        .is_some_and(|host| host.addresses.iter().any(|each| cluster.holder(*each).is_some()))
+            };
+            let mut records = [BTreeSet::new(), BTreeSet::new()];
+            for (flow, _) in stopped {
+                records[usize::from(is_mute(flow.source) || is_mute(flow.destination))]
+                    .insert(describe(flow));
+            }
+            expect_records(&bed, began, &records, &context);
             denied += allowed.iter().filter(|allowed| !**allowed).count();
             world.step();
         }

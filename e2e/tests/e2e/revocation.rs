@@ -205,7 +205,7 @@ fn a_finished_jobs_policies_and_flows_do_not_reach_the_next_owner_of_its_address
             );
         }
         bed.agent(ROUTED).await_at_least(DELETED, 3.0);
-        let (heir, next) = (bed.sandbox_numbered(ROUTED, 2), Pod::new("a/next", ROUTED, 2).0);
+        let (heir, next) = (bed.wire(ROUTED, 2), Pod::new("a/next", ROUTED, 2).0);
         bed.control.api.apply(&next);
         if has_cni_results {
             bed.write_cni_result(ROUTED, &heir, &next, &bed.uid(&next));

@@ -311,7 +311,7 @@ fn the_released_builds_lease_is_taken_off_even_with_no_api_server() {
 /// A branch is named by a digest of its rules, so the chain at the root stands for the whole tree.
 #[test]
 fn a_long_chain_has_the_branches_that_the_released_build_gave_it() {
-    let mut site = Site::with(&[ingress("a/server", (0..900).map(|index| udp(1000 + 2 * index)).collect())]);
+    let mut site = Site::with(&[ingress("a/server", (0..600).map(|index| udp(1000 + 2 * index)).collect())]);
     let root = |site: &Site| {
         let table = site.list("table inet podfence");
         let name = table.split_once("10.244.2.2 : jump ").unwrap().1.split([',', ' ']).next().unwrap();

@@ -41,6 +41,7 @@ fn state_of(snapshot: &Snapshot) -> Option<State> {
     (has_written && (default_deny || snapshot.is_ready())).then(|| State {
         default_deny,
         pod_ranges: snapshot.closed_ranges.clone(),
+        shared_ranges: snapshot.shares_ranges,
         pod_bridges: snapshot.pod_bridges.clone(),
         ..State::default()
     })

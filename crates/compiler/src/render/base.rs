@@ -121,7 +121,7 @@ pub(crate) fn hooked(
     });
     [
         // Before conntrack (-200), so that a forged packet cannot join someone else's flow.
-        ("prerouting_sources", base(Hook::Prerouting, -300, from_pods)),
+        (names::FROM_PODS, base(Hook::Prerouting, -300, from_pods)),
         // Before any chain that offloads to a flowtable, which would take a revoked connection too.
         ("forward_egress", base(Hook::Forward, -1006, rules(Direction::Egress, &wrapped, &[]))),
         ("forward_ingress", base(Hook::Forward, -1005, rules(Direction::Ingress, &to_veth, &[]))),
@@ -131,7 +131,7 @@ pub(crate) fn hooked(
             base(Hook::Input, 110, rules(Direction::Egress, &wrapped, &Vec::from_iter(node_ports))),
         ),
         ("output_egress", base(Hook::Output, -6, rules(Direction::Egress, &[], &unless_own(&wrapped)))),
-        ("output_ingress", base(Hook::Output, -5, rules(Direction::Ingress, &[], &unless_own(&to_veth)))),
+        ("output_ingress", base(Hook::Output, -5, rules(Direction::Ingress, &to_veth, &unless_own(&[])))),
     ]
 }
 
@@ -215,6 +215,7 @@ fn forged() -> Vec<Rule> {
         |family| Rule::new([In(Key::Address(family, Source), names::allowed_sources(family))], Return);
     vec![
         Rule::new([], jump(CONTROL)),
+        Rule::new([Match::AddressType(Source, AddressType::Local)], deny(Direction::Egress, Cause::Forged)),
         allowed(V4),
         allowed(V6),
         Rule::new([], deny(Direction::Egress, Cause::Forged)),

@@ -1,7 +1,8 @@
 //! `bridge podfence`. The IP hooks see only the bridge, so all that goes by its ports is here.
 //!
 //! ```text
-//! prerouting  ─► a pod's own addresses: accept ─► sources ─► targets
+//! prerouting  ─► a pod's own addresses: accept ─► sources
+//!             ─► once reassembled: discovery ─► targets
 //! postrouting ─► a pod's own address: accept ─► destinations ─► multicast
 //! ```
 
@@ -32,11 +33,13 @@ use super::{
 };
 use crate::{
     Cause, ChainRole, DesiredTable, Mode, PodBridges, SetRole, Settings, Topology,
-    names::{self, BRIDGE_HOOKS, DESTINATIONS, HOST_INTERFACES, MULTICAST, PAUSED},
+    names::{self, DESTINATIONS, HOST_INTERFACES, MULTICAST, PAUSED},
 };
 
 /// Before br_netfilter hands the frame to the IP hooks.
 const PRIORITY: i32 = -200;
+/// After it has done so, and they have put the fragments together.
+const REASSEMBLED: i32 = 200;
 const NEIGHBOUR_SOLICITATION: u8 = 135;
 const NEIGHBOUR_ADVERTISEMENT: u8 = 136;
 
@@ -45,13 +48,14 @@ const BOUND_PORTS: &str = "bound_ports";
 const HELD_MACS: &str = "held_macs";
 const MACS: &str = "macs";
 const SOURCES: &str = "sources";
+const DISCOVERY: &str = "discovery";
 const TARGETS: &str = "targets";
 const DISCARD: &str = "discard";
 
 /// `inet` is the table that this one stands beside.
 pub(crate) fn table(
     settings: &Settings,
-    default_deny: bool,
+    closed: &[IpNet],
     topology: &Topology,
     bridges: &PodBridges,
     inet: &DesiredTable,
@@ -65,36 +69,40 @@ pub(crate) fn table(
     put_bindings(&mut desired, ports(topology));
     desired.put_chain(CONTROL.into(), ChainRole::Dispatches, base::control());
 
-    let mut destinations = Vec::new();
+    let for_groups = if settings.allow_multicast { Accept } else { goto(MULTICAST) };
+    let mut destinations =
+        Vec::from_iter(groups(&bridges.networks).map(|group| Rule::new([group], for_groups.clone())));
+    if !settings.allow_multicast {
+        multicast::write(settings, !closed.is_empty(), topology, bridges, inet, &mut desired);
+    }
     // What the enforced table drops as forged never reaches the audit table.
     if settings.mode != Mode::AuditTable {
         write_sources(settings, topology, bridges, &mut desired);
-        destinations.extend(write_discard(settings, &mut desired));
+        destinations = with_discards(settings, destinations, &mut desired);
     }
-    if !settings.allow_multicast {
-        multicast::write(settings, default_deny, topology, bridges, inet, &mut desired);
-        destinations.extend(groups(&bridges.networks).map(|group| Rule::new([group], goto(MULTICAST))));
+    if bridges.indexes.is_empty() && !closed.is_empty() {
+        write_unclaimed(settings, closed, &mut desired);
     }
     desired.put_chain(DESTINATIONS.into(), ChainRole::Dispatches, destinations);
     let own = Family::ALL.map(|family| Rule::new([is_bound(family, Destination)], Accept));
     let hooked =
         [vec![unless_ip(Destination, DESTINATIONS)], own.into(), vec![of_pods(Destination, DESTINATIONS)]];
-    put_hook(settings, Hook::Postrouting, hooked.concat(), &mut desired);
+    put_hook(settings, "postrouting", (Hook::Postrouting, PRIORITY), hooked.concat(), &mut desired);
     desired
 }
 
-/// Closes the pods to each other at boot, when their bridge is not there yet, and may not call the IP hooks.
-pub(crate) fn close(settings: &Settings, desired: &mut DesiredTable) {
+/// Closes the pods to each other while their bridge is not there yet, since it may not call the IP hooks when it comes.
+fn write_unclaimed(settings: &Settings, ranges: &[IpNet], desired: &mut DesiredTable) {
     const UNCLAIMED: &str = "unclaimed";
     deny::write(settings, TableFamily::Bridge, [(Direction::Egress, Cause::Unclaimed)], desired);
-    let ranges = settings.pod_ranges.iter().map(IpNet::trunc).chain([LINK_LOCAL_6]);
+    let ranges = ranges.iter().map(IpNet::trunc).chain([LINK_LOCAL_6]);
     let signs =
         ranges.flat_map(|range| [Prefix(Source, range), Prefix(Destination, range)]).chain(groups(&[]));
     let closed = signs.map(|sign| Rule::new([sign], deny(Direction::Egress, Cause::Unclaimed)));
     let rules = Vec::from_iter([Rule::new([], jump(CONTROL))].into_iter().chain(closed));
     desired.put_chain(UNCLAIMED.into(), ChainRole::Dispatches, rules);
     let between_pods = Rule::new([pod_veth(Source), pod_veth(Destination)].concat(), goto(UNCLAIMED));
-    put_hook(settings, Hook::Forward, vec![between_pods], desired);
+    put_hook(settings, "forward", (Hook::Forward, PRIORITY), vec![between_pods], desired);
 }
 
 /// Each address that is bound, with its port.
@@ -105,10 +113,15 @@ fn ports(topology: &Topology) -> impl Iterator<Item = (u32, IpAddr)> + Clone {
         .map(|(address, veth)| (veth.index, address))
 }
 
-fn put_hook(settings: &Settings, hook: Hook, rules: Vec<Rule>, desired: &mut DesiredTable) {
-    debug_assert!(BRIDGE_HOOKS.contains(&hook));
-    let base = Some(Base::Filter(hook, base::priority(settings, PRIORITY)));
-    desired.put_chain(hook.to_string().into(), ChainRole::Dispatches, Chain { base, rules });
+fn put_hook(
+    settings: &Settings,
+    name: &str,
+    (hook, at): (Hook, i32),
+    rules: Vec<Rule>,
+    desired: &mut DesiredTable,
+) {
+    let base = Some(Base::Filter(hook, base::priority(settings, at)));
+    desired.put_chain(name.into(), ChainRole::Dispatches, Chain { base, rules });
 }
 
 fn of_pods(side: Side, chain: &str) -> Rule {
@@ -157,15 +170,24 @@ fn write_sources(settings: &Settings, topology: &Topology, bridges: &PodBridges,
     desired.put_chain(TARGETS.into(), ChainRole::Dispatches, targets(topology, bridges));
     let [own_4, own_6] = Family::ALL
         .map(|family| Rule::new([is_bound(family, Source), In(Key::MacBinding, MACS.into())], Accept));
-    let discovery = [&[IcmpType(V6, ROUTER_ADVERTISEMENT..=REDIRECT)][..], &pod_veth(Source)].concat();
-    let hooked = vec![
-        unless_ip(Source, SOURCES),
-        own_4,
-        Rule::new(discovery, goto(SOURCES)),
-        own_6,
-        of_pods(Source, SOURCES),
-    ];
-    put_hook(settings, Hook::Prerouting, hooked, desired);
+    let hooked = vec![unless_ip(Source, SOURCES), own_4, own_6, of_pods(Source, SOURCES)];
+    put_hook(settings, "prerouting_sources", (Hook::Prerouting, PRIORITY), hooked, desired);
+
+    desired.put_chain(DISCOVERY.into(), ChainRole::Dispatches, discovery());
+    let of_discovery = [&[IcmpType(V6, ROUTER_ADVERTISEMENT..=REDIRECT)][..], &pod_veth(Source)].concat();
+    let hooked = vec![Rule::new(of_discovery, goto(DISCOVERY))];
+    put_hook(settings, "prerouting_discovery", (Hook::Prerouting, REASSEMBLED), hooked, desired);
+}
+
+fn discovery() -> Vec<Rule> {
+    let icmp = |kind| IcmpType(V6, kind..=kind);
+    vec![
+        forged([icmp(ROUTER_ADVERTISEMENT), on_bound_port()]),
+        forged([icmp(REDIRECT), on_bound_port()]),
+        Rule::new([icmp(NEIGHBOUR_ADVERTISEMENT)], goto(TARGETS)),
+        Rule::new([icmp(NEIGHBOUR_SOLICITATION), Prefix(Source, UNSPECIFIED_6)], goto(TARGETS))
+            .comment("duplicate address detection"),
+    ]
 }
 
 fn on_bound_port() -> Match {
@@ -175,15 +197,9 @@ fn on_bound_port() -> Match {
 /// A port that is not bound, or is a router's, may use any address that nobody holds. The IP hooks then check
 /// the route back, and close an unclaimed address.
 fn sources() -> Vec<Rule> {
-    let icmp = |kind| IcmpType(V6, kind..=kind);
     let mut rules = vec![
         forged(unknown_type()),
         forged([In(Key::Mac, HELD_MACS.into()), NotIn(Key::MacBinding, MACS.into())]),
-        forged([icmp(ROUTER_ADVERTISEMENT), on_bound_port()]),
-        forged([icmp(REDIRECT), on_bound_port()]),
-        Rule::new([icmp(NEIGHBOUR_ADVERTISEMENT)], jump(TARGETS)),
-        Rule::new([icmp(NEIGHBOUR_SOLICITATION), Prefix(Source, UNSPECIFIED_6)], jump(TARGETS))
-            .comment("duplicate address detection"),
     ];
     let ip = Family::ALL.map(|family| (Key::Address(family, Source), Key::Binding(family, Source), family));
     for (address, binding, family) in ip.into_iter().chain([(Key::ArpSender, Key::ArpBinding, V4)]) {
@@ -212,8 +228,8 @@ fn targets(topology: &Topology, bridges: &PodBridges) -> Vec<Rule> {
 }
 
 /// A bridge floods a frame for a MAC address that it does not know, so these drops are not recorded.
-/// Returns the rules that lead to them.
-fn write_discard(settings: &Settings, desired: &mut DesiredTable) -> Vec<Rule> {
+/// Returns the rules for destinations, given those for groups.
+fn with_discards(settings: &Settings, groups: Vec<Rule>, desired: &mut DesiredTable) -> Vec<Rule> {
     let rules = vec![Rule::new([In(Key::PacketType, PAUSED.into())], Return), Rule::new([], Drop)];
     desired.put_chain(
         DISCARD.into(),
@@ -224,5 +240,16 @@ fn write_discard(settings: &Settings, desired: &mut DesiredTable) -> Vec<Rule> {
         misplaced(Key::Address(family, Destination), Key::Binding(family, Destination), family).into()
     });
     let signs = [Vec::from(unknown_type())].into_iter().chain(anothers);
-    signs.map(|sign| Rule::new(sign, goto(DISCARD))).collect()
+    let mut rules = Vec::from_iter(signs.map(|sign| Rule::new(sign, goto(DISCARD))).chain(groups));
+    // A pod's kernel takes packets for the addresses of its other links too, which no policy selects.
+    rules.push(Rule::new([Prefix(Destination, LINK_LOCAL_6)], Accept));
+    rules.extend(Family::ALL.map(|family| {
+        let is_foreign = NotIn(Key::Address(family, Destination), names::allowed_sources(family));
+        let is_unbound = NotIn(Key::Binding(family, Destination), names::bindings(family));
+        Rule::new(
+            [In(Key::Interface(Destination), BOUND_PORTS.into()), is_unbound, is_foreign],
+            goto(DISCARD),
+        )
+    }));
+    rules
 }

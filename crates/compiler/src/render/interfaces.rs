@@ -27,12 +27,11 @@ use super::{
 };
 use crate::{
     Cause, ChainRole, DesiredTable, SetRole, Settings, Topology,
-    names::{self, DESTINATIONS, HOST_INTERFACES, MULTICAST, POD_INTERFACES, REVERSE_PATH},
+    names::{self, DESTINATIONS, HOST_INTERFACES, MULTICAST, OVERLAY, POD_INTERFACES, REVERSE_PATH},
 };
 
 /// Where the bridge table evaluates multicast, or the pod accepts everything.
 const MULTICAST_INTERFACES: &str = "multicast_interfaces";
-const OVERLAY: &str = "overlay";
 pub(crate) const ROUTER_ADVERTISEMENT: u8 = 134;
 pub(crate) const REDIRECT: u8 = 137;
 
@@ -178,7 +177,11 @@ fn destinations() -> Vec<Rule> {
     let own = Family::ALL.map(|family| Rule::new([In(binding(family), names::bindings(family))], Return));
     let anothers = Family::ALL.map(|family| {
         let misplaced = misplaced(Key::Address(family, Destination), binding(family), family);
-        Rule::new([misplaced, pod_veth(Destination)].concat(), deny(Direction::Ingress, Cause::Unclaimed))
+        let forwarded = Match::NotAddressType(Source, AddressType::Local);
+        Rule::new(
+            [&misplaced[..], &pod_veth(Destination), &[forwarded]].concat(),
+            deny(Direction::Ingress, Cause::Unclaimed),
+        )
     });
     [own, anothers].concat()
 }

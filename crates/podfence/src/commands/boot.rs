@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use agent::state::State;
 use anyhow::Context;
 use compiler::TABLE;
+use dataplane::PodRanges;
 use ipnet::IpNet;
 use itertools::Itertools;
 use netlink::{Lock, Nftables};
@@ -44,10 +45,15 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             say(&format!("table {TABLE} is there already, and stays as it is"))
         }
         Some(State { default_deny: false, .. }) => say("the default deny is not in force, so pods stay open"),
-        Some(State { pod_ranges, pod_bridges, .. }) => {
+        Some(State { pod_ranges, shared_ranges, pod_bridges, .. }) => {
             let ranges = IpNet::aggregate(&pod_ranges);
             let bridges = Vec::from_iter(pod_bridges.into_iter().unique());
-            dataplane::close(&mut nftables, ranges.clone(), &bridges, false)?;
+            dataplane::close(
+                &mut nftables,
+                PodRanges { ranges: ranges.clone(), are_shared: shared_ranges },
+                &bridges,
+                false,
+            )?;
             say(&format!("closed {} until an agent takes over", ranges.iter().join(", ")))
         }
     }

@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use anyhow::bail;
 use compiler::{LEASE_TIME, TABLE};
+use dataplane::PodRanges;
 use itertools::Itertools;
 use netlink::{Lock, Nftables};
 
@@ -33,7 +34,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         bail!("an agent is running on this node, and has not written its table yet: see `podfence status`");
     }
     let ranges = pod_ranges.iter().join(", ");
-    dataplane::close(&mut nftables, pod_ranges, &[], true)?;
+    dataplane::close(&mut nftables, PodRanges { ranges: pod_ranges, are_shared: false }, &[], true)?;
     let minutes = LEASE_TIME.as_secs() / 60;
     Ok(writeln!(io::stdout(), "closed {ranges} until an agent takes over, or for {minutes} minutes")?)
 }

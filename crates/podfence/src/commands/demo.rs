@@ -83,7 +83,7 @@ fn tell(node: &Node, pods: &[Host], folder: &Path) -> anyhow::Result<()> {
 fn await_agent(node: &Netns, nftables: &mut Nftables, folder: &Path) -> anyhow::Result<()> {
     let cluster = loader::load(slice::from_ref(&folder.into()))?.cluster();
     let (mut compiler, engine) = Compiler::of(&cluster, NODE.into(), Settings::default());
-    compiler.set_topology(&node.enter(move || Ok(dataplane::read_topology(&engine)))??);
+    compiler.set_topology(&node.enter(move || Ok(dataplane::read_topology(&engine, &Default::default())))??);
     let wanted = [
         (TABLE, Some(compiler.table())),
         (TABLE.in_bridge(), compiler.bridge.as_ref().map(|each| each.table())),

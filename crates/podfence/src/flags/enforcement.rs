@@ -39,7 +39,7 @@ pub struct Enforcement {
     #[arg(long, env = "PODFENCE_ALLOW_PING", switch = ())]
     allow_ping: bool,
 
-    /// Let broadcast and multicast reach pods while one of them is isolated
+    /// Let broadcast and multicast reach every pod, whatever its ingress rules say
     #[arg(long, env = "PODFENCE_ALLOW_MULTICAST", switch = ())]
     allow_multicast: bool,
 
@@ -66,7 +66,7 @@ pub struct Enforcement {
     #[arg(long, env = "PODFENCE_TRUSTED_CIDRS", value_name = "CIDR,...", value_parser = trusted::parse)]
     trusted_cidrs: Option<AddressSet>,
 
-    /// Sources that pods may send from although no route leads back, as router and VPN pods do
+    /// Sources that pods may send from besides their own, as router and VPN pods do
     #[arg(long, env = "PODFENCE_ALLOW_SOURCE_CIDRS", value_name = "CIDR,...", value_parser = values::cidrs)]
     allow_source_cidrs: Vec<Cidrs>,
 
