@@ -1,18 +1,22 @@
 //! A node with the workload's local pods, and a host that stands for every other pod.
 
-use std::net::IpAddr;
+use std::{env, net::IpAddr};
 
 use fixtures::{
     lan_addresses, node_addresses, parse, pod_ranges,
     workload::{NODE, Workload},
 };
 use ipnet::IpNet;
-use netns::{Host, Netns, Node, Wiring};
+use netns::{BRIDGE, Host, Netns, Node, Wiring};
 use podfence_e2e::nft;
 
 use crate::felix;
 
 const LINK: &str = "eth0";
+
+fn is_bridged() -> bool {
+    env::var_os("BENCH_BRIDGED").is_some()
+}
 
 pub struct Stage {
     pub node: Node,
@@ -25,7 +29,8 @@ pub struct Stage {
 
 impl Stage {
     pub fn new(workload: Workload) -> Self {
-        let (node, remote) = (Node::new(Wiring::Routed, pod_ranges(NODE)).unwrap(), Netns::new().unwrap());
+        let wiring = if is_bridged() { Wiring::Bridged } else { Wiring::Routed };
+        let (node, remote) = (Node::new(wiring, pod_ranges(NODE)).unwrap(), Netns::new().unwrap());
         node.netns.add_veth(LINK, &remote, LINK).unwrap();
         let hosts = [(&node.netns, node_addresses(NODE)), (&remote, lan_addresses(254))];
         for ((netns, own), (_, other)) in [(hosts[0], hosts[1]), (hosts[1], hosts[0])] {
@@ -47,6 +52,9 @@ impl Stage {
         let twin = Self::new(workload);
         let table = "table inet floor { chain tracked { ct state new; }; }";
         nft(&twin.node.netns, &[table], "");
+        if is_bridged() {
+            twin.node.netns.set_bridge_netfilter(BRIDGE, true).unwrap();
+        }
         twin
     }
 
