@@ -158,7 +158,9 @@ impl Dataplane for Linux {
         if goes(table, inet.is_some()) || goes(table.in_bridge(), bridge.is_some()) {
             self.save_counters();
         }
-        let forgets = table == TABLE && inet.as_ref().is_some_and(|inet| inspect::has_policy(inet.table()));
+        // Unless it has been closed, the next owner of an address may have connections already.
+        let closes = |table| inspect::has_policy(table) && !inspect::is_auditing(table);
+        let forgets = self.paused_until.is_none() && inet.as_ref().is_some_and(|inet| closes(inet.table()));
         let (metrics, mut of_inet) = (self.metrics.clone(), Ok(false));
         let ([inet_table, bridge_table], nftables) = self.pair(table);
         let of_bridge = bridge_table.apply_around(nftables, bridge, |nftables, later| {

@@ -1,4 +1,4 @@
-//! A netfilter netlink socket.
+//! A netlink socket for requests, to netfilter unless another is given.
 //!
 //! The kernel handles a request inside `send`, and each `recv` of a dump queues the next part.
 //! So every reply is already waiting, and the socket never has to block.
