@@ -28,7 +28,8 @@ fn join_by_vxlan(bed: &Bed, underlay: usize) {
             let [near, far] = [node, other].map(|node| bed.machines[node].node.addresses(200)[family]);
             let range = fixtures::pod_ranges(other)[family];
             host.netns.add_address(tunnel, near.into()).unwrap();
-            ip(&host.netns, &format!("route replace {range} via {far} dev {tunnel} onlink"));
+            host.netns.add_route(far.into(), tunnel, None).unwrap();
+            ip(&host.netns, &format!("route replace {range} via {far} dev {tunnel}"));
         }
     }
 }
