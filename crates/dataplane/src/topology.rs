@@ -121,7 +121,8 @@ impl TopologyReader {
         };
         let local = bridges.intersection(&topology.pod_interfaces).filter(|index| !leads_away(**index));
         topology.bridge_names = local.map(|index| links[index].name.clone()).collect();
-        if interfaces.found.is_empty() {
+        // The routes may be older than the links.
+        if !interfaces.found.iter().any(|index| links.contains_key(index)) {
             topology.bridge_names.clone_from(&self.bridge_names);
         }
         let is_for_pods = |index: u32| {
