@@ -1,6 +1,6 @@
 //! The nodes, their agents and their pods.
 
-use std::{collections::BTreeSet, fs, path::PathBuf, sync::MutexGuard, time::Duration};
+use std::{collections::BTreeSet, fs, net::UdpSocket, path::PathBuf, sync::MutexGuard, time::Duration};
 
 use compiler::{Compiler, DenyAction, Mode, Settings, TABLE, Topology};
 use fixtures::{NODES, OUTSIDE, Pod, lan_addresses, node_number, pod_ranges};
@@ -198,12 +198,14 @@ impl Bed {
         self.sandbox_numbered(node, self.machines[node].last_pod)
     }
 
-    /// The same with this host number, and with no wait.
+    /// The same with this host number, and with no packet sent.
     pub fn wire(&mut self, node: usize, number: u8) -> Host {
         let machine = &mut self.machines[node];
         let pod = machine.node.add_pod(number).unwrap();
         let link = if node == BRIDGED { BRIDGE.into() } else { Node::veth(number) };
         machine.pod_interfaces.insert(machine.node.netns.index(&link).unwrap());
+        // Even with no duplicate address detection, an IPv6 address is tentative for a moment.
+        eventually(|| pod.netns.enter(|| UdpSocket::bind((pod.addresses[1], 0))));
         pod
     }
 
