@@ -5,6 +5,7 @@ mod branches;
 mod bridge;
 mod cost;
 mod denials;
+mod lease;
 mod limits;
 mod names;
 mod node;
