@@ -69,12 +69,7 @@ need_rust
 need_packages ip:iproute2 nft:nftables mke2fs:e2fsprogs strip:binutils systemctl:systemd
 need_vm_tools
 
-mkdir -p "$OUT"
-exec 9>"$OUT/lock"
-flock --nonblock 9 || {
-  echo "Another run is using $OUT." >&2
-  exit 1
-}
+lock_folder "$OUT"
 # With a test target it shares the build of e2e/test.sh.
 program=$(cargo build --locked --workspace --bins --test vm --message-format json-render-diagnostics |
   sed -n 's/.*"executable":"\([^"]*\/podfence\)".*/\1/p')

@@ -39,12 +39,7 @@ need_packages nft:nftables ip:iproute2 xtables-nft-multi:iptables setpriv:util-l
 need_servers
 need_vm_tools
 
-mkdir -p "$OUT"
-exec 9>"$OUT/lock"
-flock --nonblock 9 || {
-  echo "Another run is using $OUT." >&2
-  exit 1
-}
+lock_folder "$OUT"
 build >"$OUT/programs"
 rm -rf "$OUT/root" "$OUT"/*.log
 mkdir -p "$OUT/root/usr/lib"

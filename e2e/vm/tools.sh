@@ -54,3 +54,13 @@ need_vm_tools() {
   echo "${PACKAGES[*]}" >"$part/packages"
   mv "$part" "$UNPACKED"
 }
+
+# Makes a folder, and keeps other runs out of it until this one ends.
+lock_folder() {
+  mkdir -p "$1"
+  exec 9>"$1/lock"
+  flock --nonblock 9 || {
+    echo "Another run is using $1." >&2
+    exit 1
+  }
+}
