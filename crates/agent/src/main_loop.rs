@@ -188,6 +188,10 @@ impl<D: Dataplane> MainLoop<D> {
         let ticks = self.timers.tick.is_due(now);
         if let Some(dataplane) = &mut self.dataplane {
             self.timers.search_is_due |= ticks && dataplane.lacks_links();
+            // No event tells that br_netfilter has been unloaded.
+            if ticks && self.sync.has_written {
+                self.readiness.report(Condition::Bridge, dataplane.set_interfaces(&self.interfaces));
+            }
             if self.timers.read_back.is_due(now) {
                 dataplane.resync(None);
                 self.tables.recheck_limits();

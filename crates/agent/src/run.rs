@@ -206,7 +206,7 @@ async fn is_uninstalled(api: &Api, daemon_set: &Id) -> bool {
 async fn watch_routes(inputs: &mpsc::Sender<Input>) -> Result<(), Error> {
     let mut watch = RouteWatch::open()?;
     loop {
-        _ = inputs.send(Input::Routes(watch.read().await?));
+        _ = inputs.send(Input::Routes(watch.read()?));
         watch.changed().await?;
     }
 }

@@ -1,7 +1,7 @@
 //! The dataplane of a real node.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     mem,
     net::IpAddr,
     sync::{Arc, mpsc},
@@ -14,7 +14,6 @@ use engine::Engine;
 use jiff::Timestamp;
 use netlink::{Bridges, Edit, Error, Lock, Nftables, PacketLog, Routes};
 use nft::TableId;
-use tokio::runtime::Handle;
 
 use crate::{
     Dataplane, Event, PodInterfaces, Reconciler, Resync, TopologyReader,
@@ -36,7 +35,9 @@ pub struct Linux {
     /// Whether the kernel has been seen to have the bridge family.
     has_bridge_family: bool,
     scanner: mpsc::Sender<Message>,
-    bridges: (Bridges, Handle),
+    bridges: Bridges,
+    /// The routes with which the bridges of the adopted table were last checked.
+    adopted_routes: Option<Arc<Routes>>,
     metrics: Arc<Metrics>,
     /// Whether counters are about to go, or have gone, so that they are to be read again after the commits.
     counters_changing: bool,
@@ -44,7 +45,8 @@ pub struct Linux {
 }
 
 impl Linux {
-    /// Takes the lock, and returns the packets that the tables log too. It must run within a Tokio runtime.
+    /// Takes the lock, and returns the packets that the tables log too. After an error nothing holds the lock,
+    /// so no thread that is started here may have it.
     pub fn open(
         settings: &Settings,
         from_files: bool,
@@ -67,7 +69,8 @@ impl Linux {
             topology: TopologyReader::open(from_files)?,
             has_bridge_family: false,
             scanner: scanner.clone(),
-            bridges: (Bridges::open()?, Handle::current()),
+            bridges: Bridges::open()?,
+            adopted_routes: None,
             metrics: metrics.clone(),
             counters_changing: false,
             paused_until: None,
@@ -124,6 +127,13 @@ impl Linux {
         Ok(())
     }
 
+    fn filter_bridges(&mut self, interfaces: &BTreeSet<u32>) -> Result<(), Error> {
+        for bridge in self.bridges.filter(interfaces)? {
+            tracing::info!(bridge, "turned netfilter on for the pod bridge");
+        }
+        Ok(())
+    }
+
     /// Reads the counters before a commit or a repair makes them anew.
     fn save_counters(&mut self) {
         if !mem::replace(&mut self.counters_changing, true) {
@@ -148,7 +158,7 @@ impl Dataplane for Linux {
     /// The bridge table narrows first and widens last, so a port gets an address only with its pod's rules.
     fn apply(&mut self, table: TableId, compiler: Option<&mut Compiler>) -> Result<bool, Error> {
         if table == TABLE {
-            self.adopted.clear();
+            (self.adopted, self.adopted_routes) = Default::default();
         }
         let bridges = compiler.as_ref().and_then(|each| each.topology().bridges.as_ref());
         let bridges = bridges.filter(|_| table == TABLE).map(|each| each.indexes.clone()).unwrap_or_default();
@@ -183,6 +193,13 @@ impl Dataplane for Linux {
                 let outcome = reconciler.apply(&mut self.nftables, Some(desired));
                 outcome.inspect_err(|_| reconciler.resync(Resync::Routine, None))?;
             }
+        }
+        // Any change to a link brings new routes.
+        let is_checked = self.adopted_routes.as_ref().is_some_and(|known| Arc::ptr_eq(known, routes));
+        if let Some(desired) = self.adopted.get(&TABLE).filter(|_| !is_checked) {
+            let bridges = self.bridges.named(&inspect::known_links(desired.table()).0)?;
+            self.filter_bridges(&bridges)?;
+            self.adopted_routes = Some(routes.clone());
         }
         Ok(())
     }
@@ -230,11 +247,8 @@ impl Dataplane for Linux {
 
     fn set_interfaces(&mut self, interfaces: &PodInterfaces) -> Result<(), Error> {
         _ = self.scanner.send(Message::Routes(interfaces.routes.clone()));
-        let (bridges, runtime) = &mut self.bridges;
-        for bridge in runtime.block_on(bridges.filter(&interfaces.found))? {
-            tracing::info!(bridge, "turned netfilter on for the pod bridge");
-        }
-        if !self.has_bridge_family && bridges.any_among(&interfaces.found) {
+        self.filter_bridges(&interfaces.found)?;
+        if !self.has_bridge_family && self.bridges.any_among(&interfaces.found) {
             self.nftables.check_bridge_modules()?;
         }
         Ok(())

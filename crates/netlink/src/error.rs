@@ -37,13 +37,10 @@ pub enum Error {
     Reply(DecodeError),
     #[display("the kernel's state kept changing while it was read")]
     DumpInterrupted,
-    #[display("links and routes: {_0}")]
-    #[from]
-    Route(rtnetlink::Error),
     #[display("traffic on bridge {_0:?} bypasses nftables: the br_netfilter module is not loaded")]
     NoBridgeNetfilter(String),
     #[display("traffic on bridge {name:?} bypasses nftables: its netfilter flags cannot be set: {cause}")]
-    BridgeFlags { name: String, cause: rtnetlink::Error },
+    BridgeFlags { name: String, cause: Box<Self> },
 }
 
 impl std::error::Error for Error {}

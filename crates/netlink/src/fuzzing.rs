@@ -22,6 +22,7 @@ pub fn decode(datagram: &[u8]) {
             read::declaration(attributes),
         );
         _ = (crate::links::link(payload), crate::links::address_of(payload));
+        _ = crate::routes::Route::parse(payload);
         _ = (read::named_count(attributes), crate::nflog::parse(payload));
         for kind in element::kinds() {
             let mut entries = Vec::new();

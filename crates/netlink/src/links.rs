@@ -4,7 +4,13 @@
 
 use std::{collections::BTreeMap, net::IpAddr};
 
-use netlink_packet_core::{NLM_F_ACK, NLM_F_DUMP, NLM_F_REQUEST, NetlinkHeader, NetlinkMessage};
+use netlink_packet_core::{DecodeError, NLM_F_ACK, NLM_F_DUMP, NLM_F_REQUEST, NetlinkHeader, NetlinkMessage};
+use netlink_packet_route::{
+    AddressFamily, RouteNetlinkMessage,
+    address::{AddressAttribute, AddressMessage},
+    link::{LinkAttribute, LinkExtentMask, LinkMessage},
+    neighbour::{NeighbourAttribute, NeighbourMessage},
+};
 use netlink_sys::{Socket, protocols::NETLINK_ROUTE};
 use nft::Mac;
 use nix::errno::Errno;
@@ -12,20 +18,16 @@ use nix::libc::{
     IFA_ADDRESS, IFA_LOCAL, IFF_UP, IFLA_ADDRESS, IFLA_IFNAME, IFLA_INFO_DATA, IFLA_INFO_KIND, IFLA_LINK,
     IFLA_LINK_NETNSID, IFLA_LINKINFO, IFLA_MASTER,
 };
-use rtnetlink::packet_route::{
-    AddressFamily, RouteNetlinkMessage,
-    address::{AddressAttribute, AddressMessage},
-    link::{LinkAttribute, LinkExtentMask, LinkMessage},
-    neighbour::{NeighbourAttribute, NeighbourMessage},
-};
 
 use crate::{
     Error,
     nftables::element::address,
-    socket::{Netfilter, attribute, number, text},
+    socket::{Netfilter, attribute, number, text, word},
 };
 
 const DUMP_ATTEMPTS: usize = 20;
+/// A link's alternative names alone can take 64 KiB.
+const LARGEST_MESSAGE: usize = 256 * 1024;
 const LINK_HEADER: usize = 16;
 const ADDRESS_HEADER: usize = 8;
 // In the data of a VXLAN or Geneve link.
@@ -34,6 +36,10 @@ const VXLAN_PORT: u16 = 15;
 const VXLAN_EXTERNAL: u16 = 25;
 const GENEVE_PORT: u16 = 5;
 const GENEVE_EXTERNAL: u16 = 6;
+// In the data of a bridge.
+const CALLS_NETFILTER: [u16; 2] = [36, 37];
+const BOOLEAN_OPTIONS: u16 = 46;
+const NO_LINK_LOCAL_LEARNING: u32 = 1;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Link {
@@ -41,6 +47,8 @@ pub struct Link {
     pub kind: LinkKind,
     /// The bridge, or the like, of which it is a port.
     pub master: Option<u32>,
+    /// It is a bridge with the flags that [`crate::Bridges`] sets.
+    pub(crate) is_filtered: bool,
     mac: Option<Mac>,
     /// The id of the namespace that holds its other end, and the index there.
     peer: Option<(i32, u32)>,
@@ -83,7 +91,7 @@ impl Links {
         let socket = Socket::new(NETLINK_ROUTE)?;
         // Without it a dump of addresses ignores the namespace that it is asked about.
         socket.set_netlink_get_strict_chk(true)?;
-        Ok(Self { socket: Netfilter::on(socket)? })
+        Ok(Self { socket: Netfilter::on(socket)?.receiving(LARGEST_MESSAGE) })
     }
 
     /// Every link, by its index.
@@ -91,6 +99,16 @@ impl Links {
         let mut request = LinkMessage::default();
         request.attributes.push(LinkAttribute::ExtMask(vec![LinkExtentMask::SkipStats]));
         self.ask(&RouteNetlinkMessage::GetLink(request), NLM_F_DUMP, link).map(BTreeMap::from_iter)
+    }
+
+    /// One link, if it is still there.
+    pub(crate) fn get(&mut self, index: u32) -> Result<Option<Link>, Error> {
+        let mut request = LinkMessage::default();
+        request.header.index = index;
+        match self.ask(&RouteNetlinkMessage::GetLink(request), NLM_F_ACK, link) {
+            Err(error) if error.is_refusal(Errno::ENODEV) => Ok(None),
+            answers => Ok(Some(answers?.pop().ok_or(DecodeError::from("a link has no name"))?.1)),
+        }
     }
 
     /// It is empty if the other end is in this namespace, or has gone.
@@ -121,7 +139,7 @@ impl Links {
         }
     }
 
-    fn ask<T>(
+    pub(crate) fn ask<T>(
         &mut self,
         request: &RouteNetlinkMessage,
         flags: u16,
@@ -135,17 +153,17 @@ impl Links {
         for _ in 0..DUMP_ATTEMPTS {
             let mut answers = Vec::new();
             self.socket.send(&bytes)?;
-            match self.socket.receive(|payload| answers.extend(parse(payload)))?.check("answer about links") {
+            match self
+                .socket
+                .receive(|payload| answers.extend(parse(payload)))?
+                .check("answer about links and routes")
+            {
                 Err(Error::DumpInterrupted) => {}
                 outcome => return outcome.map(|()| answers),
             }
         }
         Err(Error::DumpInterrupted)
     }
-}
-
-fn word(bytes: &[u8], at: usize) -> Option<u32> {
-    Some(u32::from_ne_bytes(*bytes.get(at..)?.first_chunk()?))
 }
 
 pub(crate) fn link(payload: &[u8]) -> Option<(u32, Link)> {
@@ -171,6 +189,11 @@ pub(crate) fn link(payload: &[u8]) -> Option<(u32, Link)> {
         name: text(attribute(attributes, IFLA_IFNAME)?),
         kind,
         master: index_in(IFLA_MASTER),
+        is_filtered: kind == LinkKind::Bridge
+            && CALLS_NETFILTER.iter().all(|flag| number(data, *flag) == Some([1]))
+            && attribute(data, BOOLEAN_OPTIONS)
+                .and_then(|options| word(options, 0))
+                .is_none_or(|options| options & NO_LINK_LOCAL_LEARNING != 0),
         mac: number(attributes, IFLA_ADDRESS),
         peer: index_in(IFLA_LINK_NETNSID).map(u32::cast_signed).zip(index_in(IFLA_LINK).or(Some(index))),
     };

@@ -1,29 +1,67 @@
 //! The node's routes, as far as they show which interfaces lead to pods.
+//!
+//! As with links, only the few attributes that matter are read.
 
 use std::{
     collections::{BTreeSet, HashSet},
-    fmt,
+    fmt, io, iter,
     net::IpAddr,
-    panic::resume_unwind,
-    thread,
 };
 
-use futures::{FutureExt, StreamExt, TryStreamExt, stream::BoxStream};
 use ipnet::IpNet;
+use netlink_packet_core::NLM_F_DUMP;
+use netlink_packet_route::{AddressFamily, RouteNetlinkMessage, route::RouteMessage};
+use netlink_sys::{AsyncSocket, AsyncSocketExt, Socket, TokioSocket, protocols::NETLINK_ROUTE};
 use nft::AddressType;
-use rtnetlink::{
-    Handle, MulticastGroup,
-    packet_route::{
-        AddressFamily,
-        route::{RouteAddress, RouteAttribute, RouteHeader, RouteMessage, RouteType},
-    },
+use nix::libc::{
+    AF_INET, AF_INET6, ENOBUFS, RT_TABLE_LOCAL, RT_TABLE_MAIN, RTA_DST, RTA_GATEWAY, RTA_MULTIPATH, RTA_OIF,
+    RTN_BROADCAST, RTN_LOCAL, RTN_UNICAST, RTNLGRP_IPV4_ROUTE, RTNLGRP_IPV6_ROUTE, RTNLGRP_LINK,
 };
 
-use crate::Error;
+use crate::{
+    Error, Links,
+    nftables::element::address,
+    socket::{attribute, word},
+};
 
 const DUMP_ATTEMPTS: usize = 3;
-/// Local ranges in other tables serve transparent proxies, and hold other hosts' addresses.
-const LOCAL_TABLE: u8 = 255;
+/// More than the socket can queue.
+const MOST_EVENTS: usize = 4096;
+const ROUTE_HEADER: usize = 12;
+const NEXT_HOP_HEADER: usize = 8;
+/// A gateway of the other family.
+const RTA_VIA: u16 = 18;
+
+pub(crate) struct Route {
+    kind: u8,
+    table: u8,
+    /// `None` for a default route.
+    destination: Option<IpNet>,
+    gateway: Option<IpAddr>,
+    interfaces: Vec<u32>,
+    is_direct: bool,
+}
+
+impl Route {
+    pub(crate) fn parse(payload: &[u8]) -> Option<Self> {
+        let (&[family, length, _, _, table, _, _, kind, ..], attributes) =
+            payload.split_first_chunk::<ROUTE_HEADER>()?;
+        let find = |kind| attribute(attributes, kind);
+        let hops = iter::successors(find(RTA_MULTIPATH), |hop| {
+            let length = usize::from(u16::from_ne_bytes(*hop.first_chunk()?));
+            hop.get(length.max(NEXT_HOP_HEADER).next_multiple_of(4)..)
+        });
+        let interface = find(RTA_OIF).and_then(|index| word(index, 0));
+        [AF_INET, AF_INET6].contains(&family.into()).then(|| Self {
+            kind,
+            table,
+            destination: find(RTA_DST).and_then(|octets| IpNet::new(address(octets)?, length).ok()),
+            gateway: find(RTA_GATEWAY).and_then(address),
+            interfaces: interface.into_iter().chain(hops.filter_map(|hop| word(hop, 4))).collect(),
+            is_direct: [RTA_GATEWAY, RTA_VIA, RTA_MULTIPATH].into_iter().all(|kind| find(kind).is_none()),
+        })
+    }
+}
 
 /// A snapshot of the routing tables.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -44,13 +82,11 @@ pub struct Routes {
 }
 
 impl Routes {
-    /// Reads them once. It has a thread and a runtime of its own, so any caller may block on it.
+    /// Reads them once.
     pub fn read() -> Result<Self, Error> {
-        let read = || {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
-            runtime.block_on(async { RouteWatch::open()?.read().await })
-        };
-        thread::scope(|scope| scope.spawn(read).join()).unwrap_or_else(|panic| resume_unwind(panic))
+        let mut events = Socket::new(NETLINK_ROUTE)?;
+        subscribe(&mut events)?;
+        read(&mut Links::open()?, &events)
     }
 
     /// The interfaces with a direct route to somewhere inside the ranges.
@@ -116,40 +152,20 @@ impl Routes {
             .filter(|(net, _)| net.prefix_len() < net.max_prefix_len() || !self.is_own(net.addr()))
     }
 
-    fn add(&mut self, route: &RouteMessage) {
-        let ip = |address: &RouteAddress| match address {
-            RouteAddress::Inet(v4) => Some(IpAddr::V4(*v4)),
-            RouteAddress::Inet6(v6) => Some(IpAddr::V6(*v6)),
-            _ => None,
-        };
-        let (mut destination, mut gateway, mut interfaces, mut direct) = (None, None, Vec::new(), true);
-        for attribute in &route.attributes {
-            match attribute {
-                RouteAttribute::Destination(address) => destination = ip(address),
-                RouteAttribute::Oif(interface) => interfaces.push(*interface),
-                RouteAttribute::Gateway(address) => (gateway, direct) = (ip(address), false),
-                RouteAttribute::Via(_) => direct = false,
-                RouteAttribute::MultiPath(hops) => {
-                    direct = false;
-                    interfaces.extend(hops.iter().map(|hop| hop.interface_index));
-                }
-                _ => {}
-            }
-        }
-        let net =
-            destination.and_then(|address| IpNet::new(address, route.header.destination_prefix_length).ok());
+    fn add(&mut self, Route { kind, table, destination, gateway, interfaces, is_direct }: Route) {
         self.gateways.extend(gateway);
-        match (route.header.kind, net) {
-            (RouteType::Local, Some(net)) if net.prefix_len() == net.max_prefix_len() => {
+        match (kind, destination) {
+            (RTN_LOCAL, Some(net)) if net.prefix_len() == net.max_prefix_len() => {
                 self.own.insert(net);
                 self.assigned.extend(interfaces.iter().map(|index| (*index, net.addr())));
             }
-            (RouteType::Local, Some(net)) if route.header.table == LOCAL_TABLE => self.own_ranges.push(net),
-            (RouteType::Broadcast, Some(net)) => _ = self.broadcast.insert(net.addr()),
-            (RouteType::Unicast, None) if route.header.table == RouteHeader::RT_TABLE_MAIN => {
+            // Local ranges in other tables serve transparent proxies, and hold other hosts' addresses.
+            (RTN_LOCAL, Some(net)) if table == RT_TABLE_LOCAL => self.own_ranges.push(net),
+            (RTN_BROADCAST, Some(net)) => _ = self.broadcast.insert(net.addr()),
+            (RTN_UNICAST, None) if table == RT_TABLE_MAIN => {
                 self.defaults.extend(interfaces.iter().map(|index| (*index, gateway)))
             }
-            (RouteType::Unicast, Some(net)) if direct => {
+            (RTN_UNICAST, Some(net)) if is_direct => {
                 self.direct.extend(interfaces.iter().map(|index| (net, *index)))
             }
             _ => {}
@@ -173,52 +189,61 @@ impl fmt::Display for Routes {
 
 /// Follows the routes. It needs a running Tokio runtime.
 pub struct RouteWatch {
-    handle: Handle,
-    events: BoxStream<'static, ()>,
+    requests: Links,
+    events: TokioSocket,
 }
 
 impl RouteWatch {
     pub fn open() -> Result<Self, Error> {
-        // A link that goes down takes its IPv4 routes along without a route event.
-        let groups = [MulticastGroup::Link, MulticastGroup::Ipv4Route, MulticastGroup::Ipv6Route];
-        let (listener, _, events) = rtnetlink::new_multicast_connection(&groups)?;
-        tokio::spawn(listener);
-        Ok(Self { handle: connect()?, events: events.map(drop).boxed() })
+        let mut events = TokioSocket::new(NETLINK_ROUTE)?;
+        subscribe(events.socket_mut())?;
+        Ok(Self { requests: Links::open()?, events })
     }
 
-    /// Reads the routes, again if they change meanwhile: such a dump can skip an entry.
-    pub async fn read(&mut self) -> Result<Routes, Error> {
-        let mut routes = Routes::default();
-        for attempt in 0..DUMP_ATTEMPTS {
-            if !self.take_events() && attempt > 0 {
-                break;
-            }
-            routes = Routes::default();
-            for family in [AddressFamily::Inet, AddressFamily::Inet6] {
-                let mut request = RouteMessage::default();
-                request.header.address_family = family;
-                let mut dump = self.handle.route().get(request).execute();
-                while let Some(route) = dump.try_next().await? {
-                    routes.add(&route);
-                }
-            }
-        }
-        Ok(routes)
+    pub fn read(&mut self) -> Result<Routes, Error> {
+        read(&mut self.requests, self.events.socket_ref())
     }
 
     /// Waits until a link or a route has changed since the last read.
     pub async fn changed(&mut self) -> Result<(), Error> {
-        self.events.next().await.ok_or_else(|| std::io::Error::other("the route events have ended").into())
-    }
-
-    fn take_events(&mut self) -> bool {
-        std::iter::from_fn(|| self.events.next().now_or_never().flatten()).count() > 0
+        // Routes that never stop changing must not keep the runtime from its other tasks.
+        tokio::task::yield_now().await;
+        Ok(event(self.events.recv(&mut &mut [0][..]).await)?)
     }
 }
 
-/// A request socket, served by a task of the current runtime.
-pub(crate) fn connect() -> Result<Handle, Error> {
-    let (connection, handle, _) = rtnetlink::new_connection()?;
-    tokio::spawn(connection);
-    Ok(handle)
+fn subscribe(events: &mut Socket) -> io::Result<()> {
+    events.bind_auto()?;
+    events.set_non_blocking(true)?;
+    // A link that goes down takes its IPv4 routes along without a route event.
+    [RTNLGRP_LINK, RTNLGRP_IPV4_ROUTE, RTNLGRP_IPV6_ROUTE]
+        .into_iter()
+        .try_for_each(|group| events.add_membership(group))
+}
+
+/// No event is decoded, so none can be misread. The loss of some counts as one.
+fn event<T>(received: io::Result<T>) -> io::Result<()> {
+    match received {
+        Err(error) if error.raw_os_error() != Some(ENOBUFS) => Err(error),
+        _ => Ok(()),
+    }
+}
+
+/// Reads the routes, again if they change meanwhile: such a dump can skip an entry.
+fn read(requests: &mut Links, events: &Socket) -> Result<Routes, Error> {
+    let mut routes = Routes::default();
+    for attempt in 0..DUMP_ATTEMPTS {
+        let changes = (0..MOST_EVENTS).map_while(|_| event(events.recv(&mut &mut [0][..], 0)).ok()).count();
+        if changes == 0 && attempt > 0 {
+            break;
+        }
+        routes = Routes::default();
+        for family in [AddressFamily::Inet, AddressFamily::Inet6] {
+            let mut request = RouteMessage::default();
+            request.header.address_family = family;
+            let dump = requests.ask(&RouteNetlinkMessage::GetRoute(request), NLM_F_DUMP, Route::parse)?;
+            dump.into_iter().for_each(|route| routes.add(route));
+        }
+    }
+    Ok(routes)
 }

@@ -66,6 +66,11 @@ impl Netfilter {
         Ok(Self { socket, port, sequence: 0, buffer: Vec::with_capacity(RECEIVE_BUFFER), send_limit: 0 })
     }
 
+    /// Makes room for a message of this size, which would otherwise be cut short.
+    pub fn receiving(self, size: usize) -> Self {
+        Self { buffer: Vec::with_capacity(size), ..self }
+    }
+
     pub fn into_socket(self) -> Socket {
         self.socket
     }
@@ -120,11 +125,11 @@ impl Netfilter {
     /// Reads every reply, so that none is left for the next request.
     pub fn receive(&mut self, mut on_data: impl FnMut(&[u8])) -> Result<Response, Error> {
         let mut response = Response::default();
-        let mut overflow = None;
+        let (mut overflow, mut decoded) = (None, Ok(()));
         loop {
             self.buffer.clear();
             match self.socket.recv(&mut self.buffer, 0) {
-                Ok(_) => read_datagram(&self.buffer, &mut response, &mut on_data)?,
+                Ok(_) => decoded = decoded.and(read_datagram(&self.buffer, &mut response, &mut on_data)),
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
                 // Errors have overflowed the receive buffer. The first of them still follow.
                 Err(error) if overflow.is_none() => overflow = Some(error),
@@ -133,7 +138,7 @@ impl Netfilter {
         }
         match overflow {
             Some(error) if response.refusal.is_none() => Err(error.into()),
-            _ => Ok(response),
+            _ => decoded.map(|()| response),
         }
     }
 }
@@ -208,6 +213,11 @@ pub(crate) fn attribute(bytes: &[u8], kind: u16) -> Option<&[u8]> {
 
 pub(crate) fn number<const N: usize>(bytes: &[u8], kind: u16) -> Option<[u8; N]> {
     attribute(bytes, kind)?.try_into().ok()
+}
+
+/// The number at an offset, in the machine's byte order.
+pub(crate) fn word(bytes: &[u8], at: usize) -> Option<u32> {
+    Some(u32::from_ne_bytes(*bytes.get(at..)?.first_chunk()?))
 }
 
 /// A string as the kernel sends it.

@@ -15,6 +15,8 @@ mod files;
 mod flows;
 mod kube_router;
 mod large;
+mod links;
+mod lock;
 mod meaning;
 mod multicast;
 mod neighbours;

@@ -12,7 +12,7 @@ use std::io::{self, Write};
 
 use anyhow::ensure;
 use compiler::TABLE;
-use netlink::{Nftables, RouteWatch};
+use netlink::{Nftables, Routes};
 use policy::names::printable;
 use serde_json::json;
 
@@ -41,7 +41,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let name = flags.node.get()?;
     let (checks, bundle) = runtime::block_on(async {
         let mut nftables = Nftables::open();
-        let routes = RouteWatch::open()?.read().await?;
+        let routes = Routes::read()?;
         let (cluster_checks, node) = cluster::check(flags, &name).await;
         let settings = flags.enforcement.settings();
         let given = settings.pod_ranges.clone();
@@ -49,7 +49,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         let ranges = if given.is_empty() { node.map(|node| node.pod_ranges) } else { Some(given) };
 
         let mut checks = Vec::from(node::kernel(nftables.as_mut(), &settings));
-        checks.extend([node::bridge(&routes, ranges.as_deref()).await?, node::ipvs()]);
+        checks.extend([node::bridge(&routes, ranges.as_deref())?, node::ipvs()]);
         checks.extend(cluster_checks);
         checks.push(node::pod_ranges(&routes, ranges.as_deref(), &addresses, &settings));
         let chains = nftables

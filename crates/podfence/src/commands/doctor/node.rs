@@ -40,14 +40,14 @@ pub fn kernel(nftables: Result<&mut Nftables, &mut Error>, settings: &Settings) 
     [Check::ok("capabilities", "NET_ADMIN is granted"), kernel]
 }
 
-pub async fn bridge(routes: &Routes, ranges: Option<&[IpNet]>) -> Result<Check, Error> {
+pub fn bridge(routes: &Routes, ranges: Option<&[IpNet]>) -> Result<Check, Error> {
     const ID: &str = "bridge-netfilter";
     const REMEDY: &str = "run `modprobe br_netfilter`, and add it to /etc/modules-load.d";
     if netlink::has_bridge_netfilter() {
         return Ok(Check::ok(ID, "br_netfilter is loaded, and the agent sets the pod bridge's own flags"));
     }
     let interfaces = routes.interfaces_within(ranges.unwrap_or_default());
-    Ok(match Bridges::open()?.first_among(&interfaces).await? {
+    Ok(match Bridges::open()?.first_among(&interfaces)? {
         Some(name) => Check::fail(ID, Error::NoBridgeNetfilter(name), REMEDY),
         None if interfaces.is_empty() => {
             Check::warn(ID, "br_netfilter is not loaded, and pods on a bridge will need it", REMEDY)
