@@ -148,3 +148,85 @@ tests:
         exp_samples:
           - {labels: '{alertname="PodfenceDenialsJumped", pod_namespace="new"}', value: 1}
           - {labels: '{alertname="PodfenceDenialsJumped", pod_namespace="shop"}', value: 1}
+
+  - name: a stall is an alert that outlasts the restart
+    interval: 1m
+    input_series:
+      - {series: 'podfence_build_info{instance="a"}', values: 1x100}
+      - {series: 'podfence_heartbeat_age_seconds{instance="a", thread="main-loop"}', values: 1 5 20 1 80 1x30}
+    promql_expr_test:
+      - expr: count by (alertname, instance, pod_namespace) (ALERTS{alertstate="firing"})
+        eval_time: 3m
+        exp_samples: []
+      - expr: count by (alertname, instance, pod_namespace) (ALERTS{alertstate="firing"})
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{alertname="PodfenceStalled", instance="a"}', value: 1}
+      - expr: count by (alertname, instance, pod_namespace) (ALERTS{alertstate="firing"})
+        eval_time: 25m
+        exp_samples: []
+
+  - name: one large list is no alert, and watches that keep waiting are
+    interval: 1m
+    input_series:
+      - {series: 'podfence_build_info{instance="a"}', values: 1x100}
+      - {series: 'podfence_watch_stalls_total{instance="a"}', values: 0 3x20 4+1x20}
+    promql_expr_test:
+      - expr: count by (alertname, instance, pod_namespace) (ALERTS{alertstate="firing"})
+        eval_time: 5m
+        exp_samples: []
+      - expr: count by (alertname, instance, pod_namespace) (ALERTS{alertstate="firing"})
+        eval_time: 15m
+        exp_samples: []
+      - expr: count by (alertname, instance, pod_namespace) (ALERTS{alertstate="firing"})
+        eval_time: 35m
+        exp_samples:
+          - {labels: '{alertname="PodfenceFallingBehind", instance="a"}', value: 1}
+
+  - name: CNI results that are not watched are an alert of their own
+    interval: 1m
+    input_series:
+      - {series: 'podfence_build_info{instance="a"}', values: 1x100}
+      - {series: 'podfence_source_failing{instance="a", source="CNI results"}', values: 0 1x20}
+    promql_expr_test:
+      - expr: count by (alertname, instance, pod_namespace) (ALERTS{alertstate="firing"})
+        eval_time: 3m
+        exp_samples: []
+      - expr: count by (alertname, instance, pod_namespace) (ALERTS{alertstate="firing"})
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{alertname="PodfenceCniResultsNotWatched", instance="a"}', value: 1}
+
+  - name: lost log lines are an alert for a while
+    interval: 1m
+    input_series:
+      - {series: 'podfence_build_info{instance="a"}', values: 1x100}
+      - {series: 'podfence_log_lines_dropped_total{instance="a"}', values: 0 0 0 40x30}
+    promql_expr_test:
+      - expr: count by (alertname, instance, pod_namespace) (ALERTS{alertstate="firing"})
+        eval_time: 2m
+        exp_samples: []
+      - expr: count by (alertname, instance, pod_namespace) (ALERTS{alertstate="firing"})
+        eval_time: 5m
+        exp_samples:
+          - {labels: '{alertname="PodfenceLogLinesDropped", instance="a"}', value: 1}
+      - expr: count by (alertname, instance, pod_namespace) (ALERTS{alertstate="firing"})
+        eval_time: 25m
+        exp_samples: []
+
+  - name: a port scan is no alert, and a flood that goes on is
+    interval: 1m
+    input_series:
+      - {series: 'podfence_build_info{instance="a"}', values: 1x100}
+      - {series: 'podfence_evicted_connections_total{instance="a", listener="health"}', values: 0 90x20 100+500x20}
+    promql_expr_test:
+      - expr: count by (alertname, instance, pod_namespace) (ALERTS{alertstate="firing"})
+        eval_time: 5m
+        exp_samples: []
+      - expr: count by (alertname, instance, pod_namespace) (ALERTS{alertstate="firing"})
+        eval_time: 15m
+        exp_samples: []
+      - expr: count by (alertname, instance, pod_namespace) (ALERTS{alertstate="firing"})
+        eval_time: 35m
+        exp_samples:
+          - {labels: '{alertname="PodfenceConnectionsEvicted", instance="a"}', value: 1}

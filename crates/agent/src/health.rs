@@ -1,19 +1,33 @@
-//! `/healthz`, and `/readyz` as the named conditions that are still awaited.
+//! `/healthz` as the progress of the threads, and `/readyz` as the named conditions that are still awaited.
 
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt, time::Duration};
 
 use axum::{Router, http::StatusCode, routing::get};
+use dataplane::metrics::Heartbeat;
 use policy::Kind;
 
 use crate::snapshot::{Snapshots, latest};
 
-pub fn routes(snapshots: Snapshots) -> Router {
-    let ready = async move || match &latest(&snapshots).awaiting[..] {
+/// The loop turns every second, and each batch of a long commit counts as progress.
+const LONGEST_STALL: Duration = Duration::from_secs(60);
+
+/// The threads without which no change is obeyed, each with its name.
+pub type Heartbeats = [(&'static str, Heartbeat); 2];
+
+pub fn routes(snapshots: Snapshots, heartbeats: Heartbeats) -> Router {
+    let answer = |faults: &[String]| match faults {
         [] => (StatusCode::OK, "ok\n".into()),
-        awaiting => (StatusCode::SERVICE_UNAVAILABLE, awaiting.join("\n") + "\n"),
+        faults => (StatusCode::SERVICE_UNAVAILABLE, faults.join("\n") + "\n"),
     };
-    // The process ends when any of its threads does, so an answer is proof of life.
-    Router::new().route("/healthz", get(async || "ok\n")).route("/readyz", get(ready))
+    let live = async move || {
+        let ages = heartbeats.iter().map(|(thread, heartbeat)| (thread, heartbeat.age()));
+        let stalled = ages.filter(|(_, age)| *age > LONGEST_STALL);
+        let lines = stalled
+            .map(|(thread, age)| format!("the thread {thread} has made no progress for {} s", age.as_secs()));
+        answer(&Vec::from_iter(lines))
+    };
+    let ready = async move || answer(&latest(&snapshots).awaiting);
+    Router::new().route("/healthz", get(live)).route("/readyz", get(ready))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]

@@ -1,24 +1,28 @@
 //! The agent: sources feed one main loop, which applies the tables and publishes a snapshot.
 //!
 //! ```text
-//! sources ─► main_loop ─► dataplane
-//!                └─► Snapshot ─► health, metrics, flows, control, reporters
+//! sources ─► queue ─► main_loop ─► dataplane
+//!                         └─► Snapshot ─► health, metrics, flows, control, reporters
 //! ```
 //!
-//! The loop has a thread of its own. The watches and the readers share another, so no commit delays the
-//! answer to a probe, and no slow client delays a commit.
+//! The loop, the watches and the listeners each have a thread, so no commit or list delays the
+//! answer to a probe, and no client delays a commit.
 
 pub mod boot_report;
+mod connections;
 pub mod control;
 pub mod files;
 pub mod flows;
 mod health;
 mod heap;
 mod http;
+pub mod logs;
 pub mod main_loop;
 mod metrics;
+pub mod queue;
 mod reporters;
 mod run;
+mod runtime_thread;
 mod snapshot;
 pub mod sources;
 pub mod state;

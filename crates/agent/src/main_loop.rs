@@ -9,32 +9,26 @@ mod warnings;
 
 use std::{
     mem,
-    net::IpAddr,
-    sync::{
-        Arc,
-        mpsc::{Receiver, RecvTimeoutError},
-    },
+    ops::ControlFlow,
+    sync::Arc,
     time::{Duration, Instant, SystemTime},
 };
 
 use compiler::{LEASE_TIME, Mode, Settings};
-use dataplane::{Dataplane, Event, PodInterfaces};
+use dataplane::{Dataplane, Event, PodInterfaces, metrics::Heartbeat};
 use itertools::chain;
-use k8s::{Source, Update};
-use netlink::{Error, Routes};
-use policy::{Name, Sandbox};
-use tokio::sync::{oneshot, watch};
+use netlink::Error;
+use policy::Name;
+use tokio::sync::watch;
 
 use self::{initial_sync::InitialSync, tables::Tables, timers::Timers, warnings::Warnings};
 pub use crate::metrics::Latency;
 use crate::{
     health::{Condition, Readiness},
     heap,
+    queue::{Batch, Input, Queue},
     snapshot::{Snapshot, Snapshots},
 };
-
-/// So that a flood of inputs cannot put a commit off for ever.
-const MOST_DRAINED: usize = 10_000;
 
 pub struct Options {
     pub node: Name,
@@ -42,21 +36,6 @@ pub struct Options {
     pub from_api: bool,
     pub reads_cni_results: bool,
     pub read_back_period: Duration,
-}
-
-pub enum Input {
-    Objects(Update),
-    /// A source cannot be read, for this cause, or else it can.
-    SourceError(Source, Option<String>),
-    /// Every live sandbox, and the addresses of those that have gone.
-    Sandboxes(Vec<Sandbox>, Vec<IpAddr>),
-    Routes(Routes),
-    Dataplane(Event),
-    /// Begins a pause, or ends it.
-    Pause(Option<Duration>, oneshot::Sender<Result<(), String>>),
-    /// podfence is being removed from the cluster. It ends the loop too.
-    Uninstalled,
-    Stop,
 }
 
 pub struct MainLoop<D> {
@@ -109,21 +88,27 @@ impl<D: Dataplane> MainLoop<D> {
     }
 
     /// It never sleeps to collect more inputs.
-    pub fn run(mut self, queue: &Receiver<Input>) {
+    pub fn run(mut self, queue: &Queue, heartbeat: &Heartbeat) {
         loop {
             let wait = self.turn(Instant::now());
-            let first = match queue.recv_timeout(wait) {
-                Err(RecvTimeoutError::Disconnected) => return,
-                first => first.ok(),
-            };
-            for input in first.into_iter().chain(queue.try_iter().take(MOST_DRAINED)) {
-                let is_last = matches!(input, Input::Stop | Input::Uninstalled);
-                self.take(input);
-                if is_last {
-                    return;
-                }
+            heartbeat.beat();
+            if self.take_batch(queue.take(wait)).is_break() {
+                return;
+            }
+            heartbeat.beat();
+        }
+    }
+
+    pub fn take_batch(&mut self, Batch { inputs, is_behind }: Batch) -> ControlFlow<()> {
+        self.sync.is_behind = is_behind;
+        for input in inputs {
+            let is_last = matches!(input, Input::Stop | Input::Uninstalled);
+            self.take(input);
+            if is_last {
+                return ControlFlow::Break(());
             }
         }
+        ControlFlow::Continue(())
     }
 
     /// Hands an input to the parts that want it.
@@ -227,7 +212,7 @@ impl<D: Dataplane> MainLoop<D> {
         self.timers.node_check_is_due |= self.interfaces.refresh(engine);
         self.readiness.report(Condition::Namespace, self.interfaces.check_namespace(engine));
         // Under a wrong name the agent would empty the table that the right one left.
-        let may_write = self.sync.knows_node(engine, self.dataplane.is_some(), &mut self.readiness);
+        let may_write = self.sync.knows_node(engine, &mut self.readiness);
         let Some(dataplane) = self.dataplane.as_mut().filter(|_| may_write) else { return true };
 
         let revision = Some(engine.local_revision());

@@ -1,30 +1,35 @@
 //! The Prometheus metrics. Their names and labels are a stable interface.
 
 mod latency;
+mod scraper;
 
 use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
-use axum::{
-    Router,
-    http::{StatusCode, header::CONTENT_TYPE},
-    routing::get,
+use dataplane::metrics::{
+    Heartbeat,
+    registry::{add, counter, counters, gauge, gauges, opts},
 };
-use dataplane::metrics::registry::{add, counter, counters, gauge, gauges, opts};
 use parking_lot::Mutex;
 use policy::Kind;
 use prometheus::{
-    GaugeVec, IntCounterVec, IntGauge, IntGaugeVec, Registry, Result, TextEncoder,
+    GaugeVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Registry, Result, TextEncoder,
     process_collector::ProcessCollector,
 };
 
-pub use self::latency::Latency;
-use crate::snapshot::{Snapshot, Snapshots, latest};
+pub use self::{latency::Latency, scraper::Scraper};
+use crate::{health::Heartbeats, logs::LogQueue, queue::Queue, snapshot::Snapshot};
 
 pub struct Metrics {
     pub dataplane: Arc<dataplane::Metrics>,
     pub latency: Latency,
     pub source_failing: IntGaugeVec,
     pub boot_covered: IntGauge,
+    pub watch_stalls: IntCounter,
+    /// Of the thread that runs the watches.
+    pub watches: Heartbeat,
+    evicted: IntCounterVec,
+    inputs: Arc<Queue>,
+    logs: LogQueue,
     events: IntCounterVec,
     events_filtered: IntCounterVec,
     api_silence: GaugeVec,
@@ -34,7 +39,7 @@ pub struct Metrics {
 }
 
 impl Metrics {
-    pub fn new(from_api: bool, as_kube_router: bool) -> Result<Self> {
+    pub fn new(from_api: bool, as_kube_router: bool, inputs: Arc<Queue>, logs: LogQueue) -> Result<Self> {
         let registry = Registry::new();
         registry.register(Box::new(ProcessCollector::for_self()))?;
         gauges(&registry, "build_info", "version", "Always 1, with the version as a label.")?
@@ -50,13 +55,27 @@ impl Metrics {
                 &registry,
                 "source_failing",
                 "source",
-                "1 while a watch or the files cannot be read.",
+                "1 while a watch, the files or the CNI results cannot be read.",
             )?,
             boot_covered: gauge(
                 &registry,
                 "boot_covered",
                 "1 while the boot unit is installed and its state is current.",
             )?,
+            watch_stalls: counter(
+                &registry,
+                "watch_stalls_total",
+                "Times that a watch stopped reading, since the queue was full.",
+            )?,
+            watches: Heartbeat::default(),
+            evicted: counters(
+                &registry,
+                "evicted_connections_total",
+                &["listener"],
+                "Clients' connections that were closed to make room for a newer one.",
+            )?,
+            inputs,
+            logs,
             events: by_kind("events_total", "Objects received, in lists and as changes.")?,
             events_filtered: by_kind(
                 "events_filtered_total",
@@ -80,25 +99,38 @@ impl Metrics {
         self.last_contact.lock().insert(kind, Instant::now());
     }
 
-    pub fn routes(self: Arc<Self>, path: &str, snapshots: Snapshots) -> Router {
-        let scrape = async move || match self.render(&latest(&snapshots)) {
-            Ok(text) => Ok(([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text)),
-            Err(error) => Err((StatusCode::INTERNAL_SERVER_ERROR, error.to_string())),
-        };
-        Router::new().route(path, get(scrape))
+    pub fn evicted_from(&self, listener: &str) -> IntCounter {
+        self.evicted.with_label_values(&[listener])
+    }
+
+    pub fn heartbeats(&self) -> Heartbeats {
+        [("main-loop", self.dataplane.heartbeat.clone()), ("watches", self.watches.clone())]
     }
 
     pub fn render(&self, snapshot: &Snapshot) -> Result<String> {
         for (kind, time) in self.last_contact.lock().iter() {
             self.api_silence.with_label_values(&[kind.into_str()]).set(time.elapsed().as_secs_f64());
         }
-        let mut families = {
-            let mut counters = self.dataplane.counters.lock();
-            counters.collect();
-            self.registry.gather()
-        };
+        self.dataplane.counters.scrape();
+        let mut families = self.registry.gather();
+        families.extend(self.of_threads()?.gather());
         families.extend(of_snapshot(snapshot, self.as_kube_router)?.gather());
         TextEncoder::new().encode_to_string(&families)
+    }
+
+    /// What no snapshot can tell, since it matters most while the loop publishes none.
+    fn of_threads(&self) -> Result<Registry> {
+        let registry = Registry::new();
+        let ages = opts("heartbeat_age_seconds", "Time since a thread last made progress.");
+        let ages = add(&registry, GaugeVec::new(ages, &["thread"]))?;
+        for (thread, heartbeat) in self.heartbeats() {
+            ages.with_label_values(&[thread]).set(heartbeat.age().as_secs_f64());
+        }
+        gauge(&registry, "queued_objects", "Changed objects that wait for the main loop.")?
+            .set(self.inputs.objects() as i64);
+        counter(&registry, "log_lines_dropped_total", "Log lines that were lost, since they were not read.")?
+            .inc_by(self.logs.dropped());
+        Ok(registry)
     }
 }
 

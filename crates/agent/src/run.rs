@@ -3,35 +3,42 @@
 use std::{
     io,
     net::IpAddr,
-    panic,
     path::PathBuf,
-    process,
     sync::{Arc, mpsc},
     thread,
     time::Duration,
 };
 
 use compiler::Settings;
-use dataplane::Linux;
-use k8s::{Api, TaintEdits};
+use dataplane::{Linux, metrics::Heartbeat};
+use k8s::{Api, Sink, Source, TaintEdits};
 use netlink::RouteWatch;
 use policy::{Id, Name};
-use tokio::{runtime::Handle, sync::oneshot, time::timeout};
+use tokio::{
+    runtime::Handle,
+    sync::oneshot,
+    time::{sleep, timeout},
+};
 
 use crate::{
     boot_report,
     control::server::Server,
     flows::{nflog, store::FlowStore},
     health, http,
-    main_loop::{self, Input, MainLoop},
-    metrics::Metrics,
+    logs::LogQueue,
+    main_loop::{self, MainLoop},
+    metrics::{Metrics, Scraper},
+    queue::{Input, Queue},
     reporters,
+    runtime_thread::RuntimeThread,
+    snapshot::latest,
     sources::{cni_results, sink::LoopSink},
     state::StateDir,
 };
 
 /// How long a stopping agent waits for the disk.
 const DISK_TIMEOUT: Duration = Duration::from_secs(5);
+const HEARTBEAT_PERIOD: Duration = Duration::from_secs(5);
 
 pub struct Config {
     pub node: Name,
@@ -53,6 +60,7 @@ pub struct Config {
     pub taints_when_ready: TaintEdits,
     pub label_node: bool,
     pub events: bool,
+    pub logs: LogQueue,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -63,31 +71,24 @@ pub enum Error {
     Metrics(#[from] prometheus::Error),
     #[error("cannot start a thread")]
     Thread(#[from] io::Error),
-    #[error("cannot watch the files")]
-    Files(#[source] notify::Error),
     #[error("the watches have ended")]
     WatchesEnded,
 }
 
 /// Runs until `stop` completes, and leaves the tables in the kernel.
 pub async fn run(config: Config, stop: impl Future<Output = ()>) -> Result<(), Error> {
-    // An agent that had lost a thread would look healthy.
-    let report_panic = panic::take_hook();
-    panic::set_hook(Box::new(move |info| {
-        report_panic(info);
-        process::abort()
-    }));
-
+    config.logs.abort_on_panic();
     let api = config.api.clone();
-    let metrics = Arc::new(Metrics::new(api.is_some(), config.kube_router_metrics)?);
-    let ((inputs, queue), (packet_logs, packet_log)) = (mpsc::channel(), mpsc::channel());
+    let (inputs, (packet_logs, packet_log)) = (Arc::new(Queue::default()), mpsc::channel());
+    let metrics =
+        Arc::new(Metrics::new(api.is_some(), config.kube_router_metrics, inputs.clone(), config.logs)?);
     let connect = {
         let (settings, metrics, inputs) =
             (config.settings.clone(), metrics.dataplane.clone(), inputs.clone());
         let from_files = api.is_none();
         move || {
             let inputs = inputs.clone();
-            let report = move |event| _ = inputs.send(Input::Dataplane(event));
+            let report = move |event| inputs.push(Input::Dataplane(event));
             let (linux, packets) = Linux::open(&settings, from_files, metrics.clone(), report)?;
             _ = packet_logs.send(packets);
             Ok(linux)
@@ -122,20 +123,22 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> Result<(), E
         })
     });
     let recording = recording.transpose()?;
+    let (rendered, state) = (metrics.clone(), snapshots.clone());
+    let scraper = Scraper::start(move || rendered.render(&latest(&state)))?;
     let server = Server {
         inputs: inputs.clone(),
         snapshots: snapshots.clone(),
-        metrics: metrics.clone(),
+        scraper: scraper.clone(),
         flows,
         api: api.clone(),
     };
-    tokio::spawn(server.serve(config.run_dir));
-    tokio::spawn(http::serve("--health-port", config.health, health::routes(snapshots.clone())));
-    tokio::spawn(http::serve(
-        "--metrics-port",
-        config.metrics,
-        metrics.clone().routes(&config.metrics_path, snapshots.clone()),
-    ));
+    let socket = server.serve(config.run_dir, metrics.evicted_from("socket"));
+    let routes = health::routes(snapshots.clone(), metrics.heartbeats());
+    let health = http::serve("--health-port", config.health, routes, metrics.evicted_from("health"));
+    let routes = scraper.routes(&config.metrics_path);
+    let scrapes = http::serve("--metrics-port", config.metrics, routes, metrics.evicted_from("metrics"));
+    let _listeners = RuntimeThread::start("listeners", async { _ = tokio::join!(socket, health, scrapes) })?;
+    tokio::spawn(beat(metrics.watches.clone()));
     if let Some(api) = api.clone().filter(|_| config.label_node || !config.taints_when_ready.is_empty()) {
         tokio::spawn(reporters::node::run(
             api,
@@ -147,19 +150,23 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> Result<(), E
     if let Some(api) = api.clone().filter(|_| config.events) {
         tokio::spawn(reporters::events::run(api, snapshots));
     }
-    if let Some(folder) = config.cni_results_dir {
-        let inputs = inputs.clone();
-        let report = move |live, released| _ = inputs.send(Input::Sandboxes(live, released));
-        spawn::<()>("cni-results", move || cni_results::watch(&folder, netlink::link_names, report))?;
-    }
-    let looping = spawn("main-loop", move || main_loop.run(&queue))?;
-
+    let heartbeat = metrics.dataplane.heartbeat.clone();
     let sink = Arc::new(LoopSink { inputs: inputs.clone(), metrics });
+    if let Some(folder) = config.cni_results_dir {
+        let (inputs, sink) = (inputs.clone(), sink.clone());
+        let report = move |live, released| inputs.push(Input::Sandboxes(live, released));
+        let set_error = move |cause| sink.set_error(Source::CniResults, cause);
+        spawn::<()>("cni-results", move || {
+            cni_results::watch(&folder, netlink::link_names, report, set_error)
+        })?;
+    }
+    let queue = inputs.clone();
+    let looping = spawn("main-loop", move || main_loop.run(&queue, &heartbeat))?;
+
     let watch_objects = async {
-        if let Some(api) = config.api {
-            api.watch(&config.node, sink).await;
-        } else if let Ok(error) = spawn("files", move || loader::watch(&config.files, &*sink))?.await {
-            return Err(Error::Files(error));
+        match config.api {
+            Some(api) => api.watch(&config.node, sink).await,
+            None => _ = spawn::<()>("files", move || loader::watch(&config.files, &*sink))?.await,
         }
         Err(Error::WatchesEnded)
     };
@@ -176,9 +183,9 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> Result<(), E
     };
     if is_uninstalled {
         _ = uninstall.send(());
-        _ = inputs.send(Input::Uninstalled);
+        inputs.push(Input::Uninstalled);
     }
-    _ = inputs.send(Input::Stop);
+    inputs.push(Input::Stop);
     _ = looping.await;
     if let Some(recording) = recording
         && timeout(DISK_TIMEOUT, recording).await.is_err()
@@ -203,10 +210,18 @@ async fn is_uninstalled(api: &Api, daemon_set: &Id) -> bool {
     matches!(answer, Ok(Some(_)))
 }
 
-async fn watch_routes(inputs: &mpsc::Sender<Input>) -> Result<(), Error> {
+/// Shows that the thread on which it runs is not stuck.
+async fn beat(heartbeat: Heartbeat) {
+    loop {
+        heartbeat.beat();
+        sleep(HEARTBEAT_PERIOD).await;
+    }
+}
+
+async fn watch_routes(inputs: &Queue) -> Result<(), Error> {
     let mut watch = RouteWatch::open()?;
     loop {
-        _ = inputs.send(Input::Routes(watch.read()?));
+        inputs.push(Input::Routes(watch.read()?));
         watch.changed().await?;
     }
 }

@@ -59,7 +59,9 @@ impl Linux {
         // Opened before the first read-back, it gets every edit which that could miss.
         let mut monitor = nftables.monitor(TABLES.map(|(table, _)| table).into())?;
         let (packets, (scanner, messages)) = (PacketLog::new(lock.clone())?, mpsc::channel());
-        metrics.counters.lock().open()?;
+        metrics.counters.open()?;
+        let heartbeat = metrics.heartbeat.clone();
+        nftables.on_batch(move || heartbeat.beat());
         let reconcilers = TABLES.map(|ids| (ids.0, Reconciler::new(ids, metrics.clone()))).into();
         let mut linux = Self {
             nftables,
@@ -137,7 +139,7 @@ impl Linux {
     /// Reads the counters before a commit or a repair makes them anew.
     fn save_counters(&mut self) {
         if !mem::replace(&mut self.counters_changing, true) {
-            self.metrics.counters.lock().collect();
+            self.metrics.counters.collect();
         }
     }
 
@@ -237,7 +239,7 @@ impl Dataplane for Linux {
 
     fn maintain(&mut self) {
         if mem::take(&mut self.counters_changing) {
-            self.metrics.counters.lock().collect();
+            self.metrics.counters.collect();
         }
         if self.reconcilers[&TABLE].has_expired(PAUSED) {
             // The kernel ends it on time whether or not this succeeds.
@@ -282,7 +284,7 @@ impl Dataplane for Linux {
     }
 
     fn label_counters(&mut self, engine: &Engine, compiler: &Compiler) {
-        self.counters_changing |= self.metrics.counters.lock().label(engine, compiler);
+        self.counters_changing |= self.metrics.counters.label(engine, compiler);
     }
 
     fn notify_when_scanned(&mut self, time: Instant) {

@@ -1,11 +1,12 @@
 //! What the dataplane counts. The names and labels are a stable interface.
 
 mod counters;
+mod heartbeat;
 pub mod registry;
 
-use parking_lot::Mutex;
 use prometheus::{Histogram, IntCounter, Registry, Result};
 
+pub use self::heartbeat::Heartbeat;
 use self::{
     counters::PacketCounters,
     registry::{counter, seconds},
@@ -22,7 +23,9 @@ pub struct Metrics {
     pub deleted_flows: IntCounter,
     pub scan_seconds: Histogram,
     pub packets_suppressed: IntCounter,
-    pub counters: Mutex<PacketCounters>,
+    pub counters: PacketCounters,
+    /// Of the thread that commits. Each batch counts, so a long commit shows progress.
+    pub heartbeat: Heartbeat,
 }
 
 impl Metrics {
@@ -58,7 +61,8 @@ impl Metrics {
                 "sweep_seconds",
                 "Time to evaluate every tracked connection once.",
             )?,
-            counters: PacketCounters::new(registry, packets_suppressed.clone())?.into(),
+            counters: PacketCounters::new(registry, packets_suppressed.clone())?,
+            heartbeat: Heartbeat::default(),
             packets_suppressed,
         })
     }

@@ -8,6 +8,7 @@
 //! `kube::Api` with the types of `k8s-openapi`, and each has a module that is named for it.
 
 mod access_review;
+mod backlog;
 mod client;
 mod discovery;
 mod error;
@@ -23,6 +24,7 @@ mod taints;
 mod uninstall;
 pub mod watch;
 
+pub use backlog::Backlog;
 pub use client::{Api, workstation_client};
 pub use discovery::served_versions;
 pub use error::{ConnectError, RequestError};

@@ -1,6 +1,6 @@
 //! How a source of objects reports to the agent.
 
-use std::time::Instant;
+use std::{pin::Pin, time::Instant};
 
 use policy::{Event, Kind};
 
@@ -11,6 +11,7 @@ pub enum Source {
     Watch(Kind),
     /// Watched only while a rule selects nodes.
     OtherNodes,
+    CniResults,
 }
 
 impl Source {
@@ -19,14 +20,18 @@ impl Source {
             Self::Files => "files",
             Self::Watch(kind) => kind.into_str(),
             Self::OtherNodes => "other nodes",
+            Self::CniResults => "CNI results",
         }
     }
 }
 
 /// Receives the changes and the state of each source.
 pub trait Sink: Send + Sync + 'static {
-    /// Events to be applied together.
+    /// Events to be applied together. It never waits.
     fn update(&self, update: Update);
+
+    /// Completes once more events are wanted. Until then a watch leaves them with the API server.
+    fn room(&self) -> Pin<Box<dyn Future<Output = ()> + '_>>;
 
     /// Counts objects that were seen, and how many of them changed nothing in the model.
     fn count(&self, kind: Kind, seen: usize, filtered: usize);
@@ -52,17 +57,5 @@ pub struct Update {
 impl Update {
     pub fn of(events: Vec<Event>, received: Instant) -> Self {
         Self { events, synced: Vec::new(), current: Vec::new(), received }
-    }
-
-    /// Adds a later update to those that are held back.
-    pub(crate) fn join(self, held: &mut Option<Self>) {
-        match held {
-            None => *held = Some(self),
-            Some(held) => {
-                held.events.extend(self.events);
-                held.synced.extend(self.synced);
-                held.current.extend(self.current);
-            }
-        }
     }
 }

@@ -10,6 +10,7 @@
 
 mod error;
 mod files;
+pub mod inotify;
 pub mod kinds;
 mod loader;
 mod manifest;

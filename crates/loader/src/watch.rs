@@ -5,20 +5,20 @@
 
 use std::{
     collections::{BTreeSet, HashMap},
+    convert::Infallible,
+    mem,
     path::{self, Path, PathBuf},
-    sync::mpsc::{self, Receiver},
+    thread,
     time::{Duration, Instant},
 };
 
 use k8s::{Sink, Source, Update};
-use notify::{
-    EventKind, RecommendedWatcher, RecursiveMode, Watcher,
-    event::{AccessKind, AccessMode, ModifyKind},
-};
+use notify::{EventKind, EventKindMask, event::ModifyKind};
 use policy::{Cluster, Kind};
 
 use crate::{
     files::{is_hidden, is_manifest, walk},
+    inotify::{self, Inotify},
     model::{Manifests, load},
 };
 
@@ -29,18 +29,22 @@ const MAX_DELAY: Duration = Duration::from_secs(30);
 /// How often files that could not be read are tried again without an event.
 const RETRY: Duration = Duration::from_secs(1);
 
-/// Reports the files' state and then each change, until the watch itself fails. It blocks.
-pub fn watch(paths: &[PathBuf], sink: &dyn Sink) -> notify::Error {
-    let mut changes = match Changes::new(paths) {
-        Ok(changes) => changes,
-        Err(error) => return error,
-    };
+/// Reports the files' state and then each change. It blocks for ever.
+///
+/// Files that cannot be watched are not read either, since nothing would show that one is half written.
+pub fn watch(paths: &[PathBuf], sink: &dyn Sink) -> ! {
     let mut state = Cluster::default();
-    let mut stale_since = None;
     loop {
-        if let Err(error) = changes.watch() {
-            return error;
-        }
+        let Err(error) = follow(paths, &mut state, sink);
+        sink.set_error(Source::Files, Some(format!("cannot watch the files: {error}")));
+        thread::sleep(RETRY);
+    }
+}
+
+fn follow(paths: &[PathBuf], state: &mut Cluster, sink: &dyn Sink) -> Result<Infallible, inotify::Error> {
+    let (mut changes, mut stale_since) = (Changes::new(paths)?, None);
+    loop {
+        changes.watch()?;
         let received = Instant::now();
         let loaded = load(paths);
         let is_stale = changes.settle(DEBOUNCE);
@@ -50,7 +54,7 @@ pub fn watch(paths: &[PathBuf], sink: &dyn Sink) -> notify::Error {
         stale_since = None;
         sink.set_error(Source::Files, loaded.as_ref().err().map(ToString::to_string));
         if let Ok(manifests) = &loaded {
-            report(manifests, &mut state, received, sink);
+            report(manifests, state, received, sink);
         }
         if !is_stale {
             changes.settle(if loaded.is_ok() { Duration::MAX } else { RETRY });
@@ -73,8 +77,8 @@ fn report(manifests: &Manifests, state: &mut Cluster, received: Instant, sink: &
 
 struct Changes {
     roots: Vec<PathBuf>,
-    watcher: RecommendedWatcher,
-    events: Receiver<notify::Result<notify::Event>>,
+    inotify: Inotify,
+    watched: BTreeSet<PathBuf>,
     /// The folders whose every manifest matters, and the single paths that do.
     folders: BTreeSet<PathBuf>,
     files: BTreeSet<PathBuf>,
@@ -83,12 +87,11 @@ struct Changes {
 }
 
 impl Changes {
-    fn new(paths: &[PathBuf]) -> notify::Result<Self> {
-        let (sender, events) = mpsc::channel();
+    fn new(paths: &[PathBuf]) -> Result<Self, inotify::Error> {
         Ok(Self {
-            roots: paths.iter().map(path::absolute).collect::<Result<_, _>>()?,
-            watcher: notify::recommended_watcher(sender)?,
-            events,
+            roots: paths.iter().map(path::absolute).collect::<Result<_, _>>().map_err(notify::Error::io)?,
+            inotify: Inotify::new(EventKindMask::CORE | EventKindMask::ACCESS_CLOSE)?,
+            watched: BTreeSet::new(),
             folders: BTreeSet::new(),
             files: BTreeSet::new(),
             writing: HashMap::new(),
@@ -97,7 +100,7 @@ impl Changes {
 
     /// Watches folders and never files, which saving replaces. A path is watched both where it
     /// is named and where its links lead.
-    fn watch(&mut self) -> notify::Result<()> {
+    fn watch(&mut self) -> Result<(), inotify::Error> {
         let named = |path: &Path| Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
         self.folders.clear();
         let links = self.roots.iter().flat_map(|root| root.ancestors()).filter(|path| path.is_symlink());
@@ -111,9 +114,12 @@ impl Changes {
             }
         }
         let parents = self.files.iter().filter_map(|path| path.parent());
-        for folder in parents.chain(self.folders.iter().map(PathBuf::as_path)) {
-            match self.watcher.watch(folder, RecursiveMode::NonRecursive) {
-                Err(error) if !matches!(error.kind, notify::ErrorKind::PathNotFound) => return Err(error),
+        let wanted = parents.map(PathBuf::from).chain(self.folders.iter().cloned()).collect();
+        let before = mem::replace(&mut self.watched, wanted);
+        before.difference(&self.watched).for_each(|folder| self.inotify.unwatch(folder));
+        for folder in &self.watched {
+            match self.inotify.watch(folder) {
+                Err(error) if !matches!(error, inotify::Error::NotFound) => return Err(error),
                 _ => {}
             }
         }
@@ -137,8 +143,8 @@ impl Changes {
 
     fn next_change(&mut self, limit: Duration) -> bool {
         let started = Instant::now();
-        while let Ok(event) = self.events.recv_timeout(limit.saturating_sub(started.elapsed())) {
-            if event.map_or(true, |event| self.is_relevant(&event)) {
+        while let Some(event) = self.inotify.next(limit.saturating_sub(started.elapsed())) {
+            if self.is_relevant(&event) {
                 return true;
             }
         }
@@ -147,10 +153,6 @@ impl Changes {
 
     /// Whether an event can change what the files say.
     fn is_relevant(&mut self, event: &notify::Event) -> bool {
-        let closed = event.kind == EventKind::Access(AccessKind::Close(AccessMode::Write));
-        if event.kind.is_access() && !closed {
-            return false;
-        }
         let written = matches!(event.kind, EventKind::Modify(ModifyKind::Data(_)));
         let mut matters = event.need_rescan();
         for path in &event.paths {

@@ -28,6 +28,7 @@ pub(crate) struct Netfilter {
     sequence: u32,
     buffer: Vec<u8>,
     send_limit: usize,
+    pub on_batch: Box<dyn Fn() + Send + Sync>,
 }
 
 /// How the kernel answered, apart from data.
@@ -63,7 +64,14 @@ impl Netfilter {
         socket.connect(&SocketAddr::new(0, 0))?;
         socket.set_non_blocking(true)?;
         socket.set_cap_ack(true)?;
-        Ok(Self { socket, port, sequence: 0, buffer: Vec::with_capacity(RECEIVE_BUFFER), send_limit: 0 })
+        Ok(Self {
+            socket,
+            port,
+            sequence: 0,
+            buffer: Vec::with_capacity(RECEIVE_BUFFER),
+            send_limit: 0,
+            on_batch: Box::new(|| {}),
+        })
     }
 
     /// Makes room for a message of this size, which would otherwise be cut short.

@@ -126,7 +126,8 @@ fn a_name_in_a_file_stays_text() {
 fn cleanup_needs_no_api_server_can_be_repeated_and_leaves_nothing() {
     let (netns, folder) = (Netns::new().unwrap(), tempfile::tempdir().unwrap());
     let cleanup = || netns.command(podfence()).env_clear().arg("cleanup").output().unwrap();
-    let agent = Agent::start(&netns, ["--node-name=n", "-f", folder.path().to_str().unwrap()]);
+    fs::write(folder.path().join("node.json"), fixtures::node(0).to_string()).unwrap();
+    let agent = Agent::start(&netns, ["--node-name", NODES[0], "-f", folder.path().to_str().unwrap()]);
     agent.await_ready();
     let refused = cleanup();
     assert_eq!(refused.status.code(), Some(1));

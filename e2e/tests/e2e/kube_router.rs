@@ -45,6 +45,7 @@ fn kube_routers_arguments_work_with_no_subcommand_and_its_users_see_what_they_sa
     bed.expect(&allowed, &[]);
     bed.expect_each(&denied, |_| Outcome::Refused, "");
 
+    agent.process.await_log("starting");
     let log = agent.process.log();
     assert_eq!(
         ["--enable-cni has no effect", "--enable-ipv6 has", "--netpol"].map(|text| log.matches(text).count()),

@@ -123,17 +123,21 @@ fn liveness_answers_while_a_long_commit_runs() {
     let mut bed = Bed::without_agents();
     let _pod = bed.pod("a/pod", ROUTED);
     bed.apply(&[ingress("a/pod", json!([many_ports(1000, 30_000)]))]);
-    bed.start_agent(ROUTED);
-    let agent = bed.agent(ROUTED);
-    // The table is there from the first batch on, and readiness waits for the last.
     let netns = bed.node(ROUTED).netns;
     let mut nftables = netns.enter(|| Ok(netlink::Nftables::open())).unwrap().unwrap();
+    // The lock holds the commit off until nothing else is awaited.
+    let lock = netns.enter(|| Ok(netlink::Lock::try_acquire(&nftables))).unwrap().unwrap().unwrap();
+    bed.start_agent(ROUTED);
+    let agent = bed.agent(ROUTED);
+    eventually(|| match agent.get(20244, "/readyz") {
+        Ok((_, body)) if body.lines().count() == 2 => Ok(()),
+        other => Err(format!("{other:?}")),
+    });
+    drop(lock);
+    // The table is there from the first batch on, and readiness waits for the last.
     eventually(|| nftables.exists(compiler::TABLE).unwrap().then_some(()).ok_or("no table"));
     assert_eq!(agent.get(20244, "/healthz").unwrap().0, 200);
-    // A watch that is accepted after the last list is noted only once the commit is over.
-    let (code, body) = agent.get(20244, "/readyz").unwrap();
-    let awaited = Vec::from_iter(body.lines().filter(|line| !line.ends_with(" watch")));
-    assert_eq!((code, awaited), (503, vec!["waiting for the table's commit"]));
+    assert_eq!(agent.get(20244, "/readyz").unwrap(), (503, "waiting for the table's commit\n".into()));
     agent.await_ready();
 }
 

@@ -4,7 +4,7 @@ use std::os::fd::OwnedFd;
 
 use compiler::Settings;
 use nix::sys::signal::Signal;
-use podfence_e2e::{Agent, Bed, ROUTED};
+use podfence_e2e::{Agent, Bed, ROUTED, eventually};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 use serde_json::json;
 use socket2::{SockFilter, SockRef};
@@ -49,8 +49,11 @@ fn a_flush_or_any_edit_is_repaired_counted_and_logged_with_its_writer() {
         bed.expect(&[], &denied);
         bed.sync();
     }
-    let log = bed.agent(ROUTED).process.log();
-    assert_eq!(log.matches(r#"another program has changed the table program="nft""#).count(), edits.len());
+    eventually(|| {
+        let log = bed.agent(ROUTED).process.log();
+        let named = log.matches(r#"another program has changed the table program="nft""#).count();
+        (named == edits.len()).then_some(()).ok_or(log)
+    });
 }
 
 #[test]

@@ -22,12 +22,47 @@ groups:
           summary: >-
             Nothing is denied on {{ $labels.instance }} until its pause ends. podfence resume ends it now.
       - alert: PodfenceStale
-        expr: max without (kind) (podfence_api_silence_seconds) > 120 or max without (source) (podfence_source_failing) == 1
+        expr: |
+          max without (kind) (podfence_api_silence_seconds) > 120
+          or max without (source) (podfence_source_failing{source!="CNI results"}) == 1
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: >-
             The agent on {{ $labels.instance }} cannot read the cluster, and enforces the last state that it saw.
+      - alert: PodfenceStalled
+        expr: max_over_time(podfence_heartbeat_age_seconds[15m]) > 30
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            The thread {{ $labels.thread }} of the agent on {{ $labels.instance }} has stood still, and no change was obeyed meanwhile.
+      - alert: PodfenceFallingBehind
+        expr: increase(podfence_watch_stalls_total[5m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            Objects change faster than the agent on {{ $labels.instance }} can follow, so it obeys changes late.
+      - alert: PodfenceCniResultsNotWatched
+        expr: podfence_source_failing{source="CNI results"} == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            New pods on {{ $labels.instance }} wait for their status, since inotify is exhausted. podfence status names the sysctl.
+      - alert: PodfenceLogLinesDropped
+        expr: increase(podfence_log_lines_dropped_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            The log of the agent on {{ $labels.instance }} is not read fast enough, and lines are lost. It enforces all the same.
+      - alert: PodfenceConnectionsEvicted
+        expr: increase(podfence_evicted_connections_total[5m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            A client keeps flooding the {{ $labels.listener }} listener of the agent on {{ $labels.instance }}.
       - alert: PodfenceCommitsFailing
         expr: increase(podfence_commit_failures_total[5m]) > 0
         for: 10m

@@ -3,11 +3,12 @@
 use std::{
     error::Error,
     path::PathBuf,
-    sync::{Arc, mpsc::Sender},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use k8s::Api;
+use prometheus::IntCounter;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, BufWriter},
     net::{UnixListener, UnixStream},
@@ -17,10 +18,11 @@ use tokio::{
 
 use super::{socket, status::Status};
 use crate::{
+    connections::{Connections, accept},
     flows::{Line, store::FlowStore},
     http::keep_trying,
-    main_loop::Input,
-    metrics::Metrics,
+    metrics::Scraper,
+    queue::{Input, Queue},
     snapshot::{Snapshots, latest},
 };
 
@@ -31,21 +33,23 @@ const LONGEST_REQUEST: u64 = 256;
 
 #[derive(Clone)]
 pub struct Server {
-    pub inputs: Sender<Input>,
-    pub metrics: Arc<Metrics>,
+    pub inputs: Arc<Queue>,
+    pub scraper: Scraper,
     pub snapshots: Snapshots,
     pub flows: Arc<FlowStore>,
     pub api: Option<Api>,
 }
 
 impl Server {
-    pub async fn serve(self, run_dir: PathBuf) {
+    pub async fn serve(self, run_dir: PathBuf, evicted: IntCounter) {
         let serve = || async {
             let (listener, _file) = socket::bind(&run_dir)?;
             let listener = UnixListener::from_std(listener)?;
+            let mut connections = Connections::new(evicted.clone());
             loop {
-                let (stream, _) = listener.accept().await?;
-                tokio::spawn(self.clone().answer(stream));
+                let (stream, _) = accept(|| listener.accept()).await;
+                let process = stream.peer_cred().ok().and_then(|peer| peer.pid());
+                connections.spawn(process, self.clone().answer(stream)).await;
             }
         };
         keep_trying(&format!("the status socket in {run_dir:?}"), serve).await;
@@ -59,12 +63,12 @@ impl Server {
         let time = argument.parse().map(Duration::from_millis);
         let answer = match request {
             socket::STATUS => serde_json::to_string(&Status::from(&*latest(&self.snapshots)))?,
-            socket::METRICS => self.metrics.render(&latest(&self.snapshots))?,
+            socket::METRICS => String::from_utf8(self.scraper.scrape().await?.into())?,
             socket::ARGUMENTS => format!("{:?}", Vec::from_iter(std::env::args_os())),
             socket::PAUSE => {
                 let time = Some(time?.min(socket::LONGEST_PAUSE)).filter(|time| !time.is_zero());
                 let (reply, outcome) = oneshot::channel();
-                self.inputs.send(Input::Pause(time, reply))?;
+                self.inputs.push(Input::Pause(time, reply));
                 serde_json::to_string(&outcome.await?)?
             }
             socket::CATCH_UP => serde_json::to_string(&self.catch_up().await)?,

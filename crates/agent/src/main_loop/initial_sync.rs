@@ -9,7 +9,7 @@ use std::{
 use dataplane::Dataplane;
 use engine::Engine;
 use k8s::{Api, Source, Update};
-use policy::{Kind, Name};
+use policy::{Event, Id, Kind, Name};
 
 use crate::health::{Condition, Readiness};
 
@@ -25,6 +25,10 @@ pub struct InitialSync {
     pub has_routes: bool,
     pub has_sandboxes: bool,
     pub has_written: bool,
+    /// Whether changes are known to wait, in the queue or behind it.
+    pub is_behind: bool,
+    /// The pods that name this node, with an address or not.
+    local_pods: BTreeSet<Id>,
     /// The sources that cannot be read, each with the cause.
     errors: BTreeMap<Source, String>,
     /// Since when there have been any, as far as the pods' and the policies' watches go.
@@ -51,6 +55,13 @@ impl InitialSync {
 
     pub fn objects(&mut self, update: &Update, readiness: &mut Readiness) {
         self.listed_at.extend(update.current.iter().copied());
+        for event in &update.events {
+            match event {
+                Event::Pod(id, Some(pod)) if pod.node == self.node => _ = self.local_pods.insert(id.clone()),
+                Event::Pod(id, _) => _ = self.local_pods.remove(id),
+                _ => {}
+            }
+        }
         for &kind in &update.synced {
             self.unlisted.remove(&kind);
             readiness.met(if self.from_api { Condition::List(kind) } else { Condition::Files });
@@ -69,12 +80,13 @@ impl InitialSync {
             return;
         };
         if self.errors.insert(source, cause.clone()).as_ref() != Some(&cause) {
-            tracing::error!(source = source.as_str(), "cannot read, so the last good state stays: {cause}");
+            tracing::error!(source = source.as_str(), "cannot read, so {}: {cause}", effect(source));
         }
         let blocked = match source {
             Source::Files => vec![Condition::Files],
             Source::Watch(kind) => vec![Condition::List(kind), Condition::Watch(kind)],
             Source::OtherNodes => vec![Condition::List(Kind::ClusterNetworkPolicy)],
+            Source::CniResults => Vec::new(),
         };
         blocked.into_iter().for_each(|condition| readiness.explain(condition, &cause));
     }
@@ -104,13 +116,15 @@ impl InitialSync {
         !self.is_partial() || self.partial == Some(true)
     }
 
-    /// The time up to which the model surely has every pod and policy. Files are always current.
+    /// The time up to which the model surely has every pod and policy, if that is to be set. Files are
+    /// always current.
     pub fn known_until(&mut self, now: SystemTime) -> Option<SystemTime> {
         let is_failing = [Kind::Pod, Kind::NetworkPolicy]
             .iter()
             .any(|kind| self.errors.contains_key(&Source::Watch(*kind)));
         self.failing_since = is_failing.then(|| self.failing_since.unwrap_or(now));
-        self.failing_since.unwrap_or(now).checked_sub(UNNOTICED).filter(|_| self.from_api)
+        let stands_still = self.is_behind && self.has_written;
+        self.failing_since.unwrap_or(now).checked_sub(UNNOTICED).filter(|_| self.from_api && !stands_still)
     }
 
     pub fn is_partial(&self) -> bool {
@@ -118,16 +132,10 @@ impl InitialSync {
     }
 
     /// Whether the cluster knows the node's name, or did at the first commit.
-    pub fn knows_node(&self, engine: &Engine, is_connected: bool, readiness: &mut Readiness) -> bool {
-        let seen = engine.node().is_some() || engine.view().endpoints().any(|(_, pod, _)| !pod.is_orphan());
-        if !self.from_api {
-            if !seen && !self.has_written && is_connected {
-                tracing::warn!(node = %self.node, "the files have no Node of this name, and no Pod on it with an address");
-            }
-            return true;
-        }
-        let missing =
-            || format!("the cluster has no Node {:?} and no pod on one (check --node-name)", self.node);
+    pub fn knows_node(&self, engine: &Engine, readiness: &mut Readiness) -> bool {
+        let seen = engine.node().is_some() || !self.local_pods.is_empty();
+        let source = if self.from_api { "the cluster has" } else { "the files have" };
+        let missing = || format!("{source} no Node {:?} and no pod on one (check --node-name)", self.node);
         readiness.report(Condition::Node, seen.then_some(()).ok_or_else(missing)) || self.has_written
     }
 
@@ -145,7 +153,14 @@ impl InitialSync {
 
     pub fn warnings(&self) -> impl Iterator<Item = String> {
         self.errors.iter().map(|(source, cause)| {
-            format!("cannot read {}, so the last good state stays: {cause}", source.as_str())
+            format!("cannot read {}, so {}: {cause}", source.as_str(), effect(*source))
         })
+    }
+}
+
+fn effect(failing: Source) -> &'static str {
+    match failing {
+        Source::CniResults => "new pods wait for their status",
+        _ => "the last good state stays",
     }
 }

@@ -1,21 +1,28 @@
 //! Carries what the watches learn to the loop and the metrics.
 
-use std::sync::{Arc, mpsc::Sender};
+use std::{pin::Pin, sync::Arc};
 
 use k8s::{Sink, Source, Update};
 use policy::Kind;
 
-use crate::{main_loop::Input, metrics::Metrics};
+use crate::{
+    metrics::Metrics,
+    queue::{Input, Queue},
+};
 
-/// The loop is gone only when the process is ending, so a failure to send is ignored.
 pub struct LoopSink {
-    pub inputs: Sender<Input>,
+    pub inputs: Arc<Queue>,
     pub metrics: Arc<Metrics>,
 }
 
 impl Sink for LoopSink {
     fn update(&self, update: Update) {
-        _ = self.inputs.send(Input::Objects(update));
+        self.inputs.push(Input::Objects(update));
+    }
+
+    fn room(&self) -> Pin<Box<dyn Future<Output = ()> + '_>> {
+        self.metrics.watch_stalls.inc_by(self.inputs.is_full().into());
+        Box::pin(self.inputs.room())
     }
 
     fn count(&self, kind: Kind, seen: usize, filtered: usize) {
@@ -30,6 +37,6 @@ impl Sink for LoopSink {
 
     fn set_error(&self, source: Source, cause: Option<String>) {
         self.metrics.source_failing.with_label_values(&[source.as_str()]).set(cause.is_some().into());
-        _ = self.inputs.send(Input::SourceError(source, cause));
+        self.inputs.push(Input::SourceError(source, cause));
     }
 }

@@ -18,7 +18,8 @@ use netlink::{Edit, Error, Routes};
 use nft::{Table, TableId};
 use podfence_agent::{
     Snapshot,
-    main_loop::{Input, Latency, MainLoop, Options},
+    main_loop::{Latency, MainLoop, Options},
+    queue::Input,
 };
 use policy::{Cluster, Kind};
 

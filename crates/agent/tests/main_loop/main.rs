@@ -2,4 +2,6 @@
 
 mod audit;
 mod driver;
+mod panics;
+mod queue;
 mod turns;

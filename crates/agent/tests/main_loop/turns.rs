@@ -9,7 +9,7 @@ use compiler::{AUDIT_TABLE, Settings, TABLE, compile, inspect};
 use dataplane::Event;
 use fixtures::{NODES, Pod, model, namespace, pod_addresses, policy};
 use k8s::Source;
-use podfence_agent::{Snapshot, latest, main_loop::Input};
+use podfence_agent::{Snapshot, latest, queue::Input};
 use policy::{Cluster, Id, Kind};
 use serde_json::json;
 

@@ -2,11 +2,15 @@
 //!
 //! The kernel counts by address. So the counts are collected before an address leaves its namespace,
 //! and the totals here outlast the pod.
+//!
+//! The main loop and the scrapes each read the kernel on a socket of their own, and hold no lock that the other
+//! needs meanwhile. Of two readings that overlap, only one is added to the totals.
 
 use std::{
     collections::{BTreeMap, HashMap},
     mem,
     net::IpAddr,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -14,6 +18,7 @@ use compiler::{AUDIT_TABLE, Compiler, SUPPRESSED, TABLE, TABLES, pod_counts, uno
 use engine::Engine;
 use netlink::{Error, Nftables};
 use nft::{Family, Name, TableFamily, TableId};
+use parking_lot::Mutex;
 use policy::{Direction, Origin};
 use prometheus::{IntCounter, IntCounterVec, IntGauge, Registry};
 
@@ -22,29 +27,47 @@ use super::registry::{add, counters, gauge, opts};
 /// How long a namespace keeps its series after its last local pod, so that the end is scraped.
 const SERIES_RETENTION: Duration = Duration::from_secs(300);
 const MOST_RULES: usize = 5_000;
+const SCRAPE_ATTEMPTS: usize = 3;
 
 /// The table, the set or counter, and the set's element.
 type CounterId = (TableId, Name, Option<IpAddr>);
 
-/// Each count of a table, with the total that it adds to.
-type Counts = HashMap<CounterId, (IntCounter, u64)>;
+/// What the kernel has counted in the tables that exist.
+#[derive(Default)]
+struct Reading {
+    tables: Vec<TableId>,
+    /// Each with what it counts. `None` is the packets that were not logged.
+    counts: HashMap<CounterId, (Option<Kind>, u64)>,
+    /// The named counters of the enforced table.
+    of_rules: Option<HashMap<Name, u64>>,
+}
+
+/// Denied or else audited, and the direction.
+type Kind = (bool, Direction);
 
 pub struct PacketCounters {
-    nftables: Option<Nftables>,
+    of_loop: Mutex<Option<Nftables>>,
+    of_scrapes: Mutex<Option<Nftables>>,
+    totals: Mutex<Totals>,
+    allowed: IntCounterVec,
+    rules_omitted: IntGauge,
+}
+
+struct Totals {
+    /// Changes whenever a reading that is under way may be older than the totals, or be of other owners.
+    version: u64,
     seen: HashMap<CounterId, u64>,
     /// The namespace of each local address, once that is known.
     owners: Option<HashMap<IpAddr, policy::Name>>,
     /// When each namespace that has series was last seen to have a local pod.
     namespaces: HashMap<policy::Name, Instant>,
-    rules: BTreeMap<Name, Origin>,
+    rules: Arc<BTreeMap<Name, Origin>>,
     /// Of the engine and the compiler, when those were taken.
     revisions: (Option<u64>, u64),
     denied: IntCounterVec,
     /// By the node's mode, and by audited policies.
     audited: [IntCounterVec; 2],
     suppressed: IntCounter,
-    allowed: IntCounterVec,
-    rules_omitted: IntGauge,
 }
 
 impl PacketCounters {
@@ -55,16 +78,22 @@ impl PacketCounters {
                 opts("audited_packets_total", "Packets that would have been denied, and were let through.");
             add(registry, IntCounterVec::new(opts.const_label("scope", scope), &by_end))
         };
-        let packets = Self {
-            nftables: None,
+        let totals = Totals {
+            version: 0,
             seen: HashMap::new(),
             owners: None,
             namespaces: HashMap::new(),
-            rules: BTreeMap::new(),
+            rules: Arc::default(),
             revisions: (None, 0),
             denied: counters(registry, "denied_packets_total", &by_end, "Packets that the kernel denied.")?,
             audited: [audited("node")?, audited("policy")?],
             suppressed,
+        };
+        totals.each_series("", |totals, labels| _ = totals.with_label_values(labels));
+        Ok(Self {
+            of_loop: None.into(),
+            of_scrapes: None.into(),
+            totals: totals.into(),
             allowed: counters(
                 registry,
                 "rule_connections_total",
@@ -76,52 +105,94 @@ impl PacketCounters {
                 "rule_counters_omitted",
                 "Rules whose counter is not exported, being too many.",
             )?,
-        };
-        packets.each_series("", |totals, labels| _ = totals.with_label_values(labels));
-        Ok(packets)
+        })
     }
 
     /// Counts from now on. What the kernel holds already was an earlier agent's to report.
-    pub fn open(&mut self) -> Result<(), Error> {
-        self.nftables = Some(Nftables::open()?);
-        self.read(false)
+    pub fn open(&self) -> Result<(), Error> {
+        let mut nftables = Nftables::open()?;
+        let reading = Reading::take(&mut nftables)?;
+        self.totals.lock().seen = reading.counts.into_iter().map(|(id, (_, count))| (id, count)).collect();
+        *self.of_loop.lock() = Some(nftables);
+        *self.of_scrapes.lock() = Some(Nftables::open()?);
+        Ok(())
     }
 
     /// To be called before the table follows. Returns whether an address has left a namespace, and then
     /// [`PacketCounters::collect`] is to be called once it has.
-    pub fn label(&mut self, engine: &Engine, compiler: &Compiler) -> bool {
-        let (mut rules, revision) = compiler.rule_counters();
-        let known = mem::replace(&mut self.revisions, (Some(engine.local_revision()), revision));
+    pub fn label(&self, engine: &Engine, compiler: &Compiler) -> bool {
+        let ((mut rules, revision), local) = (compiler.rule_counters(), Some(engine.local_revision()));
+        let known = mem::replace(&mut self.totals.lock().revisions, (local, revision));
         if known.1 != revision {
-            self.rules = rules
-                .by_ref()
-                .take(MOST_RULES)
-                .map(|(name, origin)| (name.clone(), origin.clone()))
-                .collect();
+            let exported =
+                rules.by_ref().take(MOST_RULES).map(|(name, origin)| (name.clone(), origin.clone()));
+            let exported = Arc::new(exported.collect());
+            self.totals.lock().rules = exported;
             self.rules_omitted.set(rules.count() as i64);
         }
-        if known.0 == self.revisions.0 {
+        if known.0 == local {
             return false;
         }
         let owners: HashMap<_, _> =
             engine.view().endpoints().map(|(address, pod, _)| (address, pod.id.namespace.clone())).collect();
-        let released =
-            self.owners.iter().flatten().any(|(address, namespace)| owners.get(address) != Some(namespace));
+        let has_left = |(address, namespace)| owners.get(address) != Some(namespace);
+        let released = self.totals.lock().owners.iter().flatten().any(has_left);
         if released {
             self.collect();
         }
-        self.owners = Some(owners);
-        self.update_series();
+        let mut totals = self.totals.lock();
+        totals.version += 1;
+        totals.owners = Some(owners);
+        totals.update_series();
         released
     }
 
-    pub fn collect(&mut self) {
-        if self.owners.is_some() {
-            self.update_series();
-            _ = self.read(true).inspect_err(|error| tracing::warn!("cannot read the counters: {error}"));
+    /// For the main loop, around a commit that makes counters anew. If a scrape's reading takes the place of
+    /// this one, it has begun later and ended sooner.
+    pub fn collect(&self) {
+        self.totals.lock().version += 1;
+        self.read(&self.of_loop);
+    }
+
+    /// Brings the metrics up to date. One thread calls this, and gathers them afterwards.
+    pub fn scrape(&self) {
+        for _ in 0..SCRAPE_ATTEMPTS {
+            let Some((reading, is_added)) = self.read(&self.of_scrapes) else { return };
+            if let Some(counts) = reading.of_rules {
+                self.export_rules(&counts);
+            }
+            if is_added {
+                return;
+            }
         }
     }
 
+    /// Returns the reading, and whether it was added to the totals.
+    fn read(&self, socket: &Mutex<Option<Nftables>>) -> Option<(Reading, bool)> {
+        let version = Some(self.totals.lock()).filter(|totals| totals.owners.is_some())?.version;
+        let reading = Reading::take(socket.lock().as_mut()?);
+        let reading =
+            reading.inspect_err(|error| tracing::warn!("cannot read the counters: {error}")).ok()?;
+        let mut totals = self.totals.lock();
+        let is_current = totals.version == version;
+        if is_current {
+            totals.add(&reading);
+        }
+        Some((reading, is_current))
+    }
+
+    /// The rules' counts are exported as they are.
+    fn export_rules(&self, counts: &HashMap<Name, u64>) {
+        let rules = self.totals.lock().rules.clone();
+        self.allowed.reset();
+        for (name, Origin { policy, direction, rule, .. }) in &*rules {
+            let labels = [&*policy.namespace, &policy.name, &direction.to_string(), &rule.to_string()];
+            self.allowed.with_label_values(&labels).inc_by(counts.get(name).copied().unwrap_or(0));
+        }
+    }
+}
+
+impl Totals {
     fn update_series(&mut self) {
         let now = Instant::now();
         for namespace in self.owners.iter().flat_map(HashMap::values) {
@@ -143,47 +214,50 @@ impl PacketCounters {
         }
     }
 
-    fn read(&mut self, counts: bool) -> Result<(), Error> {
-        for (table, _) in TABLES {
-            let Some(found) = self.find(table)? else {
-                self.seen.retain(|id, _| id.0 != table);
+    fn add(&mut self, reading: &Reading) {
+        self.version += 1;
+        self.update_series();
+        let owner = |address: Option<IpAddr>| self.owners.as_ref()?.get(&address?);
+        // A dump may skip an element, so one is forgotten only once its pod has gone too.
+        self.seen.retain(|id, _| {
+            reading.counts.contains_key(id) || reading.tables.contains(&id.0) && owner(id.2).is_some()
+        });
+        for (id, &(kind, count)) in &reading.counts {
+            // A smaller count is that of a counter which was made anew.
+            let before = self.seen.insert(id.clone(), count).filter(|before| *before <= count);
+            let Some(added) = Some(count - before.unwrap_or(0)).filter(|added| *added > 0) else { continue };
+            let Some((denied, direction)) = kind else {
+                self.suppressed.inc_by(added);
                 continue;
             };
-            let owned =
-                |address: &IpAddr| self.owners.as_ref().is_some_and(|owners| owners.contains_key(address));
-            // A dump may skip an element, so one is forgotten only once its pod has gone too.
-            self.seen
-                .retain(|id, _| id.0 != table || found.contains_key(id) || id.2.as_ref().is_some_and(owned));
-            for (id, (total, count)) in found {
-                // A smaller count is that of a counter which was made anew.
-                let before = self.seen.insert(id, count).filter(|before| *before <= count);
-                total.inc_by(if counts { count - before.unwrap_or(0) } else { 0 });
-            }
+            let totals =
+                if denied { &self.denied } else { &self.audited[usize::from(id.0.name == AUDIT_TABLE.name)] };
+            let namespace = owner(id.2).map_or("", |namespace| namespace);
+            totals.with_label_values(&[namespace, &direction.to_string()]).inc_by(added);
         }
-        Ok(())
+    }
+}
+
+impl Reading {
+    fn take(nftables: &mut Nftables) -> Result<Self, Error> {
+        let mut reading = Self::default();
+        TABLES.into_iter().try_for_each(|(table, _)| reading.add_table(nftables, table))?;
+        Ok(reading)
     }
 
-    /// The rules' counts are exported as they are.
-    fn find(&mut self, table: TableId) -> Result<Option<Counts>, Error> {
-        let Some(nftables) = &mut self.nftables else { return Ok(None) };
+    fn add_table(&mut self, nftables: &mut Nftables, table: TableId) -> Result<(), Error> {
         let counters: HashMap<Name, u64> = nftables.counters(table)?.into_iter().collect();
         if counters.is_empty() {
-            return Ok(None);
+            return Ok(());
         }
-        let mut found = HashMap::new();
+        self.tables.push(table);
         let mut put =
-            |name: Name, address, total, count| found.insert((table, name, address), (total, count));
+            |name: Name, address, kind, count| self.counts.insert((table, name, address), (kind, count));
         let count_of = |name: &str| counters.get(name).copied().unwrap_or(0);
-        put(SUPPRESSED.into(), None, self.suppressed.clone(), count_of(SUPPRESSED));
-        for (denied, direction) in kinds() {
-            let totals = if denied {
-                &self.denied
-            } else {
-                &self.audited[usize::from(table.name == AUDIT_TABLE.name)]
-            };
-            let total = |namespace: &str| totals.with_label_values(&[namespace, &direction.to_string()]);
+        put(SUPPRESSED.into(), None, None, count_of(SUPPRESSED));
+        for kind @ (denied, direction) in kinds() {
             let unowned = unowned_count(denied, direction);
-            put(unowned.clone(), None, total(""), count_of(&unowned));
+            put(unowned.clone(), None, Some(kind), count_of(&unowned));
             let sets = Family::ALL.map(|family| pod_counts(denied, direction, family));
             for set in sets.into_iter().filter(|_| table.family == TableFamily::Inet) {
                 let counts = match nftables.element_counts(table, &set) {
@@ -191,23 +265,17 @@ impl PacketCounters {
                     counts => counts?,
                 };
                 for (address, count) in counts {
-                    let owner = self.owners.as_ref().and_then(|owners| owners.get(&address));
-                    put(set.clone(), Some(address), total(owner.map_or("", |namespace| namespace)), count);
+                    put(set.clone(), Some(address), Some(kind), count);
                 }
             }
         }
         if table == TABLE {
-            self.allowed.reset();
-            for (name, Origin { policy, direction, rule, .. }) in &self.rules {
-                let labels = [&*policy.namespace, &policy.name, &direction.to_string(), &rule.to_string()];
-                self.allowed.with_label_values(&labels).inc_by(count_of(name));
-            }
+            self.of_rules = Some(counters);
         }
-        Ok(Some(found))
+        Ok(())
     }
 }
 
-/// Denied or else audited, in each direction.
-fn kinds() -> impl Iterator<Item = (bool, Direction)> {
+fn kinds() -> impl Iterator<Item = Kind> {
     [true, false].into_iter().flat_map(|denied| Direction::ALL.map(|direction| (denied, direction)))
 }

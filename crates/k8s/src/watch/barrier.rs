@@ -11,7 +11,7 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use crate::{RequestError, Sink, Source, Update};
+use crate::{Backlog, RequestError, Sink, Source, Update};
 
 /// How long the others are waited for, from the last sign that one of them is catching up.
 const CATCH_UP_WAIT: Duration = Duration::from_millis(2500);
@@ -39,8 +39,7 @@ struct State {
 struct Hold {
     since: Instant,
     until: Instant,
-    /// All that is held, as one.
-    update: Option<Update>,
+    updates: Backlog,
 }
 
 impl<'a> Barrier<'a> {
@@ -52,7 +51,14 @@ impl<'a> Barrier<'a> {
     pub fn update(&self, update: Update) {
         match &mut self.state.borrow_mut().hold {
             None => self.sink.update(update),
-            Some(hold) => update.join(&mut hold.update),
+            Some(hold) => hold.updates.push(update),
+        }
+    }
+
+    /// Completes once a watch may read another event. During a hold it may at once, since the others wait for it.
+    pub async fn room(&self) {
+        if self.state.borrow().hold.is_none() {
+            self.sink.room().await;
         }
     }
 
@@ -132,7 +138,8 @@ impl<'a> Barrier<'a> {
                 continue;
             };
             if timeout_at(deadline, self.deadline_moved.notified()).await.is_err()
-                && let Some(Hold { update: Some(update), .. }) = self.state.borrow_mut().hold.take()
+                && let Some(update) =
+                    self.state.borrow_mut().hold.take().and_then(|mut hold| hold.updates.take())
             {
                 self.sink.update(update);
             }
@@ -142,7 +149,8 @@ impl<'a> Barrier<'a> {
     /// A watch that fell behind alone has nothing to wait for.
     fn begin(&self, state: &mut State) {
         if state.behind.len() > 1 && state.hold.is_none() {
-            state.hold = Some(Hold { since: Instant::now(), until: Instant::now(), update: None });
+            state.hold =
+                Some(Hold { since: Instant::now(), until: Instant::now(), updates: Backlog::default() });
             self.recovered.notify_waiters();
         }
     }

@@ -12,19 +12,19 @@ use policy::{Event, Id};
 use tokio::sync::watch;
 
 use super::{barrier::Barrier, reflector::Reflector};
-use crate::{Api, Source, Update, objects::Node};
+use crate::{Api, Backlog, Source, Update, objects::Node};
 
 pub(super) struct OtherNodes<'a> {
     barrier: &'a Barrier<'a>,
     /// The policies that select nodes.
     selecting: watch::Sender<HashSet<Id>>,
     listed: Cell<bool>,
-    held: RefCell<Option<Update>>,
+    held: RefCell<Backlog>,
 }
 
 impl<'a> OtherNodes<'a> {
     pub fn new(barrier: &'a Barrier<'a>) -> Self {
-        Self { barrier, selecting: watch::Sender::default(), listed: false.into(), held: None.into() }
+        Self { barrier, selecting: watch::Sender::default(), listed: false.into(), held: RefCell::default() }
     }
 
     /// Takes an update of the cluster-wide policies.
@@ -65,8 +65,10 @@ impl<'a> OtherNodes<'a> {
 
     fn pass(&self, update: Update) {
         let mut held = self.held.borrow_mut();
-        update.join(&mut held);
-        if let Some(update) = held.take_if(|_| self.listed.get() || self.selecting.borrow().is_empty()) {
+        held.push(update);
+        if (self.listed.get() || self.selecting.borrow().is_empty())
+            && let Some(update) = held.take()
+        {
             self.barrier.update(update);
         }
     }

@@ -267,6 +267,7 @@ impl<'a, O: Object> Reflector<'a, O> {
         while let Some((change, received)) = timeout(IDLE_TIMEOUT, response.event()).await?? {
             self.barrier.sink.responded(self.source);
             self.event(change, received);
+            self.barrier.room().await;
         }
         Ok(())
     }

@@ -98,7 +98,7 @@ impl Batches<'_> {
             Ok(()) => {
                 let mut response = self.socket.receive(|_| {})?;
                 let Some((sequence, cause)) = response.refusal.take() else {
-                    return response.check("commit");
+                    return response.check("commit").inspect(|()| (self.socket.on_batch)());
                 };
                 (units.iter().find(|unit| unit.sequences.contains(&sequence)), cause)
             }

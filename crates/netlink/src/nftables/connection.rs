@@ -31,6 +31,11 @@ impl Nftables {
         }
     }
 
+    /// Has a function called after each batch that the kernel accepts.
+    pub fn on_batch(&mut self, observer: impl Fn() + Send + Sync + 'static) {
+        self.socket.on_batch = Box::new(observer);
+    }
+
     /// Applies the steps as one transaction, or as several if they are large. After an
     /// error, only [`Nftables::read`] can tell what the table holds.
     pub fn commit(&mut self, table: TableId, ops: &[Op]) -> Result<(), Error> {

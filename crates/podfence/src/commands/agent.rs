@@ -1,6 +1,9 @@
 //! `podfence agent`
 
+use std::process;
+
 use agent::Config;
+use tracing::Level;
 
 use super::cleanup;
 use crate::{
@@ -14,9 +17,9 @@ pub fn run(flags: AgentFlags) -> anyhow::Result<()> {
         let etc = EtcDir { etc_dir: EtcDir::DEFAULT.into() };
         return cleanup::run(&cleanup::Args { wait: false, state: flags.state, etc, run_dir: flags.run_dir });
     }
-    runtime::block_on(async {
-        let node = flags.node.get()?;
-        flags.logging.start(flags.kube_router.verbosity >= 2);
+    let node = flags.node.get()?;
+    let logs = flags.logging.start(flags.kube_router.verbosity >= 2)?;
+    let outcome = runtime::block_on(async {
         flags.kube_router.report_ignored();
         let stop = runtime::stop_signal()?;
         let api = if flags.filename.is_empty() { Some(flags.credentials.connect().await?) } else { None };
@@ -38,7 +41,14 @@ pub fn run(flags: AgentFlags) -> anyhow::Result<()> {
             taints_when_ready: flags.taints_when_ready,
             label_node: flags.label_node,
             events: flags.events,
+            logs: logs.clone(),
         };
         Ok(agent::run(config, stop).await?)
-    })
+    });
+    // `main` would print the error itself, and so wait for ever if nobody reads it.
+    if let Err(error) = &outcome {
+        logs.push(Level::ERROR, format!("error: {error:#}\n").as_bytes());
+    }
+    logs.flush();
+    outcome.or_else(|_| process::exit(1))
 }

@@ -3,16 +3,16 @@
 use std::{
     collections::{BTreeMap, BTreeSet, HashSet},
     convert::Infallible,
-    fs, io, mem,
+    fs, io, iter, mem,
     net::IpAddr,
     os::unix::fs::MetadataExt,
     path::{self, Path, PathBuf},
-    sync::mpsc,
     thread,
     time::{Duration, Instant},
 };
 
-use notify::{Config, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
+use loader::inotify::{self, Inotify};
+use notify::EventKindMask;
 use policy::Sandbox;
 
 use super::parse;
@@ -27,11 +27,12 @@ const CHUNK: usize = 1000;
 
 /// Reports the live sandboxes once the folder has been read or found unreadable, and again after
 /// each change, with the addresses of those whose links have gone. `links` gives the names of the
-/// node's links. It blocks for ever.
+/// node's links. `set_error` is told when inotify is exhausted, and when that is over. It blocks for ever.
 pub fn watch(
     folder: &Path,
     links: impl Fn() -> io::Result<HashSet<String>>,
     report: impl Fn(Vec<Sandbox>, Vec<IpAddr>),
+    set_error: impl Fn(Option<String>),
 ) -> ! {
     let mut live = Live {
         links,
@@ -42,8 +43,12 @@ pub fn watch(
         last_error: None,
     };
     loop {
-        let Err(error) = live.watch(folder);
-        if live.last_error.replace(error.to_string()) != Some(error.to_string()) {
+        let Err(error) = live.watch(folder, || set_error(None));
+        let is_new = live.last_error.replace(error.to_string()) != Some(error.to_string());
+        let cause = error.get_ref().and_then(|cause| cause.downcast_ref());
+        if is_new && matches!(cause, Some(inotify::Error::NoWatches | inotify::Error::NoInstances)) {
+            set_error(Some(error.to_string()));
+        } else if is_new {
             tracing::warn!(
                 ?folder,
                 "cannot read the CNI results, so new pods wait for their status: {error}"
@@ -66,31 +71,30 @@ struct Live<L, R> {
 
 impl<L: Fn() -> io::Result<HashSet<String>>, R: Fn(Vec<Sandbox>, Vec<IpAddr>)> Live<L, R> {
     /// The folder's parent is not watched: it holds other programs' secrets, and may not be mounted.
-    fn watch(&mut self, folder: &Path) -> io::Result<Infallible> {
+    fn watch(&mut self, folder: &Path, recovered: impl Fn()) -> io::Result<Infallible> {
         let folder = path::absolute(folder)?;
         let identity = || fs::metadata(&folder).map(|found| (found.dev(), found.ino(), found.created().ok()));
         let watched = identity()?;
         fs::read_dir(&folder)?;
-        let (sender, events) = mpsc::channel();
         // Results are written in place, so one is whole when its writer closes it.
         let kinds = EventKindMask::ACCESS_CLOSE | EventKindMask::MODIFY_NAME | EventKindMask::REMOVE;
-        let mut watcher = RecommendedWatcher::new(sender, Config::default().with_event_kinds(kinds))
-            .map_err(io::Error::other)?;
-        watcher.watch(&folder, RecursiveMode::NonRecursive).map_err(io::Error::other)?;
+        let mut inotify = Inotify::new(kinds).map_err(io::Error::other)?;
+        inotify.watch(&folder).map_err(io::Error::other)?;
         self.scan(&folder)?;
         if self.last_error.take().is_some() {
             tracing::info!(?folder, "the CNI results can be read");
+            recovered();
         }
         let mut checked = Instant::now();
         loop {
             self.publish();
-            let first = events.recv_timeout(RECHECK).ok();
-            let mut paths = BTreeSet::new();
-            for event in first.into_iter().chain(events.try_iter().take(CHUNK)) {
-                match event {
-                    Ok(event) if !event.need_rescan() => paths.extend(event.paths),
-                    _ => self.scan(&folder)?,
-                }
+            let (first, mut paths, mut needs_scan) = (inotify.next(RECHECK), BTreeSet::new(), false);
+            for event in first.into_iter().chain(iter::from_fn(|| inotify.next(Duration::ZERO)).take(CHUNK)) {
+                needs_scan |= event.need_rescan();
+                paths.extend(event.paths);
+            }
+            if needs_scan {
+                self.scan(&folder)?;
             }
             if paths.contains(&folder) || checked.elapsed() >= RECHECK {
                 checked = Instant::now();
