@@ -49,6 +49,8 @@ pub struct MainLoop<D> {
     warnings: Warnings,
     timers: Timers,
     latency: Latency,
+    /// `/healthz` fails without it, so work that can take long beats as it goes.
+    heartbeat: Heartbeat,
     published: watch::Sender<Arc<Snapshot>>,
 }
 
@@ -79,6 +81,7 @@ impl<D: Dataplane> MainLoop<D> {
             warnings: Warnings::new(reads_cni_results),
             timers: Timers::new(read_back_period),
             latency,
+            heartbeat: Heartbeat::default(),
             published: watch::Sender::new(first.into()),
         }
     }
@@ -88,14 +91,14 @@ impl<D: Dataplane> MainLoop<D> {
     }
 
     /// It never sleeps to collect more inputs.
-    pub fn run(mut self, queue: &Queue, heartbeat: &Heartbeat) {
+    pub fn run(mut self, queue: &Queue, heartbeat: Heartbeat) {
+        self.heartbeat = heartbeat;
         loop {
             let wait = self.turn(Instant::now());
-            heartbeat.beat();
+            self.heartbeat.beat();
             if self.take_batch(queue.take(wait)).is_break() {
                 return;
             }
-            heartbeat.beat();
         }
     }
 
@@ -120,7 +123,10 @@ impl<D: Dataplane> MainLoop<D> {
                 if self.sync.has_written {
                     self.latency.received(update.received);
                 }
-                update.events.into_iter().for_each(|event| self.tables.apply(event));
+                for event in update.events {
+                    self.tables.apply(event);
+                    self.heartbeat.beat();
+                }
             }
             Input::SourceError(source, cause) => self.sync.source_error(source, cause, &mut self.readiness),
             Input::Sandboxes(live, released) => {
@@ -208,6 +214,7 @@ impl<D: Dataplane> MainLoop<D> {
             .into_iter()
             .for_each(|time| self.tables.set_known_until(time));
         self.tables.compile(self.sync.is_partial(), now);
+        self.heartbeat.beat();
         let engine = &self.tables.enforced.engine;
         self.timers.node_check_is_due |= self.interfaces.refresh(engine);
         self.readiness.report(Condition::Namespace, self.interfaces.check_namespace(engine));

@@ -161,7 +161,7 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> Result<(), E
         })?;
     }
     let queue = inputs.clone();
-    let looping = spawn("main-loop", move || main_loop.run(&queue, &heartbeat))?;
+    let looping = spawn("main-loop", move || main_loop.run(&queue, heartbeat))?;
 
     let watch_objects = async {
         match config.api {

@@ -30,6 +30,8 @@ impl Sink for LoopSink {
     }
 
     fn responded(&self, source: Source) {
+        // A page of large objects keeps the thread from all else, its timer included.
+        self.metrics.watches.beat();
         if let Source::Watch(kind) = source {
             self.metrics.note_contact(kind);
         }

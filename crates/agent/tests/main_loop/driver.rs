@@ -118,15 +118,14 @@ pub struct Driver {
 
 impl Driver {
     pub fn new(settings: Settings) -> Self {
+        Self::with_source(settings, false)
+    }
+
+    pub fn with_source(settings: Settings, from_api: bool) -> Self {
         let kernel = InMemory::default();
         let read_back_period = Duration::from_secs(60);
-        let options = Options {
-            node: NODES[0].into(),
-            settings,
-            from_api: false,
-            reads_cni_results: false,
-            read_back_period,
-        };
+        let options =
+            Options { node: NODES[0].into(), settings, from_api, reads_cni_results: false, read_back_period };
         let shared = kernel.clone();
         let connect =
             move || if shared.0.lock().unwrap().locked { Err(Error::Locked(1)) } else { Ok(shared.clone()) };

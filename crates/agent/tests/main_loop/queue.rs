@@ -3,16 +3,20 @@
 use std::{
     net::{IpAddr, Ipv4Addr},
     sync::Arc,
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
+use compiler::Settings;
 use dataplane::Event::Edited;
-use fixtures::random::World;
+use fixtures::{model, namespace, node, pod_addresses, policy, random::World};
 use k8s::{Source, Update};
 use netlink::{Edit, Routes};
-use podfence_agent::queue::{FEW_OBJECTS, Input, MOST_OBJECTS, Queue};
-use policy::{Cluster, Event, Id, Kind, Pod};
+use podfence_agent::queue::{Batch, FEW_OBJECTS, Input, MOST_OBJECTS, Queue};
+use policy::{Cluster, Event, Id, Kind, Pod, Sandbox};
+use serde_json::json;
 use tokio::sync::oneshot;
+
+use crate::driver::Driver;
 
 fn objects(events: Vec<Event>) -> Input {
     Input::Objects(Update::of(events, Instant::now()))
@@ -100,4 +104,27 @@ fn no_kind_of_input_piles_up() {
     assert!(
         matches!(&inputs[..], [.., Input::SourceError(_, None), Input::SourceError(_, Some(last))] if last == "999")
     );
+}
+
+#[test]
+fn a_sandbox_stays_closed_for_as_long_as_its_pod_may_be_among_the_waiting_changes() {
+    let mut driver = Driver::with_source(Settings::default(), true);
+    let namespaces = ["a", "b"].map(|name| namespace(name, json!({})));
+    driver.go_to(&model(&[&namespaces[..], &[node(0), policy("b/p", json!({"podSelector": {}}))]].concat()));
+    let sandbox = Sandbox {
+        pod: Id::new("a", "new"),
+        uid: "".into(),
+        addresses: pod_addresses(0, 2).into(),
+        // Were nothing waiting, its Pod would be overdue.
+        recorded: SystemTime::now() - Duration::from_secs(30),
+        links: Vec::new(),
+        mac: None,
+    };
+    for is_behind in [true, false] {
+        let inputs = vec![Input::Sandboxes(vec![sandbox.clone()], Vec::new())];
+        assert!(driver.main_loop.take_batch(Batch { inputs, is_behind }).is_continue());
+        let snapshot = driver.turn();
+        let (_, _, endpoint) = snapshot.pods.endpoints().next().unwrap();
+        assert_eq!(endpoint.egress.is_some(), is_behind);
+    }
 }

@@ -287,6 +287,7 @@ impl<'a, O: Object> Reflector<'a, O> {
             let page = response.page(|object: O| {
                 seen += 1;
                 self.store.add_to(&mut list, object);
+                barrier.sink.responded(source);
                 // A long page may be slow, for as long as it keeps coming.
                 if seen.is_multiple_of(JSON_PAGE as usize) {
                     barrier.listing(source);
