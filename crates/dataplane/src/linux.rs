@@ -4,7 +4,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     mem,
     net::IpAddr,
-    sync::{Arc, mpsc},
+    sync::Arc,
     thread,
     time::{Duration, Instant},
 };
@@ -17,7 +17,7 @@ use nft::TableId;
 
 use crate::{
     Dataplane, Event, PodInterfaces, Reconciler, Resync, TopologyReader,
-    conntrack::scanner::{Message, Scanner},
+    conntrack::{pending::Message, queue, scanner::Scanner},
     metrics::Metrics,
     reuse,
 };
@@ -34,7 +34,7 @@ pub struct Linux {
     topology: TopologyReader,
     /// Whether the kernel has been seen to have the bridge family.
     has_bridge_family: bool,
-    scanner: mpsc::Sender<Message>,
+    scanner: queue::Sender,
     bridges: Bridges,
     /// The routes with which the bridges of the adopted table were last checked.
     adopted_routes: Option<Arc<Routes>>,
@@ -58,7 +58,7 @@ impl Linux {
         nftables.check_modules(settings.deny_action == DenyAction::Reject, settings.flow_rate > 0)?;
         // Opened before the first read-back, it gets every edit which that could miss.
         let mut monitor = nftables.monitor(TABLES.map(|(table, _)| table).into())?;
-        let (packets, (scanner, messages)) = (PacketLog::new(lock.clone())?, mpsc::channel());
+        let (packets, (scanner, messages)) = (PacketLog::new(lock.clone())?, queue::channel());
         metrics.counters.open()?;
         let heartbeat = metrics.heartbeat.clone();
         nftables.on_batch(move || heartbeat.beat());
@@ -78,7 +78,7 @@ impl Linux {
             paused_until: None,
         };
         let (enforced, nftables) = linux.reconciler(TABLE);
-        enforced.observe(move |progress| _ = scanner.send(Message::Table(progress)));
+        enforced.observe(move |progress| scanner.send(Message::Table(progress)));
         let pause = enforced.adopt_switch(nftables, PAUSED)?;
         linux.note_pause(pause);
         for table in [TABLE, compiler::AUDIT_TABLE] {
@@ -152,7 +152,7 @@ impl Linux {
             (Some(_), None) => tracing::info!("the pause has ended"),
             (None, None) => return,
         }
-        _ = self.scanner.send(Message::Paused(until.is_some()));
+        self.scanner.send(Message::Paused(until.is_some()));
     }
 }
 
@@ -191,7 +191,7 @@ impl Dataplane for Linux {
     fn keep_adopted(&mut self, routes: &Arc<Routes>) -> Result<(), Error> {
         for (table, desired) in &mut self.adopted {
             if let Some(reconciler) = self.reconcilers.get_mut(table).filter(|each| each.needs_resync()) {
-                _ = self.scanner.send(Message::Routes(routes.clone()));
+                self.scanner.send(Message::Routes(routes.clone()));
                 let outcome = reconciler.apply(&mut self.nftables, Some(desired));
                 outcome.inspect_err(|_| reconciler.resync(Resync::Routine, None))?;
             }
@@ -248,7 +248,7 @@ impl Dataplane for Linux {
     }
 
     fn set_interfaces(&mut self, interfaces: &PodInterfaces) -> Result<(), Error> {
-        _ = self.scanner.send(Message::Routes(interfaces.routes.clone()));
+        self.scanner.send(Message::Routes(interfaces.routes.clone()));
         self.filter_bridges(&interfaces.found)?;
         if !self.has_bridge_family && self.bridges.any_among(&interfaces.found) {
             self.nftables.check_bridge_modules()?;
@@ -280,7 +280,7 @@ impl Dataplane for Linux {
     }
 
     fn set_sandboxes(&mut self, held: Vec<IpAddr>, released: Vec<IpAddr>) {
-        _ = self.scanner.send(Message::Sandboxes { held, released });
+        self.scanner.send(Message::Sandboxes { held, released });
     }
 
     fn label_counters(&mut self, engine: &Engine, compiler: &Compiler) {
@@ -288,7 +288,7 @@ impl Dataplane for Linux {
     }
 
     fn notify_when_scanned(&mut self, time: Instant) {
-        _ = self.scanner.send(Message::NotifyWhenScanned(time));
+        self.scanner.send(Message::NotifyWhenScanned(time));
     }
 
     /// The pause is an element with a timeout in the table. So it outlasts a restart, needs no model, and

@@ -7,7 +7,7 @@ use std::{
 };
 
 use compiler::{Commit, SETTLING_TIME, inspect};
-use netlink::{Conntrack, FlowUpdate, Links};
+use netlink::{Conntrack, Filter, FlowUpdate, Links};
 
 use crate::Metrics;
 
@@ -23,8 +23,12 @@ pub(crate) fn forget_connections<'a>(commits: impl Iterator<Item = &'a Commit>, 
         let is_old = addresses.contains(&flow.source) || addresses.contains(&flow.destination);
         is_old.then_some(FlowUpdate::Delete).inspect(|_| metrics.deleted_flows.inc())
     };
-    let outcome =
-        Conntrack::open().and_then(|mut open| open.scan(|flows| flows.iter().map(update).collect()));
+    let decide = |flows: &[netlink::Flow]| {
+        metrics.flows_read.inc_by(flows.len() as u64);
+        flows.iter().map(update).collect()
+    };
+    metrics.conntrack_dumps.inc();
+    let outcome = Conntrack::open().and_then(|mut open| open.scan(Filter::All, decide));
     _ = outcome.inspect_err(|error| tracing::warn!("reused addresses keep their connections: {error}"));
 }
 

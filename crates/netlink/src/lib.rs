@@ -16,7 +16,7 @@ mod socket;
 mod sysctl;
 
 pub use bridge::Bridges;
-pub use conntrack::{Conntrack, Flow, FlowUpdate};
+pub use conntrack::{Conntrack, End, Filter, Flow, FlowUpdate, NewFlows};
 pub use error::Error;
 pub use iptables::OtherChain;
 pub use links::{Link, LinkKind, Links, Peer, Tunnel};

@@ -6,8 +6,8 @@
 use std::io;
 
 use netlink_packet_core::{
-    DecodeError, NLM_F_ACK, NLM_F_DUMP_INTR, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer,
-    NetlinkHeader, NetlinkMessage, NlasIterator,
+    DecodeError, DefaultNla, Emitable, NLM_F_ACK, NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REQUEST, NLMSG_DONE,
+    NLMSG_ERROR, NetlinkBuffer, NetlinkHeader, NetlinkMessage, NlasIterator,
 };
 use netlink_packet_netfilter::{
     NetfilterHeader, NetfilterMessage, NetfilterMessageInner, NetfilterProtoFamily,
@@ -116,6 +116,23 @@ impl Netfilter {
     ) -> Result<Response, Error> {
         let mut bytes = Vec::new();
         self.encode(message, flags, &mut bytes);
+        self.send(&bytes)?;
+        self.receive(on_data)
+    }
+
+    /// Asks for a dump. The attributes are added here, since the library's messages drop the flag of a nested one.
+    pub fn dump(
+        &mut self,
+        message: NetfilterMessage,
+        attributes: &[DefaultNla],
+        on_data: impl FnMut(&[u8]),
+    ) -> Result<Response, Error> {
+        let mut bytes = Vec::new();
+        self.encode(message, NLM_F_DUMP, &mut bytes);
+        let (start, length) = (bytes.len(), bytes.len() + attributes.buffer_len());
+        bytes.resize(length, 0);
+        attributes.emit(&mut bytes[start..]);
+        NetlinkBuffer::new(&mut bytes).set_length(length as u32);
         self.send(&bytes)?;
         self.receive(on_data)
     }

@@ -50,7 +50,7 @@ fn row(name: &str, mut samples: Vec<f64>) {
 }
 
 /// Looks every millisecond, and returns how long it has been since `started`.
-fn until(started: Instant, mut done: impl FnMut() -> bool) -> f64 {
+pub fn until(started: Instant, mut done: impl FnMut() -> bool) -> f64 {
     while !done() {
         assert!(started.elapsed() < Duration::from_secs(120), "it never happened");
         thread::sleep(Duration::from_millis(1));
@@ -64,7 +64,7 @@ fn admits(first: u16) -> Value {
     policy("faults/server", json!({"podSelector": {}, "ingress": [{"ports": ports}]}))
 }
 
-fn bind(host: &Host, port: u16) -> UdpSocket {
+pub fn bind(host: &Host, port: u16) -> UdpSocket {
     let socket = host.netns.enter(|| UdpSocket::bind((host.addresses[0], port))).unwrap();
     socket.set_nonblocking(true).unwrap();
     socket

@@ -1,6 +1,7 @@
 //! Memory, the time from event to commit, and recovery from faults, against a real API server. `docs/performance.md`
 //! has the method.
 
+mod churn;
 mod cluster_wide;
 mod faults;
 
@@ -29,6 +30,13 @@ fn pod(namespace: usize, number: usize) -> Pod {
 }
 
 fn main() {
+    if std::env::var_os("BENCH_ONLY_CHURN").is_none() {
+        on_loaded_node();
+    }
+    churn::measure();
+}
+
+fn on_loaded_node() {
     let mut bed = Bed::without_agents();
     let _sandboxes: Vec<_> = (0..LOCAL_PODS).map(|_| bed.sandbox(ROUTED)).collect();
     for namespace in 0..NAMESPACES {

@@ -101,6 +101,7 @@ fn the_bridges_flags_are_repaired_while_the_api_server_is_away() {
 fn the_loss_of_br_netfilter_makes_a_running_agent_unready() {
     let mut bed = Bed::without_agents();
     let (node, _pod) = (bed.node(BRIDGED).netns, bed.pod("a/pod", BRIDGED));
+    bed.extra_flags = vec!["--read-back-period=3600".into()];
     let mut command = node.command(tool("unshare"));
     let agent = Agent::spawn(
         &node,

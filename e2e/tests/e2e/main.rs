@@ -37,6 +37,7 @@ mod random;
 mod reconciler;
 mod repair;
 mod revocation;
+mod revocation_cost;
 mod rollout;
 mod scenarios;
 mod sources;

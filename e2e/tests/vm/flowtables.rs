@@ -29,7 +29,7 @@ fn offload(node: &Host, pod_links: &[String]) {
 /// How many of a node's connections to a port are offloaded.
 fn offloaded(node: &Host, port: u16) -> usize {
     let (mut conntrack, mut count) = (node.netns.enter(|| Ok(Conntrack::open())).unwrap().unwrap(), 0);
-    let scan = conntrack.scan(|flows| {
+    let scan = conntrack.scan(netlink::Filter::All, |flows| {
         count += flows.iter().filter(|flow| flow.port == port && flow.is_offloaded()).count();
         vec![None; flows.len()]
     });

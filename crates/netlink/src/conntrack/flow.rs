@@ -2,20 +2,20 @@
 
 use std::net::IpAddr;
 
-use netlink_packet_core::{DefaultNla, NLA_F_NESTED, NlasIterator};
+use netlink_packet_core::{DefaultNla, Emitable, NLA_F_NESTED, NlasIterator};
 use netlink_packet_netfilter::{
     NetfilterMessage,
     NetfilterProtoFamily::{IPv4, IPv6},
     conntrack::{ConntrackAttribute, ConntrackMessage},
 };
-use nft::Family;
+use nft::{Family, Side};
 
 use crate::{
     nftables::element::address,
     socket::{attribute, message, number},
 };
 
-const TUPLE_ORIGINAL: u16 = 1;
+pub(super) const TUPLE_ORIGINAL: u16 = 1;
 pub(super) const TUPLE_REPLY: u16 = 2;
 pub(super) const STATUS: u16 = 3;
 pub(super) const MARK: u16 = 8;
@@ -33,6 +33,9 @@ pub(super) const PROTOCOL_NUMBER: u16 = 1;
 pub(super) const SOURCE_PORT: u16 = 2;
 const ICMP_TYPE: u16 = 5;
 const ICMPV6_TYPE: u16 = 8;
+
+/// The source or the destination of a [`Flow`].
+pub type End = (Side, IpAddr);
 
 /// A connection, as its first packet was after DNAT and before SNAT.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -63,6 +66,10 @@ pub(super) struct Entry {
 }
 
 impl Flow {
+    pub fn ends(&self) -> [End; 2] {
+        [(Side::Source, self.source), (Side::Destination, self.destination)]
+    }
+
     /// Whether a flowtable forwards its packets, past every chain.
     pub fn is_offloaded(&self) -> bool {
         self.offload.is_some()
@@ -120,6 +127,12 @@ fn addresses(tuple: &[u8]) -> Option<[IpAddr; 2]> {
 
 pub(super) fn field(kind: u16, value: &[u8]) -> DefaultNla {
     DefaultNla::new(kind, value.into())
+}
+
+pub(super) fn nested(kind: u16, attributes: &[DefaultNla]) -> DefaultNla {
+    let mut bytes = vec![0; attributes.buffer_len()];
+    attributes.emit(&mut bytes);
+    DefaultNla::new(kind | NLA_F_NESTED, bytes)
 }
 
 /// A message about the entry that has this tuple, in the flow's zone. A deletion without a tuple

@@ -4,13 +4,13 @@
 //! offload only with the conntrack entry. Without an entry, though, the server's next packet would open
 //! a new connection. So the entry is replaced by one with the same tuples and NAT.
 
-use netlink_packet_core::{DefaultNla, Emitable, NLA_F_NESTED, NLM_F_ACK, NLM_F_CREATE, NLM_F_EXCL};
+use netlink_packet_core::{DefaultNla, NLA_F_NESTED, NLM_F_ACK, NLM_F_CREATE, NLM_F_EXCL};
 use netlink_packet_netfilter::conntrack::ConntrackMessage;
 use nft::{Family, protocol};
 
 use super::flow::{
     ADDRESSES, Entry, Flow, LABELS, MARK, PROTOCOL, PROTOCOL_NUMBER, SOURCE_PORT, STATUS, TUPLE_REPLY, field,
-    request,
+    nested, request,
 };
 use crate::{
     Error,
@@ -144,10 +144,4 @@ fn translation(flow: &Flow, reply: &[u8]) -> Option<[DefaultNla; 3]> {
         range(NAT_DESTINATION, end(reply, source)?),
         range(NAT_SOURCE, end(reply, destination)?),
     ])
-}
-
-fn nested(kind: u16, attributes: &[DefaultNla]) -> DefaultNla {
-    let mut bytes = vec![0; attributes.buffer_len()];
-    attributes.emit(&mut bytes);
-    DefaultNla::new(kind | NLA_F_NESTED, bytes)
 }
