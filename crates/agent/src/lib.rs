@@ -28,4 +28,4 @@ pub mod sources;
 pub mod state;
 
 pub use run::{Config, Error, run};
-pub use snapshot::{Snapshot, latest};
+pub use snapshot::{Snapshot, fault_line, latest};

@@ -1,13 +1,15 @@
 //! Finds manifest files and reads their text.
 
 use std::{
-    fs::File,
-    io::{self, Read},
+    env,
+    fs::{self, File},
+    io::{self, Read, Seek},
     os::fd::AsFd,
     path::{Path, PathBuf},
 };
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use tempfile::SpooledTempFile;
 use walkdir::{DirEntry, WalkDir};
 
 use crate::error::Error;
@@ -16,10 +18,13 @@ use crate::error::Error;
 pub const STDIN: &str = "-";
 const MAX_SIZE: u64 = 1 << 30;
 const TOO_LARGE: &str = "it is larger than the limit of 1 GiB";
+const TOO_LARGE_TOGETHER: &str = "with the files before it, it is larger than the limit of 1 GiB";
+/// A longer stream waits in a temporary file until its size is known.
+const SPOOL_IN_MEMORY: usize = 32 << 20;
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 
 /// A file itself, or the manifests in a folder and its subfolders.
-pub fn find(path: &Path) -> Result<Vec<PathBuf>, Error> {
+fn find(path: &Path) -> Result<Vec<PathBuf>, Error> {
     if path == Path::new(STDIN) {
         return Ok(vec![path.into()]);
     }
@@ -36,17 +41,71 @@ pub fn find(path: &Path) -> Result<Vec<PathBuf>, Error> {
     Ok(files)
 }
 
-/// Returns the file with its name for errors. A regular file that is too large fails here, unread.
-pub fn open(path: &Path) -> Result<(&Path, File), Error> {
-    let (name, file) = match path == Path::new(STDIN) {
-        true => (Path::new("standard input"), io::stdin().as_fd().try_clone_to_owned().map(File::from)),
-        false => (path, File::open(path)),
-    };
-    let file = file.map_err(|error| Error::new(name, None, error))?;
-    if file.metadata().is_ok_and(|metadata| metadata.len() > MAX_SIZE) {
-        return Err(Error::new(name, None, TOO_LARGE));
+/// The files of each path. If they are too large, alone or together, it fails before any is held in memory.
+pub fn measure(paths: &[PathBuf]) -> Result<Vec<Vec<Input>>, Error> {
+    let mut room = MAX_SIZE;
+    paths
+        .iter()
+        .map(|path| find(path)?.iter().map(|file| Input::measure(file, &mut room)).collect())
+        .collect()
+}
+
+/// The text of one file, with its name for errors.
+pub fn read_one(path: &Path) -> Result<(PathBuf, String), Error> {
+    let mut room = MAX_SIZE;
+    let (name, reader) = Input::measure(path, &mut room)?.open()?;
+    read_text(&name, reader).map(|text| (name, text))
+}
+
+/// A file that is known to be within the limit.
+pub struct Input {
+    /// For errors.
+    name: PathBuf,
+    /// A regular file is opened only when it is read, since there may be more than can be open at once.
+    stream: Option<Box<dyn Read>>,
+}
+
+impl Input {
+    /// Takes its size out of `room`.
+    fn measure(path: &Path, room: &mut u64) -> Result<Self, Error> {
+        let is_stdin = path == Path::new(STDIN);
+        let name = if is_stdin { Path::new("standard input") } else { path };
+        let failed = |error| Error::new(name, None, error);
+        let stdin = is_stdin.then(|| io::stdin().as_fd().try_clone_to_owned().map(File::from));
+        let stdin = stdin.transpose().map_err(failed)?;
+        let metadata = stdin.as_ref().map_or_else(|| fs::metadata(path), File::metadata).map_err(failed)?;
+        let (size, stream) = if metadata.is_file() {
+            (metadata.len(), stdin.map(|file| Box::new(file) as Box<dyn Read>))
+        } else {
+            let source = stdin.map_or_else(|| File::open(path), Ok).map_err(failed)?;
+            let (size, spooled) = spool(source.take(*room + 1)).map_err(failed)?;
+            (size, Some(Box::new(spooled) as Box<dyn Read>))
+        };
+        let refusal = if size > MAX_SIZE { TOO_LARGE } else { TOO_LARGE_TOGETHER };
+        *room = room.checked_sub(size).ok_or_else(|| Error::new(name, None, refusal))?;
+        Ok(Self { name: name.into(), stream })
     }
-    Ok((name, file))
+
+    pub fn open(self) -> Result<(PathBuf, Box<dyn Read>), Error> {
+        let reader = match self.stream {
+            Some(stream) => stream,
+            None => Box::new(File::open(&self.name).map_err(|error| Error::new(&self.name, None, error))?),
+        };
+        Ok((self.name, reader))
+    }
+}
+
+/// A pipe's size shows only at its end.
+fn spool(mut source: impl Read) -> io::Result<(u64, SpooledTempFile)> {
+    let mut spooled = SpooledTempFile::new(SPOOL_IN_MEMORY);
+    let size = io::copy(&mut source, &mut spooled).map_err(|error| match error.kind() {
+        io::ErrorKind::IsADirectory => error,
+        _ => {
+            io::Error::other(format!("cannot copy it to a temporary file in {:?}: {error}", env::temp_dir()))
+        }
+    })?;
+    spooled.rewind()?;
+    Ok((size, spooled))
 }
 
 /// Takes UTF-8, or UTF-16 with a byte-order mark.

@@ -1,13 +1,18 @@
 //! The one path from a file to the objects in it.
 
-use std::{io::Read, path::Path, slice};
+use std::{
+    io::Read,
+    path::{Path, PathBuf},
+    slice,
+};
 
 use k8s::objects::{ClusterNetworkPolicy, NetworkPolicy};
 use policy::Name;
 
 use crate::{
     error::Error,
-    files, kinds,
+    files::{self, Input},
+    kinds,
     manifest::Manifest,
     object::Object,
     validation,
@@ -34,14 +39,14 @@ pub trait Loader {
 
     fn add(&mut self, object: &Object<'_>) -> Result<(), Error>;
 
-    /// Reads a file, a folder or standard input, and returns how many objects of any kind it had.
-    fn read_path(&mut self, path: &Path, progress: &dyn Fn(&Path)) -> Result<usize, Error> {
-        let read = |path: &Path| {
-            let (name, file) = files::open(path)?;
-            progress(name);
-            self.read(name, file)
+    /// Reads files, folders or standard input, and returns how many objects of any kind each path had.
+    fn read_paths(&mut self, paths: &[PathBuf], progress: &dyn Fn(&Path)) -> Result<Vec<usize>, Error> {
+        let mut read = |input: Input| {
+            let (name, reader) = input.open()?;
+            progress(&name);
+            self.read(&name, reader)
         };
-        files::find(path)?.iter().map(AsRef::as_ref).map(read).sum()
+        files::measure(paths)?.into_iter().map(|inputs| inputs.into_iter().map(&mut read).sum()).collect()
     }
 
     /// The same for one stream. `file` is its name in errors.

@@ -32,9 +32,7 @@ pub struct Manifests {
 /// Reads files, and the manifests in folders and their subfolders.
 pub fn load(paths: &[PathBuf]) -> Result<Manifests, Error> {
     let mut manifests = Manifests::default();
-    for path in paths {
-        manifests.read_path(path, &|_| {})?;
-    }
+    manifests.read_paths(paths, &|_| {})?;
     Ok(manifests)
 }
 

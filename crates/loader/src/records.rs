@@ -8,16 +8,16 @@ use serde_json::{Deserializer, Value, value::RawValue};
 
 use crate::{
     error::{Error, Position},
-    files::{open, read_text},
+    files::read_one,
     manifest::Manifest,
     yaml::{Documents, Shape},
 };
 
 /// Each document is a list of records, has one under `key`, or is one record.
 pub fn yaml_records<T: DeserializeOwned>(path: &Path, key: &str) -> Result<Vec<(Position, T)>, Error> {
-    let (file, reader) = open(path)?;
-    let (text, mut records) = (read_text(file, reader)?, Vec::new());
-    for document in Documents::new(file, &text) {
+    let (file, text) = &read_one(path)?;
+    let mut records = Vec::new();
+    for document in Documents::new(file, text) {
         let document = document?;
         let list = match document.fields() {
             [(only, list)] if only == key => list,
@@ -39,10 +39,9 @@ pub fn yaml_records<T: DeserializeOwned>(path: &Path, key: &str) -> Result<Vec<(
 
 /// JSON values one after another, each a record or a list of them.
 pub fn json_records<T: DeserializeOwned>(path: &Path) -> Result<Vec<(Position, T)>, Error> {
-    let (file, reader) = open(path)?;
-    let text = read_text(file, reader)?;
+    let (file, text) = &read_one(path)?;
     let (mut records, mut line, mut counted) = (Vec::new(), 1, 0);
-    let mut values = Deserializer::from_str(&text).into_iter::<&RawValue>();
+    let mut values = Deserializer::from_str(text).into_iter::<&RawValue>();
     while let Some(value) = values.next() {
         let value = value.map_err(|error| {
             Error::new(file, error.line().try_into().ok(), format!("this is not JSON: {error}"))

@@ -177,3 +177,16 @@ fn a_link_above_the_folder_is_followed_when_it_is_swapped() {
     publish(81);
     rig.await_open(&[81]);
 }
+
+#[test]
+fn files_that_are_too_large_are_refused_in_little_memory() {
+    let (rig, folder) = (Rig::new(), tempfile::tempdir().unwrap());
+    for name in ["a.yaml", "b.yaml"] {
+        File::create(folder.path().join(name)).unwrap().set_len(600 << 20).unwrap();
+    }
+    let agent = rig.start(folder.path());
+    agent.await_unready("b.yaml: with the files before it, it is larger than the limit of 1 GiB");
+    File::create(folder.path().join("a.yaml")).unwrap().set_len(1126 << 20).unwrap();
+    agent.await_unready("a.yaml: it is larger than the limit of 1 GiB");
+    assert!(podfence_e2e::usage::mebibytes(agent.process.id(), "VmHWM:").unwrap() < 100.0);
+}

@@ -6,11 +6,13 @@ use std::{
     path::PathBuf,
 };
 
+use agent::fault_line;
 use clap::{
     ValueEnum,
     builder::{PathBufValueParser, TypedValueParser},
 };
 use compiler::{Compiler, PodBridges, TABLE, Topology};
+use policy::names::printable;
 
 use crate::flags::{Enforcement, NodeName, Switch, values};
 
@@ -60,7 +62,11 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             "warning: no Pod in the files has both spec.nodeName {node:?} and an address in its status"
         );
     }
-    let (mut compiler, _) = Compiler::of(&cluster, node, args.enforcement.settings());
+    let (mut compiler, engine) = Compiler::of(&cluster, node, args.enforcement.settings());
+    // The loader has named those that are not understood.
+    for (policy, reason) in engine.suspensions() {
+        eprintln!("warning: {}", printable(&fault_line(&policy.to_string(), reason)));
+    }
     compiler
         .set_topology(&Topology { bridges: args.bridged.then(PodBridges::default), ..Topology::default() });
     let bridge = compiler.bridge.as_ref().map(|bridge| (TABLE.in_bridge(), bridge.table()));

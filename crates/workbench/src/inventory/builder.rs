@@ -81,12 +81,10 @@ impl InventoryBuilder {
     pub fn add_layer(&mut self, paths: &[PathBuf], progress: &dyn Fn(&Path)) -> Result<usize, Error> {
         self.layer += 1;
         self.entries.values_mut().for_each(|entry| entry.is_in_current_layer = false);
-        let read = |path: &PathBuf| {
-            let count = self.read_path(path, progress)?;
-            self.warnings.extend((count == 0).then(|| Error::new(path, None, "it has no object")));
-            Ok(count)
-        };
-        paths.iter().map(read).sum()
+        let counts = self.read_paths(paths, progress)?;
+        let empty = paths.iter().zip(&counts).filter(|(_, count)| **count == 0);
+        self.warnings.extend(empty.map(|(path, _)| Error::new(path, None, "it has no object")));
+        Ok(counts.iter().sum())
     }
 
     /// `file` is `None` for an object from an API server.
