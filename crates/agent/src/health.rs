@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt, time::Duration};
 
 use axum::{Router, http::StatusCode, routing::get};
 use dataplane::metrics::Heartbeat;
-use policy::Kind;
+use policy::{Kind, names::printable};
 
 use crate::snapshot::{Snapshots, latest};
 
@@ -93,7 +93,7 @@ impl Readiness {
 
     pub fn awaiting(&self) -> Vec<String> {
         let line = |(condition, cause): (&Condition, &Option<String>)| match cause {
-            Some(cause) => format!("waiting for {condition}: {cause}"),
+            Some(cause) => format!("waiting for {condition}: {}", printable(cause)),
             None => format!("waiting for {condition}"),
         };
         self.0.iter().map(line).collect()

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use policy::names::printable;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_path_to_error::Segment;
@@ -68,22 +69,10 @@ impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (position, step) in self.path.iter().enumerate() {
             match step {
-                Step::Field(name) => write!(f, "{}{}", if position > 0 { "." } else { "" }, Plain(name))?,
+                Step::Field(name) => write!(f, "{}{}", if position > 0 { "." } else { "" }, printable(name))?,
                 Step::Index(index) => write!(f, "[{index}]")?,
             }
         }
-        write!(f, "{}{}", if self.path.is_empty() { "" } else { ": " }, Plain(&self.message))
-    }
-}
-
-/// Text from outside, with whatever a terminal would obey or hide escaped.
-pub struct Plain<'a>(pub &'a str);
-
-impl fmt::Display for Plain<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.chars().try_for_each(|c| match c {
-            '"' | '\'' | '\\' => write!(f, "{c}"),
-            _ => write!(f, "{}", c.escape_debug()),
-        })
+        write!(f, "{}{}", if self.path.is_empty() { "" } else { ": " }, printable(&self.message))
     }
 }

@@ -5,9 +5,10 @@ use std::{collections::HashMap, net::IpAddr, time::Duration};
 use futures::{Stream, StreamExt, stream};
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::{Client, ResourceExt, api::ListParams};
+use policy::names::printable;
 use tokio::time::timeout;
 
-use crate::{RequestError, exec::exec, fault::Plain, node::to_model};
+use crate::{RequestError, exec::exec, node::to_model};
 
 const AGENTS: &str = "app.kubernetes.io/name=podfence,app.kubernetes.io/component=agent";
 const CONTAINER: &str = "agent";
@@ -18,7 +19,7 @@ const CONCURRENCY: usize = 32;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ListError {
-    #[error("cannot list the nodes and their agents: {}", Plain(&.0.to_string()))]
+    #[error("cannot list the nodes and their agents: {}", printable(&.0.to_string()))]
     Request(RequestError),
     #[error("no node matches {0:?}")]
     NoNode(String),

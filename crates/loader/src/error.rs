@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use k8s::fault::Plain;
+use policy::names::printable;
 
 /// A file, and a line in it if one is known.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,13 +16,13 @@ pub struct Position {
 
 impl fmt::Display for Position {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", Plain(&self.file.to_string_lossy()))?;
+        write!(f, "{}", printable(&self.file.to_string_lossy()))?;
         self.line.map_or(Ok(()), |line| write!(f, ":{line}"))
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{position}: {}", Plain(.message))]
+#[error("{position}: {}", printable(.message))]
 pub struct Error {
     pub position: Position,
     message: String,

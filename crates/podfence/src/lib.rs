@@ -4,11 +4,14 @@ mod agent_client;
 mod boot_unit;
 mod commands;
 mod flags;
+mod log_format;
 mod runtime;
 
 use std::{env, ffi::OsStr, io, process::ExitCode};
 
 use clap::{CommandFactory, Parser};
+use itertools::Itertools;
+use policy::names::printable;
 
 use crate::commands::{
     agent, await_rollout, boot, cleanup, close, compile, demo, doctor, flows, install_boot_unit, manual,
@@ -119,7 +122,8 @@ pub fn main() -> ExitCode {
             ExitCode::SUCCESS
         }
         Err(Err(error)) => {
-            eprintln!("error: {error:#}");
+            // Only an indented line is the message's own.
+            eprintln!("error: {}", format!("{error:#}").split("\n  ").map(printable).join("\n  "));
             ExitCode::FAILURE
         }
     }

@@ -60,7 +60,34 @@ pub fn deployment_of<'a>(kind: &str, name: &'a str, hash: &str) -> Option<&'a st
     name.strip_suffix(hash)?.strip_suffix('-').filter(|_| kind == "ReplicaSet")
 }
 
-/// Text from the cluster or another program, with nothing in it that a terminal would obey.
+/// Text from the cluster, a file or another program, with whatever a terminal would obey or hide escaped as in
+/// Rust. A backslash stays as it is, so a second pass changes nothing.
 pub fn printable(text: &str) -> String {
-    text.replace(char::is_control, "\u{fffd}")
+    escape(
+        text,
+        |c| if c.is_ascii() { c.escape_default().to_string() } else { c.escape_unicode().to_string() },
+    )
+}
+
+/// The same for a JSON text, whose values stay what they are.
+pub fn printable_json(json: &str) -> String {
+    escape(json, |c| match c {
+        // Inside a string, JSON has these escaped already.
+        '\n' | '\t' | '\r' => c.into(),
+        _ => c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect(),
+    })
+}
+
+/// Control and format characters, such as those that reverse the text, marks that combine, spaces other than
+/// the plain one, and code points that are private or not assigned.
+fn is_unprintable(c: char) -> bool {
+    // The Hangul fillers are letters that show nothing.
+    let is_filler = matches!(c, '\u{115f}' | '\u{1160}' | '\u{3164}' | '\u{ffa0}');
+    is_filler || !matches!(c, '"' | '\'' | '\\') && c.escape_debug().len() > 1
+}
+
+fn escape(text: &str, spell: impl Fn(char) -> String) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    text.chars().for_each(|c| if is_unprintable(c) { escaped.push_str(&spell(c)) } else { escaped.push(c) });
+    escaped
 }

@@ -11,6 +11,7 @@ mod commands;
 mod counters;
 mod crd;
 mod doctor;
+mod escaping;
 mod files;
 mod flows;
 mod kube_router;

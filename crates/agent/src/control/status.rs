@@ -173,6 +173,7 @@ impl fmt::Display for Status {
         let rows = self.pods.iter().map(|pod| {
             let id = Id::new(&*pod.namespace, &*pod.name).to_string();
             [id, pod.addresses.iter().join(","), pod.ingress.summary(), pod.egress.summary()]
+                .map(|cell| printable(&cell))
         });
         let rows: Vec<_> =
             [["POD", "ADDRESSES", "INGRESS", "EGRESS"].map(String::from)].into_iter().chain(rows).collect();

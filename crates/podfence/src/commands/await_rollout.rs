@@ -8,6 +8,7 @@ use std::{
 
 use anyhow::anyhow;
 use policy::Id;
+use policy::names::printable;
 use tokio::time::timeout;
 
 use crate::{
@@ -30,7 +31,7 @@ pub fn run(Args { daemon_set, credentials }: &Args) -> anyhow::Result<()> {
     let last = RefCell::new("the API server has not answered".to_owned());
     let progress = |state: String| {
         if last.replace(state.clone()) != state {
-            eprintln!("{state}");
+            eprintln!("{}", printable(&state.to_string()));
         }
     };
     runtime::block_on(async {

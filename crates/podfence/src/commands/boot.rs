@@ -9,6 +9,7 @@ use dataplane::PodRanges;
 use ipnet::IpNet;
 use itertools::Itertools;
 use netlink::{Lock, Nftables};
+use policy::names::printable;
 
 use super::cleanup;
 use crate::{
@@ -28,7 +29,7 @@ pub struct Args {
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let folder = args.state.get().ok_or_else(|| usage("the boot unit needs a --state-dir".into()))?;
     let mut nftables = Nftables::open()?;
-    let say = |text: &str| Ok(writeln!(io::stdout(), "{text}")?);
+    let say = |text: &str| Ok(writeln!(io::stdout(), "{}", printable(text))?);
     let Some(_lock) = Lock::try_acquire(&nftables)? else {
         return say("an agent is running on this node, so nothing changes");
     };

@@ -13,7 +13,7 @@ use std::io::{self, Write};
 use anyhow::ensure;
 use compiler::TABLE;
 use netlink::{Nftables, Routes};
-use policy::names::printable;
+use policy::names::{printable, printable_json};
 use serde_json::json;
 
 use self::check::Status;
@@ -78,7 +78,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         Output::Json => {
             let mut report = json!({"checks": checks});
             bundle.into_iter().flatten().for_each(|(title, text)| report["bundle"][title] = text.into());
-            writeln!(out, "{report:#}")?;
+            writeln!(out, "{}", printable_json(&format!("{report:#}")))?;
         }
     }
     // A reader that leaves early must not hide the verdict.

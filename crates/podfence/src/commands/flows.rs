@@ -10,6 +10,7 @@ use std::{
 
 use agent::flows::{End, Line, Record};
 use anyhow::{Context, ensure};
+use policy::names::printable_json;
 
 use crate::{
     agent_client,
@@ -84,7 +85,7 @@ impl Args {
             }
             (Line::Record(record), _) if !self.wants(record) => Ok(()),
             (Line::Record(record), Output::Text) => writeln!(io::stdout(), "{record}"),
-            _ => writeln!(io::stdout(), "{}", serde_json::to_string(line)?),
+            _ => writeln!(io::stdout(), "{}", printable_json(&serde_json::to_string(line)?)),
         }
     }
 }

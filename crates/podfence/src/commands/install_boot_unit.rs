@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use agent::boot_report;
+use policy::names::printable;
 
 use crate::{
     boot_unit::{BootUnit, NAME},
@@ -30,7 +31,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     }
     match report {
         Ok(()) => writeln!(io::stdout(), "{NAME} is installed")?,
-        Err(cause) => eprintln!("warning: boot is not covered: {cause}"),
+        Err(cause) => eprintln!("warning: boot is not covered: {}", printable(&cause)),
     }
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 mod all_nodes;
 
+use policy::names::printable_json;
 use std::io::{self, Write};
 
 use crate::{
@@ -30,7 +31,9 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let status = agent_client::status(&args.run_dir.run_dir)?;
     match args.output.output {
         Output::Text => write!(io::stdout(), "{status}")?,
-        Output::Json => writeln!(io::stdout(), "{}", serde_json::to_string_pretty(&status)?)?,
+        Output::Json => {
+            writeln!(io::stdout(), "{}", printable_json(&serde_json::to_string_pretty(&status)?))?
+        }
     }
     Ok(())
 }

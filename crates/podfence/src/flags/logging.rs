@@ -14,6 +14,8 @@ use tracing_subscriber::{
     util::SubscriberInitExt,
 };
 
+use crate::log_format::{PrintableFields, PrintableJson};
+
 #[derive(Args)]
 #[command(next_help_heading = "Logs")]
 pub struct Logging {
@@ -47,8 +49,8 @@ impl Logging {
         let colour =
             io::stderr().is_terminal() && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
         let lines = match self.log_format {
-            Format::Text => lines.with_ansi(colour).boxed(),
-            Format::Json => lines.json().flatten_event(true).boxed(),
+            Format::Text => lines.with_ansi(colour).fmt_fields(PrintableFields).boxed(),
+            Format::Json => lines.json().flatten_event(true).map_event_format(PrintableJson).boxed(),
         };
         tracing_subscriber::registry().with(lines.with_filter(targets)).init();
         Ok(queue)

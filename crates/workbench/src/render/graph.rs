@@ -7,6 +7,7 @@ use std::{
 
 use itertools::Itertools;
 use policy::names::printable;
+use serde_json::Value;
 
 use super::text::{Out, entities};
 use crate::graph::{Edge, Graph, Node, Status};
@@ -93,6 +94,18 @@ pub fn html(out: &mut impl Out, graph: &Graph) -> io::Result<()> {
         style = include_str!("graph/page.css"),
         layout = include_str!("graph/layout.js"),
         script = include_str!("graph/page.js"),
-        data = serde_json::to_string(graph)?.replace('<', "\\u003c"),
+        data = shown(serde_json::to_value(graph)?).to_string().replace('<', "\\u003c"),
     )
+}
+
+/// The page shows its data as text, so that is escaped as text is.
+fn shown(value: Value) -> Value {
+    match value {
+        Value::String(text) => printable(&text).into(),
+        Value::Array(items) => items.into_iter().map(shown).collect(),
+        Value::Object(fields) => {
+            fields.into_iter().map(|(key, field)| (printable(&key), shown(field))).collect()
+        }
+        other => other,
+    }
 }

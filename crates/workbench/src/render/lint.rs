@@ -3,6 +3,7 @@
 use std::io;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use policy::names::printable;
 use serde_json::json;
 
 use super::text::{Out, count};
@@ -40,7 +41,7 @@ pub fn sarif(out: &mut impl Out, findings: &[Finding], unknown: &[Gap]) -> io::R
                 json!({"artifactLocation": {"uri": uri}, "region": {"startLine": line}});
         }
         // In a message, brackets would make a link.
-        let text = format!("{}: {message}. {}", name.trim_end(), lint.remedy)
+        let text = printable(&format!("{}: {message}. {}", name.trim_end(), lint.remedy))
             .replace('\\', "\\\\")
             .replace('[', "\\[")
             .replace(']', "\\]");
@@ -48,7 +49,9 @@ pub fn sarif(out: &mut impl Out, findings: &[Finding], unknown: &[Gap]) -> io::R
         json!({"ruleId": lint.id, "ruleIndex": index, "level": lint.level, "message": {"text": text}, "locations": [location]})
     };
     let notifications = Vec::from_iter(
-        unknown.iter().map(|gap| json!({"level": "warning", "message": {"text": gap.to_string()}})),
+        unknown
+            .iter()
+            .map(|gap| json!({"level": "warning", "message": {"text": printable(&gap.to_string())}})),
     );
     out.json(&json!({
         "$schema": "https://json.schemastore.org/sarif-2.1.0.json",

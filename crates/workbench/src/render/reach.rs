@@ -2,6 +2,8 @@
 
 use std::io;
 
+use policy::names::{printable, printable_json};
+
 use super::text::Out;
 use crate::{
     inventory::Inventory,
@@ -28,7 +30,7 @@ pub fn table<'a>(
 
 pub fn csv<'a>(out: &mut impl Out, connections: impl Iterator<Item = Connection<'a>>) -> io::Result<()> {
     // A spreadsheet would run a cell that starts as a formula does.
-    let cell = |end: &ConnectionPeer<'_>| match end.to_string() {
+    let cell = |end: &ConnectionPeer<'_>| match printable(&end.to_string()) {
         text if text.trim_start().starts_with(['=', '+', '-', '@']) => format!("'{text}"),
         text => text,
     };
@@ -56,11 +58,11 @@ pub fn json<'a>(
     write!(out, "{{\"connections\": [")?;
     for (index, connection) in connections.enumerate() {
         out.write_all(if index == 0 { b"\n  " } else { b",\n  " })?;
-        serde_json::to_writer(&mut *out, &connection)?;
+        out.write_all(printable_json(&serde_json::to_string(&connection)?).as_bytes())?;
     }
     write!(out, "\n]")?;
     if !inventory.gaps.is_empty() {
-        write!(out, ", \"unknown\": {}", serde_json::to_string(&inventory.gaps)?)?;
+        write!(out, ", \"unknown\": {}", printable_json(&serde_json::to_string(&inventory.gaps)?))?;
     }
     writeln!(out, "}}")
 }

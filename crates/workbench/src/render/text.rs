@@ -5,7 +5,10 @@ use std::{
     io::{self, Write},
 };
 
-use policy::{Policy, names::printable};
+use policy::{
+    Policy,
+    names::{printable, printable_json},
+};
 use serde::Serialize;
 
 use crate::{draft, inventory::Gap};
@@ -17,8 +20,7 @@ pub trait Out: Write + Sized {
     }
 
     fn json(&mut self, value: &impl Serialize) -> io::Result<()> {
-        serde_json::to_writer_pretty(&mut *self, value)?;
-        writeln!(self)
+        writeln!(self, "{}", printable_json(&serde_json::to_string_pretty(value)?))
     }
 
     /// An answer's own fields, and what could not be read.
@@ -33,9 +35,11 @@ pub trait Out: Write + Sized {
     }
 
     fn policies(&mut self, policies: &[Policy]) -> io::Result<()> {
-        policies
-            .iter()
-            .try_for_each(|policy| write!(self, "---\n{}", draft::yaml(policy).map_err(io::Error::other)?))
+        for policy in policies {
+            self.line("---")?;
+            draft::yaml(policy).map_err(io::Error::other)?.lines().try_for_each(|line| self.line(line))?;
+        }
+        Ok(())
     }
 }
 

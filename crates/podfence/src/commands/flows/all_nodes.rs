@@ -124,7 +124,7 @@ async fn follow(query: &Query<'_>, remote: &RemoteAgents, command: &[String]) ->
             }
             _ = relist.tick() => match remote.list().await {
                 Ok(found) => agents = found,
-                Err(error) => eprintln!("warning: {error:#}"),
+                Err(error) => eprintln!("warning: {}", printable(&format!("{error:#}"))),
             },
         }
     }

@@ -8,7 +8,7 @@ use std::{
 use agent::control::status::Status;
 use anyhow::ensure;
 use futures::StreamExt;
-use policy::names::printable;
+use policy::names::{printable, printable_json};
 use serde_json::json;
 
 use crate::flags::{Output, Remote};
@@ -27,7 +27,8 @@ pub(super) async fn run(remote: &Remote, output: Output) -> anyhow::Result<()> {
                 Ok(status) => json!({"node": node, "status": status}),
                 Err(error) => json!({"node": node, "error": error.to_string()}),
             };
-            writeln!(out, "{:#}", json!({"nodes": Vec::from_iter(answers.iter().map(entry))}))?;
+            let nodes = json!({"nodes": Vec::from_iter(answers.iter().map(entry))});
+            writeln!(out, "{}", printable_json(&format!("{nodes:#}")))?;
         }
         Output::Text => {
             let width = answers.keys().map(|node| node.len()).fold("NODE".len(), usize::max);
