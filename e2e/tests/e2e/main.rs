@@ -8,6 +8,7 @@ mod boot;
 mod chaos;
 mod cluster_policies;
 mod commands;
+mod conntrack;
 mod counters;
 mod crd;
 mod doctor;
