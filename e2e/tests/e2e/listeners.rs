@@ -39,11 +39,11 @@ fn connect(from: &Host, to: IpAddr, port: u16, count: usize) -> Vec<TcpStream> {
     from.netns.enter(|| (0..count).map(|_| TcpStream::connect((to, port))).collect()).unwrap()
 }
 
-/// Ends a request, and returns the response.
+/// Sends a request, and returns the response.
 fn get(mut stream: &TcpStream, path: &str) -> io::Result<String> {
     let mut response = String::new();
     stream.set_read_timeout(Some(Duration::from_secs(30)))?;
-    stream.write_all(format!("GET {path} HTTP/1.1\r\nHost: node\r\n\r\n").as_bytes())?;
+    stream.write_all(format!("GET {path} HTTP/1.1\r\nConnection: close\r\n\r\n").as_bytes())?;
     stream.read_to_string(&mut response).map(|_| response)
 }
 

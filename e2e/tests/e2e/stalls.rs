@@ -76,6 +76,7 @@ fn a_scrape_that_is_stuck_in_the_kernel_holds_up_no_commit_and_no_probe() {
         drop(rendering);
         assert_eq!(scrape.join().unwrap(), 15.0);
     });
+    assert_eq!(agent.metric(&packets("denied", "", "ingress")), 0.0, "no packet is counted twice");
 }
 
 #[test]
@@ -125,7 +126,7 @@ fn only_the_newest_version_of_a_policy_waits_for_the_loop() {
     let (before, after) = (edit(1..=10), edit(11..=EDITS));
     println!("the agent went from {before:.0} to {after:.0} MiB");
     assert_eq!(agent.metric("podfence_queued_objects"), 1.0);
-    assert!(after - before < 20.0, "from {before} to {after} MiB");
+    assert!(after - before < 12.0, "from {before} to {after} MiB");
     drop(main_loop);
     bed.await_verdicts(&probes(&[(&outside, &pod, Udp(81))]), &probes(&[(&outside, &pod, Udp(80))]));
 }
