@@ -92,3 +92,19 @@ impl Inotify {
 fn rescan() -> Event {
     Event::new(EventKind::Other).set_flag(Flag::Rescan)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::{fs, iter};
+
+    use super::*;
+
+    #[test]
+    fn events_that_do_not_fit_become_a_rescan() {
+        let (folder, mut inotify) = (tempfile::tempdir().unwrap(), Inotify::new(EventKindMask::ALL).unwrap());
+        inotify.watch(folder.path()).unwrap();
+        // That is more than the kernel queues too.
+        (0..10_000).for_each(|number| fs::write(folder.path().join(number.to_string()), "x").unwrap());
+        assert!(iter::from_fn(|| inotify.next(Duration::from_secs(30))).any(|event| event.need_rescan()));
+    }
+}
