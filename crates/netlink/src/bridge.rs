@@ -10,6 +10,7 @@ use netlink_packet_route::{
         LinkInfo, LinkMessage,
     },
 };
+use nft::Comment;
 
 use crate::{Error, Link, LinkKind, Links, has_bridge_netfilter};
 
@@ -60,10 +61,13 @@ impl Bridges {
         Ok(first.transpose()?.map(|bridge| bridge.name))
     }
 
-    /// The indexes of the links that have these names.
+    /// The indexes of the links that have these names, as a rule spells them.
     pub fn named(&mut self, names: &[String]) -> Result<BTreeSet<u32>, Error> {
         let links = self.links.list()?.into_iter();
-        Ok(links.filter(|(_, link)| names.contains(&link.name)).map(|(index, _)| index).collect())
+        Ok(links
+            .filter(|(_, link)| names.contains(&Comment::new(&link.name).as_str().into()))
+            .map(|(index, _)| index)
+            .collect())
     }
 
     /// A link, if it is a bridge and still there.

@@ -56,6 +56,14 @@ fn names_and_aliases_that_are_not_text_have_no_effect() {
     bed.restart_with(bed.settings.clone());
     bed.delete(&deny_all("a"));
     bed.expect(&denied, &[]);
+
+    ip_bytes(&node, b"link set cni0 down");
+    ip_bytes(&node, b"link set cni0 name cni\xff");
+    ip_bytes(&node, b"link set cni\xff type bridge nf_call_iptables 0 nf_call_ip6tables 0");
+    ip_bytes(&node, b"link set cni\xff up");
+    bed.await_verdicts(&denied, &[]);
+    bed.control.api.apply(&deny_all("a"));
+    bed.await_verdicts(&[], &denied);
 }
 
 #[test]
@@ -121,8 +129,11 @@ fn the_loss_of_br_netfilter_makes_a_running_agent_unready() {
                 .success()
         );
     };
-    beside_agent(&["mount", "-t", "tmpfs", "none"]);
-    agent.await_unready("br_netfilter module is not loaded");
-    beside_agent(&["umount"]);
-    agent.await_ready();
+    // The first time, the new links' own events may have it checked.
+    for _ in 0..4 {
+        beside_agent(&["mount", "-t", "tmpfs", "none"]);
+        agent.await_unready("br_netfilter module is not loaded");
+        beside_agent(&["umount"]);
+        agent.await_ready();
+    }
 }
