@@ -1,9 +1,6 @@
 //! Keeps a desired table in step with an engine's changes.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    net::IpAddr,
-};
+use std::{collections::BTreeSet, net::IpAddr};
 
 use engine::{Change, Endpoint, Engine, Group, GroupId, Member, PodRanges};
 use ipnet::IpNet;
@@ -13,11 +10,12 @@ use policy::{Action, Cluster, Direction, Event, Id, Origin, PerDirection};
 use crate::{
     Cause, ChainRole, DesiredTable, SetRole, Settings, Topology, inspect, names,
     render::{
-        base, branches, bridge,
+        base, bridge,
+        chains::ProfileChains,
         counters::RuleCounters,
         deny,
         interfaces::{self, Conditions},
-        profile::{self, GroupSets, RuleContext},
+        profile::{GroupSets, RuleContext},
         tiers::TierChains,
     },
 };
@@ -42,8 +40,7 @@ pub struct Compiler {
     pub bridge: Option<DesiredTable>,
     context: RuleContext,
     counters: RuleCounters,
-    /// Those of each profile's chain that has any.
-    branches: HashMap<Name, Vec<Name>>,
+    chains: ProfileChains,
     tiers: TierChains,
     any_policy: bool,
     pod_ranges: PodRanges,
@@ -63,7 +60,7 @@ impl Compiler {
             settings,
             desired,
             bridge: None,
-            branches: HashMap::new(),
+            chains: ProfileChains::default(),
             tiers: TierChains::default(),
             any_policy: false,
             pod_ranges: PodRanges::default(),
@@ -76,7 +73,7 @@ impl Compiler {
 
     /// One that has had a cluster's enforced policies, with its engine.
     pub fn of(cluster: &Cluster, node: policy::Name, settings: Settings) -> (Self, Engine) {
-        let mut engine = Engine::new(node, settings.pod_ranges.clone());
+        let mut engine = settings.engine(node);
         let is_enforced = |event: &Event| !matches!(event, Event::Policy(_, Some(policy)) if policy.audited);
         cluster
             .since(&Cluster::default())
@@ -103,14 +100,18 @@ impl Compiler {
                 Change::Joined(_, member) | Change::Left(_, member) => {
                     inspect::is_local(self.table())(member.address)
                 }
-                Change::Profile(profile, _) => profile.direction == Direction::Ingress,
+                Change::Profile(profile, _) | Change::Prepared(profile, ..) => {
+                    profile.direction == Direction::Ingress
+                }
+                // The members of one that is known may have changed.
+                Change::GroupAdded(id, ..) => self.context.groups.contains_key(id),
                 _ => false,
             };
-            if let (Change::Profile(profile, terms), true) = (&change, self.settings.count_rules) {
-                self.counters.put(profile, terms.as_deref().unwrap_or_default(), &mut self.desired);
+            if self.settings.count_rules {
+                self.counters.follow(&change, &mut self.desired);
             }
             match change {
-                Change::GroupAdded(id, group) => self.add_group(id, &group),
+                Change::GroupAdded(id, group, members) => self.add_group(id, &group, &members),
                 Change::GroupRemoved(id) => {
                     for (_, set) in self.context.groups.remove(&id).iter().flat_map(GroupSets::iter) {
                         self.desired.remove_set(set);
@@ -122,8 +123,10 @@ impl Compiler {
                     self.tiers.put_policy(&profile, terms.as_deref(), &self.context, &mut self.desired);
                 }
                 Change::Profile(profile, terms) => {
-                    let chain = terms.map(|terms| profile::chain(&profile, &terms, &self.context));
-                    self.put_profile(names::profile(&profile), chain);
+                    self.chains.put(&profile, terms.as_ref(), &self.context, &mut self.desired);
+                }
+                Change::Prepared(profile, terms, rules) => {
+                    self.chains.prepare(&profile, terms, rules, &self.context, &mut self.desired);
                 }
                 Change::Endpoint(address, endpoint) => self.put_endpoint(address, endpoint),
                 Change::AnyPolicy(any) => self.any_policy = any,
@@ -216,7 +219,8 @@ impl Compiler {
     fn write_bridge(&mut self) {
         let bridges = self.topology.bridges.as_ref().filter(|_| self.any_policy);
         let table = bridges.map(|bridges| {
-            bridge::table(&self.settings, self.closed_ranges(), &self.topology, bridges, &self.desired)
+            let inet = (&self.desired, &self.chains.prepared_ingress()[..]);
+            bridge::table(&self.settings, self.closed_ranges(), &self.topology, bridges, inet)
         });
         match (&mut self.bridge, table) {
             (Some(known), Some(table)) => known.replace(table),
@@ -235,21 +239,7 @@ impl Compiler {
         self.node_addresses = new;
     }
 
-    fn put_profile(&mut self, name: Name, mut chain: Option<Chain>) {
-        for old in self.branches.remove(&name).into_iter().flatten() {
-            self.desired.remove_chain(old);
-        }
-        for (branch, rules) in chain.iter_mut().flat_map(|chain| branches::divide(&name, chain)) {
-            self.branches.entry(name.clone()).or_default().push(branch.clone());
-            self.desired.put_chain(branch, ChainRole::Branch, rules);
-        }
-        match chain {
-            Some(chain) => self.desired.put_chain(name, ChainRole::Allows, chain),
-            None => self.desired.remove_chain(name),
-        }
-    }
-
-    fn add_group(&mut self, id: GroupId, group: &Group) {
+    fn add_group(&mut self, id: GroupId, group: &Group, members: &[Member]) {
         let sets = GroupSets::of(group);
         let role = match group.action() {
             Action::Accept => SetRole::Allows,
@@ -257,32 +247,27 @@ impl Compiler {
             Action::Pass => SetRole::Passes,
         };
         for (family, set) in sets.iter() {
-            let kind = match group {
-                Group::Pods(..) | Group::Nodes(..) => SetKind::Addresses(family),
-                Group::Ports(..) => SetKind::Services(family),
-                Group::Blocks(..) => SetKind::Ranges(family),
-            };
-            self.desired.add_set(set, kind, role);
-        }
-        if let Group::Blocks(_, blocks) = group {
-            for &(first, last) in blocks.ranges() {
-                if let Some(set) = sets.get(Family::of(first)) {
-                    self.desired.put_element(set, Element::Range(first, last), true);
+            let (kind, ranges) = match group {
+                Group::Pods(..) | Group::Except(_) | Group::Nodes(..) => {
+                    (SetKind::Addresses(family), &[][..])
                 }
-            }
+                Group::Ports(..) => (SetKind::Services(family), &[][..]),
+                Group::Blocks(_, blocks) => (SetKind::Ranges(family), blocks.ranges()),
+            };
+            let ranges = ranges.iter().filter(|(first, _)| Family::of(*first) == family);
+            let members = members.iter().filter(|member| Family::of(member.address) == family);
+            let elements =
+                ranges.map(|&(first, last)| Element::Range(first, last)).chain(members.copied().map(element));
+            self.desired.put_set(set, kind, role, elements);
         }
         self.context.groups.insert(id, sets);
     }
 
-    fn put_member(&mut self, id: GroupId, Member { address, port }: Member, present: bool) {
-        let Some(set) = self.context.groups.get(&id).and_then(|sets| sets.get(Family::of(address))) else {
-            return;
-        };
-        let element = match port {
-            Some((protocol, port)) => Element::Service(address, protocol.number(), port),
-            None => Element::Address(address),
-        };
-        self.desired.put_element(set, element, present);
+    fn put_member(&mut self, id: GroupId, member: Member, present: bool) {
+        if let Some(set) = self.context.groups.get(&id).and_then(|sets| sets.get(Family::of(member.address)))
+        {
+            self.desired.put_element(set, element(member), present);
+        }
     }
 
     fn put_endpoint(&mut self, address: IpAddr, endpoint: Option<Endpoint>) {
@@ -299,5 +284,12 @@ impl Compiler {
             let verdict = chain.map(|chain| chain.map_or(Verdict::Accept, Verdict::Jump));
             desired.put_entry(&names::pods(direction, family), key, verdict);
         }
+    }
+}
+
+fn element(Member { address, port }: Member) -> Element {
+    match port {
+        Some((protocol, port)) => Element::Service(address, protocol.number(), port),
+        None => Element::Address(address),
     }
 }

@@ -200,6 +200,10 @@ pub(crate) fn group(group: &Group) -> impl Fn(Family) -> Name {
             digest.selectors(selectors);
             "peers"
         }
+        Group::Except(selectors) => {
+            digest.selectors(selectors);
+            "except"
+        }
         Group::Nodes(_, selectors) => {
             selectors.iter().for_each(|selector| _ = digest.selector(selector));
             "nodes"
@@ -223,6 +227,7 @@ pub(crate) fn group(group: &Group) -> impl Fn(Family) -> Name {
         }
     };
     let role = match group.action() {
+        Action::Deny if matches!(group, Group::Except(_)) => "",
         Action::Deny => "deny_",
         Action::Pass => "pass_",
         Action::Accept => "",
@@ -235,6 +240,7 @@ pub(crate) fn group(group: &Group) -> impl Fn(Family) -> Name {
 fn set_role(name: &str) -> Option<SetRole> {
     let kind = name.split_once('/')?.0.strip_suffix(['4', '6'])?;
     let (role, kind) = match kind.split_once('_') {
+        None if kind == "except" => return Some(SetRole::Denies),
         None => (SetRole::Allows, kind),
         Some(("deny", kind)) => (SetRole::Denies, kind),
         Some(("pass", kind)) => (SetRole::Passes, kind),

@@ -4,6 +4,7 @@ mod addresses;
 pub(crate) mod base;
 pub(crate) mod branches;
 pub(crate) mod bridge;
+pub(crate) mod chains;
 pub(crate) mod counters;
 pub(crate) mod deny;
 pub(crate) mod interfaces;

@@ -2,8 +2,9 @@
 
 use std::{net::IpAddr, ops::RangeInclusive};
 
+use engine::Engine;
 use ipnet::IpNet;
-use policy::AddressSet;
+use policy::{AddressSet, MemoryLimit, Name};
 
 #[derive(Clone, Debug, PartialEq, Eq, educe::Educe)]
 #[educe(Default)]
@@ -33,11 +34,18 @@ pub struct Settings {
     pub flow_rate: u32,
     /// Whether each rule that accepts has a counter.
     pub count_rules: bool,
+    /// That of the agent's container.
+    pub memory_limit: MemoryLimit,
 }
 
 impl Settings {
     pub const REVOCATION_MARK: u32 = 0x1000_0000;
     pub const FLOW_RATE: u32 = 20;
+
+    /// An engine for the enforced table of a node.
+    pub fn engine(&self, node: Name) -> Engine {
+        Engine::new(node, self.pod_ranges.clone()).with_budget(self.memory_limit.for_table())
+    }
 
     /// Those of the table that evaluates the audited policies too.
     #[must_use]

@@ -9,13 +9,16 @@ use crate::{Group, GroupId, Member, Term};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {
-    /// A group came into use. It has no members yet.
-    GroupAdded(GroupId, Arc<Group>),
+    /// A group is in use, and has these members and no others.
+    GroupAdded(GroupId, Arc<Group>, Vec<Member>),
     GroupRemoved(GroupId),
     Joined(GroupId, Member),
     Left(GroupId, Member),
     /// The terms of a profile in order, or `None` when no pod has it any more.
-    Profile(Arc<Profile>, Option<Vec<Term>>),
+    Profile(Arc<Profile>, Option<Arc<[Term]>>),
+    /// A profile is about to have these terms. This many more of their rules may be written now, where nothing
+    /// leads to them.
+    Prepared(Arc<Profile>, Arc<[Term]>, usize),
     /// The state of a local address, or `None` when no local pod holds it any more.
     Endpoint(IpAddr, Option<Endpoint>),
     /// Whether there is any policy, for whichever node.
@@ -36,6 +39,9 @@ pub struct PodRanges {
 /// What applies to a local address, in each direction in which something can deny.
 pub type Endpoint = PerDirection<Option<Arc<Tiers>>>;
 
+/// The profiles of the NetworkPolicies that isolate a pod.
+pub(crate) type Isolating = PerDirection<Option<Arc<Profile>>>;
+
 /// The profiles that apply to a pod in one direction, in order. Pods share equal tiers.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Tiers {
@@ -54,7 +60,7 @@ impl Tiers {
 /// Policies whose rules are kept together: all the NetworkPolicies that isolate a pod in one
 /// direction, sorted, or a single ClusterNetworkPolicy.
 ///
-/// A pod that is closed because too little is known of it has the profile of no policies, which allows nothing.
+/// A pod that is closed because too little is known of it, or until its rules are written, has the profile of no policies, which allows nothing.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Profile {
     pub direction: Direction,
@@ -62,6 +68,10 @@ pub struct Profile {
 }
 
 impl Profile {
+    pub(crate) fn closed(direction: Direction) -> Arc<Self> {
+        Arc::new(Self { direction, policies: Vec::new() })
+    }
+
     /// Its policy, if that is a ClusterNetworkPolicy.
     pub fn cluster_policy(&self) -> Option<&Id> {
         self.policies.first().filter(|id| id.is_cluster_scoped())
@@ -72,6 +82,6 @@ impl Profile {
 pub struct PolicyUsage {
     pub policy: Arc<Policy>,
     pub terms: usize,
-    /// One entry for each reference that the terms hold.
+    /// Those of its terms, each once.
     pub groups: Vec<GroupId>,
 }

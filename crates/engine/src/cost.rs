@@ -1,50 +1,56 @@
-//! What a policy takes in the kernel.
+//! What policies take of the kernel and the agent.
 
-use policy::{Direction, Peer, Policy, Port};
+use derive_more::{Add, AddAssign, SubAssign, Sum};
+use policy::PodSelector;
 
-/// Kernel rules, kernel sets, peer selectors and set elements.
-pub(crate) type Cost = [usize; 4];
+use crate::{Form, Group};
 
 pub(crate) const FAMILIES: usize = 2;
 
-/// The most that a policy can cost, from its text alone. It spares nearly every namespace the
-/// exact count.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Size {
-    /// In each chain that it is part of.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Add, AddAssign, SubAssign, Sum)]
+pub(crate) struct Cost {
     pub rules: usize,
-    sets: usize,
+    /// Two for each group, whatever becomes of it.
+    pub sets: usize,
+    /// The sets that the table gets.
+    pub kernel_sets: usize,
     pub selectors: usize,
-    pub ranges: usize,
-    /// For each address of the cluster.
-    elements: usize,
+    /// Those of the selectors. Each may have to be evaluated whenever a pod changes.
+    pub requirements: usize,
+    /// The values of those, and the names of ports.
+    pub values: usize,
+    pub elements: usize,
 }
 
-impl Size {
-    pub fn of(policy: &Policy) -> Self {
-        let mut size = Self::default();
-        for rule in Direction::ALL.iter().filter_map(|&direction| policy.rules[direction].as_ref()).flatten()
-        {
-            let selectors = rule.peers.iter().filter(|peer| matches!(peer, Peer::Pods(_))).count();
-            let nodes = usize::from(rule.peers.iter().any(|peer| matches!(peer, Peer::Nodes(_))));
-            let kinds =
-                (usize::from(selectors > 0) + nodes + usize::from(selectors < rule.peers.len())).max(1);
-            let names = rule.ports.iter().filter(|port| matches!(port, Port::Named(_))).count();
-            let ranges = rule.peers.iter().map(|peer| match peer {
-                Peer::Block(block) => 1 + block.except.len(),
-                _ => 0,
-            });
-            size.rules += FAMILIES * kinds * rule.ports.len().max(1);
-            size.sets += FAMILIES * kinds * (1 + usize::from(names > 0));
-            size.selectors += selectors * (1 + usize::from(names > 0));
-            size.ranges += ranges.sum::<usize>();
-            size.elements += usize::from(selectors > 0) + nodes + kinds * names;
+impl Cost {
+    /// Members are not counted.
+    pub fn of(group: &Group) -> Self {
+        let selectors = group.selectors();
+        let sides = selectors.iter().flat_map(|each| [&each.namespaces, &each.pods]);
+        let values = sides
+            .flat_map(|side| side.requirements())
+            .map(|each| each.operator.values().map_or(1, |all| all.len()));
+        Self {
+            rules: 0,
+            sets: FAMILIES,
+            kernel_sets: [true, false]
+                .into_iter()
+                .filter(|is_ipv4| group.form(*is_ipv4) == Form::Set)
+                .count(),
+            selectors: selectors.len(),
+            requirements: selectors.iter().map(PodSelector::requirements).sum(),
+            values: values.sum::<usize>() + if let Group::Ports(.., names) = group { names.len() } else { 0 },
+            elements: if let Group::Blocks(_, blocks) = group { blocks.ranges().len() } else { 0 },
         }
-        size
     }
 
-    pub fn most(self, chains: usize, addresses: usize) -> Cost {
-        let elements = self.elements.saturating_mul(addresses).saturating_add(self.ranges);
-        [self.rules.saturating_mul(chains), self.sets, self.selectors, elements]
+    /// The most memory that it takes: in the agent's copies of the tables, in the kernel, which charges the
+    /// agent's container, and while it is read back or replaced by as much again.
+    pub fn bytes(self) -> usize {
+        2_400 * self.rules
+            + 4_000 * self.kernel_sets
+            + 500 * self.sets
+            + 800 * self.values
+            + 480 * self.elements
     }
 }

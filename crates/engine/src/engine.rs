@@ -9,18 +9,28 @@ use std::{
 };
 
 use ipnet::IpNet;
-use policy::{Direction, Event, Id, Name, Namespace, Node, PerDirection, Pod, Policy, Sandbox};
+use itertools::Itertools;
+use policy::{Direction, Event, Id, Name, Namespace, Node, Pod, Policy, Sandbox};
 
 use crate::{
     Change, GroupId, Member, PolicyUsage, Profile, View,
-    limits::LimitCheck,
-    members::{Groups, Peers},
+    admission::{self, Admission},
+    demands::Demands,
+    groups::Groups,
+    limits,
+    loads::{self, Loads},
+    members::Peers,
     pods::Pods,
     policies::{Cause, Policies},
-    profiles::{Profiles, Selection},
+    profiles::Profiles,
     ranges::Ranges,
     sandboxes::Sandboxes,
+    selection::Selection,
+    slice::Slice,
 };
+
+/// Each takes some microseconds to commit.
+const MANY_CHANGES: usize = 20_000;
 
 /// It enforces every policy that it is given, whether or not that is audited.
 #[derive(Default)]
@@ -30,17 +40,20 @@ pub struct Engine {
     ranges: Ranges,
     groups: Groups,
     policies: Policies,
+    demands: Demands,
+    admission: Admission,
+    loads: Loads,
     profiles: Profiles,
     /// Addresses whose endpoint may have changed since the last [`Engine::changes`].
     dirty_addresses: BTreeSet<IpAddr>,
-    /// Namespaces whose policies may have passed a limit since then, or come back under it.
-    dirty_namespaces: BTreeSet<Name>,
+    /// Whether a cluster-wide policy has changed since then.
+    tiers_changed: bool,
     changes: Vec<Change>,
     local_revision: u64,
 }
 
 /// How much the engine holds and how much work it has done.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Stats {
     pub namespaces: usize,
     pub pods: usize,
@@ -49,6 +62,12 @@ pub struct Stats {
     pub cluster_policies: usize,
     pub contested_addresses: usize,
     pub selector_evaluations: u64,
+    /// How much of the node's budget the enforced policies take, from 0 to 1.
+    pub budget_used: f64,
+    /// How many policies fail closed because it has no room for them.
+    pub past_the_budget: usize,
+    /// How many namespaces have a change that is not wholly in force.
+    pub loading_namespaces: usize,
 }
 
 impl Engine {
@@ -58,10 +77,19 @@ impl Engine {
         Self { peers, ranges: Ranges::new(pod_ranges), ..Self::default() }
     }
 
-    /// An engine with the same objects, whose changes start from nothing.
+    /// Sets the bytes that the table for all policies may take.
+    #[must_use]
+    pub fn with_budget(mut self, bytes: usize) -> Self {
+        self.admission.budget = bytes;
+        self
+    }
+
+    /// An engine with the same objects, whose changes start from nothing. It is for a table that only
+    /// records, so it closes no pod whose rules are still to be written.
     pub fn fork(&self) -> Self {
         let Peers { pods, nodes, .. } = &self.peers;
         let mut fork = Self::new(pods.node.clone(), Vec::new());
+        fork.loads.open_meanwhile = true;
         pods.replay().for_each(|event| fork.apply(event));
         fork.sandboxes = self.sandboxes.clone();
         nodes.all().for_each(|node| fork.apply_node(&node.id.name, Some(node.clone())));
@@ -104,15 +132,17 @@ impl Engine {
     }
 
     pub fn retry_refused(&mut self) {
-        self.policies.resume(Cause::Kernel, |_| true).iter().for_each(|policy| self.mark_dirty(policy));
+        self.admission.is_due = true;
+        self.policies
+            .resume(|cause, _| cause == Cause::Kernel)
+            .iter()
+            .for_each(|policy| self.mark_dirty(policy));
     }
 
-    /// Has every namespace held against the limits again. Events do that only for those whose
-    /// policies or local pods change, and not when sets grow or shrink.
+    /// Has the policies that are past a limit counted again. Events do not show when their sets shrink.
     pub fn recheck_limits(&mut self) {
-        let ids =
-            self.peers.pods.local().map(|pod| &pod.id).chain(self.policies.suspended().map(|(id, _)| id));
-        self.dirty_namespaces.extend(ids.map(|id| id.namespace.clone()).chain([Name::default()]));
+        self.groups.forget_sizes();
+        self.admission.is_due = true;
     }
 
     /// What the events since the last call have changed, to be applied in order.
@@ -120,33 +150,95 @@ impl Engine {
     /// Which policies select a local pod is settled here and not per event, so a burst of
     /// policies for one pod builds one profile.
     pub fn changes(&mut self) -> Vec<Change> {
-        self.enforce_limits();
+        self.loads.cancel(|_| true, &mut self.profiles, &mut self.changes);
+        self.changes_within(Slice::whole())
+    }
+
+    /// The same, but of a large change to a namespace's policies only the next slice.
+    pub fn next_changes(&mut self) -> Vec<Change> {
+        if self.groups.recent.overflowed { self.changes() } else { self.changes_within(Slice::usual()) }
+    }
+
+    /// Whether [`Engine::next_changes`] has more to do without any event.
+    pub fn is_busy(&self) -> bool {
+        !self.loads.is_idle() || self.admission.is_counting()
+    }
+
+    /// The namespaces with a change that is not wholly in force.
+    pub fn loading(&self) -> impl Iterator<Item = &Name> {
+        self.loads.namespaces()
+    }
+
+    /// Whether the events since the last call have changed enough for one commit.
+    pub fn has_many_changes(&self) -> bool {
+        self.changes.len() > MANY_CHANGES
+    }
+
+    fn changes_within(&mut self, slice: Slice) -> Vec<Change> {
+        let has_tiers = self.policies.cluster_scoped().len() > 0;
+        let peers_changed = self.groups.recent.joins + self.groups.recent.leaves > 0;
+        self.tiers_changed |= has_tiers && (peers_changed || !self.dirty_addresses.is_empty());
+        self.select();
+        self.admit(slice);
+
+        let Self { demands, policies, profiles, groups, peers, dirty_addresses, changes: out, .. } = self;
+        let mut parts = loads::Parts { demands, policies, profiles, groups, peers, dirty_addresses, out };
+        let undecided = self.admission.undecided(policies);
+        self.loads.advance(&undecided, mem::take(&mut self.tiers_changed), slice, &mut parts);
+
         self.local_revision += u64::from(!self.dirty_addresses.is_empty());
         self.changes.extend(self.ranges.change());
+        let Self { policies, peers, sandboxes, loads, .. } = self;
         let selections = mem::take(&mut self.dirty_addresses).into_iter().map(|address| {
-            let holder = self.peers.pods.holder(address).filter(|pod| self.peers.pods.is_local(pod));
-            let select = |pod: &Pod| match self.peers.pods.namespace(&pod.id.namespace) {
-                None if self.policies.len() == 0 => Selection::Exactly(Vec::new()),
-                // Its policies may not have been seen either.
-                None => Selection::Closed(PerDirection::from_fn(|_| true), Vec::new()),
-                Some(labels) if pod.is_orphan() => {
-                    let Peers { matcher, .. } = &self.peers;
-                    let perhaps = self.policies.selecting(labels, pod, matcher);
-                    let is_ahead = self.policies.len() > 0 && self.sandboxes.is_ahead(pod);
-                    let closed = PerDirection::from_fn(|direction| {
-                        is_ahead
-                            || perhaps.iter().any(|policy| policy.can_deny(direction))
-                            || self.policies.need_to_know(labels, direction.opposite(), matcher)
-                    });
-                    Selection::Closed(closed, perhaps)
-                }
-                Some(labels) => Selection::Exactly(self.policies.selecting(labels, pod, &self.peers.matcher)),
-            };
-            (address, holder.map(select))
+            let holder = peers.pods.holder(address).filter(|pod| peers.pods.is_local(pod));
+            (
+                address,
+                holder.map(|pod| Selection::of(pod, loads.in_force(address), policies, peers, sandboxes)),
+            )
         });
-        let mut changes = mem::take(&mut self.changes);
-        self.profiles.update(selections, &self.policies, &mut self.groups, &self.peers, &mut changes);
-        changes
+        self.profiles.update(selections, policies, &mut self.groups, peers, &mut self.changes);
+        if mem::take(&mut self.groups.recent.overflowed) {
+            self.groups.catch_up(&self.peers, &mut self.changes);
+        }
+        self.groups.recent.begin();
+        mem::take(&mut self.changes)
+    }
+
+    /// Works out which policies select the addresses that may have changed.
+    fn select(&mut self) {
+        let Peers { pods, matcher, .. } = &self.peers;
+        for &address in &self.dirty_addresses {
+            let holder = pods.holder(address).filter(|pod| pods.is_local(pod) && !pod.is_orphan());
+            let known = holder.and_then(|pod| Some((pod, pods.namespace(&pod.id.namespace)?)));
+            let selecting =
+                known.iter().flat_map(|(pod, labels)| self.policies.as_written(labels, pod, matcher));
+            let wanted = self.demands.select(address, &Vec::from_iter(selecting));
+            self.loads.want(address, known.map(|(pod, _)| pod), wanted, &self.profiles);
+        }
+    }
+
+    /// Holds those policies against the limits.
+    fn admit(&mut self, slice: Slice) {
+        let Self { demands, policies, groups, peers, .. } = self;
+        let changed = demands.update(policies, groups);
+        let changed =
+            self.admission.update(changed, admission::Parts { demands, policies, groups, peers }, slice);
+        let is_suspended = |namespace: &Name| {
+            changed
+                .iter()
+                .any(|policy| policy.id.namespace == *namespace && self.policies.is_suspended(&policy.id))
+        };
+        self.loads.cancel(is_suspended, &mut self.profiles, &mut self.changes);
+        for policy in changed {
+            if policy.id.is_cluster_scoped() { self.mark_dirty(&policy) } else { self.refresh(&policy.id) }
+        }
+
+        let crossed = mem::take(&mut self.groups.recent.crossed_zero);
+        let omitting =
+            self.demands.by_policy.iter().take_while(|_| !crossed.is_empty()).filter(|(id, demand)| {
+                demand.omits_empty_groups(id) && demand.groups.iter().any(|group| crossed.contains(group))
+            });
+        Vec::from_iter(omitting.map(|(id, _)| id.clone())).iter().for_each(|id| self.refresh(id));
     }
 
     /// This node's own object, if the cluster has one.
@@ -217,32 +309,26 @@ impl Engine {
             cluster_policies: self.policies.cluster_scoped().len(),
             contested_addresses: self.peers.pods.addresses.contested.len(),
             selector_evaluations: self.peers.matcher.evaluations(),
+            budget_used: limits::node_share(self.admission.used, self.admission.budget).min(1.0),
+            past_the_budget: self.policies.count_suspended(Cause::Budget),
+            loading_namespaces: self.loads.namespaces().count(),
         }
     }
 
+    /// Notes that a policy's rules may have changed.
+    fn refresh(&mut self, policy: &Id) {
+        self.tiers_changed |= policy.is_cluster_scoped();
+        self.profiles.refresh(policy);
+        if self.demands.by_policy.contains_key(policy) {
+            self.loads.refresh(&policy.namespace);
+        }
+    }
+
+    /// The same, and so may the pods that it selects.
     fn mark_dirty(&mut self, policy: &Policy) {
-        self.profiles.refresh(&policy.id);
-        self.dirty_namespaces.insert(policy.id.namespace.clone());
+        self.refresh(&policy.id);
         let selected = self.peers.pods.local_subjects(&policy.subject, &self.peers.matcher);
         self.dirty_addresses.extend(selected.flat_map(|pod| pod.addresses.iter()));
-    }
-
-    fn enforce_limits(&mut self) {
-        let holders = self.dirty_addresses.iter().filter_map(|address| self.peers.pods.holder(*address));
-        self.dirty_namespaces.extend(holders.map(|pod| pod.id.namespace.clone()));
-        if !self.dirty_addresses.is_empty() && self.policies.cluster_scoped().len() > 0 {
-            self.dirty_namespaces.insert(Name::default());
-        }
-        for namespace in mem::take(&mut self.dirty_namespaces) {
-            let Self { policies, profiles, groups, peers, .. } = &*self;
-            let unfit = LimitCheck { policies, profiles, groups, peers }.of(&namespace);
-            let mut changed =
-                self.policies.resume(Cause::Limit, |id| id.namespace == namespace && !unfit.contains_key(id));
-            changed.extend(
-                unfit.into_iter().filter_map(|(id, reason)| self.policies.suspend(&id, Cause::Limit, reason)),
-            );
-            changed.iter().for_each(|policy| self.mark_dirty(policy));
-        }
     }
 
     fn apply_policy(&mut self, id: Id, policy: Option<Arc<Policy>>) {
@@ -251,6 +337,7 @@ impl Engine {
             let orphans = self.peers.pods.local().filter(|pod| pod.is_orphan());
             self.dirty_addresses.extend(orphans.flat_map(|pod| &pod.addresses));
         }
+        self.demands.refresh(&id);
         let old = self.policies.put(id, policy.clone());
         match (&old, &policy) {
             (Some(old), Some(new)) if !was_suspended && differ_in_rules_only(old, new) => {
@@ -260,8 +347,7 @@ impl Engine {
                     .iter()
                     .filter(|(_, all)| all.iter().any(|each| each.id == new.id));
                 self.dirty_addresses.extend(holding.map(|(address, _)| address));
-                self.profiles.refresh(&new.id);
-                self.dirty_namespaces.insert(new.id.namespace.clone());
+                self.refresh(&new.id);
             }
             _ => old.iter().chain(&policy).for_each(|policy| self.mark_dirty(policy)),
         }
@@ -281,7 +367,8 @@ impl Engine {
         let addresses = versions.flat_map(|node| node.status_addresses.iter().copied()).collect();
         let before = self.groups.node_memberships(&addresses, &self.peers);
         Arc::make_mut(&mut self.peers.nodes).put(name, node);
-        self.announce(&before, &self.groups.node_memberships(&addresses, &self.peers));
+        let after = self.groups.node_memberships(&addresses, &self.peers);
+        self.groups.revise(&before, &after, &mut self.changes);
     }
 
     fn apply_with_sandboxes(&mut self, id: &Id, shown: Option<Arc<Pod>>) {
@@ -293,7 +380,11 @@ impl Engine {
     fn apply_pod(&mut self, id: &Id, pod: Option<Arc<Pod>>) {
         let versions = self.peers.pods.get(id).into_iter().chain(&pod);
         let addresses = versions.flat_map(|pod| pod.addresses.iter().copied()).collect();
-        self.revise(&addresses, |pods| pods.put(id, pod));
+        let before = self.visit(&addresses);
+        self.peers.pods.put(id, pod);
+        let after = self.visit(&addresses);
+        self.groups.revise(&before, &after, &mut self.changes);
+        addresses.iter().for_each(|address| self.ranges.revisit(*address, &self.peers.pods));
     }
 
     fn apply_namespace(&mut self, name: &Name, namespace: Option<Arc<Namespace>>) {
@@ -306,41 +397,37 @@ impl Engine {
             let local = self.peers.pods.in_namespace(name).filter(|pod| self.peers.pods.is_local(pod));
             self.dirty_addresses.extend(local.flat_map(|pod| &pod.addresses));
         }
-        let affected = regroups.then(|| self.peers.pods.in_namespace(name)).into_iter().flatten();
-        let addresses = affected.flat_map(|pod| pod.addresses.iter().copied()).collect();
-        self.revise(&addresses, |pods| pods.put_namespace(name, namespace));
-    }
+        let old = self.peers.pods.namespace(name).cloned();
+        self.peers.pods.put_namespace(name, namespace);
 
-    /// Makes an edit that can affect only `addresses`, and reports what it did to them.
-    fn revise(&mut self, addresses: &BTreeSet<IpAddr>, edit: impl FnOnce(&mut Pods)) {
-        let before = self.visit(addresses);
-        edit(&mut self.peers.pods);
-        let after = self.visit(addresses);
-        self.announce(&before, &after);
-        addresses.iter().for_each(|address| self.ranges.revisit(*address, &self.peers.pods));
-    }
-
-    fn announce(&mut self, before: &BTreeSet<(GroupId, Member)>, after: &BTreeSet<(GroupId, Member)>) {
-        for &(group, member) in before.difference(after) {
-            self.groups.resize(group, -1);
-            self.changes.push(Change::Left(group, member));
-        }
-        for &(group, member) in after.difference(before) {
-            self.groups.resize(group, 1);
-            self.changes.push(Change::Joined(group, member));
+        let Self { peers, groups, changes, .. } = self;
+        for pod in regroups.then(|| peers.pods.in_namespace(name)).into_iter().flatten() {
+            let held = Vec::from_iter(peers.pods.held_by(pod));
+            let [before, after] = [old.as_ref(), peers.pods.namespace(name)].map(|labels| {
+                let mut memberships = groups.memberships(pod, &held, labels, peers);
+                memberships.sort_unstable();
+                memberships
+            });
+            groups.revise(&before, &after, changes);
         }
     }
 
-    /// Returns the memberships of the addresses, and marks the local ones as dirty.
-    fn visit(&mut self, addresses: &BTreeSet<IpAddr>) -> BTreeSet<(GroupId, Member)> {
-        let mut memberships = BTreeSet::new();
-        for &address in addresses {
-            let Some(pod) = self.peers.pods.holder(address) else { continue };
-            if self.peers.pods.is_local(pod) {
-                self.dirty_addresses.insert(address);
-            }
-            memberships.extend(self.groups.memberships(address, pod, &self.peers));
+    /// Returns the sorted memberships of the addresses, and marks the local ones as dirty.
+    fn visit(&mut self, addresses: &BTreeSet<IpAddr>) -> Vec<(GroupId, Member)> {
+        let (pods, mut memberships) = (&self.peers.pods, Vec::new());
+        let held = addresses.iter().filter_map(|&address| Some((pods.holder(address)?, address)));
+        for (_, held) in &held.chunk_by(|(pod, _)| &pod.id) {
+            let (holders, held): (Vec<_>, Vec<_>) = held.unzip();
+            let pod = holders[0];
+            self.dirty_addresses.extend(held.iter().filter(|_| pods.is_local(pod)));
+            memberships.extend(self.groups.memberships(
+                pod,
+                &held,
+                pods.namespace(&pod.id.namespace),
+                &self.peers,
+            ));
         }
+        memberships.sort_unstable();
         memberships
     }
 }

@@ -27,8 +27,12 @@ impl Matcher {
     }
 
     pub fn matches_labels(&self, selector: &Selector, labels: &Labels) -> bool {
-        self.0.set(self.0.get() + 1);
+        self.count(1);
         selector.matches(labels)
+    }
+
+    pub fn count(&self, evaluations: usize) {
+        self.0.set(self.0.get() + evaluations as u64);
     }
 
     pub fn evaluations(&self) -> u64 {
@@ -118,18 +122,20 @@ impl<T: Ord + Clone> SelectorIndex<T> {
         }
     }
 
-    /// The candidates for a pod, whose labels are unknown if it is an orphan.
-    pub fn candidates_for(&self, namespace: &Labels, pod: &Pod) -> BTreeSet<&T> {
+    /// The sorted candidates for a pod, whose labels are unknown if it is an orphan. Labels have at most one of a
+    /// selector's anchors, so none is found twice.
+    pub fn candidates_for(&self, namespace: &Labels, pod: &Pod) -> Vec<&T> {
         if pod.is_orphan() {
-            return self.candidates_in(namespace);
+            return self.candidates_in(namespace).into_iter().collect();
         }
-        let mut found = BTreeSet::new();
+        let mut found = Vec::new();
         for by_pod in self.by_namespace(namespace) {
             for first in Anchor::offered_by(&pod.labels).map(|anchor| (anchor, None)) {
                 let filed = by_pod.range(&first..).take_while(|(anchor, _)| *anchor == first.0);
                 found.extend(filed.flat_map(|(_, owner)| owner));
             }
         }
+        found.sort();
         found
     }
 

@@ -6,19 +6,23 @@
 //! pods, namespaces ─► Pods ─────► Groups ───► Change::Joined, Left
 //!                      │ local      ▲ in use    Change::GroupAdded, GroupRemoved
 //!                      ▼            │
-//! policies ────────► Policies ─► Profiles ──► Change::Profile, Endpoint
+//! policies ────────► Policies ─► Demands ─► Admission ─► Loads ─► Profiles ─► Change::Profile, Endpoint
 //! ```
 //!
 //! Only policies that select a local pod are active, and only their peers are tracked. What
 //! the changes add up to depends on the current state alone, never on the order of events.
 
 mod addresses;
+mod admission;
 mod change;
 mod cost;
+mod demands;
 mod engine;
 mod group;
+mod groups;
 mod index;
 mod limits;
+mod loads;
 mod members;
 mod nodes;
 mod pods;
@@ -26,11 +30,14 @@ mod policies;
 mod profiles;
 mod ranges;
 mod sandboxes;
+mod scan;
+mod selection;
+mod slice;
 mod term;
 mod view;
 
 pub use change::{Change, Endpoint, PodRanges, PolicyUsage, Profile, Tiers};
 pub use engine::{Engine, Stats};
-pub use group::{Group, GroupId, Member, Scope};
+pub use group::{Form, Group, GroupId, Member, Scope};
 pub use term::{PortMatch, Term};
 pub use view::View;

@@ -1,142 +1,192 @@
-//! What the policies of one namespace, or the cluster-wide ones, may cost on one node.
+//! What policies may cost on one node: those of one namespace, the cluster-wide ones, and all together.
 //!
-//! Each namespace has a budget of its own, so no tenant can use up another's. Within it the
-//! smallest policies are admitted first, and one that does not fit fails closed.
+//! Within a namespace the smallest policies are admitted first, and one that does not fit fails closed. The node
+//! then admits the cluster-wide policies, and after them always the next policy of the namespace that has the least.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use policy::{Direction, Id, Name, Pod, Policy};
+use itertools::Itertools;
+use policy::Id;
 
 use crate::{
-    Group, GroupId,
-    cost::{Cost, FAMILIES},
-    members::{Groups, Peers},
-    policies::Policies,
-    profiles::Profiles,
-    term::terms,
+    GroupId,
+    cost::Cost,
+    demands::{Demand, Demands},
+    groups::Groups,
 };
 
-const NAMESPACE_LIMITS: Cost = [50_000, 5_000, 10_000, 500_000];
-const CLUSTER_LIMITS: Cost = [100_000, 20_000, 100_000, 1_000_000];
-const UNITS: [&str; 4] = ["rules", "sets", "peer selectors", "set elements"];
-const RULES: usize = 0;
-const ELEMENTS: usize = 3;
+/// A limit with its unit, and how to read that from a cost.
+type Limit = (usize, &'static str, fn(Cost) -> usize);
 
-fn sum(a: Cost, b: Cost) -> Cost {
-    std::array::from_fn(|unit| a[unit].saturating_add(b[unit]))
+pub(crate) struct Limits<const N: usize>([Limit; N]);
+
+const fn limits([rules, sets, selectors, elements]: [usize; 4]) -> Limits<4> {
+    Limits([
+        (rules, "rules", |cost| cost.rules),
+        (sets, "sets", |cost| cost.sets),
+        (selectors, "peer selectors", |cost| cost.selectors),
+        (elements, "set elements", |cost| cost.elements),
+    ])
 }
 
-fn exceeded(cost: Cost, limits: Cost) -> Option<usize> {
-    (0..cost.len()).find(|&unit| cost[unit] > limits[unit])
+const NAMESPACE: Limits<4> = limits([50_000, 5_000, 10_000, 500_000]);
+const CLUSTER: Limits<4> = limits([100_000, 20_000, 100_000, 1_000_000]);
+/// What every commit and every event pays for, so more memory buys no more of it.
+const ALL_NAMESPACES: Limits<2> = Limits([
+    (8_000, "sets", |cost| cost.kernel_sets),
+    (50_000, "requirements of selectors", |cost| cost.requirements),
+]);
+
+pub(crate) fn of_scope(policy: &Id) -> &'static Limits<4> {
+    if policy.is_cluster_scoped() { &CLUSTER } else { &NAMESPACE }
 }
 
-/// In how many chains each policy stands, in each direction.
-type Chains<'a> = HashMap<&'a Id, BTreeMap<Direction, usize>>;
+/// The part of the node's budget, or of a limit for all namespaces, that a cost takes.
+pub(crate) fn node_share(cost: Cost, budget: usize) -> f64 {
+    ALL_NAMESPACES.share(cost).max(cost.bytes() as f64 / budget as f64)
+}
+
+impl<const N: usize> Limits<N> {
+    /// The first limit that a cost is past, such as `5000 sets`.
+    pub fn exceeded_by(&self, cost: Cost) -> Option<String> {
+        self.0
+            .iter()
+            .find(|(limit, _, read)| read(cost) > *limit)
+            .map(|(limit, unit, _)| format!("{limit} {unit}"))
+    }
+
+    /// The largest part of a limit that a cost takes.
+    fn share(&self, cost: Cost) -> f64 {
+        self.0.iter().map(|(limit, _, read)| read(cost) as f64 / *limit as f64).fold(0.0, f64::max)
+    }
+}
+
+/// The policies that cannot be enforced, and what the others need.
+#[derive(Default)]
+pub(crate) struct Outcome {
+    /// Each with the reason.
+    pub past_a_limit: BTreeMap<Id, String>,
+    pub past_the_budget: BTreeMap<Id, String>,
+    /// Those that fit as far as is known. Some of their groups are still to be counted.
+    pub uncounted: BTreeSet<Id>,
+    /// The groups of all that fit.
+    pub groups: HashSet<GroupId>,
+    pub used: Cost,
+}
 
 pub(crate) struct LimitCheck<'a> {
-    pub policies: &'a Policies,
-    pub profiles: &'a Profiles,
+    pub demands: &'a Demands,
     pub groups: &'a Groups,
-    pub peers: &'a Peers,
+    /// The bytes that all policies together may take.
+    pub budget: usize,
+}
+
+/// What a namespace or the node has admitted so far.
+#[derive(Default)]
+struct Account {
+    cost: Cost,
+    /// The groups that are paid for, and whether their sets are too.
+    paid: HashSet<(GroupId, bool)>,
 }
 
 impl LimitCheck<'_> {
-    /// The policies of a namespace that do not fit, each with the reason. The cluster-wide ones
-    /// have the empty namespace.
-    pub fn of(&self, namespace: &Name) -> BTreeMap<Id, String> {
-        let pods = &self.peers.pods;
-        let addresses = pods.addresses.count + self.peers.nodes.addresses().len();
-        let local = pods.local().filter(|pod| !pod.is_orphan() && !pod.addresses.is_empty());
-        if namespace.is_empty() {
-            if exceeded(self.most_of_cluster(addresses), CLUSTER_LIMITS).is_none() {
-                return BTreeMap::new();
-            }
-            return self.admit(self.chains(namespace, local), CLUSTER_LIMITS, "the cluster-wide policies");
-        }
-        let Some(labels) = pods.namespace(namespace) else { return BTreeMap::new() };
-        let local = Vec::from_iter(local.filter(|pod| pod.id.namespace == *namespace));
-        let most = self.policies.sizes_in(labels).map(|size| size.most(local.len(), addresses));
-        if exceeded(most.fold(Cost::default(), sum), NAMESPACE_LIMITS).is_none() {
-            return BTreeMap::new();
-        }
-        self.admit(self.chains(namespace, local.into_iter()), NAMESPACE_LIMITS, "its namespace")
+    /// The cost of all demands, if that is so little that each must fit.
+    pub fn all_fit(&self) -> Option<Cost> {
+        let total = self.demands.total + self.groups.total;
+        (NAMESPACE.share(total) <= 1.0 && node_share(total, self.budget) <= 1.0).then_some(total)
     }
 
-    /// No more than every group in use now, and the most that each other policy can add.
-    fn most_of_cluster(&self, addresses: usize) -> Cost {
-        let [groups, selectors, elements] = self.groups.totals();
-        let each = self.policies.cluster_scoped().map(|(policy, size)| {
-            if !self.policies.is_suspended(&policy.id) && self.profiles.is_current(policy) {
-                [size.rules, 0, 0, 0]
-            } else {
-                size.most(1, addresses)
-            }
-        });
-        each.fold([0, FAMILIES * groups, selectors, elements], sum)
-    }
-
-    fn chains<'a>(&'a self, namespace: &Name, local: impl Iterator<Item = &'a Pod>) -> Chains<'a> {
-        let mut profiles = HashSet::new();
-        for pod in local {
-            let Some(labels) = self.peers.pods.namespace(&pod.id.namespace) else { continue };
-            let selecting = self.policies.as_written(labels, pod, &self.peers.matcher);
-            let selecting = Vec::from_iter(selecting.filter(|policy| policy.id.namespace == *namespace));
-            for direction in Direction::ALL {
-                let applying = selecting.iter().filter(|policy| policy.rules[direction].is_some());
-                let ids = applying.map(|policy| &policy.id);
-                if namespace.is_empty() {
-                    profiles.extend(ids.map(|id| (direction, vec![id])));
-                } else {
-                    profiles.insert((direction, ids.collect()));
+    /// A policy that is failing closed takes nothing from the others before it has been counted.
+    pub fn admit(&self, is_suspended: impl Fn(&Id) -> bool) -> Outcome {
+        let (mut outcome, mut queue) = (Outcome::default(), Vec::new());
+        for (_, demands) in &self.demands.by_policy.iter().chunk_by(|(id, _)| &id.namespace) {
+            let mut account = Account::default();
+            for (id, demand) in demands.sorted_by_key(|(id, demand)| (demand.size, *id)) {
+                let (cost, paid) = self.added(id, demand, &account, false);
+                if let Some(limit) = of_scope(id).exceeded_by(account.cost + cost) {
+                    let payer =
+                        if id.is_cluster_scoped() { "the cluster-wide policies" } else { "its namespace" };
+                    let reason = format!("with it, {payer} would need more than {limit} on this node");
+                    outcome.past_a_limit.insert(id.clone(), reason);
+                    continue;
                 }
+                let is_counted = demand.groups.iter().all(|group| self.groups.is_tracked(*group));
+                let share =
+                    if id.is_cluster_scoped() { 0.0 } else { node_share(account.cost + cost, self.budget) };
+                let pays = is_counted || !is_suspended(id);
+                if pays {
+                    account.pay(cost, paid);
+                }
+                queue.push((share, id, demand, is_counted, pays));
             }
         }
-        let mut chains = Chains::new();
-        for (direction, policies) in profiles {
-            policies
-                .into_iter()
-                .for_each(|id| *chains.entry(id).or_default().entry(direction).or_default() += 1);
+
+        queue.sort_by(|one, other| one.0.total_cmp(&other.0));
+        let (mut node, mut of_namespaces) = (Account::default(), Cost::default());
+        for (_, id, demand, is_counted, pays) in queue {
+            let (cost, paid) = self.added(id, demand, &node, true);
+            if let Some(reason) = self.past_the_budget(id, node.cost + cost, of_namespaces + cost) {
+                outcome.past_the_budget.insert(id.clone(), reason);
+                continue;
+            }
+            outcome.uncounted.extend((!is_counted).then(|| id.clone()));
+            outcome.groups.extend(&demand.groups);
+            if pays {
+                node.pay(cost, paid);
+                of_namespaces += if id.is_cluster_scoped() { Cost::default() } else { cost };
+            }
         }
-        chains
+        Outcome { used: node.cost, ..outcome }
     }
 
-    fn admit(&self, chains: Chains<'_>, limits: Cost, payer: &str) -> BTreeMap<Id, String> {
-        let mut active: Vec<_> =
-            chains.into_iter().filter_map(|(id, chains)| Some((self.policies.get(id)?, chains))).collect();
-        active.sort_by_key(|((policy, size), _)| (size.rules + size.selectors + size.ranges, &policy.id));
+    fn past_the_budget(&self, id: &Id, of_node: Cost, of_namespaces: Cost) -> Option<String> {
+        let memory = |most: usize| {
+            (of_node.bytes() > most).then(|| format!("{} MiB of the agent's memory", most >> 20))
+        };
+        if id.is_cluster_scoped() {
+            // The rest is for the namespaces.
+            let limit = memory(self.budget / 4 * 3)?;
+            return Some(format!(
+                "with it, the cluster-wide policies would need more than {limit} on this node"
+            ));
+        }
+        let limit = memory(self.budget).or_else(|| ALL_NAMESPACES.exceeded_by(of_namespaces))?;
+        Some(format!(
+            "with it, this node's policies would need more than {limit}, and smaller namespaces come first"
+        ))
+    }
 
-        let (mut spent, mut paid, mut unfit) = (Cost::default(), HashSet::new(), BTreeMap::new());
-        for ((policy, _), chains) in active {
-            let (mut total, mut groups) = (spent, HashSet::new());
-            for (direction, chains) in chains {
-                total[RULES] += chains * kernel_rules(policy, direction, &mut groups);
+    /// What a policy adds to an account, and what it then has paid for. Only the node pays for the set of all pods.
+    fn added(
+        &self,
+        id: &Id,
+        demand: &Demand,
+        account: &Account,
+        of_node: bool,
+    ) -> (Cost, Vec<(GroupId, bool)>) {
+        let (mut total, mut paid) = (demand.cost, Vec::new());
+        for &group in &demand.groups {
+            let (what, cost) = self.groups.get(group);
+            if !of_node && what.is_all_pods() {
+                continue;
             }
-            groups.retain(|group| !paid.contains(group));
-            total = groups.iter().map(|group| [0, FAMILIES, group.selectors().len(), 0]).fold(total, sum);
-            for group in &groups {
-                if exceeded(total, limits).is_none() {
-                    total[ELEMENTS] +=
-                        self.groups.size(group, limits[ELEMENTS] - total[ELEMENTS], self.peers);
-                }
+            if !account.paid.contains(&(group, false)) {
+                total += Cost { kernel_sets: 0, ..cost };
+                paid.push((group, false));
             }
-            if let Some(unit) = exceeded(total, limits) {
-                let (limit, unit) = (limits[unit], UNITS[unit]);
-                let reason = format!("with it, {payer} would need more than {limit} {unit} on this node");
-                unfit.insert(policy.id.clone(), reason);
-            } else {
-                spent = total;
-                paid.extend(groups);
+            let is_omitted = demand.omits_empty_groups(id) && self.groups.is_empty(group);
+            if !is_omitted && !account.paid.contains(&(group, true)) {
+                total.kernel_sets += cost.kernel_sets;
+                paid.push((group, true));
             }
         }
-        unfit
+        (total, paid)
     }
 }
 
-/// Counts a policy's rules in one chain, and collects the groups that they use.
-fn kernel_rules(policy: &Policy, direction: Direction, groups: &mut HashSet<Group>) -> usize {
-    let note = |group| {
-        groups.insert(group);
-        GroupId(0)
-    };
-    terms(policy, direction, note).iter().map(|term| if term.is_per_family() { FAMILIES } else { 1 }).sum()
+impl Account {
+    fn pay(&mut self, cost: Cost, groups: Vec<(GroupId, bool)>) {
+        self.cost += cost;
+        self.paid.extend(groups);
+    }
 }

@@ -28,6 +28,7 @@ pub(crate) struct Pods {
     label_sets: LabelIndex<Labels>,
     local: HashSet<Entry>,
     pub addresses: Addresses,
+    pub count: usize,
     /// How many pods have an address.
     pub addressed: usize,
     pub namespaces: Arc<Namespaces>,
@@ -50,6 +51,7 @@ impl Pods {
 
     fn insert(&mut self, entry: Entry) {
         let pod = &entry.0;
+        self.count += 1;
         self.addressed += usize::from(!pod.addresses.is_empty());
         self.by_namespace.entry(pod.id.namespace.clone()).or_default().insert(ById(pod.clone()));
         let replicas = self.by_labels.entry(pod.labels.clone()).or_insert_with_key(|labels| {
@@ -65,6 +67,7 @@ impl Pods {
 
     fn remove(&mut self, entry: &Entry) {
         let pod = &entry.0;
+        self.count -= 1;
         self.addressed -= usize::from(!pod.addresses.is_empty());
         prune(&mut self.by_namespace, &pod.id.namespace, |pods| pods.remove(&pod.id) && pods.is_empty());
         prune(&mut self.by_labels, &pod.labels, |replicas| {
@@ -139,41 +142,38 @@ impl Pods {
         self.local().filter(|pod| self.is_selected(pod, subject, matcher))
     }
 
-    /// The orphans that a selector might match.
-    pub fn orphans<'a>(
-        &'a self,
-        selector: &'a PodSelector,
-        matcher: &'a Matcher,
-    ) -> impl Iterator<Item = &'a Pod> {
-        self.local().filter(|pod| pod.is_orphan() && self.is_selected(pod, selector, matcher))
+    /// The orphans that any of the selectors might match.
+    pub fn orphans(&self, selectors: &[PodSelector], matcher: &Matcher) -> Vec<&Pod> {
+        let might =
+            |pod: &&Pod| pod.is_orphan() && selectors.iter().any(|each| self.is_selected(pod, each, matcher));
+        self.local().filter(might).collect()
     }
 
-    fn is_selected(&self, pod: &Pod, selector: &PodSelector, matcher: &Matcher) -> bool {
+    pub fn is_selected(&self, pod: &Pod, selector: &PodSelector, matcher: &Matcher) -> bool {
         self.namespace(&pod.id.namespace).is_some_and(|labels| matcher.selects(selector, labels, pod))
     }
 
-    /// The pods that a peer selector matches, found through the narrower of the two indexes.
-    pub fn peers<'a>(
+    /// The pods that a selector could match, by the narrower of the two indexes, and the work that they took.
+    pub fn candidates<'a>(
         &'a self,
-        selector: &'a PodSelector,
-        matcher: &'a Matcher,
-    ) -> impl Iterator<Item = &'a Pod> {
-        let namespaces: Vec<_> = match self.namespaces_by_label.candidates(&selector.namespaces) {
-            Some(names) => {
+        selector: &PodSelector,
+    ) -> (usize, Box<dyn Iterator<Item = &'a Pod> + 'a>) {
+        let namespaces: Option<Vec<_>> =
+            (self.namespaces_by_label.candidates(&selector.namespaces)).map(|names| {
                 names.into_iter().flatten().filter_map(|name| self.by_namespace.get(name)).collect()
-            }
-            None => self.by_namespace.values().collect(),
-        };
-        let most = count(&namespaces);
+            });
+        let (looked_at, most) = namespaces.as_ref().map_or((0, self.count), |all| (all.len(), count(all)));
         let sets = (self.label_sets.candidates(&selector.pods))
             .filter(|sets| count(sets) < most)
             .map(|sets| Vec::from_iter(sets.into_iter().flatten().map(|labels| &self.by_labels[labels])))
             .filter(|sets| count(sets) < most);
-        let candidates: Box<dyn Iterator<Item = &Pod>> = match sets {
-            Some(sets) => Box::new(sets.into_iter().flatten().map(|entry| &*entry.0)),
-            None => Box::new(namespaces.into_iter().flatten().map(|entry| &*entry.0)),
-        };
-        candidates.filter(|pod| !pod.is_orphan() && self.is_selected(pod, selector, matcher))
+        match (sets, namespaces) {
+            (Some(sets), _) => {
+                (looked_at + count(&sets), Box::new(sets.into_iter().flatten().map(|entry| &*entry.0)))
+            }
+            (None, Some(all)) => (most, Box::new(all.into_iter().flatten().map(|entry| &*entry.0))),
+            (None, None) => (most, Box::new(self.all())),
+        }
     }
 
     pub fn conflicts(&self) -> BTreeMap<IpAddr, Vec<Id>> {

@@ -7,14 +7,11 @@ use std::{
 
 use policy::{Action, Direction, Id, Labels, Peer, Pod, Policy, Port, Rule, Tier};
 
-use crate::{
-    cost::Size,
-    index::{Matcher, SelectorIndex},
-};
+use crate::index::{Matcher, SelectorIndex};
 
 #[derive(Default)]
 pub(crate) struct Policies {
-    policies: HashMap<Id, (Arc<Policy>, Size)>,
+    policies: HashMap<Id, Arc<Policy>>,
     index: SelectorIndex<Id>,
     cluster_scoped: BTreeSet<Id>,
     not_understood: BTreeSet<Id>,
@@ -25,14 +22,17 @@ pub(crate) struct Policies {
 /// Why a policy is suspended.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Cause {
+    /// That of its namespace, or of the cluster-wide policies.
     Limit,
+    /// The node's.
+    Budget,
     Kernel,
 }
 
 impl Policies {
     /// Returns the version that this one replaces.
     pub fn put(&mut self, id: Id, policy: Option<Arc<Policy>>) -> Option<Arc<Policy>> {
-        let old = self.policies.remove(&id).map(|(old, _)| old);
+        let old = self.policies.remove(&id);
         if let Some(old) = &old {
             self.index.remove(&old.subject, &id);
             self.cluster_scoped.remove(&id);
@@ -43,32 +43,41 @@ impl Policies {
             self.index.insert(&new.subject, &id);
             self.cluster_scoped.extend(id.is_cluster_scoped().then(|| id.clone()));
             self.not_understood.extend(new.fault.is_some().then(|| id.clone()));
-            let size = Size::of(&new);
-            self.policies.insert(id, (new, size));
+            self.policies.insert(id, new);
         }
         old
     }
 
-    pub fn get(&self, id: &Id) -> Option<(&Arc<Policy>, Size)> {
-        self.policies.get(id).map(|(policy, size)| (policy, *size))
+    pub fn get(&self, id: &Id) -> Option<&Arc<Policy>> {
+        self.policies.get(id)
     }
 
     /// Makes a policy fail closed. Returns it, unless it was so already.
     pub fn suspend(&mut self, id: &Id, cause: Cause, reason: String) -> Option<Arc<Policy>> {
-        let (policy, _) = self.policies.get(id).filter(|_| !self.is_suspended(id))?;
+        let policy = self.policies.get(id)?;
+        if self.suspended.get(id).is_some_and(|(known, _)| *known == cause || cause == Cause::Kernel) {
+            return None;
+        }
         let closed = Arc::new(policy.closed(reason));
-        self.suspended.insert(id.clone(), (cause, closed.clone()));
-        Some(closed)
+        self.suspended.insert(id.clone(), (cause, closed.clone())).is_none().then_some(closed)
     }
 
-    /// Ends the suspensions for a cause that `over` accepts, and returns those policies.
-    pub fn resume(&mut self, cause: Cause, over: impl Fn(&Id) -> bool) -> Vec<Arc<Policy>> {
-        let ended = self.suspended.extract_if(.., |id, (known, _)| *known == cause && over(id));
+    /// Ends the suspensions that `over` accepts, and returns those policies.
+    pub fn resume(&mut self, over: impl Fn(Cause, &Id) -> bool) -> Vec<Arc<Policy>> {
+        let ended = self.suspended.extract_if(.., |id, (cause, _)| over(*cause, id));
         ended.map(|(_, (_, policy))| policy).collect()
     }
 
     pub fn is_suspended(&self, id: &Id) -> bool {
         self.suspended.contains_key(id)
+    }
+
+    pub fn count_suspended(&self, cause: Cause) -> usize {
+        self.suspended.values().filter(|(known, _)| *known == cause).count()
+    }
+
+    pub fn any_past_limits(&self) -> bool {
+        self.count_suspended(Cause::Kernel) < self.suspended.len()
     }
 
     pub fn suspended(&self) -> impl Iterator<Item = (&Id, &str)> {
@@ -84,11 +93,19 @@ impl Policies {
         matcher: &Matcher,
     ) -> impl Iterator<Item = &'a Arc<Policy>> {
         let candidates = self.index.candidates_for(namespace, pod);
-        let policies = candidates.into_iter().map(|id| &self.policies[id].0);
+        let policies = candidates.into_iter().map(|id| &self.policies[id]);
         policies.filter(move |policy| matcher.selects(&policy.subject, namespace, pod))
     }
 
-    /// The same in the order of evaluation, with those that are suspended failing closed.
+    /// The cluster-wide ones among those, as [`Policies::selecting`] has them.
+    pub fn cluster_wide(&self, namespace: &Labels, pod: &Pod, matcher: &Matcher) -> Vec<&Arc<Policy>> {
+        let mut policies =
+            if self.cluster_scoped.is_empty() { Vec::new() } else { self.selecting(namespace, pod, matcher) };
+        policies.retain(|policy| policy.id.is_cluster_scoped());
+        policies
+    }
+
+    /// Those that select a pod, in the order of evaluation, with those that are suspended failing closed.
     pub fn selecting(&self, namespace: &Labels, pod: &Pod, matcher: &Matcher) -> Vec<&Arc<Policy>> {
         let mut policies =
             Vec::from_iter(self.as_written(namespace, pod, matcher).map(|policy| self.as_enforced(policy)));
@@ -104,7 +121,7 @@ impl Policies {
                 |peer| matches!(peer, Peer::Pods(selector) if matcher.matches_namespace(selector, namespace)),
             )
         };
-        self.cluster_scoped().any(|(policy, _)| {
+        self.cluster_scoped().any(|policy| {
             policy.rules[direction].iter().flatten().any(|rule| match rule.action {
                 Action::Accept => false,
                 Action::Pass => policy.tier < Tier::Namespace && might_name(rule),
@@ -118,24 +135,19 @@ impl Policies {
     }
 
     pub fn enforced(&self, id: &Id) -> Option<&Arc<Policy>> {
-        self.policies.get(id).map(|(policy, _)| self.as_enforced(policy))
+        self.policies.get(id).map(|policy| self.as_enforced(policy))
     }
 
     fn as_enforced<'a>(&'a self, policy: &'a Arc<Policy>) -> &'a Arc<Policy> {
         self.suspended.get(&policy.id).map_or(policy, |(_, closed)| closed)
     }
 
-    pub fn sizes_in(&self, namespace: &Labels) -> impl Iterator<Item = Size> {
-        let ids = self.index.candidates_in(namespace).into_iter().filter(|id| !id.is_cluster_scoped());
-        ids.map(|id| self.policies[id].1)
-    }
-
-    pub fn cluster_scoped(&self) -> impl ExactSizeIterator<Item = &(Arc<Policy>, Size)> {
+    pub fn cluster_scoped(&self) -> impl ExactSizeIterator<Item = &Arc<Policy>> {
         self.cluster_scoped.iter().map(|id| &self.policies[id])
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Arc<Policy>> {
-        self.policies.values().map(|(policy, _)| policy)
+        self.policies.values()
     }
 
     pub fn len(&self) -> usize {
@@ -143,7 +155,7 @@ impl Policies {
     }
 
     pub fn faults(&self) -> impl Iterator<Item = (&Id, &str)> {
-        let fault = |id| Some((id, self.policies.get(id)?.0.fault.as_deref()?));
+        let fault = |id| Some((id, self.policies.get(id)?.fault.as_deref()?));
         self.not_understood.iter().filter_map(fault).chain(self.suspended())
     }
 }

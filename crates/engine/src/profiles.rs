@@ -1,19 +1,18 @@
 //! The local endpoints, and the tiers and profiles that they share.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    mem,
     net::IpAddr,
     sync::Arc,
 };
 
-use policy::{Direction, Id, PerDirection, Policy, Tier};
+use itertools::Itertools;
+use policy::{Id, PerDirection, Policy, Rule};
 
 use crate::{
-    Change, Endpoint, GroupId, PolicyUsage, Profile, Tiers,
-    index::prune,
-    members::{Groups, Peers},
-    policies::Policies,
-    term::terms,
+    Change, Endpoint, GroupId, PolicyUsage, Profile, Term, Tiers, groups::Groups, index::prune,
+    members::Peers, policies::Policies, selection::Selection, slice::Slice, term::terms,
 };
 
 pub(crate) type Endpoints = BTreeMap<IpAddr, Endpoint>;
@@ -33,75 +32,128 @@ pub(crate) struct Profiles {
     active: HashMap<Arc<Profile>, Active>,
     /// The active profiles of each policy.
     by_policy: HashMap<Id, BTreeSet<Arc<Profile>>>,
-    /// The profiles whose terms are still to be announced.
+    /// The cluster-wide and closed ones whose terms are still to be announced. A load announces the others'.
     stale: BTreeSet<Arc<Profile>>,
+    /// These references are given back last, so that what passes from one user to another stays.
+    released: Vec<Arc<Profile>>,
+    released_groups: Vec<GroupId>,
 }
 
 #[derive(Default)]
 struct Active {
-    /// How many tiers have it.
+    /// How many tiers and loads have it.
     users: usize,
-    /// What the announced terms came from.
+    /// It grows whenever the terms may have changed.
+    revision: u64,
+    announced: Option<Version>,
+}
+
+/// A profile's terms at one time. It holds a reference to each of their groups.
+pub(crate) struct Version {
+    pub profile: Arc<Profile>,
+    revision: u64,
+    pub terms: Arc<[Term]>,
+    /// What the terms came from, in their order.
     usage: Vec<PolicyUsage>,
 }
 
-/// The policies that select the holder of a local address, in the order of evaluation.
-pub(crate) enum Selection<'a> {
-    Exactly(Vec<&'a Arc<Policy>>),
-    /// Too little is known of the pod or its Namespace, so it is closed in these directions.
-    Closed(PerDirection<bool>, Vec<&'a Arc<Policy>>),
-}
-
-impl Selection<'_> {
-    fn overridden(&self) -> Vec<Arc<Policy>> {
-        let (Self::Exactly(policies) | Self::Closed(_, policies)) = self;
-        let is_out =
-            |policy: &&&Arc<Policy>| matches!(self, Self::Closed(..)) || policy.tier > Tier::Namespace;
-        policies.iter().filter(is_out).map(|policy| (*policy).clone()).collect()
+impl Version {
+    pub fn groups(&self) -> impl Iterator<Item = GroupId> {
+        self.usage.iter().flat_map(|usage| &usage.groups).copied()
     }
 
-    /// `None` if nothing can deny.
-    fn tiers(&self, direction: Direction) -> Option<Tiers> {
-        let can_deny = |policies: &[&Arc<Policy>]| policies.iter().any(|policy| policy.can_deny(direction));
-        let profile = |policies: &[&Arc<Policy>]| {
-            Arc::new(Profile {
-                direction,
-                policies: policies.iter().map(|policy| policy.id.clone()).collect(),
-            })
-        };
-        let mut policies = match self {
-            Self::Exactly(policies) if !can_deny(policies) => return None,
-            Self::Exactly(policies) => policies.clone(),
-            Self::Closed(closed, _) => {
-                return closed[direction]
-                    .then(|| Tiers { isolating: Some(profile(&[])), ..Tiers::default() });
-            }
-        };
-        policies.retain(|policy| policy.rules[direction].is_some());
-        let (admin, rest) =
-            policies.split_at(policies.partition_point(|policy| policy.tier < Tier::Namespace));
-        let (isolating, baseline) =
-            rest.split_at(rest.partition_point(|policy| policy.tier == Tier::Namespace));
-        let baseline = if isolating.is_empty() && can_deny(baseline) { baseline } else { &[] };
-        Some(Tiers {
-            admin: admin.chunks(1).map(profile).collect(),
-            isolating: (!isolating.is_empty()).then(|| profile(isolating)),
-            baseline: baseline.chunks(1).map(profile).collect(),
-        })
+    fn new(
+        profile: Arc<Profile>,
+        revision: u64,
+        parts: impl IntoIterator<Item = (Arc<Policy>, Vec<Term>)>,
+        groups: &mut Groups,
+    ) -> Self {
+        let (mut all, mut usage) = (Vec::new(), Vec::new());
+        for (policy, terms) in parts {
+            let held = terms.iter().flat_map(Term::groups).sorted_unstable().dedup().collect_vec();
+            held.iter().for_each(|id| groups.acquire(*id));
+            usage.push(PolicyUsage { policy, terms: terms.len(), groups: held });
+            all.extend(terms);
+        }
+        Self { profile, revision, terms: all.into(), usage }
     }
 }
 
 impl Profiles {
     /// Notes that the rules of a policy have changed.
     pub fn refresh(&mut self, policy: &Id) {
-        self.stale.extend(self.by_policy.get(policy).into_iter().flatten().cloned());
+        for profile in self.by_policy.get(policy).into_iter().flatten() {
+            self.active.entry(profile.clone()).and_modify(|active| active.revision += 1);
+            self.stale.extend(policy.is_cluster_scoped().then(|| profile.clone()));
+        }
     }
 
-    /// Whether all that this version of a policy needs is in place.
-    pub fn is_current(&self, policy: &Policy) -> bool {
-        let directions = Direction::ALL.into_iter().filter(|direction| policy.rules[*direction].is_some());
-        let profiles = self.by_policy.get(&policy.id).into_iter().flatten();
-        profiles.filter(|profile| !self.stale.contains(*profile)).count() == directions.count()
+    pub fn is_current(&self, profile: &Profile) -> bool {
+        self.active
+            .get(profile)
+            .is_some_and(|active| active.announced.as_ref().is_some_and(|it| it.revision == active.revision))
+    }
+
+    pub fn version_in_force(&self, profile: &Profile) -> Option<&Version> {
+        self.active.get(profile)?.announced.as_ref()
+    }
+
+    /// The version that a profile which is held should have now. `terms` gives those of one policy.
+    pub fn version(
+        &self,
+        profile: &Arc<Profile>,
+        policies: &Policies,
+        groups: &mut Groups,
+        mut terms: impl FnMut(&Policy, &mut Groups) -> Vec<Term>,
+    ) -> Version {
+        let enforced = profile.policies.iter().filter_map(|id| policies.enforced(id));
+        let parts = enforced.map(|policy| (policy.clone(), terms(policy, groups))).collect_vec();
+        Version::new(profile.clone(), self.active[profile].revision, parts, groups)
+    }
+
+    /// Puts a version in force. Its groups must have been announced.
+    pub fn install(&mut self, version: Version, out: &mut Vec<Change>) {
+        for PolicyUsage { policy, .. } in &version.usage {
+            Arc::make_mut(&mut self.policies).insert(policy.id.clone(), policy.clone());
+        }
+        out.push(Change::Profile(version.profile.clone(), Some(version.terms.clone())));
+        let old = self.active.get_mut(&version.profile).and_then(|active| active.announced.replace(version));
+        old.into_iter().for_each(|old| self.discard(old));
+    }
+
+    pub fn discard(&mut self, version: Version) {
+        self.released_groups.extend(version.groups());
+    }
+
+    /// Takes the terms that `is_chosen` accepts out of force, unless their policy still has their rule.
+    pub fn narrow(
+        &mut self,
+        profile: &Arc<Profile>,
+        is_chosen: impl Fn(&Term) -> bool,
+        policies: &Policies,
+        groups: &mut Groups,
+        out: &mut Vec<Change>,
+    ) {
+        let Some(old) = self.version_in_force(profile).filter(|_| !self.is_current(profile)) else { return };
+        let (mut rest, mut parts) = (&old.terms[..], Vec::new());
+        for PolicyUsage { policy, terms, .. } in &old.usage {
+            let (own, now) = (rest.split_off(..*terms).unwrap_or_default(), policies.enforced(&policy.id));
+            let mut own = own.to_vec();
+            if !now.is_some_and(|now| Arc::ptr_eq(now, policy)) && own.iter().any(&is_chosen) {
+                let kept: HashSet<&Rule> =
+                    now.iter().flat_map(|now| now.rules[profile.direction].iter().flatten()).collect();
+                let is_kept = policy.rules[profile.direction]
+                    .iter()
+                    .flatten()
+                    .map(|rule| kept.contains(rule))
+                    .collect_vec();
+                own.retain(|term| is_kept[term.origin.rule] || !is_chosen(term));
+            }
+            parts.push((policy.clone(), own));
+        }
+        if parts.iter().map(|(_, terms)| terms.len()).sum::<usize>() < old.terms.len() {
+            self.install(Version::new(profile.clone(), old.revision, parts, groups), out);
+        }
     }
 
     /// Takes addresses with the policies that now select them (`None` if no local pod holds
@@ -136,33 +188,28 @@ impl Profiles {
             abandoned.extend(old.into_iter().flat_map(|old| [old.egress, old.ingress]).flatten());
         }
 
-        // Groups are released last, so that one which passes between profiles keeps its members.
-        let mut released = Vec::new();
-        abandoned.iter().for_each(|tiers| self.release(tiers, &mut released, out));
-        for profile in std::mem::take(&mut self.stale) {
-            let Some(active) = self.active.get_mut(&profile) else { continue };
-            released.extend(active.usage.drain(..).flat_map(|usage| usage.groups));
-            let mut all = Vec::new();
-            for policy in profile.policies.iter().filter_map(|id| policies.enforced(id)) {
-                Arc::make_mut(&mut self.policies).insert(policy.id.clone(), policy.clone());
-                let mut held = Vec::new();
-                let own = terms(policy, profile.direction, |group| {
-                    *held.push_mut(groups.acquire(group, peers, out))
-                });
-                active.usage.push(PolicyUsage { policy: policy.clone(), terms: own.len(), groups: held });
-                all.extend(own);
-            }
-            out.push(Change::Profile(profile, Some(all)));
+        abandoned.iter().for_each(|tiers| self.release_tiers(tiers));
+        mem::take(&mut self.released).iter().for_each(|profile| self.release(profile, out));
+        for profile in mem::take(&mut self.stale) {
+            let mut interned = Vec::new();
+            let version = self.version(&profile, policies, groups, |policy, groups| {
+                terms(policy, profile.direction, |group| *interned.push_mut(groups.intern(group)))
+            });
+            interned.into_iter().for_each(|id| groups.forget(id));
+            version.groups().for_each(|id| groups.announce(id, peers, &mut Slice::whole(), out));
+            self.install(version, out);
         }
-        for id in released {
-            groups.release(id, out);
-        }
+        self.released_groups.drain(..).for_each(|id| groups.release(id, out));
     }
 
     fn take(&mut self, mut tiers: Tiers) -> Arc<Tiers> {
         if !self.tiers.contains_key(&tiers) {
             let Tiers { admin, isolating, baseline } = &mut tiers;
-            admin.iter_mut().chain(isolating).chain(baseline).for_each(|profile| self.take_profile(profile));
+            admin
+                .iter_mut()
+                .chain(isolating)
+                .chain(baseline)
+                .for_each(|profile| *profile = self.hold(profile));
         }
         let entry = self.tiers.entry(Arc::new(tiers));
         let shared = entry.key().clone();
@@ -170,47 +217,57 @@ impl Profiles {
         shared
     }
 
-    /// Leaves the shared copy in its place.
-    fn take_profile(&mut self, profile: &mut Arc<Profile>) {
+    /// Takes a reference to a profile, and returns the shared copy.
+    pub fn hold(&mut self, profile: &Arc<Profile>) -> Arc<Profile> {
         let entry = self.active.entry(profile.clone());
-        *profile = entry.key().clone();
-        let active = entry.or_default();
+        let (profile, active) = (entry.key().clone(), entry.or_default());
         active.users += 1;
         if active.users == 1 {
-            self.stale.insert(profile.clone());
+            self.stale.extend(profile.policies.iter().all(Id::is_cluster_scoped).then(|| profile.clone()));
             for id in &profile.policies {
                 self.by_policy.entry(id.clone()).or_default().insert(profile.clone());
             }
         }
+        profile
     }
 
-    fn release(&mut self, tiers: &Tiers, released: &mut Vec<GroupId>, out: &mut Vec<Change>) {
+    pub fn release_later(&mut self, profile: Arc<Profile>) {
+        self.released.push(profile);
+    }
+
+    fn release_tiers(&mut self, tiers: &Tiers) {
         let Some(users) = self.tiers.get_mut(tiers) else { return };
         *users -= 1;
-        if *users > 0 {
+        if *users == 0 {
+            self.tiers.remove(tiers);
+            self.released.extend(tiers.profiles().cloned());
+        }
+    }
+
+    fn release(&mut self, profile: &Arc<Profile>, out: &mut Vec<Change>) {
+        let Some(active) = self.active.get_mut(profile) else { return };
+        active.users -= 1;
+        if active.users > 0 {
             return;
         }
-        self.tiers.remove(tiers);
-        for profile in tiers.profiles() {
-            let Some(active) = self.active.get_mut(profile) else { continue };
-            active.users -= 1;
-            if active.users == 0 {
-                released.extend(active.usage.drain(..).flat_map(|usage| usage.groups));
-                self.active.remove(profile);
-                for id in &profile.policies {
-                    prune(&mut self.by_policy, id, |profiles| {
-                        profiles.remove(profile) && profiles.is_empty()
-                    });
-                    if !self.by_policy.contains_key(id) {
-                        Arc::make_mut(&mut self.policies).remove(id);
-                    }
-                }
-                out.push(Change::Profile(profile.clone(), None));
+        self.active
+            .remove(profile)
+            .and_then(|active| active.announced)
+            .into_iter()
+            .for_each(|old| self.discard(old));
+        self.stale.remove(profile);
+        for id in &profile.policies {
+            prune(&mut self.by_policy, id, |profiles| profiles.remove(profile) && profiles.is_empty());
+            if !self.by_policy.contains_key(id) {
+                Arc::make_mut(&mut self.policies).remove(id);
             }
         }
+        out.push(Change::Profile(profile.clone(), None));
     }
 
     pub fn usage(&self) -> impl Iterator<Item = (&Profile, &[PolicyUsage])> {
-        self.active.iter().map(|(profile, active)| (&**profile, &active.usage[..]))
+        self.active
+            .iter()
+            .filter_map(|(profile, active)| Some((&**profile, &active.announced.as_ref()?.usage[..])))
     }
 }

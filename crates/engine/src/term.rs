@@ -2,21 +2,23 @@
 
 use std::{collections::BTreeSet, ops::RangeInclusive};
 
-use policy::{Action, AddressSet, Direction, Origin, Peer, Policy, Port, Protocol, Rule, Tier};
+use policy::{Action, AddressSet, Direction, Origin, Peer, PodSelector, Policy, Port, Protocol, Rule, Tier};
 
-use crate::{Group, GroupId, Scope};
+use crate::{Group, GroupId, Scope, cost::FAMILIES};
 
 /// Acts on traffic that matches both its port and its peers.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Term {
     pub origin: Origin,
     pub action: Action,
     pub port: PortMatch,
     /// `None` matches every address.
     pub peers: Option<GroupId>,
+    /// Those of the peers that it does not match after all.
+    pub except: Option<GroupId>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum PortMatch {
     Any,
     Numbers(Protocol, RangeInclusive<u16>),
@@ -29,6 +31,15 @@ impl Term {
     pub fn is_per_family(&self) -> bool {
         self.peers.is_some() || matches!(self.port, PortMatch::Named(_))
     }
+
+    pub(crate) fn groups(&self) -> impl Iterator<Item = GroupId> {
+        let ports = if let PortMatch::Named(ports) = self.port { Some(ports) } else { None };
+        [ports, self.peers, self.except].into_iter().flatten()
+    }
+}
+
+pub(crate) fn kernel_rules(terms: &[Term]) -> usize {
+    terms.iter().map(|term| if term.is_per_family() { FAMILIES } else { 1 }).sum()
 }
 
 /// A policy's terms in order. `acquire` is called once for each group that each rule uses.
@@ -65,9 +76,18 @@ fn union(
             Peer::Nobody => {}
         }
     }
+    // "All except" costs what it leaves out. Only a rule that accepts can be two lookups, since it alone matches
+    // less while a commit lands, and never more.
+    let pods = match Vec::from_iter(selectors) {
+        all if action != Action::Accept || !all.iter().any(PodSelector::is_negative) => {
+            Group::Pods(action, all)
+        }
+        all if all.iter().any(|selector| selector.requirements() == 0) => Group::all_pods(),
+        all => Group::Except(all),
+    };
     let peers = [
         rule.peers.is_empty().then_some(None),
-        (!selectors.is_empty()).then(|| Some(Group::Pods(action, Vec::from_iter(selectors)))),
+        (!pods.selectors().is_empty()).then_some(Some(pods)),
         (!nodes.is_empty()).then(|| Some(Group::Nodes(action, Vec::from_iter(nodes)))),
         (!blocks.is_empty()).then(|| Some(Group::Blocks(action, AddressSet::union(blocks)))),
     ];
@@ -84,7 +104,8 @@ fn union(
     let numbered = if rule.ports.is_empty() { vec![PortMatch::Any] } else { merge(numbers) };
 
     let mut terms = Vec::new();
-    let mut push = |port, peers| terms.push(Term { origin: origin.clone(), action, port, peers });
+    let mut push =
+        |port, (peers, except)| terms.push(Term { origin: origin.clone(), action, port, peers, except });
     for peer in peers.into_iter().flatten() {
         // A name resolves on the destination. In egress that is the peer, so a group of
         // ports can stand for selected peers too.
@@ -95,13 +116,16 @@ fn union(
             (Direction::Egress, _) => Some(Scope::Everywhere),
         };
         let implied = matches!(scope, Some(Scope::Selected(_)));
-        let peer = peer.filter(|_| !implied || !numbered.is_empty()).map(&mut acquire);
+        let peer = match peer.filter(|_| !implied || !numbered.is_empty()) {
+            Some(except @ Group::Except(_)) => (Some(acquire(Group::all_pods())), Some(acquire(except))),
+            peer => (peer.map(&mut acquire), None),
+        };
         for port in &numbered {
             push(port.clone(), peer);
         }
         if let Some(scope) = scope {
             let ports = acquire(Group::Ports(action, scope, names.clone()));
-            push(PortMatch::Named(ports), peer.filter(|_| !implied));
+            push(PortMatch::Named(ports), if implied { (None, None) } else { peer });
         }
     }
     terms

@@ -65,8 +65,12 @@ impl JournaledTable {
     }
 
     /// Adds a set unless it is there, and makes its elements those of `wanted`.
-    pub fn put_set(&mut self, name: &Name, wanted: &Set) {
-        if self.table.sets.get(name) == Some(wanted) {
+    pub fn put_set(&mut self, name: &Name, wanted: Set) {
+        if self.table.sets.get(name) == Some(&wanted) {
+            return;
+        }
+        if !self.journal(name).existed {
+            self.table.sets.insert(name.clone(), wanted);
             return;
         }
         self.add_set(name, wanted.kind);

@@ -87,6 +87,12 @@ impl Table {
             Op::Rewrite(name, rules) => self.chains.get_mut(&name).map(|chain| chain.rules = rules).is_some(),
             Op::DeleteChain(name) => self.chains.remove(&name).is_some(),
             Op::AddElements(name, mut elements) => edit(&name, &mut |set| {
+                // A map that is built at once takes half the memory.
+                if set.elements.is_empty() {
+                    let count = elements.len();
+                    set.elements = elements.drain(..).collect();
+                    return set.elements.len() == count;
+                }
                 elements.drain(..).all(|(element, verdict)| set.elements.insert(element, verdict).is_none())
             }),
             Op::DeleteElements(name, elements) => {

@@ -8,6 +8,7 @@ mod address;
 mod evaluate;
 mod id;
 mod interner;
+mod memory;
 mod model;
 pub mod names;
 mod node_ip;
@@ -19,6 +20,7 @@ pub use address::{AddressError, AddressSet, Block, parse_address, parse_cidr, st
 pub use evaluate::{Cluster, Decision, Flow, FlowEndpoint, Location, ResolvedFlow, Verdict};
 pub use id::{ById, Id, Kind, Name};
 pub use interner::Interner;
+pub use memory::MemoryLimit;
 pub use model::{Event, Namespace, Node, Phase, Pod, Precedence, Sandbox, Uid};
 pub use node_ip::{NodeIpError, parse_node_ips};
 pub use port::{NamedPort, Port, Protocol};

@@ -137,7 +137,7 @@ pub enum Action {
 }
 
 /// Acts on traffic that matches one of its peers and one of its ports.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Rule {
     pub name: Option<Name>,
     /// A NetworkPolicy only accepts.
@@ -169,7 +169,7 @@ pub enum Peer {
 }
 
 /// Where a rule was written.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Origin {
     pub policy: Id,
     pub direction: Direction,

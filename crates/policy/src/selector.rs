@@ -62,6 +62,16 @@ impl Requirement {
         Self { key, operator: Operator::In([value].into()) }
     }
 
+    fn negated(&self) -> Self {
+        let operator = match self.operator.clone() {
+            Operator::In(values) => Operator::NotIn(values),
+            Operator::NotIn(values) => Operator::In(values),
+            Operator::Exists => Operator::DoesNotExist,
+            Operator::DoesNotExist => Operator::Exists,
+        };
+        Self { key: self.key.clone(), operator }
+    }
+
     pub fn matches(&self, labels: &Labels) -> bool {
         let value = labels.get(&self.key);
         match &self.operator {
@@ -111,5 +121,23 @@ pub struct PodSelector {
 impl PodSelector {
     pub fn matches(&self, namespace: &Labels, pod: &Labels) -> bool {
         self.namespaces.matches(namespace) && self.pods.matches(pod)
+    }
+
+    pub fn requirements(&self) -> usize {
+        self.namespaces.0.len() + self.pods.0.len()
+    }
+
+    /// Whether it requires no label to be present, and so matches all pods but some.
+    pub fn is_negative(&self) -> bool {
+        let mut all = self.namespaces.0.iter().chain(&*self.pods.0);
+        all.all(|each| matches!(each.operator, Operator::NotIn(_) | Operator::DoesNotExist))
+    }
+
+    /// Selectors that together match just the pods that this one does not.
+    pub fn complement(&self) -> impl Iterator<Item = Self> {
+        let negated = |requirement: &Requirement| Selector([requirement.negated()].into());
+        let by_namespace =
+            self.namespaces.0.iter().map(negated).map(|namespaces| Self { namespaces, ..Self::default() });
+        by_namespace.chain(self.pods.0.iter().map(negated).map(|pods| Self { pods, ..Self::default() }))
     }
 }

@@ -90,7 +90,7 @@ impl DesiredTable {
             }
         }
         for name in diff.added_sets.iter().chain(diff.elements.keys()) {
-            self.journaled.put_set(name, &sets[name]);
+            self.journaled.put_set(name, sets[name].clone());
         }
     }
 
@@ -121,7 +121,7 @@ impl DesiredTable {
         elements: impl IntoIterator<Item = Element>,
     ) {
         self.roles.sets.insert(name.clone(), role);
-        self.journaled.put_set(name, &Set::new(kind, elements));
+        self.journaled.put_set(name, Set::new(kind, elements));
     }
 
     pub fn remove_set(&mut self, name: &Name) {

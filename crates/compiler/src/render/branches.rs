@@ -8,7 +8,12 @@
 //! is rewritten, in one piece. The divisions follow the bits of the port, so that an edit makes new
 //! branches only on the way to it.
 
-use std::{collections::BTreeMap, ops::RangeInclusive};
+use std::{
+    collections::BTreeMap,
+    mem,
+    ops::{Range, RangeInclusive},
+    slice,
+};
 
 use nft::{Chain, Match, Name, Rule, Transport, Verdict};
 
@@ -17,7 +22,9 @@ use crate::names;
 /// A chain of up to this many rules stays whole: it is easier to read, and changes in one commit.
 const LONGEST_WHOLE: usize = 512;
 const LONGEST_LEAF: usize = 16;
-/// Of a port, for each level. With 2, branches nest at most 8 deep, and the kernel allows 15.
+/// How many rules a branch has that is for no port.
+const RUN: Range<usize> = 48..256;
+/// Of a port, for each level. With 2, branches nest at most 9 deep, and the kernel allows 15.
 const BITS: u32 = 2;
 
 /// Takes a profile's chain, in which the order of all but the last rule is free. Returns the branches
@@ -31,7 +38,8 @@ pub(crate) fn divide(name: &Name, chain: &mut Chain) -> Vec<(Name, Chain)> {
             rules.extend(tree.divide(chain.rules.extract_if(.., is_own).collect()));
         }
         rules.append(&mut chain.rules);
-        chain.rules = rules;
+        let last = rules.pop();
+        chain.rules = tree.shorten(rules).into_iter().chain(last).collect();
     }
     tree.branches
 }
@@ -56,6 +64,31 @@ struct Tree<'a> {
 }
 
 impl Tree<'_> {
+    fn branch(&mut self, mut rules: Vec<Rule>) -> Verdict {
+        let name = names::branch(self.root, &rules);
+        rules.shrink_to_fit();
+        self.branches.push((name.clone(), rules.into()));
+        Verdict::Jump(name)
+    }
+
+    /// Puts many rules that no port tells apart into branches that are tried in turn, so that they can be
+    /// written a few at a time. Where one ends depends on its last rule, so an edit leaves the others as they are.
+    fn shorten(&mut self, rules: Vec<Rule>) -> Vec<Rule> {
+        if rules.len() <= LONGEST_WHOLE {
+            return rules;
+        }
+        let (mut jumps, mut run) = (Vec::new(), Vec::new());
+        for rule in rules {
+            let may_end = names::branch("", slice::from_ref(&rule)).ends_with('0');
+            run.push(rule);
+            if run.len() >= RUN.end || may_end && run.len() >= RUN.start {
+                jumps.push(Rule::new([], self.branch(mem::take(&mut run))));
+            }
+        }
+        jumps.append(&mut run);
+        jumps
+    }
+
     /// Takes rules of one protocol, and returns those that stand for them.
     fn divide(&mut self, rules: Vec<Rule>) -> Vec<Rule> {
         let Some((_, first, last)) =
@@ -78,9 +111,8 @@ impl Tree<'_> {
             match span(&part).filter(|_| part.len() > 2) {
                 Some((transport, first, last)) => {
                     let rules = self.divide(part);
-                    let name = names::branch(self.root, &rules);
-                    here.push(Rule::new([Match::Port(transport, first..=last)], Verdict::Jump(name.clone())));
-                    self.branches.push((name, rules.into()));
+                    let rules = self.shorten(rules);
+                    here.push(Rule::new([Match::Port(transport, first..=last)], self.branch(rules)));
                 }
                 None => here.extend(part),
             }

@@ -14,7 +14,7 @@ use nft::{
     Family::{self, V4, V6},
     Hook, Key,
     Match::{self, IcmpType, In, NotEtherType, NotIn, Prefix},
-    Rule, SetKind,
+    Name, Rule, SetKind,
     Side::{self, Destination, Source},
     TableFamily,
     Verdict::{self, Accept, Drop, Return},
@@ -52,13 +52,13 @@ const DISCOVERY: &str = "discovery";
 const TARGETS: &str = "targets";
 const DISCARD: &str = "discard";
 
-/// `inet` is the table that this one stands beside.
+/// `inet` is the table that this one stands beside, with the chains that are prepared in it.
 pub(crate) fn table(
     settings: &Settings,
     closed: &[IpNet],
     topology: &Topology,
     bridges: &PodBridges,
-    inet: &DesiredTable,
+    inet: (&DesiredTable, &[&Name]),
 ) -> DesiredTable {
     let mut desired = DesiredTable::new(names::BRIDGE_LAYOUT);
     let causes = [(Direction::Egress, Cause::Forged), (Direction::Ingress, Cause::Multicast)];

@@ -38,7 +38,7 @@ pub(crate) fn write(
     default_deny: bool,
     topology: &Topology,
     bridges: &PodBridges,
-    inet: &DesiredTable,
+    (inet, prepared): (&DesiredTable, &[&Name]),
     desired: &mut DesiredTable,
 ) {
     let mut copy = Copy { inet, desired, topology, local: BTreeSet::new() };
@@ -54,6 +54,8 @@ pub(crate) fn write(
         let known = copy.port(address).map(|port| receivers.entry(port).or_insert(verdict));
         known.filter(|known| **known == &Accept).into_iter().for_each(|known| *known = verdict);
     }
+
+    prepared.iter().for_each(|chain| copy.chain(chain, false));
 
     let map = Name::from(RECEIVERS);
     desired.add_set(&map, SetKind::InterfaceVerdicts, SetRole::Dispatches(Destination));
@@ -144,7 +146,7 @@ impl Copy<'_> {
 
     /// `None` for a match on named ports of which none is UDP.
     fn condition(&mut self, condition: &Match) -> Option<Match> {
-        let In(key, name) = condition else { return Some(condition.clone()) };
+        let (In(key, name) | NotIn(key, name)) = condition else { return Some(condition.clone()) };
         let (role, set) = (self.inet.set_role(name)?, self.inet.table().sets.get(name)?);
         let is_port = matches!(key, Key::Service(_));
         if !self.desired.table().sets.contains_key(name) {
@@ -159,7 +161,7 @@ impl Copy<'_> {
                 elements,
             );
         }
-        Some(In(if is_port { Key::InterfaceService } else { *key }, name.clone()))
+        Some(if is_port { In(Key::InterfaceService, name.clone()) } else { condition.clone() })
     }
 
     fn elements(&self, set: &Set) -> Vec<Element> {

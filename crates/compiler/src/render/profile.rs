@@ -2,8 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use engine::{Group, GroupId, PortMatch, Profile, Term};
-use nft::{Chain, Family, Key, Match, Name, Rule, Transport, Verdict};
+use engine::{Form, Group, GroupId, PortMatch, Profile, Term};
+use nft::{Chain, Family, Key, Match, Name, Rule, Side, Transport, Verdict};
 use policy::Action;
 
 use super::{
@@ -15,27 +15,30 @@ use crate::{Cause, names};
 /// Rules that only carry a comment count against no limit, so their number is bounded here.
 const MOST_COMMENTS: usize = 10;
 
-/// A group's sets: one for each family in which it can have members.
-pub(crate) struct GroupSets(Vec<(Family, Name)>);
+/// What a group is in each family, with the name that its set has or would have.
+pub(crate) struct GroupSets([(Family, Form, Name); 2]);
 
 impl GroupSets {
     pub fn of(group: &Group) -> Self {
         let name = names::group(group);
-        let needed = |family: &Family| match group {
-            Group::Blocks(_, blocks) => {
-                blocks.ranges().iter().any(|(first, _)| Family::of(*first) == *family)
-            }
-            Group::Pods(..) | Group::Nodes(..) | Group::Ports(..) => true,
-        };
-        Self(Family::ALL.into_iter().filter(needed).map(|family| (family, name(family))).collect())
+        Self(Family::ALL.map(|family| (family, group.form(family == Family::V4), name(family))))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (Family, &Name)> {
-        self.0.iter().map(|(family, name)| (*family, name))
+        self.0.iter().filter(|(_, form, _)| *form == Form::Set).map(|(family, _, name)| (*family, name))
     }
 
     pub fn get(&self, family: Family) -> Option<&Name> {
         self.iter().find(|(other, _)| *other == family).map(|(_, name)| name)
+    }
+
+    /// `None` if it has no address of this family.
+    fn has(&self, family: Family, side: Side) -> Option<Match> {
+        match family.pick(&self.0[0], &self.0[1]) {
+            (_, Form::Nothing, _) => None,
+            (_, Form::Prefix(prefix), _) => Some(Match::Prefix(side, *prefix)),
+            (_, Form::Set, name) => Some(Match::In(Key::Address(family, side), name.clone())),
+        }
     }
 }
 
@@ -103,9 +106,14 @@ fn matches(term: &Term, family: Family, groups: &HashMap<GroupId, GroupSets>) ->
         }
         PortMatch::Named(ports) => matches.push(Match::In(Key::Service(family), set(ports)?)),
     }
+    let side = subject_side(term.origin.direction.opposite());
     if let Some(peers) = &term.peers {
-        let side = subject_side(term.origin.direction.opposite());
-        matches.push(Match::In(Key::Address(family, side), set(peers)?));
+        matches.push(groups.get(peers)?.has(family, side)?);
     }
+    // It is looked up last, so a packet that finds a new pod among all also finds it here.
+    if let Some(except) = &term.except {
+        matches.push(Match::NotIn(Key::Address(family, side), set(except)?));
+    }
+    matches.shrink_to_fit();
     Some(matches)
 }
