@@ -27,6 +27,7 @@ pub(crate) struct Pods {
     by_labels: HashMap<Labels, HashSet<Entry>>,
     label_sets: LabelIndex<Labels>,
     local: HashSet<Entry>,
+    orphans: HashSet<Entry>,
     pub addresses: Addresses,
     pub count: usize,
     /// How many pods have an address.
@@ -60,6 +61,7 @@ impl Pods {
         });
         replicas.insert(entry.clone());
         self.addresses.insert(pod);
+        self.orphans.extend(pod.is_orphan().then(|| entry.clone()));
         if self.is_local(pod) {
             self.local.insert(entry);
         }
@@ -79,6 +81,7 @@ impl Pods {
         });
         self.addresses.remove(pod);
         self.local.remove(entry);
+        self.orphans.remove(entry);
     }
 
     pub fn put_namespace(&mut self, name: &Name, namespace: Option<Arc<Namespace>>) {
@@ -144,9 +147,8 @@ impl Pods {
 
     /// The orphans that any of the selectors might match.
     pub fn orphans(&self, selectors: &[PodSelector], matcher: &Matcher) -> Vec<&Pod> {
-        let might =
-            |pod: &&Pod| pod.is_orphan() && selectors.iter().any(|each| self.is_selected(pod, each, matcher));
-        self.local().filter(might).collect()
+        let might = |pod: &&Pod| selectors.iter().any(|each| self.is_selected(pod, each, matcher));
+        self.orphans.iter().map(|entry| &*entry.0).filter(might).collect()
     }
 
     pub fn is_selected(&self, pod: &Pod, selector: &PodSelector, matcher: &Matcher) -> bool {

@@ -18,7 +18,7 @@ use kube::{
     config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
 use parking_lot::Mutex;
-use policy::Kind;
+use policy::{Kind, MemoryLimit};
 use tower::{BoxError, ServiceBuilder};
 
 use crate::{ConnectError, RequestError};
@@ -43,6 +43,8 @@ pub struct Api {
     server: Option<Uri>,
     client: Arc<Mutex<Client>>,
     pub(crate) relists: tokio::sync::watch::Sender<()>,
+    /// The watches keep their objects within a share of it.
+    pub memory_limit: MemoryLimit,
 }
 
 impl Api {
@@ -52,7 +54,13 @@ impl Api {
     /// Uses the kubeconfig if there is one, and otherwise the pod's service account.
     pub async fn connect(kubeconfig: Option<&Path>, server: Option<Uri>) -> Result<Self, ConnectError> {
         let client = Arc::new(agent_client(kubeconfig, server.clone()).await?.into());
-        Ok(Self { kubeconfig: kubeconfig.map(Into::into), server, client, relists: Default::default() })
+        Ok(Self {
+            kubeconfig: kubeconfig.map(Into::into),
+            server,
+            client,
+            relists: Default::default(),
+            memory_limit: MemoryLimit::default(),
+        })
     }
 
     /// Has some watches start again from a new list, since only a list shows that nothing is still on its way.

@@ -5,8 +5,10 @@
 //! ```
 
 mod barrier;
+mod json;
 mod other_nodes;
 mod protobuf;
+mod quota;
 mod reflector;
 mod replay;
 mod response;

@@ -6,6 +6,7 @@
 
 mod address;
 mod evaluate;
+mod footprint;
 mod id;
 mod interner;
 mod memory;

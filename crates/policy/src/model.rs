@@ -75,7 +75,8 @@ impl From<&str> for Uid {
 }
 
 impl Pod {
-    /// Whether this is a live sandbox whose pod the API does not show: not yet, or force-deleted.
+    /// Whether this is a live sandbox whose pod the API does not show: not yet, or force-deleted. A pod
+    /// with more labels or named ports than the agent keeps counts as one too.
     /// It is closed wherever a policy could select it, and is a peer only of the Deny rules that could.
     pub fn is_orphan(&self) -> bool {
         self.phase == Phase::Orphaned

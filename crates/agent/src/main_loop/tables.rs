@@ -48,6 +48,8 @@ impl Table {
             // A conflict is someone else's edit, and no fault of a policy.
             let Some(object) = error.object().filter(|_| !error.is_conflict()) else { return Err(error) };
             if !mem::replace(&mut tried, true) {
+                // Only what is in force can be blamed on a policy.
+                self.compiler.apply(self.engine.changes());
                 continue;
             }
             let blamed = self.compiler.blame(object, &self.engine);
@@ -73,9 +75,13 @@ pub struct Tables {
 
 impl Tables {
     pub fn new(node: Name, settings: Settings) -> Self {
-        let enforced = Table::new(TABLE, Engine::new(node, settings.pod_ranges.clone()), settings);
+        let enforced = Table::new(TABLE, settings.engine(node), settings);
         let (table_size, audit, audited, audit_error) = Default::default();
         Self { enforced, table_size, audit, audited, audit_error, audit_retry: Retry::slow() }
+    }
+
+    fn iter(&self) -> impl Iterator<Item = &Table> {
+        iter::once(&self.enforced).chain(&self.audit)
     }
 
     fn iter_mut(&mut self) -> impl Iterator<Item = &mut Table> {
@@ -89,8 +95,9 @@ impl Tables {
                 Arc::make_mut(&mut self.audited).insert(id.clone());
                 self.audit.get_or_insert_with(|| {
                     self.audit_error = None;
-                    let mut table =
-                        Table::new(AUDIT_TABLE, engine.fork(), compiler.settings().for_audit_table());
+                    let settings = compiler.settings().for_audit_table();
+                    let engine = engine.fork().with_budget(settings.memory_limit.for_audit_table());
+                    let mut table = Table::new(AUDIT_TABLE, engine, settings);
                     table.compiler.set_topology(compiler.topology());
                     table
                 });
@@ -124,17 +131,31 @@ impl Tables {
         self.iter_mut().for_each(|table| table.engine.recheck_limits());
     }
 
-    /// Brings the desired tables up to date. `partial` means that the cluster-wide policies are not known.
+    /// Whether the next turn has work that no input asks for.
+    pub fn is_busy(&self) -> bool {
+        self.iter().any(|table| table.engine.is_busy())
+    }
+
+    /// Whether a commit is due before any more events are taken.
+    pub fn has_many_changes(&self) -> bool {
+        self.iter().any(|table| table.engine.has_many_changes())
+    }
+
+    /// Brings the desired tables up to date, or nearer to that if a change is large. The first table is
+    /// whole, since it takes the place of one that may be.
+    ///
+    /// `partial` means that the cluster-wide policies are not known.
     pub fn compile(&mut self, partial: bool, now: Instant) {
         if self.audit.take_if(|_| self.audited.is_empty()).is_some() {
             self.audit_error = None;
         }
         self.enforced.compiler.set_partial(partial);
+        let is_first = !self.enforced.compiler.desired.has_been_planned();
         for table in self.iter_mut() {
             if table.refused.is_due(now) {
                 table.engine.retry_refused();
             }
-            table.compiler.apply(table.engine.changes());
+            table.compiler.apply(if is_first { table.engine.changes() } else { table.engine.next_changes() });
         }
     }
 

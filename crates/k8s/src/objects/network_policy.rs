@@ -3,9 +3,9 @@
 
 use std::sync::Arc;
 
-use policy::{Action, Event, Id, Interner, Kind, PerDirection, Policy, Rule, Tier};
-use serde::Deserialize;
-use serde_json::Value;
+use policy::{Action, Event, Id, Interner, Kind, PerDirection, PodSelector, Policy, Rule, Selector, Tier};
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::{Value, value::RawValue};
 
 use super::{
     Metadata, Object, Rejected,
@@ -15,12 +15,25 @@ use super::{
 };
 use crate::fault::{Fault, decode, each};
 
+/// Of a spec, counted as its objects and its commas. Decoding takes up to 200 bytes for each, and the API server
+/// takes five times as many.
+const MOST_ENTRIES: usize = 300_000;
+/// A policy that fails closed keeps no subject that takes more bytes than this, and isolates its whole namespace.
+const LARGEST_KEPT_SUBJECT: usize = 16 << 10;
+
 #[derive(Deserialize)]
 pub struct NetworkPolicy {
     metadata: Metadata,
     /// Decoded apart, so that one policy's fault does not fail a whole list.
-    #[serde(default)]
-    spec: Value,
+    spec: Option<Box<RawValue>>,
+}
+
+/// What is needed of a spec that cannot be used.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Outline {
+    pod_selector: Option<Box<RawValue>>,
+    policy_types: Option<Box<RawValue>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -64,11 +77,30 @@ impl Object for NetworkPolicy {
     }
 
     fn convert(self, id: &Id) -> Result<Option<Policy>, Rejected<Policy>> {
-        let policy = decode::<Option<Spec>>(&self.spec).and_then(|spec| spec.unwrap_or_default().convert(id));
-        let audited = self.metadata.is_audited();
-        policy.map(|policy| Some(Policy { audited, ..policy })).map_err(|fault| {
-            let fault = fault.under("spec");
-            Rejected { fallback: Some(Policy { audited, ..closed(id, &self.spec, &fault) }.into()), fault }
+        // A tree of values takes ten times the memory, and is made only for the sake of its errors.
+        let spec = serde_json::from_str::<Option<Spec>>(self.text())
+            .or_else(|_| decode(&serde_json::from_str::<Value>(self.text()).map_err(Fault::new)?));
+        match spec.and_then(|spec| spec.unwrap_or_default().convert(id)) {
+            Ok(policy) => Ok(Some(Policy { audited: self.metadata.is_audited(), ..policy })),
+            Err(fault) => Err(self.reject(id, fault)),
+        }
+    }
+
+    fn convert_within_limits(self, id: &Id) -> Result<Option<Policy>, Rejected<Policy>> {
+        if self.text().bytes().filter(|byte| matches!(byte, b'{' | b',')).count() <= MOST_ENTRIES {
+            return self.convert(id);
+        }
+        Err(self.reject(id, Fault::new(format!("it has more than {MOST_ENTRIES} entries"))))
+    }
+
+    fn bytes(policy: &Policy) -> usize {
+        if policy.fault.is_some() { 0 } else { policy.bytes() }
+    }
+
+    fn evicted(policy: &Policy, reason: String) -> Option<Policy> {
+        Some(Policy {
+            subject: kept_subject(&policy.id, policy.subject.pods.clone()),
+            ..policy.closed(reason)
         })
     }
 
@@ -81,19 +113,38 @@ impl Object for NetworkPolicy {
     }
 }
 
-/// A policy that isolates whatever the faulty one might, and allows nothing.
-fn closed(id: &Id, spec: &Value, fault: &Fault) -> Policy {
-    let pods = decode(&spec["podSelector"]).and_then(|selector: LabelSelector| selector.convert(""));
-    let types = decode::<Vec<PolicyType>>(&spec["policyTypes"]).ok().filter(|types| !types.is_empty());
-    let isolates = |kind| types.as_ref().is_none_or(|types| types.contains(&kind)).then(Vec::new);
-    Policy {
-        id: id.clone(),
-        tier: Tier::Namespace,
-        subject: in_namespace(id, pods.unwrap_or_default()),
-        rules: PerDirection { egress: isolates(PolicyType::Egress), ingress: isolates(PolicyType::Ingress) },
-        fault: Some(fault.to_string()),
-        audited: false,
+impl NetworkPolicy {
+    fn text(&self) -> &str {
+        self.spec.as_deref().map_or("null", RawValue::get)
     }
+
+    /// Its place is taken by a policy that isolates whatever this one might, and allows nothing.
+    fn reject(&self, id: &Id, fault: Fault) -> Rejected<Policy> {
+        fn read<T: DeserializeOwned>(field: Option<Box<RawValue>>) -> Option<T> {
+            serde_json::from_str(field.filter(|text| text.get().len() <= LARGEST_KEPT_SUBJECT)?.get()).ok()
+        }
+        let Outline { pod_selector, policy_types } = serde_json::from_str(self.text()).unwrap_or_default();
+        let pods = read(pod_selector).and_then(|selector: LabelSelector| selector.convert("").ok());
+        let types = read::<Vec<PolicyType>>(policy_types).filter(|types| !types.is_empty());
+        let isolates = |kind| types.as_ref().is_none_or(|types| types.contains(&kind)).then(Vec::new);
+        let fault = fault.under("spec");
+        let fallback = Policy {
+            id: id.clone(),
+            tier: Tier::Namespace,
+            subject: kept_subject(id, pods.unwrap_or_default()),
+            rules: PerDirection {
+                egress: isolates(PolicyType::Egress),
+                ingress: isolates(PolicyType::Ingress),
+            },
+            fault: Some(fault.to_string()),
+            audited: self.metadata.is_audited(),
+        };
+        Rejected { fault, fallback: Some(fallback.into()) }
+    }
+}
+
+fn kept_subject(id: &Id, pods: Selector) -> PodSelector {
+    in_namespace(id, Some(pods).filter(|pods| pods.bytes() <= LARGEST_KEPT_SUBJECT).unwrap_or_default())
 }
 
 impl Spec {
@@ -128,7 +179,6 @@ fn rule(
 
 #[cfg(test)]
 mod tests {
-    use policy::Selector;
     use serde_json::json;
 
     use super::*;

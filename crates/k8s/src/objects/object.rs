@@ -25,6 +25,21 @@ pub trait Object: DeserializeOwned + Send + 'static {
     /// `None` if the object has no place in the model.
     fn convert(self, id: &Id) -> Result<Option<Self::Model>, Rejected<Self::Model>>;
 
+    /// The same for an object that a tenant may have written to use up the agent's memory.
+    fn convert_within_limits(self, id: &Id) -> Result<Option<Self::Model>, Rejected<Self::Model>> {
+        self.convert(id)
+    }
+
+    /// What a model takes of the quota for its kind, if there is one.
+    fn bytes(_: &Self::Model) -> usize {
+        0
+    }
+
+    /// What fails closed in place of a model that there is no room for.
+    fn evicted(_: &Self::Model, _reason: String) -> Option<Self::Model> {
+        None
+    }
+
     fn event(id: Id, model: Option<Arc<Self::Model>>) -> Event;
 
     /// Has the model share what it can with others of its kind.

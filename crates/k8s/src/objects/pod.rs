@@ -9,6 +9,12 @@ use serde::Deserialize;
 use super::{Metadata, Object, Rejected};
 use crate::fault::{Fault, each};
 
+/// Every node holds every pod, and the API server takes one with 100,000 labels.
+const MOST_LABELS: usize = 256;
+const MOST_NAMED_PORTS: usize = 256;
+/// A kind and a name. The API server does not check those of an owner.
+const LONGEST_WORKLOAD: usize = 63 + 1 + 253;
+
 #[derive(Deserialize)]
 pub struct Pod {
     metadata: Metadata,
@@ -132,6 +138,24 @@ impl Object for Pod {
                 uid: mirrored.or(self.metadata.uid).as_deref().unwrap_or_default().into(),
             },
         }))
+    }
+
+    /// Past a limit its labels and ports count as not known.
+    fn convert_within_limits(self, id: &Id) -> Result<Option<Self::Model>, Rejected<Self::Model>> {
+        let Some(mut pod) = self.convert(id)? else { return Ok(None) };
+        if pod.workload.len() > LONGEST_WORKLOAD {
+            pod.workload = Name::new();
+        }
+        let fault = match (pod.labels.iter().count(), pod.ports.len()) {
+            (..=MOST_LABELS, ..=MOST_NAMED_PORTS) => return Ok(Some(pod)),
+            (..=MOST_LABELS, _) => Fault::new(format!("it has more than {MOST_NAMED_PORTS} named ports")),
+            _ => Fault::new(format!("it has more than {MOST_LABELS} labels")),
+        };
+        let (labels, ports) = Default::default();
+        Err(Rejected {
+            fault,
+            fallback: Some(policy::Pod { labels, ports, phase: Phase::Orphaned, ..pod }.into()),
+        })
     }
 
     fn event(id: Id, model: Option<Arc<Self::Model>>) -> Event {

@@ -30,9 +30,8 @@ use super::{
 };
 use crate::{Api, RequestError, Source, Update, client::with_timeout, objects::Object};
 
-/// A page of JSON is held whole, so this bounds the memory that a list takes.
+/// No page is held whole, so these are for the server's sake.
 const JSON_PAGE: u32 = 100;
-/// One of protobuf is not, and is bounded only for the server's sake.
 const PROTOBUF_PAGE: u32 = 2000;
 /// The server ends each watch after this long, so a healthy connection is never quiet for longer.
 const WATCH_SECONDS: u32 = 20;
@@ -83,7 +82,7 @@ impl<'a, O: Object> Reflector<'a, O> {
             decoder: None,
             barrier,
             emit,
-            store: Store::default(),
+            store: Store::new(api.memory_limit),
             version: String::new(),
             listed: false,
             in_step_at: None,
@@ -106,14 +105,14 @@ impl<'a, O: Object> Reflector<'a, O> {
     /// Reports all of its objects as deleted.
     pub fn end(mut self) {
         self.barrier.forget(self.source);
-        let events = self.store.replace(Default::default());
+        let events = self.store.clear();
         self.barrier.update(Update::of(events, Instant::now()));
     }
 
     pub async fn run(&mut self) {
         let mut backoff = BACKOFF.build();
         loop {
-            self.listed &= !self.must_relist();
+            self.listed &= !self.must_relist() && !self.store.wants_list();
             let (started, resumed, mut least_wait) = (Instant::now(), self.listed, None);
 
             let outcome = self.list_and_watch().await;
@@ -195,7 +194,7 @@ impl<'a, O: Object> Reflector<'a, O> {
             if was_absent && !self.relist_pending {
                 return Ok(None);
             }
-            (self.store.replace(Default::default()), None)
+            (self.store.clear(), None)
         } else {
             self.list().await.map(|(events, version)| (events, Some(version)))?
         };
@@ -277,7 +276,7 @@ impl<'a, O: Object> Reflector<'a, O> {
     async fn list(&mut self) -> Result<(Vec<Event>, String), RequestError> {
         let mut params = ListParams { field_selector: self.field_selector.clone(), ..ListParams::default() }
             .limit(JSON_PAGE);
-        let (mut list, mut seen, client) = (Default::default(), 0_usize, self.api.client());
+        let (mut list, mut seen, client) = (self.store.empty_list(), 0_usize, self.api.client());
         let (barrier, source, progress) = (self.barrier, self.source, Notify::new());
         loop {
             let response =
@@ -320,10 +319,10 @@ impl<'a, O: Object> Reflector<'a, O> {
         if matches!(change, Change::Bookmark(_)) {
             return;
         }
-        let event = self.store.apply(change);
-        let filtered = event.is_none();
-        if let Some(event) = event {
-            (self.emit)(Update::of(vec![event], received));
+        let events = self.store.apply(change);
+        let filtered = events.is_empty();
+        if !filtered {
+            (self.emit)(Update::of(events, received));
         }
         self.barrier.sink.count(O::KIND, 1, filtered.into());
     }

@@ -25,7 +25,7 @@ pub struct Replay {
 impl Replay {
     /// Takes a complete list of Pods, in protobuf.
     pub fn list(&mut self, mut bytes: &[u8]) -> Result<Vec<Event>, RequestError> {
-        let mut list = Default::default();
+        let mut list = self.pods.empty_list();
         finish(protobuf::page(&mut bytes, decode_pod, |pod| self.pods.add_to(&mut list, pod)))?;
         Ok(self.pods.replace(list))
     }
@@ -40,7 +40,7 @@ impl Replay {
     }
 
     /// Takes a Namespace or a NetworkPolicy.
-    pub fn json(&mut self, object: Value) -> Result<Option<Event>, RequestError> {
+    pub fn json(&mut self, object: Value) -> Result<Vec<Event>, RequestError> {
         Ok(if object["kind"] == "Namespace" {
             self.namespaces.apply(Change::Applied(serde_json::from_value(object)?))
         } else {

@@ -9,12 +9,11 @@ use http::{
 };
 use http_body_util::BodyExt;
 use kube::{Client, api::WatchEvent, core::Status};
-use serde::Deserialize;
-use serde_json::value::RawValue;
-use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
+use tokio::io::{AsyncBufRead, AsyncBufReadExt};
 use tokio_util::io::StreamReader;
 
 use super::{
+    json,
     protobuf::{self, Decoder, ListMetadata},
     store::Change,
 };
@@ -27,13 +26,6 @@ pub(super) struct Response<O> {
     body: Pin<Box<dyn AsyncBufRead + Send>>,
     /// `None` for JSON.
     decoder: Option<Decoder<O>>,
-}
-
-#[derive(Deserialize)]
-struct Page<'a> {
-    metadata: ListMetadata,
-    #[serde(borrow)]
-    items: Option<Vec<&'a RawValue>>,
 }
 
 impl<O: Object> Response<O> {
@@ -69,17 +61,11 @@ impl<O: Object> Response<O> {
     }
 
     /// Gives `take` each object of a page. After an error, those are not the whole page.
-    pub async fn page(mut self, mut take: impl FnMut(O)) -> Result<ListMetadata, RequestError> {
-        if let Some(decoder) = self.decoder {
-            return protobuf::page(&mut self.body, decoder, take).await;
+    pub async fn page(mut self, take: impl FnMut(O)) -> Result<ListMetadata, RequestError> {
+        match self.decoder {
+            Some(decoder) => protobuf::page(&mut self.body, decoder, take).await,
+            None => json::page(self.body, take).await,
         }
-        let mut bytes = Vec::new();
-        self.body.read_to_end(&mut bytes).await?;
-        let page: Page<'_> = serde_json::from_slice(&bytes)?;
-        for item in page.items.into_iter().flatten() {
-            take(serde_json::from_str(item.get())?);
-        }
-        Ok(page.metadata)
     }
 
     /// A watch's next event, with the time at which it began to arrive. `None` at the watch's end.

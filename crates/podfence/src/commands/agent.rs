@@ -22,13 +22,15 @@ pub fn run(flags: AgentFlags) -> anyhow::Result<()> {
     let outcome = runtime::block_on(async {
         flags.kube_router.report_ignored();
         let stop = runtime::stop_signal()?;
-        let api = if flags.filename.is_empty() { Some(flags.credentials.connect().await?) } else { None };
+        let settings = flags.enforcement.settings();
+        let mut api = if flags.filename.is_empty() { Some(flags.credentials.connect().await?) } else { None };
+        api.iter_mut().for_each(|api| api.memory_limit = settings.memory_limit);
         tracing::info!(version = env!("CARGO_PKG_VERSION"), %node, "starting");
         let config = Config {
             node,
             api,
             files: flags.filename.clone(),
-            settings: flags.enforcement.settings(),
+            settings,
             cni_results_dir: flags.cni_results_dir().map(Into::into),
             read_back_period: flags.read_back_period,
             state_dir: flags.state.if_given_or_present(),

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use clap::{Args, ValueEnum};
 use compiler::{Mode, Settings};
-use policy::AddressSet;
+use policy::{AddressSet, MemoryLimit};
 
 use super::{
     Switch, trusted,
@@ -81,6 +81,10 @@ pub struct Enforcement {
     /// Count the connections that each policy rule allows
     #[arg(long, env = "PODFENCE_COUNT_RULES", switch = ())]
     count_rules: bool,
+
+    /// The memory limit of the agent's container, from which the node's budget for policies is derived
+    #[arg(long, env = "PODFENCE_MEMORY_LIMIT", value_name = "BYTES", default_value = "512Mi", value_parser = values::memory_limit)]
+    memory_limit: MemoryLimit,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -114,6 +118,7 @@ impl Enforcement {
             mode: if self.audit { Mode::Audit } else { Mode::Enforce },
             flow_rate: self.flow_rate,
             count_rules: self.count_rules,
+            memory_limit: self.memory_limit,
         }
     }
 }

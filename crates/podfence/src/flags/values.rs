@@ -10,7 +10,7 @@ use std::{
 use http::Uri;
 use ipnet::IpNet;
 use loader::STDIN;
-use policy::{Id, Name, NodeIpError, parse_address, parse_cidr, parse_node_ips};
+use policy::{Id, MemoryLimit, Name, NodeIpError, parse_address, parse_cidr, parse_node_ips};
 
 pub const NODE_PORTS: &str = "30000-32767";
 
@@ -39,6 +39,26 @@ pub fn cidrs(text: &str) -> Result<Cidrs, String> {
     entries(text)
         .map(|entry| parse_cidr(entry).map_err(|cause| format!("in the entry {entry:?}, {cause}")))
         .collect()
+}
+
+/// A whole number of bytes, with one of Kubernetes' suffixes or none.
+pub fn memory_limit(text: &str) -> Result<MemoryLimit, String> {
+    let (number, suffix) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let units = [
+        ("", 1),
+        ("k", 1_000),
+        ("M", 1_000_000),
+        ("G", 1_000_000_000),
+        ("Ki", 1 << 10),
+        ("Mi", 1 << 20),
+        ("Gi", 1 << 30),
+    ];
+    let unit = units.iter().find(|(known, _)| *known == suffix).map(|(_, unit)| *unit);
+    match number.parse::<u64>().ok().zip(unit).map(|(number, unit)| number.saturating_mul(unit)) {
+        None => Err("it is not a whole number of bytes, such as 536870912 or 512Mi".into()),
+        Some(..0x100_0000) => Err("it is less than 16Mi, in which no agent can run".into()),
+        Some(bytes) => Ok(MemoryLimit(bytes.try_into().unwrap_or(usize::MAX))),
+    }
 }
 
 pub fn address(text: &str) -> Result<IpAddr, String> {
