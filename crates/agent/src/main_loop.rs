@@ -204,7 +204,8 @@ impl<D: Dataplane> MainLoop<D> {
         if ticks && self.sync.has_written && mem::take(&mut self.timers.heap_is_fragmented) {
             heap::trim();
         }
-        self.timers.next_turn(now, done && self.dataplane.is_some())
+        let wait = self.timers.next_turn(now, done && self.dataplane.is_some());
+        if done && self.sync.has_written && self.tables.is_busy() { Duration::ZERO } else { wait }
     }
 
     /// Returns false if it is to be tried again soon.
@@ -258,7 +259,7 @@ impl<D: Dataplane> MainLoop<D> {
         let outcome = self
             .tables
             .write(dataplane, is_first, now, |committed| self.latency.finished(committed, is_first, started));
-        if outcome.is_ok() {
+        if outcome.is_ok() && !self.tables.is_busy() {
             self.sync.written().into_iter().for_each(|time| dataplane.notify_when_scanned(time));
         }
         self.readiness.report(Condition::Table, outcome)

@@ -12,7 +12,7 @@ use dataplane::metrics::{
 use parking_lot::Mutex;
 use policy::Kind;
 use prometheus::{
-    GaugeVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Registry, Result, TextEncoder,
+    Gauge, GaugeVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Registry, Result, TextEncoder,
     process_collector::ProcessCollector,
 };
 
@@ -150,6 +150,12 @@ fn of_snapshot(snapshot: &Snapshot, as_kube_router: bool) -> Result<Registry> {
     let help =
         "Policies that fail closed: not understood, not supported, past a limit, or refused by the kernel.";
     set("faulty_policies", snapshot.faults.len(), help)?;
+    let help = "Those of them that the node's budget has no room for.";
+    set("policies_past_budget", stats.past_the_budget, help)?;
+    let help = "The part of the node's budget for policies that is in use, from 0 to 1.";
+    add(&registry, Gauge::with_opts(opts("budget_used_ratio", help)))?.set(stats.budget_used);
+    let help = "Namespaces with a large change that is being written in slices.";
+    set("loading_namespaces", stats.loading_namespaces, help)?;
     set("local_pods", stats.local_pods, "Pods of this node on the pod network.")?;
     set("address_conflicts", stats.contested_addresses, "Addresses that several pods show.")?;
     set("pods_without_record", without_cni_result, "Local pods with an address and no CNI result.")?;

@@ -8,6 +8,7 @@
 
 mod bindings;
 mod boot;
+mod check;
 mod conntrack;
 mod dataplane;
 mod interfaces;

@@ -223,7 +223,8 @@ impl Dataplane for Linux {
                 .into_iter()
                 .for_each(|(table, parts)| self.reconciler(table).0.resync(Resync::Edited, parts));
         } else {
-            self.reconcilers.values_mut().for_each(|reconciler| reconciler.resync(Resync::Routine, None));
+            let reason = if edit.is_some() { Resync::Routine } else { Resync::Periodic };
+            self.reconcilers.values_mut().for_each(|reconciler| reconciler.resync(reason, None));
         }
     }
 

@@ -13,7 +13,10 @@ use netlink::{Error, Found, Nftables};
 use nft::{Name, Op, SetKind, Table, TableId};
 use parking_lot::Mutex;
 
-use crate::metrics::Metrics;
+use crate::{
+    check::{self, Check},
+    metrics::Metrics,
+};
 
 /// By how much the kernel's clock may differ from the agent's.
 const CLOCK_TOLERANCE: Duration = Duration::from_secs(5);
@@ -25,6 +28,7 @@ pub struct Reconciler {
     state: State,
     /// With the chains and sets that are to be read back, unless more is.
     resync: Option<(Resync, Option<BTreeSet<Name>>)>,
+    check: Check,
     /// Tables that decide one verdict together share it.
     last_denial: Arc<Mutex<Instant>>,
     /// When each switch that is on ends.
@@ -44,6 +48,8 @@ enum State {
 /// A reason to read back a table that should be in sync.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Resync {
+    /// There is no cause for doubt, so a large table may be read in slices.
+    Periodic,
     Routine,
     /// Someone else is known to have changed it.
     Edited,
@@ -82,6 +88,7 @@ impl Reconciler {
             temporary,
             state: State::Unknown,
             resync: None,
+            check: Check::default(),
             last_denial,
             switches,
             observer: None,
@@ -159,6 +166,9 @@ impl Reconciler {
             self.state = State::Unknown;
         } else if self.is_in_sync() {
             match self.advance(nftables, desired.plan(), midway) {
+                Ok(any) if !midway.has_failed && self.check_slice(nftables, desired.table())? => {
+                    return Ok(any);
+                }
                 Ok(any) if self.resync.is_none() => return Ok(any),
                 Ok(any) => committed = any,
                 Err(error) => {
@@ -193,6 +203,32 @@ impl Reconciler {
         Ok(true)
     }
 
+    /// Goes on with the periodic read-back of a large table. Returns whether it did, and found nothing amiss.
+    fn check_slice(&mut self, nftables: &mut Nftables, desired: &Table) -> Result<bool, Error> {
+        let is_periodic =
+            |(reason, _): &mut (Resync, _)| *reason == Resync::Periodic && check::is_large(desired);
+        let begins = self.resync.take_if(is_periodic).is_some();
+        if self.resync.is_some() || !begins && !self.check.is_running() {
+            return Ok(false);
+        }
+        let is_right = match self.check.advance(nftables, self.table, desired) {
+            Ok(true) if !self.check.is_running() => {
+                self.metrics.read_backs.inc();
+                self.report(|| Progress::Committed(Effect::Mixed));
+                let repaired = self.repair_switches(nftables, desired)?;
+                self.metrics.repairs.inc_by(repaired.into());
+                true
+            }
+            // What was not read has its turn the next time.
+            Err(Error::DumpInterrupted) => true,
+            outcome => outcome.unwrap_or(false),
+        };
+        if !is_right {
+            self.resync(Resync::Routine, None);
+        }
+        Ok(is_right)
+    }
+
     /// Starts from what the kernel holds.
     fn read_back(
         &mut self,
@@ -200,6 +236,7 @@ impl Reconciler {
         desired: &mut DesiredTable,
         midway: &mut Midway<'_>,
     ) -> Result<bool, Error> {
+        self.check = Check::default();
         let parts = self.resync.as_mut().and_then(|(_, parts)| parts.take()).filter(|_| self.is_in_sync());
         let found =
             match parts.and_then(|parts| nftables.read_parts(self.table, desired.table(), &parts).ok()) {

@@ -29,9 +29,6 @@ use crate::{
     slice::Slice,
 };
 
-/// Each takes some microseconds to commit.
-const MANY_CHANGES: usize = 20_000;
-
 /// It enforces every policy that it is given, whether or not that is audited.
 #[derive(Default)]
 pub struct Engine {
@@ -162,16 +159,6 @@ impl Engine {
     /// Whether [`Engine::next_changes`] has more to do without any event.
     pub fn is_busy(&self) -> bool {
         !self.loads.is_idle() || self.admission.is_counting()
-    }
-
-    /// The namespaces with a change that is not wholly in force.
-    pub fn loading(&self) -> impl Iterator<Item = &Name> {
-        self.loads.namespaces()
-    }
-
-    /// Whether the events since the last call have changed enough for one commit.
-    pub fn has_many_changes(&self) -> bool {
-        self.changes.len() > MANY_CHANGES
     }
 
     fn changes_within(&mut self, slice: Slice) -> Vec<Change> {
@@ -311,7 +298,7 @@ impl Engine {
             selector_evaluations: self.peers.matcher.evaluations(),
             budget_used: limits::node_share(self.admission.used, self.admission.budget).min(1.0),
             past_the_budget: self.policies.count_suspended(Cause::Budget),
-            loading_namespaces: self.loads.namespaces().count(),
+            loading_namespaces: self.loads.namespaces(),
         }
     }
 

@@ -86,8 +86,8 @@ impl Loads {
         self.backlog.is_empty()
     }
 
-    pub fn namespaces(&self) -> impl Iterator<Item = &Name> {
-        self.backlog.keys()
+    pub fn namespaces(&self) -> usize {
+        self.backlog.len()
     }
 
     pub fn in_force(&self, address: IpAddr) -> Isolating {

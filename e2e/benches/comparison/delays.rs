@@ -1,11 +1,7 @@
 //! The time from an API write to the first packet that obeys it, beside that to a plain watch.
 
 use std::{
-    net::UdpSocket,
-    sync::{
-        atomic::{AtomicU16, Ordering},
-        mpsc,
-    },
+    sync::mpsc,
     thread,
     time::{Duration, Instant},
 };
@@ -15,72 +11,19 @@ use kube::{
     Client, Config,
     config::{KubeConfigOptions, Kubeconfig},
 };
-use netns::{Host, Netns};
-use podfence_e2e::samples::milliseconds;
+use netns::Netns;
+use podfence_e2e::{
+    path::{PATIENCE, Path},
+    samples::milliseconds,
+};
 use serde_json::Value;
 
 use crate::cluster::Cluster;
 
-/// An agent that takes longer for anything has no figure.
-pub const PATIENCE: Duration = Duration::from_secs(180);
-const PROBE_PAUSE: Duration = Duration::from_micros(200);
 const SAMPLES: usize = 120;
 /// A slow agent gets fewer samples, and no fewer than this.
 const FEWEST_SAMPLES: usize = 4;
 const SAMPLING_TIME: Duration = Duration::from_secs(30);
-
-/// A UDP path. No datagram is answered, so each is evaluated as a first packet.
-pub struct Path {
-    from: Host,
-    receiver: UdpSocket,
-}
-
-pub struct Prober<'a> {
-    sender: UdpSocket,
-    receiver: &'a UdpSocket,
-}
-
-impl Path {
-    pub fn new(from: &Host, to: &Host, port: u16) -> Self {
-        let receiver = to.netns.enter(|| UdpSocket::bind((to.addresses[0], port))).unwrap();
-        receiver.set_nonblocking(true).unwrap();
-        Self { from: from.clone(), receiver }
-    }
-
-    /// The path from another host to the same port.
-    pub fn beside(from: &Host, other: &Self) -> Self {
-        Self { from: from.clone(), receiver: other.receiver.try_clone().unwrap() }
-    }
-
-    /// Each has a source port of its own, and so a flow that no agent has evaluated.
-    pub fn prober(&self) -> Prober<'_> {
-        static PORT: AtomicU16 = AtomicU16::new(10_000);
-        let source = (self.from.addresses[0], PORT.fetch_add(1, Ordering::Relaxed));
-        let sender = self.from.netns.enter(|| UdpSocket::bind(source)).unwrap();
-        Prober { sender, receiver: &self.receiver }
-    }
-}
-
-impl Prober<'_> {
-    /// A datagram crosses the node inside the system call that sends it.
-    pub fn passes(&self) -> bool {
-        self.sender.send_to(&[0], self.receiver.local_addr().unwrap()).unwrap();
-        std::iter::from_fn(|| self.receiver.recv(&mut [0]).ok()).count() > 0
-    }
-
-    /// When it first gets the verdict, which must then hold for two more datagrams.
-    pub fn await_verdict(&self, passes: bool) -> Option<Instant> {
-        let started = Instant::now();
-        while started.elapsed() < PATIENCE {
-            let (obeyed, now) = (self.passes() == passes, Instant::now());
-            if obeyed && self.passes() == passes && self.passes() == passes {
-                return Some(now);
-            }
-            thread::sleep(PROBE_PAUSE.max(started.elapsed() / 200));
-        }
-        None
-    }
-}
 
 /// Milliseconds to the packets and to the watch. Writes that close and that open take turns.
 pub type Delays = Vec<[f64; 2]>;

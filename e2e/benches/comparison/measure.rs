@@ -6,15 +6,18 @@ use std::{
 };
 
 use fixtures::workload::{PODS_PER_NAMESPACE, PORT, app_policy, labels, remote_addresses};
-use podfence_e2e::{eventually, usage};
+use podfence_e2e::{
+    eventually,
+    path::{PATIENCE, Path},
+    usage,
+};
 use serde_json::json;
 
 use crate::{
     LARGEST_COMPARED,
     cluster::Cluster,
     contender::{Contender, Running},
-    delays::{self, PATIENCE, Path},
-    packets,
+    delays, packets,
     report::{Column, Measure},
     stage::Stage,
 };

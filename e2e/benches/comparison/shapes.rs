@@ -10,14 +10,14 @@ use fixtures::{
     Pod, namespace, policy,
     workload::{labels, ordinary, remote_addresses},
 };
-use podfence_e2e::{samples::milliseconds, usage};
+use podfence_e2e::{path::Path, samples::milliseconds, usage};
 use serde_json::{Value, json};
 
 use crate::{
     USUAL,
     cluster::Cluster,
     contender::Contender,
-    delays::{self, Path},
+    delays,
     measure::{POLICIES, Run},
     packets,
     report::{Column, Measure, Report},

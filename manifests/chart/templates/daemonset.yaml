@@ -55,6 +55,10 @@ spec:
               value: {{ .Release.Namespace }}/podfence
             - name: PODFENCE_STATE_DIR
               value: {{ quote $state }}
+            - name: PODFENCE_MEMORY_LIMIT
+              valueFrom:
+                resourceFieldRef:
+                  resource: limits.memory
             {{- include "podfence.env" . | nindent 12 }}
           ports:
             - name: health

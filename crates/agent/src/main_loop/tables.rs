@@ -136,11 +136,6 @@ impl Tables {
         self.iter().any(|table| table.engine.is_busy())
     }
 
-    /// Whether a commit is due before any more events are taken.
-    pub fn has_many_changes(&self) -> bool {
-        self.iter().any(|table| table.engine.has_many_changes())
-    }
-
     /// Brings the desired tables up to date, or nearer to that if a change is large. The first table is
     /// whole, since it takes the place of one that may be.
     ///

@@ -14,7 +14,7 @@ const MEANINGS: [&str; 4] = [
     "no CNI result from the runtime, so new pods may wait for their status (check --cni-results-dir)",
     "outside this node's pod ranges, where new pods are not closed (check --pod-cidrs)",
     "on another node but inside this node's pod ranges, so new pods are closed only on their own links",
-    "a live sandbox with no Pod, so it is closed wherever a policy could select it",
+    "a live sandbox with no Pod, or with one past the limits, so it is closed wherever a policy could select it",
 ];
 
 #[derive(Default)]

@@ -22,7 +22,8 @@ fn admits(id: &str, rules: impl IntoIterator<Item = Value>) -> Value {
 /// A rule with a set of its own, which holds every pod.
 fn everyone(index: usize) -> Value {
     let other = json!({"matchExpressions": [{"key": format!("k{index}"), "operator": "DoesNotExist"}]});
-    json!({"from": [{"namespaceSelector": {}, "podSelector": other}]})
+    let named = json!({"matchExpressions": [{"key": "kubernetes.io/metadata.name", "operator": "Exists"}]});
+    json!({"from": [{"namespaceSelector": named, "podSelector": other}]})
 }
 
 fn remote_pods(count: u32) -> impl Iterator<Item = Value> {
@@ -33,10 +34,6 @@ fn remote_pods(count: u32) -> impl Iterator<Item = Value> {
     })
 }
 
-fn suspended(node: &Node) -> Vec<String> {
-    node.engine.suspensions().map(|(id, _)| id.to_string()).collect()
-}
-
 #[test]
 fn a_namespace_past_a_limit_loses_its_largest_policy_and_has_it_back_when_there_is_room() {
     let sized = |id, rules: std::ops::Range<usize>| admits(id, rules.map(everyone));
@@ -44,14 +41,14 @@ fn a_namespace_past_a_limit_loses_its_largest_policy_and_has_it_back_when_there_
         (sized("a/large", 0..1500), sized("a/small", 1500..2501), sized("b/other", 0..2500));
     let over = cluster([large.clone(), small, other.clone()]);
     let mut node = Node::new(&cluster([large.clone(), other.clone()]));
-    assert_eq!(suspended(&node), [""; 0]);
+    assert_eq!(node.suspended(), [""; 0]);
 
     node.go_to(&over);
-    assert_eq!(suspended(&node), ["a/large"]);
+    assert_eq!(node.suspended(), ["a/large"]);
     assert_eq!(node.table, Node::new(&over).table);
     let at_the_limit = cluster([large, sized("a/small", 1500..2500), other]);
     node.go_to(&at_the_limit);
-    assert_eq!(suspended(&node), [""; 0]);
+    assert_eq!(node.suspended(), [""; 0]);
 }
 
 #[test]
@@ -67,10 +64,10 @@ fn a_policy_counts_once_for_each_chain_that_it_is_part_of_and_a_shared_set_count
         });
         Node::new(&cluster(own.chain([admits("a/wide", [json!({"ports": ports})])])))
     };
-    assert_eq!([4, 5].map(|count| suspended(&with_pods(count)).len()), [0, 1]);
+    assert_eq!([4, 5].map(|count| with_pods(count).suspended().len()), [0, 1]);
 
     let alike = (0..3_000).map(|index| admits(&format!("a/policy{index}"), [everyone(0)]));
-    assert_eq!(suspended(&Node::new(&cluster(alike))), [""; 0]);
+    assert_eq!(Node::new(&cluster(alike)).suspended(), [""; 0]);
 }
 
 #[test]
@@ -80,19 +77,21 @@ fn policies_that_allow_nothing_add_few_rules_however_many_they_are() {
 }
 
 #[test]
-fn sets_that_outgrow_the_limit_are_found_by_a_recheck() {
+fn sets_that_outgrow_the_limit_are_found_at_once_and_those_that_shrink_by_a_recheck() {
     let wide = admits("a/wide", (0..1_000).map(everyone));
-    let mut node = Node::new(&cluster(remote_pods(10).chain([wide.clone()])));
-    node.engine.recheck_limits();
-    node.apply(vec![]);
-    assert_eq!(suspended(&node), [""; 0]);
+    let small = cluster(remote_pods(10).chain([wide.clone()]));
+    let mut node = Node::new(&small);
+    assert_eq!(node.suspended(), [""; 0]);
 
     let grown = cluster(remote_pods(500).chain([wide]));
-    grown.since(&node.cluster).into_iter().for_each(|event| node.engine.apply(event));
-    node.engine.recheck_limits();
-    node.engine.changes();
+    node.go_to(&grown);
     assert!(node.engine.faults()[&Id::new("a", "wide")].contains("500000 set elements"));
-    assert_eq!(suspended(&Node::new(&grown)), ["a/wide"]);
+    assert_eq!(Node::new(&grown).suspended(), ["a/wide"]);
+
+    node.go_to(&small);
+    node.engine.recheck_limits();
+    node.apply(vec![]);
+    assert_eq!(node.table, Node::new(&small).table);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod against_evaluator;
 mod branches;
 mod bridge;
+mod budget;
 mod cost;
 mod denials;
 mod lease;
@@ -10,5 +11,8 @@ mod limits;
 mod names;
 mod node;
 mod sandboxes;
+mod shapes;
+mod slices;
+mod tenants;
 mod tiers;
 mod transitions;

@@ -9,7 +9,7 @@ use crate::node::Node;
 #[test]
 fn names_are_a_stored_format() {
     let rule = json!({
-        "from": [{"podSelector": {"matchLabels": {"app": "web"}}}, {"ipBlock": {"cidr": "10.0.0.0/8"}}],
+        "from": [{"podSelector": {"matchLabels": {"app": "web"}}}, {"ipBlock": {"cidr": "10.0.0.0/8"}}, {"ipBlock": {"cidr": "12.0.0.0/8"}}],
         "ports": [{"port": "sql"}],
     });
     let objects = [
@@ -29,7 +29,7 @@ fn names_are_a_stored_format() {
     assert_eq!(
         derived,
         [
-            "blocks4/db9388c2df9f1311c06fea89",
+            "blocks4/0a428aa84affc440b4bbc77d",
             "peers4/ade11f997859cbb9153aa1a3",
             "peers6/ade11f997859cbb9153aa1a3",
             "ports4/c5bf8fc1bee29942505e69d6",

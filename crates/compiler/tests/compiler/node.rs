@@ -1,6 +1,6 @@
 //! An engine, a compiler, and the table that their commits add up to.
 
-use engine::Engine;
+use engine::{Change, Engine};
 use fixtures::NODES;
 pub use fixtures::random::packet;
 use nft::{Op, Table};
@@ -16,7 +16,11 @@ pub struct Node {
 
 impl Node {
     pub fn new(cluster: &Cluster) -> Self {
-        let (engine, compiler) = (Engine::new(NODES[0].into(), vec![]), Compiler::new(Settings::default()));
+        Self::with(Settings::default(), cluster)
+    }
+
+    pub fn with(settings: Settings, cluster: &Cluster) -> Self {
+        let (engine, compiler) = (settings.engine(NODES[0].into()), Compiler::new(settings));
         let mut node = Self { engine, compiler, cluster: Cluster::default(), table: Table::default() };
         node.go_to(cluster);
         node
@@ -27,11 +31,33 @@ impl Node {
     }
 
     pub fn apply(&mut self, events: Vec<Event>) -> Vec<Commit> {
+        self.commit(events, Engine::changes)
+    }
+
+    /// Takes the events that lead to a state, and commits one slice.
+    pub fn step_to(&mut self, cluster: &Cluster) -> Vec<Commit> {
+        self.commit(cluster.since(&self.cluster), Engine::next_changes)
+    }
+
+    /// Commits slices until all is in force, and returns their plans.
+    pub fn finish(&mut self) -> Vec<Vec<Commit>> {
+        let plans = (0..1_000)
+            .map_while(|_| self.engine.is_busy().then(|| self.commit(vec![], Engine::next_changes)));
+        let plans = plans.collect();
+        assert!(!self.engine.is_busy());
+        plans
+    }
+
+    pub fn suspended(&self) -> Vec<String> {
+        self.engine.suspensions().map(|(id, _)| id.to_string()).collect()
+    }
+
+    fn commit(&mut self, events: Vec<Event>, changes: fn(&mut Engine) -> Vec<Change>) -> Vec<Commit> {
         for event in events {
             self.cluster.apply(event.clone());
             self.engine.apply(event);
         }
-        self.compiler.apply(self.engine.changes());
+        self.compiler.apply(changes(&mut self.engine));
         let commits = self.compiler.desired.plan();
         commits.iter().flat_map(|commit| &commit.ops).for_each(|op| perform(&mut self.table, op));
         assert_eq!(&self.table, self.compiler.table());

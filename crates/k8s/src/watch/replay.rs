@@ -1,7 +1,7 @@
 //! Replays responses that are given as bytes, for the tests and the fuzzer.
 
 use futures::FutureExt;
-use policy::Event;
+use policy::{Event, MemoryLimit};
 use serde_json::Value;
 
 use super::{
@@ -23,6 +23,15 @@ pub struct Replay {
 }
 
 impl Replay {
+    pub fn new(memory_limit: MemoryLimit) -> Self {
+        Self { policies: Store::new(memory_limit), ..Self::default() }
+    }
+
+    /// Takes the text of a NetworkPolicy.
+    pub fn policy(&mut self, json: &str) -> Result<Vec<Event>, RequestError> {
+        Ok(self.policies.apply(Change::Applied(serde_json::from_str(json)?)))
+    }
+
     /// Takes a complete list of Pods, in protobuf.
     pub fn list(&mut self, mut bytes: &[u8]) -> Result<Vec<Event>, RequestError> {
         let mut list = self.pods.empty_list();

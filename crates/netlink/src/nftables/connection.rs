@@ -69,6 +69,11 @@ impl Nftables {
         Err(Error::DumpInterrupted)
     }
 
+    /// Reads which chains, sets and counters a table has, and nothing of what is in them.
+    pub fn read_outline(&mut self, table: TableId) -> Result<Option<Found>, Error> {
+        read::outline(&mut self.socket, table)
+    }
+
     /// The table, given that it equals `known` outside the contents of these chains and sets.
     pub fn read_parts(
         &mut self,

@@ -47,8 +47,8 @@ pub struct Found {
     pub dormant: bool,
 }
 
-/// A rule that is as `likely` has it needs no lifting, which takes most of the time.
-pub(crate) fn table(socket: &mut Netfilter, id: TableId, likely: &Table) -> Result<Option<Found>, Error> {
+/// The chains, sets and counters of a table, with no rules and no elements.
+pub(crate) fn outline(socket: &mut Netfilter, id: TableId) -> Result<Option<Found>, Error> {
     let mut dumps = Dumps { socket, table: id };
     let tables: Vec<Vec<TableAttribute>> =
         dumps.objects(NfTablesMessage::GetTable(TableMessage { attributes: vec![] }))?;
@@ -61,7 +61,18 @@ pub(crate) fn table(socket: &mut Netfilter, id: TableId, likely: &Table) -> Resu
     let chains = dumps.objects(NfTablesMessage::GetChain(ChainMessage { attributes: vec![] }))?;
     table.chains.extend(chains.into_iter().filter_map(chain));
 
-    let attributes = vec![RuleAttribute::Table(id.name.into())];
+    let attributes = vec![SetAttribute::Table(id.name.into())];
+    dumps.each(NfTablesMessage::GetSet(SetMessage { attributes }), |bytes| {
+        table.sets.extend(declaration(bytes).map(|(name, kind)| (name, Set::new(kind, []))));
+    })?;
+    table.counters = dumps.counters()?.into_iter().map(|(name, _)| name).collect();
+    Ok(Some(Found { table, dormant }))
+}
+
+/// A rule that is as `likely` has it needs no lifting, which takes most of the time.
+pub(crate) fn table(socket: &mut Netfilter, id: TableId, likely: &Table) -> Result<Option<Found>, Error> {
+    let Some(Found { mut table, dormant }) = outline(socket, id)? else { return Ok(None) };
+    let (mut dumps, attributes) = (Dumps { socket, table: id }, vec![RuleAttribute::Table(id.name.into())]);
     dumps.each(NfTablesMessage::GetRule(RuleMessage { attributes }), |bytes| {
         let owner = name(bytes);
         if let Some(chain) = table.chains.get_mut(&owner) {
@@ -69,16 +80,9 @@ pub(crate) fn table(socket: &mut Netfilter, id: TableId, likely: &Table) -> Resu
             chain.rules.push(rule(id.family, bytes, likely));
         }
     })?;
-
-    let attributes = vec![SetAttribute::Table(id.name.into())];
-    let mut sets = Vec::new();
-    dumps
-        .each(NfTablesMessage::GetSet(SetMessage { attributes }), |bytes| sets.extend(declaration(bytes)))?;
-    for (name, kind) in sets {
-        let set = dumps.set(&name, kind)?.unwrap_or_else(|| Set::new(SetKind::Foreign, []));
-        table.sets.insert(name, set);
+    for (name, set) in &mut table.sets {
+        *set = dumps.set(name, set.kind)?.unwrap_or_else(|| Set::new(SetKind::Foreign, []));
     }
-    table.counters = dumps.counters()?.into_iter().map(|(name, _)| name).collect();
     Ok(Some(Found { table, dormant }))
 }
 
