@@ -230,3 +230,42 @@ tests:
         eval_time: 35m
         exp_samples:
           - {labels: '{alertname="PodfenceConnectionsEvicted", instance="a"}', value: 1}
+
+  - name: a budget that fills is a warning, one that is exceeded is one alert, and another fault is one more
+    interval: 1m
+    input_series:
+      - {series: 'podfence_build_info{instance="a"}', values: 1x100}
+      - {series: 'podfence_budget_used_ratio{instance="a"}', values: 0.5x9 0.9x60}
+      - {series: 'podfence_policies_past_budget{instance="a"}', values: 0x29 1x40}
+      - {series: 'podfence_faulty_policies{instance="a"}', values: 0x29 1x19 2x20}
+    promql_expr_test:
+      - expr: count by (alertname, instance, pod_namespace) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples: []
+      - expr: count by (alertname, instance, pod_namespace) (ALERTS{alertstate="firing"})
+        eval_time: 28m
+        exp_samples:
+          - {labels: '{alertname="PodfenceBudgetNearlyUsed", instance="a"}', value: 1}
+      - expr: count by (alertname, instance, pod_namespace) (ALERTS{alertstate="firing"})
+        eval_time: 45m
+        exp_samples:
+          - {labels: '{alertname="PodfenceBudgetExceeded", instance="a"}', value: 1}
+      - expr: count by (alertname, instance, pod_namespace) (ALERTS{alertstate="firing"})
+        eval_time: 60m
+        exp_samples:
+          - {labels: '{alertname="PodfenceBudgetExceeded", instance="a"}', value: 1}
+          - {labels: '{alertname="PodfencePoliciesFailClosed", instance="a"}', value: 1}
+
+  - name: a large change is no alert, and changes that never end are
+    interval: 1m
+    input_series:
+      - {series: 'podfence_build_info{instance="a"}', values: 1x100}
+      - {series: 'podfence_loading_namespaces{instance="a"}', values: 0 1 1 0x16 2x20}
+    promql_expr_test:
+      - expr: count by (alertname, instance, pod_namespace) (ALERTS{alertstate="firing"})
+        eval_time: 15m
+        exp_samples: []
+      - expr: count by (alertname, instance, pod_namespace) (ALERTS{alertstate="firing"})
+        eval_time: 35m
+        exp_samples:
+          - {labels: '{alertname="PodfenceLoadsNeverEnd", instance="a"}', value: 1}

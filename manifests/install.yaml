@@ -183,6 +183,10 @@ spec:
               value: podfence/podfence
             - name: PODFENCE_STATE_DIR
               value: "/var/lib/kubelet/plugins/podfence"
+            - name: PODFENCE_MEMORY_LIMIT
+              valueFrom:
+                resourceFieldRef:
+                  resource: limits.memory
             - name: NODE_NAME
               valueFrom:
                 fieldRef:

@@ -22,14 +22,15 @@ const PACE: Duration = Duration::from_millis(100);
 const PORT: u16 = 7000;
 
 /// So many namespaces, each with a policy of a size.
-const SHAPES: [(Shape, usize, usize); 7] = [
+const SHAPES: [(Shape, usize, usize); 8] = [
     (hostile::all_except, 110, 1),
     (hostile::all_except, 4, 49),
     (hostile::many_selectors, 1, 9_000),
     (hostile::empty_sets, 4, 2_499),
     (hostile::small_sets, 4, 2_499),
     (hostile::wide_sets, 4, 49),
-    (hostile::many_ports, 2, 24_000),
+    (hostile::many_ports, 1, 12_000),
+    (hostile::many_ports, 1, 30_000),
 ];
 
 pub fn all_shapes(stage: &mut Stage) {

@@ -45,6 +45,7 @@ mod scenarios;
 mod sources;
 mod stalls;
 mod support;
+mod tenants;
 mod uninstall;
 mod upgrade;
 mod wait;

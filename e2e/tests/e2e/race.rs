@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use compiler::{Compiler, Settings, TABLE};
 use engine::Engine;
-use fixtures::{NODES, Pod, policy};
+use fixtures::{NODES, Pod, pod_addresses, policy};
 use netlink::Nftables;
 use netns::{Host, Service::Udp};
 use nft::{Comment, Op};
@@ -90,6 +90,8 @@ fn kinds() -> Vec<Kind> {
     };
     let peer = |name: &str, port| json!({"from": [named(name)], "ports": udp(port)["ports"]});
     let phase = |phase: &str| Pod::new("a/client", ROUTED, 3).with("status.phase", phase).0;
+    let all_but_client =
+        json!({"matchExpressions": [{"key": "pod", "operator": "NotIn", "values": ["client"]}]});
     vec![
         new_chain(),
         between,
@@ -113,6 +115,16 @@ fn kinds() -> Vec<Kind> {
         },
         crossing("egress that closes while ingress opens", 0),
         crossing("the same, with a chain of 1,000 rules", 1000),
+        Kind {
+            name: "a pod that comes and goes among those that a rule leaves out",
+            fixed: vec![base(&[json!({"from": [{"podSelector": all_but_client}]})])],
+            states: ["Running", "Succeeded"].map(|phase| {
+                Pod::new("a/client", BRIDGED, 3)
+                    .addresses(&pod_addresses(ROUTED, 3))
+                    .with("status.phase", phase)
+                    .0
+            }),
+        },
         Kind {
             name: "a pod added and removed",
             fixed: vec![base(&[udp(81)]), egress("a/client", json!([]))],
@@ -236,7 +248,7 @@ fn no_packet_leaks_and_none_is_lost_in_20_000_commits() {
         stage.bed.start_agent(ROUTED);
         stage.bed.apply(&[&fixed[..], &states[..1]].concat());
         commits += stage.race(name, |bed, count| match &states[(count + 1) % 2] {
-            pod if name == "a pod added and removed" => {
+            pod if name.starts_with("a pod ") => {
                 _ = bed.control.api.request(
                     "PATCH",
                     &format!("{}/status", Api::path(pod)),

@@ -126,6 +126,32 @@ fn the_periodic_read_back_finds_an_edit_that_no_event_showed() {
     assert!(!agent.process.log().contains("another program"));
 }
 
+#[test]
+fn a_large_table_is_read_back_in_slices_which_find_each_kind_of_edit() {
+    let mut bed = Bed::without_agents();
+    bed.extra_flags = vec!["--read-back-period=1".into()];
+    let (node, _pod) = (bed.node(ROUTED), bed.pod("a/pod", ROUTED));
+    bed.start_agent(ROUTED);
+    bed.apply(&Vec::from_iter(
+        (0..4).map(|number| admits(&format!("a/policy{number}"), many_blocks(41_000, 100_000 * number))),
+    ));
+    let agent = bed.agent(ROUTED);
+    deafen(agent);
+    let edits = [
+        "add chain inet podfence other",
+        "flush set inet podfence egress_isolated4; flush set inet podfence ingress_isolated4",
+        "flush chain inet podfence ingress",
+    ];
+    for (edit, repairs) in edits.into_iter().zip(1..) {
+        load(&node, edit);
+        agent.await_metric(REPAIRS, repairs.into());
+    }
+    bed.sync();
+    let commits = agent.metric("podfence_commits_total");
+    agent.await_at_least(READ_BACKS, agent.metric(READ_BACKS) + 1.0);
+    assert_eq!([agent.metric("podfence_commits_total"), agent.metric(REPAIRS)], [commits, 3.0]);
+}
+
 /// Makes the agent's one filtered socket, which hears the nftables events, drop them all.
 fn deafen(agent: &Agent) {
     let process =

@@ -63,6 +63,34 @@ groups:
         annotations:
           summary: >-
             A client keeps flooding the {{ $labels.listener }} listener of the agent on {{ $labels.instance }}.
+      - alert: PodfencePoliciesFailClosed
+        expr: podfence_faulty_policies > 0 unless podfence_policies_past_budget == podfence_faulty_policies
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            Policies cannot be enforced as written on {{ $labels.instance }}, and fail closed. podfence status names them.
+      - alert: PodfenceBudgetExceeded
+        expr: podfence_policies_past_budget > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            The budget of {{ $labels.instance }} has no room for the largest policies, which fail closed. podfence status names them.
+      - alert: PodfenceBudgetNearlyUsed
+        expr: podfence_budget_used_ratio > 0.8 unless podfence_policies_past_budget > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            Policies take most of the budget of {{ $labels.instance }}. Raise the agent's memory limit, or shrink the largest.
+      - alert: PodfenceLoadsNeverEnd
+        expr: min_over_time(podfence_loading_namespaces[5m]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            Large policies keep changing on {{ $labels.instance }}, so their namespaces' changes are obeyed late.
       - alert: PodfenceCommitsFailing
         expr: increase(podfence_commit_failures_total[5m]) > 0
         for: 10m
