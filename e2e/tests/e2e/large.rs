@@ -104,7 +104,7 @@ fn a_table_of_many_megabytes_loads_and_changes_without_a_gap_where_the_send_buff
 }
 
 #[test]
-fn a_long_chain_that_cannot_be_divided_changes_without_a_gap_where_the_send_buffer_cannot_be_forced() {
+fn rules_that_no_port_tells_apart_change_without_a_gap_where_the_send_buffer_cannot_be_forced() {
     let (mut bed, [pod, _other, outside]) = with_an_unforced_send_buffer();
     let traffic = Traffic::start(&[(&outside, &pod, 80)], &[(&outside, &pod, 81)], STEADY);
     for first in [1000, 1001] {
@@ -116,6 +116,24 @@ fn a_long_chain_that_cannot_be_divided_changes_without_a_gap_where_the_send_buff
     }
     traffic.expect_clean("a long chain");
     bed.expect(&probes(&[(&outside, &pod, Udp(1001))]), &probes(&[(&outside, &pod, Udp(1000))]));
+}
+
+/// The order of a cluster-wide policy's rules matters, so they are one chain.
+#[test]
+fn a_long_chain_that_cannot_be_divided_changes_without_a_gap_where_the_send_buffer_cannot_be_forced() {
+    let (mut bed, [pod, other, _outside]) = with_an_unforced_send_buffer();
+    bed.control.api.install_crd(&crd::minimal());
+    let admin = |first: u16| {
+        let rule = |action, port| acts(action, "from", json!({"namespaces": {}}), port);
+        let others = (0..rules_past_the_send_buffer().min(20_000) / 2).map(|index| rule("Deny", first + index));
+        tiered("Admin", "admin", "pod", &Vec::from_iter(others.chain([rule("Accept", 81), rule("Deny", 80)])))
+    };
+    bed.expect(&probes(&[(&other, &pod, Udp(80))]), &probes(&[(&other, &pod, Udp(81))]));
+    bed.apply(&[admin(1000)]);
+    let traffic = Traffic::start(&[(&other, &pod, 81)], &[(&other, &pod, 80)], STEADY);
+    bed.apply(&[admin(1001)]);
+    traffic.expect_clean("a long chain");
+    assert_eq!(bed.agent(ROUTED).metric("podfence_commit_failures_total"), 0.0);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use std::os::fd::OwnedFd;
 
+use fixtures::hostile::{admits, many_blocks};
 use compiler::Settings;
 use nix::sys::signal::Signal;
 use podfence_e2e::{Agent, Bed, ROUTED, eventually};
