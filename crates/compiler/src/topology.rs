@@ -6,7 +6,7 @@ use std::{
 };
 
 use ipnet::IpNet;
-use nft::{Mac, Match};
+use nft::{Comment, Mac, Match, Side};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Topology {
@@ -14,6 +14,8 @@ pub struct Topology {
     pub pod_interfaces: BTreeSet<u32>,
     /// The bridges among those that have only local pods on them. Unlike an index, a name still holds when a bridge is made anew.
     pub bridge_names: Vec<String>,
+    /// The indexes of the links whose names no rule can spell.
+    pub unspellable: BTreeMap<String, BTreeSet<u32>>,
     /// The veths that are known to be no pod's. Any other is taken for a pod's, since it may have been
     /// made while no agent ran.
     pub host_interfaces: BTreeSet<u32>,
@@ -22,6 +24,21 @@ pub struct Topology {
     pub overlays: Vec<Overlay>,
     /// Each local address that only its pod may use, with that pod's veth unless it has gone.
     pub bindings: BTreeMap<IpAddr, Option<Veth>>,
+}
+
+impl Topology {
+    /// Whether a rule can hold a link's name, and `nft` list it.
+    pub fn can_spell(name: &str) -> bool {
+        Comment::new(name).as_str() == name
+    }
+
+    /// What a packet by the link of this name has.
+    pub(crate) fn signs_of(&self, side: Side, name: &str) -> Vec<Vec<Match>> {
+        match self.unspellable.get(name) {
+            Some(indexes) => indexes.iter().map(|index| vec![Match::Interface(side, *index)]).collect(),
+            None => vec![vec![Match::InterfaceName(side, Comment::new(name))]],
+        }
+    }
 }
 
 /// The bridges that have pods on them.

@@ -139,8 +139,18 @@ impl TopologyReader {
             indexes: bridges,
         });
         topology.overlays = links.values().filter_map(overlay).collect();
+        topology.unspellable = unspellable(links);
         topology
     }
+}
+
+/// Names that are not text may come out alike.
+fn unspellable(links: &BTreeMap<u32, Link>) -> BTreeMap<String, BTreeSet<u32>> {
+    let mut indexes = BTreeMap::<_, BTreeSet<_>>::new();
+    for (index, link) in links.iter().filter(|(_, link)| !Topology::can_spell(&link.name)) {
+        indexes.entry(link.name.clone()).or_default().insert(*index);
+    }
+    indexes
 }
 
 /// The topology before any agent has run. Every veth that is there and leads to no pod range is the host's.
@@ -154,6 +164,7 @@ pub(crate) fn at_boot(ranges: &[IpNet], bridge_names: &[String]) -> Result<Topol
         !bridge_names.is_empty() || of_kind(&links, LinkKind::Bridge).any(|(index, _)| is_for_pods(index));
     Ok(Topology {
         bridge_names: bridge_names.into(),
+        unspellable: unspellable(&links),
         host_interfaces: veths
             .clone()
             .filter(|(_, link)| link.master.is_none())

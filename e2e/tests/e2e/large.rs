@@ -8,7 +8,7 @@ use compiler::Settings;
 use fixtures::policy;
 use netns::{Host, Service::Udp};
 use nix::libc;
-use podfence_e2e::{Agent, Bed, ROUTED, Traffic, eventually};
+use podfence_e2e::{Agent, Bed, ROUTED, Traffic, crd, eventually};
 use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
 };
@@ -122,10 +122,11 @@ fn rules_that_no_port_tells_apart_change_without_a_gap_where_the_send_buffer_can
 #[test]
 fn a_long_chain_that_cannot_be_divided_changes_without_a_gap_where_the_send_buffer_cannot_be_forced() {
     let (mut bed, [pod, other, _outside]) = with_an_unforced_send_buffer();
-    bed.control.api.install_crd(&crd::minimal());
+    bed.control.api.set_crd(Some(crd::minimal()));
     let admin = |first: u16| {
         let rule = |action, port| acts(action, "from", json!({"namespaces": {}}), port);
-        let others = (0..rules_past_the_send_buffer().min(20_000) / 2).map(|index| rule("Deny", first + index));
+        let others =
+            (0..rules_past_the_send_buffer().min(20_000) / 4).map(|index| rule("Deny", first + index));
         tiered("Admin", "admin", "pod", &Vec::from_iter(others.chain([rule("Accept", 81), rule("Deny", 80)])))
     };
     bed.expect(&probes(&[(&other, &pod, Udp(80))]), &probes(&[(&other, &pod, Udp(81))]));

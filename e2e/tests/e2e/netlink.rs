@@ -52,6 +52,7 @@ fn what_goes_by_links_is_the_same_by_text_json_and_netlink_and_nft_can_load_its_
             is_router: false,
         };
         compiler.set_topology(&Topology {
+            unspellable: [("flannél".into(), [9].into())].into(),
             pod_interfaces: [9].into(),
             bridge_names: vec!["cni0".into()],
             host_interfaces: [8].into(),

@@ -13,7 +13,8 @@ use serde_json::json;
 use crate::support::*;
 
 const PORT: u16 = 8472;
-const TUNNELS: [&str; 2] = ["flannel.1", "flannel-v6.1"];
+/// No rule can spell the second.
+const TUNNELS: [&str; 2] = ["flannel.1", "flannél-v6.1"];
 
 /// Routes each node's pods to the other's through VXLAN, in one family of the underlay, as flannel does.
 fn join_by_vxlan(bed: &Bed, underlay: usize) {

@@ -2,8 +2,8 @@
 
 use std::os::fd::OwnedFd;
 
-use fixtures::hostile::{admits, many_blocks};
 use compiler::Settings;
+use fixtures::hostile::{admits, many_blocks};
 use nix::sys::signal::Signal;
 use podfence_e2e::{Agent, Bed, ROUTED, eventually};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};

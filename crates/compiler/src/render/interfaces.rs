@@ -8,10 +8,10 @@ use std::{
 use engine::PodRanges;
 use ipnet::IpNet;
 use nft::{
-    AddressType, Comment, Element,
+    AddressType, Element,
     Family::{self, V6},
     Key,
-    Match::{self, BroadcastFrame, IcmpType, In, InterfaceName, NoInput, NoReversePath, NotIn, Prefix},
+    Match::{self, BroadcastFrame, IcmpType, In, NoInput, NoReversePath, NotIn, Prefix},
     Rule,
     Side::{self, Destination, Source},
     Verdict::{Accept, Return},
@@ -127,7 +127,7 @@ fn of_pods(side: Side, topology: &Topology) -> impl Iterator<Item = Vec<Match>> 
 
 /// Those that also hold for a link which no agent has seen.
 fn of_local_pods(side: Side, topology: &Topology) -> impl Iterator<Item = Vec<Match>> {
-    let named = topology.bridge_names.iter().map(move |name| vec![InterfaceName(side, Comment::new(name))]);
+    let named = topology.bridge_names.iter().flat_map(move |name| topology.signs_of(side, name));
     [pod_veth(side).into()].into_iter().chain(named)
 }
 
@@ -190,8 +190,7 @@ fn destinations() -> Vec<Rule> {
 /// A pod may run an overlay of its own, so those for pods pass. One for another node's address in the
 /// pod ranges is dropped there, as it comes out of the tunnel.
 fn overlay(topology: &Topology) -> Vec<Rule> {
-    let tunnels =
-        |side| topology.overlays.iter().map(move |each| vec![InterfaceName(side, Comment::new(&each.name))]);
+    let tunnels = |side| topology.overlays.iter().flat_map(move |each| topology.signs_of(side, &each.name));
     let for_pods = of_pods(Destination, topology).chain(tunnels(Destination));
     let from_pods =
         of_pods(Source, topology).chain(tunnels(Source)).chain([vec![Match::Translated], vec![NoInput]]);
