@@ -259,8 +259,11 @@ impl<D: Dataplane> MainLoop<D> {
         let outcome = self
             .tables
             .write(dataplane, is_first, now, |committed| self.latency.finished(committed, is_first, started));
-        if outcome.is_ok() && !self.tables.is_busy() {
-            self.sync.written().into_iter().for_each(|time| dataplane.notify_when_scanned(time));
+        if outcome.is_ok() {
+            self.tables
+                .in_force_as_of(self.sync.written())
+                .into_iter()
+                .for_each(|time| dataplane.notify_when_scanned(time));
         }
         self.readiness.report(Condition::Table, outcome)
             && !self.timers.node_check_is_due

@@ -137,7 +137,7 @@ pub(crate) fn deny_chain(kind: &str, direction: Direction, cause: Cause) -> Name
 }
 
 /// Such as `ingress/shop/web-and-2-more/…`: the first policy for people, and a digest of all.
-pub(crate) fn profile(Profile { direction, policies }: &Profile) -> Name {
+pub(crate) fn profile(Profile { direction, policies, .. }: &Profile) -> Name {
     if policies.is_empty() {
         return format!("{direction}/unknown-pod").into();
     }

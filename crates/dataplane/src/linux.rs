@@ -190,7 +190,9 @@ impl Dataplane for Linux {
 
     fn keep_adopted(&mut self, routes: &Arc<Routes>) -> Result<(), Error> {
         for (table, desired) in &mut self.adopted {
-            if let Some(reconciler) = self.reconcilers.get_mut(table).filter(|each| each.needs_resync()) {
+            if let Some(reconciler) =
+                self.reconcilers.get_mut(table).filter(|each| each.needs_resync() || each.is_checking())
+            {
                 self.scanner.send(Message::Routes(routes.clone()));
                 let outcome = reconciler.apply(&mut self.nftables, Some(desired));
                 outcome.inspect_err(|_| reconciler.resync(Resync::Routine, None))?;

@@ -117,6 +117,11 @@ impl Reconciler {
         self.resync.is_some()
     }
 
+    /// Whether the periodic read-back has more slices to read.
+    pub(crate) fn is_checking(&self) -> bool {
+        self.check.is_running()
+    }
+
     pub fn is_in_sync(&self) -> bool {
         self.state == State::InSync
     }

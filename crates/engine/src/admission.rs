@@ -16,7 +16,7 @@ use crate::{
     limits::{LimitCheck, Outcome, of_scope},
     members::Peers,
     policies::{Cause, Policies},
-    slice::Slice,
+    slice::{Shares, Slice},
 };
 
 #[derive(educe::Educe)]
@@ -51,7 +51,7 @@ impl Admission {
     }
 
     /// Takes the policies whose demands have changed. Returns those that have begun or ceased to fail closed.
-    pub fn update(&mut self, changed: BTreeSet<Id>, parts: Parts<'_>, slice: Slice) -> Vec<Arc<Policy>> {
+    pub fn update(&mut self, changed: BTreeSet<Id>, parts: Parts<'_>, shares: &Shares) -> Vec<Arc<Policy>> {
         let Parts { demands, policies, groups, peers } = parts;
         if !(mem::take(&mut self.is_due) | mem::take(&mut groups.recent.resized))
             && changed.is_empty()
@@ -83,7 +83,7 @@ impl Admission {
                     outcome
                 }
             };
-            if !self.count(demands, groups, peers, slice, &mut slices) {
+            if !self.count(demands, groups, peers, shares, &mut slices) {
                 if all_fit.is_none() {
                     groups.track_only(&outcome.groups);
                 }
@@ -113,13 +113,13 @@ impl Admission {
         demands: &Demands,
         groups: &mut Groups,
         peers: &Peers,
-        slice: Slice,
+        shares: &Shares,
         slices: &mut BTreeMap<Name, Slice>,
     ) -> bool {
         let by_namespace = self.uncounted.iter().into_group_map_by(|id| &id.namespace);
-        let (share, mut has_counted) = (slice.share(by_namespace.len()), false);
+        let (namespaces, mut has_counted) = (by_namespace.len(), false);
         for (namespace, ids) in by_namespace {
-            let own = if namespace.is_empty() { Slice::whole() } else { share };
+            let own = shares.of(namespace, namespaces);
             let (slice, limits, mut found) =
                 (slices.entry(namespace.clone()).or_insert(own), of_scope(ids[0]), Cost::default());
             let smallest_first =

@@ -1,6 +1,10 @@
 //! What the engine tells the compiler.
 
-use std::{net::IpAddr, sync::Arc};
+use std::{
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, Hasher},
+    net::IpAddr,
+    sync::Arc,
+};
 
 use ipnet::IpNet;
 use policy::{Direction, Id, PerDirection, Policy};
@@ -61,15 +65,28 @@ impl Tiers {
 /// direction, sorted, or a single ClusterNetworkPolicy.
 ///
 /// A pod that is closed because too little is known of it, or until its rules are written, has the profile of no policies, which allows nothing.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Profile {
+    /// Of the other fields, since a profile is looked up for each of its policies, and may have thousands.
+    hash: u64,
     pub direction: Direction,
     pub policies: Vec<Id>,
 }
 
+impl Hash for Profile {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.hash);
+    }
+}
+
 impl Profile {
+    pub(crate) fn new(direction: Direction, policies: Vec<Id>) -> Arc<Self> {
+        let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one((direction, &policies));
+        Arc::new(Self { hash, direction, policies })
+    }
+
     pub(crate) fn closed(direction: Direction) -> Arc<Self> {
-        Arc::new(Self { direction, policies: Vec::new() })
+        Self::new(direction, Vec::new())
     }
 
     /// Its policy, if that is a ClusterNetworkPolicy.

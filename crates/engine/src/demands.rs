@@ -81,10 +81,8 @@ impl Demands {
             let applying = policies.iter().filter(|policy| policy.rules[direction].is_some());
             let (cluster_wide, own): (Vec<_>, Vec<_>) =
                 applying.map(|policy| policy.id.clone()).partition(Id::is_cluster_scoped);
-            held.extend(
-                cluster_wide.into_iter().map(|id| self.take(Profile { direction, policies: vec![id] })),
-            );
-            (!own.is_empty()).then(|| held.push_mut(self.take(Profile { direction, policies: own })).clone())
+            held.extend(cluster_wide.into_iter().map(|id| self.take(Profile::new(direction, vec![id]))));
+            (!own.is_empty()).then(|| held.push_mut(self.take(Profile::new(direction, own))).clone())
         });
         let old = if held.is_empty() {
             self.by_address.remove(&address)
@@ -93,6 +91,20 @@ impl Demands {
         };
         old.into_iter().flatten().for_each(|profile| self.release(&profile));
         isolating
+    }
+
+    /// The profiles of the cluster-wide policies that select an address.
+    pub fn cluster_wide(&self, address: IpAddr) -> Vec<Arc<Profile>> {
+        let all = self.by_address.get(&address).into_iter().flatten();
+        all.filter(|profile| profile.cluster_policy().is_some()).cloned().collect()
+    }
+
+    /// Those of the cluster-wide policies.
+    pub fn cluster_wide_groups(&self) -> impl Iterator<Item = &GroupId> {
+        self.by_policy
+            .iter()
+            .take_while(|(id, _)| id.is_cluster_scoped())
+            .flat_map(|(_, demand)| &demand.groups)
     }
 
     /// Notes that a policy has a new version.
@@ -120,8 +132,8 @@ impl Demands {
         changed
     }
 
-    fn take(&mut self, profile: Profile) -> Arc<Profile> {
-        let entry = self.profiles.entry(Arc::new(profile));
+    fn take(&mut self, profile: Arc<Profile>) -> Arc<Profile> {
+        let entry = self.profiles.entry(profile);
         let (shared, users) = (entry.key().clone(), entry.or_default());
         *users += 1;
         if *users == 1 {
@@ -130,7 +142,7 @@ impl Demands {
         shared
     }
 
-    fn release(&mut self, profile: &Profile) {
+    fn release(&mut self, profile: &Arc<Profile>) {
         let Some(users) = self.profiles.get_mut(profile) else { return };
         *users -= 1;
         if *users == 0 {
@@ -139,7 +151,7 @@ impl Demands {
         }
     }
 
-    fn count(&mut self, Profile { direction, policies }: &Profile, by: isize) {
+    fn count(&mut self, Profile { direction, policies, .. }: &Profile, by: isize) {
         for id in policies {
             let chains = &mut self.by_policy.entry(id.clone()).or_default().chains[*direction];
             *chains = chains.saturating_add_signed(by);

@@ -26,7 +26,7 @@ use crate::{
     ranges::Ranges,
     sandboxes::Sandboxes,
     selection::Selection,
-    slice::Slice,
+    slice::Shares,
 };
 
 /// It enforces every policy that it is given, whether or not that is audited.
@@ -43,7 +43,7 @@ pub struct Engine {
     profiles: Profiles,
     /// Addresses whose endpoint may have changed since the last [`Engine::changes`].
     dirty_addresses: BTreeSet<IpAddr>,
-    /// Whether a cluster-wide policy has changed since then.
+    /// Whether a cluster-wide policy of a local pod has changed since then.
     tiers_changed: bool,
     changes: Vec<Change>,
     local_revision: u64,
@@ -148,12 +148,22 @@ impl Engine {
     /// policies for one pod builds one profile.
     pub fn changes(&mut self) -> Vec<Change> {
         self.loads.cancel(|_| true, &mut self.profiles, &mut self.changes);
-        self.changes_within(Slice::whole())
+        self.work(&Shares::Whole);
+        mem::take(&mut self.changes)
     }
 
     /// The same, but of a large change to a namespace's policies only the next slice.
     pub fn next_changes(&mut self) -> Vec<Change> {
-        if self.groups.recent.overflowed { self.changes() } else { self.changes_within(Slice::usual()) }
+        if self.groups.recent.overflowed {
+            return self.changes();
+        }
+        // Each round leaves fewer namespaces with work.
+        let mut urgent = self.work(&Shares::Equal);
+        while !urgent.is_empty() {
+            self.loads.cancel(|namespace| urgent.contains(namespace), &mut self.profiles, &mut self.changes);
+            urgent = self.work(&Shares::WholeFor(urgent));
+        }
+        mem::take(&mut self.changes)
     }
 
     /// Whether [`Engine::next_changes`] has more to do without any event.
@@ -161,17 +171,29 @@ impl Engine {
         !self.loads.is_idle() || self.admission.is_counting()
     }
 
-    fn changes_within(&mut self, slice: Slice) -> Vec<Change> {
-        let has_tiers = self.policies.cluster_scoped().len() > 0;
-        let peers_changed = self.groups.recent.joins + self.groups.recent.leaves > 0;
-        self.tiers_changed |= has_tiers && (peers_changed || !self.dirty_addresses.is_empty());
+    /// Has [`Engine::owes`] hold until the events so far are in force, whatever comes later.
+    pub fn mark(&mut self) {
+        self.loads.mark();
+    }
+
+    pub fn owes(&self) -> bool {
+        self.loads.owes()
+    }
+
+    /// Returns the namespaces whose changes must be finished before the next commit.
+    fn work(&mut self, shares: &Shares) -> BTreeSet<Name> {
         self.select();
-        self.admit(slice);
+        self.admit(shares);
+        let is_wider = |group: &GroupId| self.groups.recent.widened.contains(group);
+        let peers_changed = !self.loads.is_idle() && self.demands.cluster_wide_groups().any(is_wider);
+        if mem::take(&mut self.tiers_changed) || peers_changed {
+            self.loads.note_other_tiers(|_| true);
+        }
 
         let Self { demands, policies, profiles, groups, peers, dirty_addresses, changes: out, .. } = self;
         let mut parts = loads::Parts { demands, policies, profiles, groups, peers, dirty_addresses, out };
         let undecided = self.admission.undecided(policies);
-        self.loads.advance(&undecided, mem::take(&mut self.tiers_changed), slice, &mut parts);
+        let urgent = self.loads.advance(&undecided, shares, &mut parts);
 
         self.local_revision += u64::from(!self.dirty_addresses.is_empty());
         self.changes.extend(self.ranges.change());
@@ -188,7 +210,7 @@ impl Engine {
             self.groups.catch_up(&self.peers, &mut self.changes);
         }
         self.groups.recent.begin();
-        mem::take(&mut self.changes)
+        urgent
     }
 
     /// Works out which policies select the addresses that may have changed.
@@ -199,17 +221,23 @@ impl Engine {
             let known = holder.and_then(|pod| Some((pod, pods.namespace(&pod.id.namespace)?)));
             let selecting =
                 known.iter().flat_map(|(pod, labels)| self.policies.as_written(labels, pod, matcher));
+            let before = self.demands.cluster_wide(address);
             let wanted = self.demands.select(address, &Vec::from_iter(selecting));
             self.loads.want(address, known.map(|(pod, _)| pod), wanted, &self.profiles);
+            if let Some((pod, _)) =
+                known.filter(|_| !before.is_empty() && before != self.demands.cluster_wide(address))
+            {
+                self.loads.note_other_tiers(|namespace| *namespace == pod.id.namespace);
+            }
         }
     }
 
     /// Holds those policies against the limits.
-    fn admit(&mut self, slice: Slice) {
+    fn admit(&mut self, shares: &Shares) {
         let Self { demands, policies, groups, peers, .. } = self;
         let changed = demands.update(policies, groups);
         let changed =
-            self.admission.update(changed, admission::Parts { demands, policies, groups, peers }, slice);
+            self.admission.update(changed, admission::Parts { demands, policies, groups, peers }, shares);
         let is_suspended = |namespace: &Name| {
             changed
                 .iter()
@@ -304,9 +332,9 @@ impl Engine {
 
     /// Notes that a policy's rules may have changed.
     fn refresh(&mut self, policy: &Id) {
-        self.tiers_changed |= policy.is_cluster_scoped();
         self.profiles.refresh(policy);
         if self.demands.by_policy.contains_key(policy) {
+            self.tiers_changed |= policy.is_cluster_scoped();
             self.loads.refresh(&policy.namespace);
         }
     }
@@ -388,14 +416,16 @@ impl Engine {
         self.peers.pods.put_namespace(name, namespace);
 
         let Self { peers, groups, changes, .. } = self;
-        for pod in regroups.then(|| peers.pods.in_namespace(name)).into_iter().flatten() {
-            let held = Vec::from_iter(peers.pods.held_by(pod));
-            let [before, after] = [old.as_ref(), peers.pods.namespace(name)].map(|labels| {
-                let mut memberships = groups.memberships(pod, &held, labels, peers);
-                memberships.sort_unstable();
-                memberships
-            });
-            groups.revise(&before, &after, changes);
+        let pods = regroups.then(|| peers.pods.in_namespace(name)).into_iter().flatten();
+        let alike = pods.into_group_map_by(|pod| (&pod.labels, pod.is_orphan(), peers.pods.is_local(pod)));
+        for replicas in alike.into_values() {
+            let of_all = [old.as_ref(), peers.pods.namespace(name)]
+                .map(|labels| groups.of_pod(replicas[0], labels, peers));
+            for pod in replicas.into_iter().filter(|_| of_all[0] != of_all[1]) {
+                let held = Vec::from_iter(peers.pods.held_by(pod));
+                let [before, after] = of_all.each_ref().map(|ids| groups.memberships(ids, pod, &held));
+                groups.revise(&before, &after, changes);
+            }
         }
     }
 
@@ -407,12 +437,8 @@ impl Engine {
             let (holders, held): (Vec<_>, Vec<_>) = held.unzip();
             let pod = holders[0];
             self.dirty_addresses.extend(held.iter().filter(|_| pods.is_local(pod)));
-            memberships.extend(self.groups.memberships(
-                pod,
-                &held,
-                pods.namespace(&pod.id.namespace),
-                &self.peers,
-            ));
+            let groups = self.groups.of_pod(pod, pods.namespace(&pod.id.namespace), &self.peers);
+            memberships.extend(self.groups.memberships(&groups, pod, &held));
         }
         memberships.sort_unstable();
         memberships

@@ -47,11 +47,10 @@ pub(crate) struct Recent {
     pub resized: bool,
     /// Those that have got their first member, or lost their last.
     pub crossed_zero: BTreeSet<GroupId>,
-    /// The announced ones with which a rule that accepts now matches more.
+    /// Those with which a rule may now let more through.
     pub widened: BTreeSet<GroupId>,
-    /// How many members have joined and left the announced ones.
-    pub joins: usize,
-    pub leaves: usize,
+    /// How many members have joined the announced ones.
+    joins: usize,
     /// Whether one of those is no longer tracked, so that the compiler's copy is out of date.
     pub overflowed: bool,
 }
@@ -59,7 +58,7 @@ pub(crate) struct Recent {
 impl Recent {
     /// The sizes stay noted, since a group that is announced after the limits were checked is counted again.
     pub fn begin(&mut self) {
-        (self.widened, self.joins, self.leaves) = Default::default();
+        (self.widened, self.joins) = Default::default();
     }
 }
 
@@ -201,13 +200,14 @@ impl Groups {
                 }
                 let size = self.entry(id).cost.elements;
                 self.resize(id, if joins { size + 1 } else { size.saturating_sub(1) });
+                let action = self.get(id).0.action();
+                if action == Action::Pass || joins == (action == Action::Accept) {
+                    self.recent.widened.insert(id);
+                }
                 if !self.is_current(id) {
                     continue;
                 }
-                if joins == (self.get(id).0.action() == Action::Accept) {
-                    self.recent.widened.insert(id);
-                }
-                *if joins { &mut self.recent.joins } else { &mut self.recent.leaves } += 1;
+                self.recent.joins += usize::from(joins);
                 out.push(if joins { Change::Joined(id, member) } else { Change::Left(id, member) });
                 if joins && self.recent.joins > MOST_JOINS {
                     self.recent.overflowed = true;
@@ -218,7 +218,7 @@ impl Groups {
     }
 
     /// The tracked groups that a pod is in the scope of, if its Namespace has these labels.
-    fn of_pod(&self, pod: &Pod, namespace: Option<&Labels>, peers: &Peers) -> Vec<GroupId> {
+    pub fn of_pod(&self, pod: &Pod, namespace: Option<&Labels>, peers: &Peers) -> Vec<GroupId> {
         let Peers { pods, matcher, .. } = peers;
         let in_scope = |id: &&GroupId| {
             pods.is_local(pod) || !matches!(self.get(**id).0, Group::Ports(_, Scope::Local, _))
@@ -239,19 +239,16 @@ impl Groups {
         groups
     }
 
-    /// What some addresses of a pod add to those groups.
-    pub fn memberships(
-        &self,
-        pod: &Pod,
-        addresses: &[IpAddr],
-        namespace: Option<&Labels>,
-        peers: &Peers,
-    ) -> Vec<(GroupId, Member)> {
+    /// What the addresses that a pod holds add to those groups, sorted and distinct.
+    pub fn memberships(&self, groups: &[GroupId], pod: &Pod, addresses: &[IpAddr]) -> Vec<(GroupId, Member)> {
         let mut memberships = Vec::new();
-        for id in self.of_pod(pod, namespace, peers) {
+        for &id in groups {
             let members = addresses.iter().flat_map(|address| self.get(id).0.members(*address, pod));
             memberships.extend(members.map(|member| (id, member)));
         }
+        memberships.sort_unstable();
+        // Two names may stand for one port.
+        memberships.dedup();
         memberships
     }
 

@@ -144,13 +144,15 @@ impl LimitCheck<'_> {
             (of_node.bytes() > most).then(|| format!("{} MiB of the agent's memory", most >> 20))
         };
         if id.is_cluster_scoped() {
-            // The rest is for the namespaces.
-            let limit = memory(self.budget / 4 * 3)?;
+            // One that fails closed may cut off the whole cluster, and no tenant can swap them all at once.
+            let limit = memory(self.budget.saturating_add(self.budget / 2))?;
             return Some(format!(
                 "with it, the cluster-wide policies would need more than {limit} on this node"
             ));
         }
-        let limit = memory(self.budget).or_else(|| ALL_NAMESPACES.exceeded_by(of_namespaces))?;
+        let limit = memory(self.budget)
+            .filter(|_| of_namespaces.bytes() > self.budget / 4)
+            .or_else(|| ALL_NAMESPACES.exceeded_by(of_namespaces))?;
         Some(format!(
             "with it, this node's policies would need more than {limit}, and smaller namespaces come first"
         ))

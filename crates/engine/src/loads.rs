@@ -4,14 +4,17 @@
 //! and rules are written where nothing points to them, while the old ones stay in force.
 //!
 //! Old rules must not meet newer labels, since together they could allow what no state of the cluster did. So
-//! a rule that is on its way out goes at once if it would match another peer.
+//! a rule that is on its way out goes at once if it would match another peer. If that is not enough, because a pod
+//! is leaving the rule and others are not, the namespace's change is written whole.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    mem,
     net::IpAddr,
     sync::Arc,
 };
 
+use itertools::Itertools;
 use policy::{Direction, Id, Name, PerDirection, Pod, Uid};
 
 use crate::{
@@ -23,7 +26,7 @@ use crate::{
     members::Peers,
     policies::Policies,
     profiles::{Profiles, Version},
-    slice::Slice,
+    slice::{Shares, Slice},
     term::{kernel_rules, terms},
 };
 
@@ -52,6 +55,10 @@ struct Backlog {
     widened: HashSet<GroupId>,
     /// Whether another tier may have come to allow more since then.
     tiers_changed: bool,
+    /// Whether that has been noted since the old rules were last narrowed.
+    has_news: bool,
+    /// How many more loads must finish until the changes before the last mark are in force.
+    owed: usize,
 }
 
 struct Load {
@@ -105,13 +112,12 @@ impl Loads {
     pub fn want(&mut self, address: IpAddr, pod: Option<&Pod>, wanted: Isolating, profiles: &Profiles) {
         let (old, Some(pod)) = (self.addresses.remove(&address), pod) else { return };
         let pod = (pod.id.clone(), pod.precedence.uid.clone());
-        let meanwhile = |direction| match wanted[direction].clone()? {
-            profile if profiles.is_current(&profile) => Some(profile),
-            _ => (!self.open_meanwhile).then(|| Profile::closed(direction)),
-        };
-        let in_force = old
-            .filter(|old| old.pod == pod)
-            .map_or_else(|| PerDirection::from_fn(meanwhile), |old| old.in_force);
+        let old = old.filter(|old| old.pod == pod).map(|old| old.in_force);
+        let in_force = PerDirection::from_fn(|direction| match (wanted[direction].clone()?, &old) {
+            (profile, _) if profiles.is_current(&profile) => Some(profile),
+            (_, Some(old)) => old[direction].clone(),
+            (_, None) => (!self.open_meanwhile).then(|| Profile::closed(direction)),
+        });
         if in_force != wanted {
             self.refresh(&pod.0.namespace);
         }
@@ -127,6 +133,7 @@ impl Loads {
     ) {
         for (_, backlog) in self.backlog.iter_mut().filter(|(namespace, _)| is_cancelled(namespace)) {
             let Some(Load { held, drafts, .. }) = backlog.load.take() else { continue };
+            backlog.owed = backlog.owed.min(1);
             held.into_iter().for_each(|profile| profiles.release_later(profile));
             for Draft { version, .. } in drafts {
                 out.push(Change::Prepared(version.profile.clone(), Arc::default(), 0));
@@ -135,26 +142,40 @@ impl Loads {
         }
     }
 
-    /// Gives each namespace that is behind an equal share of the slice.
+    /// Notes that the cluster-wide policies may now leave more to the policies of some namespaces.
+    pub fn note_other_tiers(&mut self, is_concerned: impl Fn(&Name) -> bool) {
+        for (_, backlog) in self.backlog.iter_mut().filter(|(namespace, _)| is_concerned(namespace)) {
+            (backlog.tiers_changed, backlog.has_news) = (true, true);
+        }
+    }
+
+    /// Has [`Loads::owes`] hold until every change so far is in force.
+    pub fn mark(&mut self) {
+        self.backlog.values_mut().for_each(|backlog| backlog.owed = 1 + usize::from(backlog.load.is_some()));
+    }
+
+    pub fn owes(&self) -> bool {
+        self.backlog.values().any(|backlog| backlog.owed > 0)
+    }
+
+    /// Gives each namespace that is behind its share of the work. Returns those that must finish before the
+    /// next commit.
     pub fn advance(
         &mut self,
         undecided: &BTreeSet<Name>,
-        tiers_changed: bool,
-        slice: Slice,
+        shares: &Shares,
         parts: &mut Parts<'_>,
-    ) {
+    ) -> BTreeSet<Name> {
         let Self { addresses, backlog, .. } = self;
-        let share = slice.share(backlog.len());
+        let (namespaces, mut urgent) = (backlog.len(), BTreeSet::new());
         backlog.retain(|namespace, backlog| {
-            let (mut slice, mut has_news) = (share, tiers_changed || !parts.groups.recent.widened.is_empty());
+            let mut slice = shares.of(namespace, namespaces);
+            let mut has_news = mem::take(&mut backlog.has_news) || !parts.groups.recent.widened.is_empty();
             loop {
                 let load = match &mut backlog.load {
                     Some(load) => load,
                     None if undecided.contains(namespace) => break,
-                    None => match Load::begin(
-                        of(addresses, namespace).map(|(address, local)| (*address, &*local)),
-                        parts,
-                    ) {
+                    None => match Load::begin(of(addresses, namespace), parts) {
                         Some(load) => backlog.load.insert(load),
                         None => return false,
                     },
@@ -164,22 +185,26 @@ impl Loads {
                 has_news |= is_ready || load.drafts.len() < drafts;
                 let Some(load) = backlog.load.take_if(|_| is_ready) else { break };
                 load.finish(addresses, parts);
+                backlog.owed = backlog.owed.saturating_sub(1);
             }
             backlog.widened.extend(&parts.groups.recent.widened);
-            backlog.tiers_changed |= tiers_changed;
-            if has_news {
-                backlog.narrow(of(addresses, namespace), parts);
+            if has_news && !backlog.narrow(of(addresses, namespace), parts) {
+                urgent.insert(namespace.clone());
             }
             true
         });
+        urgent
     }
 }
 
 fn of<'a>(
-    addresses: &'a mut BTreeMap<IpAddr, Local>,
+    addresses: &'a BTreeMap<IpAddr, Local>,
     namespace: &'a Name,
-) -> impl Iterator<Item = (&'a IpAddr, &'a mut Local)> {
-    addresses.iter_mut().filter(move |(_, local)| local.pod.0.namespace == *namespace)
+) -> impl Iterator<Item = (IpAddr, &'a Local)> {
+    addresses
+        .iter()
+        .filter(move |(_, local)| local.pod.0.namespace == *namespace)
+        .map(|(address, local)| (*address, local))
 }
 
 fn each(isolating: &Isolating) -> impl Iterator<Item = &Arc<Profile>> {
@@ -274,7 +299,12 @@ impl Load {
     fn finish(self, addresses: &mut BTreeMap<IpAddr, Local>, parts: &mut Parts<'_>) {
         for (address, pod, isolating) in self.moves {
             if let Some(local) = addresses.get_mut(&address).filter(|local| local.pod == pod) {
-                local.in_force = isolating;
+                // It may have gone straight to a later one.
+                for direction in Direction::ALL {
+                    if local.in_force[direction] != local.wanted[direction] {
+                        local.in_force[direction].clone_from(&isolating[direction]);
+                    }
+                }
                 parts.dirty_addresses.insert(address);
             }
         }
@@ -293,29 +323,42 @@ fn rules_to_write(old: &[Term], new: &[Term]) -> usize {
 }
 
 impl Backlog {
-    /// Takes away what is in force, is no longer wanted, and may have come to allow more.
-    fn narrow<'a>(&self, locals: impl Iterator<Item = (&'a IpAddr, &'a mut Local)>, parts: &mut Parts<'_>) {
+    /// Takes away what is in force, is no longer wanted, and may have come to allow more. Returns false if
+    /// some of that cannot be taken away alone.
+    fn narrow<'a>(&self, locals: impl Iterator<Item = (IpAddr, &'a Local)>, parts: &mut Parts<'_>) -> bool {
+        let Parts { profiles, policies, groups, out, .. } = parts;
         let is_wider = |term: &Term| self.tiers_changed || term.groups().any(|id| self.widened.contains(&id));
+        let pairs = locals
+            .flat_map(|(_, local)| Direction::ALL.map(|each| (&local.in_force[each], &local.wanted[each])));
         let mut narrowed = HashSet::new();
-        for (address, Local { wanted, in_force, .. }) in locals {
-            for direction in Direction::ALL {
-                let is_unsafe = match (&in_force[direction], &wanted[direction]) {
-                    (_, None) => false,
-                    (None, Some(_)) => self.tiers_changed,
-                    (Some(old), Some(new)) => {
-                        if narrowed.insert(old.clone()) {
-                            parts.profiles.narrow(old, is_wider, parts.policies, parts.groups, parts.out);
-                        }
-                        let is_lost = |term: &Term| new.policies.binary_search(&term.origin.policy).is_err();
-                        let terms = parts.profiles.version_in_force(old).map_or(&[][..], |old| &old.terms);
-                        old != new && terms.iter().any(|term| is_wider(term) && is_lost(term))
-                    }
-                };
-                if is_unsafe {
-                    in_force[direction] = Some(Profile::closed(direction));
-                    parts.dirty_addresses.insert(*address);
-                }
+        pairs.unique().all(|pair| {
+            let (Some(old), Some(new)) = pair else { return !self.tiers_changed || pair.0 == pair.1 };
+            let terms = profiles.version_in_force(old).map_or(&[][..], |old| &old.terms);
+            if !terms.iter().any(is_wider) {
+                return true;
             }
-        }
+            let is_lost = |term: &Term| new.policies.binary_search(&term.origin.policy).is_err();
+            if old != new && terms.iter().any(|term| is_wider(term) && is_lost(term)) {
+                return false;
+            }
+            if narrowed.insert(old) {
+                // An edited rule may still have some of its terms.
+                let drafts = self.load.iter().flat_map(|load| &load.drafts).map(|draft| &draft.version);
+                let coming = drafts.filter(|version| version.profile == *old && profiles.is_latest(version));
+                let key =
+                    |term: &Term| (term.origin.policy.clone(), term.port.clone(), term.peers, term.except);
+                let kept = HashSet::<_>::from_iter(
+                    coming.flat_map(|version| &*version.terms).filter(|term| is_wider(term)).map(key),
+                );
+                profiles.narrow(
+                    old,
+                    |term| is_wider(term) && !kept.contains(&key(term)),
+                    policies,
+                    groups,
+                    out,
+                );
+            }
+            true
+        })
     }
 }

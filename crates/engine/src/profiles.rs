@@ -31,7 +31,7 @@ pub(crate) struct Profiles {
     tiers: HashMap<Arc<Tiers>, usize>,
     active: HashMap<Arc<Profile>, Active>,
     /// The active profiles of each policy.
-    by_policy: HashMap<Id, BTreeSet<Arc<Profile>>>,
+    by_policy: HashMap<Id, HashSet<Arc<Profile>>>,
     /// The cluster-wide and closed ones whose terms are still to be announced. A load announces the others'.
     stale: BTreeSet<Arc<Profile>>,
     /// These references are given back last, so that what passes from one user to another stays.
@@ -88,13 +88,13 @@ impl Profiles {
         }
     }
 
-    pub fn is_current(&self, profile: &Profile) -> bool {
+    pub fn is_current(&self, profile: &Arc<Profile>) -> bool {
         self.active
             .get(profile)
             .is_some_and(|active| active.announced.as_ref().is_some_and(|it| it.revision == active.revision))
     }
 
-    pub fn version_in_force(&self, profile: &Profile) -> Option<&Version> {
+    pub fn version_in_force(&self, profile: &Arc<Profile>) -> Option<&Version> {
         self.active.get(profile)?.announced.as_ref()
     }
 
@@ -123,6 +123,11 @@ impl Profiles {
 
     pub fn discard(&mut self, version: Version) {
         self.released_groups.extend(version.groups());
+    }
+
+    /// Whether a version is the one that its profile should have now.
+    pub fn is_latest(&self, version: &Version) -> bool {
+        self.active.get(&version.profile).is_some_and(|active| active.revision == version.revision)
     }
 
     /// Takes the terms that `is_chosen` accepts out of force, unless their policy still has their rule.

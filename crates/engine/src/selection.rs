@@ -61,8 +61,7 @@ impl<'a> Selection<'a> {
         let (admin, baseline) =
             policies.split_at(policies.partition_point(|policy| policy.tier < Tier::Namespace));
         let baseline = if isolating.is_none() && can_deny(baseline) { baseline } else { &[] };
-        let profile =
-            |policy: &&Arc<Policy>| Arc::new(Profile { direction, policies: vec![policy.id.clone()] });
+        let profile = |policy: &&Arc<Policy>| Profile::new(direction, vec![policy.id.clone()]);
         Some(Tiers {
             admin: admin.iter().map(profile).collect(),
             isolating,

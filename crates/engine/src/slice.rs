@@ -1,5 +1,9 @@
 //! How much work may be done before the next commit. It is counted and never timed, so a test can follow it.
 
+use std::collections::BTreeSet;
+
+use policy::Name;
+
 use crate::cost::Cost;
 
 /// The unit is the evaluation of one selector, which takes about 0.1 µs.
@@ -11,21 +15,31 @@ const RULE: usize = 1_000;
 const SET: usize = 3_000;
 const ELEMENT: usize = 40;
 
+/// How the work is divided among the namespaces that have some.
+pub(crate) enum Shares {
+    Equal,
+    /// These finish, and the others get the least.
+    WholeFor(BTreeSet<Name>),
+    Whole,
+}
+
+impl Shares {
+    /// The cluster-wide policies never wait.
+    pub fn of(&self, namespace: &Name, namespaces: usize) -> Slice {
+        match self {
+            Self::Equal if !namespace.is_empty() => Slice((WHOLE_SLICE / namespaces.max(1)).max(LEAST_SHARE)),
+            Self::WholeFor(some) if !namespace.is_empty() && !some.contains(namespace) => Slice(LEAST_SHARE),
+            _ => Slice::whole(),
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(crate) struct Slice(usize);
 
 impl Slice {
     pub fn whole() -> Self {
         Self(usize::MAX)
-    }
-
-    pub fn usual() -> Self {
-        Self(WHOLE_SLICE)
-    }
-
-    /// One of this many equal parts.
-    pub fn share(self, parts: usize) -> Self {
-        Self((self.0 / parts.max(1)).max(LEAST_SHARE))
     }
 
     pub fn is_spent(self) -> bool {

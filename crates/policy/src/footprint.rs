@@ -35,6 +35,6 @@ impl Policy {
     pub fn bytes(&self) -> usize {
         let rules = Direction::ALL.into_iter().flat_map(|direction| self.rules[direction].iter().flatten());
         // The subject is indexed too.
-        2 * self.subject.pods.bytes() + rules.map(Rule::bytes).sum::<usize>()
+        1_000 + 2 * self.subject.pods.bytes() + rules.map(Rule::bytes).sum::<usize>()
     }
 }

@@ -142,7 +142,8 @@ fn a_table_of_many_megabytes_commits_and_reads_back() {
 
 #[test]
 fn start_up_undoes_whatever_was_done_to_the_table_meanwhile() {
-    let rule = json!({"from": [{"ipBlock": {"cidr": "10.0.0.0/8"}}], "ports": [{"port": 80}]});
+    let rule =
+        json!({"from": crate::support::blocks(&["10.0.0.0/8", "12.0.0.0/8"]), "ports": [{"port": 80}]});
     let objects = [
         fixtures::namespace("a", json!({})),
         Pod::new("a/pod", 0, 2).0,

@@ -71,13 +71,22 @@ pub struct Tables {
     /// The audit table drops nothing, so its failure is only a warning, and it is not tried again at once.
     audit_error: Option<String>,
     audit_retry: Retry,
+    known_as_of: Option<Instant>,
 }
 
 impl Tables {
     pub fn new(node: Name, settings: Settings) -> Self {
         let enforced = Table::new(TABLE, settings.engine(node), settings);
         let (table_size, audit, audited, audit_error) = Default::default();
-        Self { enforced, table_size, audit, audited, audit_error, audit_retry: Retry::slow() }
+        Self {
+            enforced,
+            table_size,
+            audit,
+            audited,
+            audit_error,
+            audit_retry: Retry::slow(),
+            known_as_of: None,
+        }
     }
 
     fn iter(&self) -> impl Iterator<Item = &Table> {
@@ -134,6 +143,17 @@ impl Tables {
     /// Whether the next turn has work that no input asks for.
     pub fn is_busy(&self) -> bool {
         self.iter().any(|table| table.engine.is_busy())
+    }
+
+    /// Takes the time before which the engines have had every change, if that has moved on. Returns such a time
+    /// once those changes are all in the tables.
+    pub fn in_force_as_of(&mut self, known_as_of: Option<Instant>) -> Option<Instant> {
+        if known_as_of.is_some() {
+            self.known_as_of = known_as_of;
+            self.iter_mut().for_each(|table| table.engine.mark());
+        }
+        let owes = self.iter().any(|table| table.engine.owes());
+        self.known_as_of.take_if(|_| !owes)
     }
 
     /// Brings the desired tables up to date, or nearer to that if a change is large. The first table is

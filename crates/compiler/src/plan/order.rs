@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use nft::{Action, Chain, Diff, Element, ElementChange, Name, Op, Rule, Table, Verdict};
+use nft::{Action, Chain, Diff, Element, ElementChange, Match, Name, Op, Rule, Table, Verdict};
 
 use super::{
     effect::{Effect, meanings},
@@ -130,14 +130,38 @@ impl<'a> Plan<'a> {
         self.diff.chains.iter().map(move |(name, old)| (name, old.as_ref(), table.chains.get(name)))
     }
 
-    /// A chain's rules with those of its branches in their places, before the change or after.
-    fn flat(&self, chain: &'a Chain, after: bool) -> Cow<'a, [Rule]> {
-        let branch = |rule: &'a Rule| match &rule.action {
+    /// The branch that a rule leads to.
+    fn branch(&self, rule: &'a Rule) -> Option<&'a Name> {
+        match &rule.action {
             Action::Verdict(Verdict::Jump(name)) if self.roles.chain(name) == Some(ChainRole::Branch) => {
                 Some(name)
             }
             _ => None,
+        }
+    }
+
+    /// Takes rules of the later table, and leaves out those that accept and are not among the earlier ones. A branch
+    /// that has none of them stays a jump. `None` if nothing is left out.
+    fn shared(&self, rules: &'a [Rule], earlier: &HashSet<(&[Match], &Action)>) -> Option<Vec<Rule>> {
+        let instead = |rule: &'a Rule| match self.branch(rule).and_then(|name| self.table.chains.get(name)) {
+            Some(branch) => self.shared(&branch.rules, earlier),
+            None => {
+                (rule.action == Verdict::Accept.into() && !earlier.contains(&rule.meaning())).then(Vec::new)
+            }
         };
+        let all = Vec::from_iter(rules.iter().map(instead));
+        let differs = all.iter().any(Option::is_some);
+        differs.then(|| {
+            all.into_iter()
+                .zip(rules)
+                .flat_map(|(instead, rule)| instead.unwrap_or_else(|| vec![rule.clone()]))
+                .collect()
+        })
+    }
+
+    /// A chain's rules with those of its branches in their places, before the change or after.
+    fn flat(&self, chain: &'a Chain, after: bool) -> Cow<'a, [Rule]> {
+        let branch = |rule: &'a Rule| self.branch(rule);
         if !chain.rules.iter().any(|rule| branch(rule).is_some()) {
             return Cow::Borrowed(&chain.rules);
         }
@@ -205,13 +229,9 @@ impl<'a> Plan<'a> {
             // A pod that moves in or out could meet the version that was never its own, so
             // this chain passes through what the two versions share.
             if effect == Effect::Mixed && crossed.contains(name) {
-                let before = meanings(&old_rules);
                 let shared =
-                    |rule: &&Rule| rule.action != Verdict::Accept.into() || before.contains(&rule.meaning());
-                self.push(
-                    Step::Deny,
-                    Op::Rewrite(name.clone(), new_rules.iter().filter(shared).cloned().collect()),
-                );
+                    self.shared(&new.rules, &meanings(&old_rules)).unwrap_or_else(|| new.rules.clone());
+                self.push(Step::Deny, Op::Rewrite(name.clone(), shared));
                 effect = Effect::Allows;
             }
             self.push(Step::of(effect), Op::Rewrite(name.clone(), new.rules.clone()));

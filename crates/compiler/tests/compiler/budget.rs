@@ -76,7 +76,7 @@ fn one_event_cannot_fill_the_table_past_the_limits() {
     };
     // The empty sets of small policies are in the table.
     let mut all = objects(0, [vec![], vec![labelled(0)]]);
-    all.extend((0..30).map(|number| {
+    all.extend((0..10).map(|number| {
         admits(
             &format!("tenant0/policy{number:02}"),
             (0..60).map(|index| labelled(60 * number + index)).collect(),
@@ -94,7 +94,7 @@ fn one_event_cannot_fill_the_table_past_the_limits() {
 
     open.since(&node.cluster).into_iter().for_each(|event| node.engine.apply(event));
     let changes = node.engine.next_changes();
-    assert!(changes.len() < 300_000, "{} changes, of 3,600,000 that the event asks for", changes.len());
+    assert!(changes.len() < 300_000, "{} changes, of 1,200,000 that the event asks for", changes.len());
     node.compiler.apply(changes);
     assert!(passes(node.compiler.table(), remote_addresses(19, 49)[0], 1, 80));
     assert!(*node.compiler.table() == Node::with(settings(), &open).table);

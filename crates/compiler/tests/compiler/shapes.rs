@@ -126,3 +126,21 @@ fn long_lists_of_selectors_match_what_the_evaluator_does() {
     }
     assert!(outcomes.iter().all(|count| *count > 100), "{outcomes:?}");
 }
+
+#[test]
+fn a_port_with_two_names_is_one_member() {
+    let named = json!({"ports": [{"protocol": "UDP", "port": "dns"}, {"protocol": "UDP", "port": "domain"}]});
+    let all = objects(0, [[empty_sets(70, 0), vec![named]].concat()]);
+    let with = |pods: u8| {
+        let pod = |number| {
+            Pod::new(&format!("tenant0/dns{number}"), 0, 3 + number)
+                .port("dns", "UDP", 53)
+                .port("domain", "UDP", 53)
+                .0
+        };
+        model(all.iter().chain(&Vec::from_iter((0..pods).map(pod))))
+    };
+    let mut node = Node::new(&with(2));
+    node.go_to(&with(1));
+    assert!(passes(&node.table, parse("11.0.0.1"), 1, 53));
+}

@@ -2,9 +2,9 @@
 
 use fastrand::Rng;
 use fixtures::{
-    NODES, Pod,
-    hostile::{Shape, admits, many_ports, small_sets, wide_sets},
-    model,
+    NODES, Pod, cluster_policy,
+    hostile::{Shape, admits, empty_sets, many_ports, small_sets, wide_sets},
+    model, namespace, policy,
     random::{World, flows},
     workload::remote_addresses,
 };
@@ -33,6 +33,47 @@ fn added(plan: &[Commit]) -> [usize; 3] {
 
 fn udp(port: u16) -> Value {
     json!({"ports": [{"protocol": "UDP", "port": port}]})
+}
+
+fn from(app: &str, port: u16) -> Value {
+    json!({"from": [{"podSelector": {"matchLabels": {"app": app}}}], "ports": udp(port)["ports"]})
+}
+
+fn peer(app: &str) -> Value {
+    Pod::new("tenant0/peer", 1, 2).labels(json!({"app": app})).0
+}
+
+fn selecting(name: &str, app: &str, rules: Vec<Value>) -> Value {
+    policy(
+        &format!("tenant0/{name}"),
+        json!({"podSelector": {"matchLabels": {"app": app}}, "ingress": rules}),
+    )
+}
+
+/// A pod of the first tenant with this label, its peer, and these objects.
+fn state(own: &str, of_peer: &str, others: &[Value]) -> Cluster {
+    let pod = Pod::new("tenant0/pod", 0, 2).labels(json!({"app": own})).0;
+    model([namespace("tenant0", json!({})), pod, peer(of_peer)].iter().chain(others))
+}
+
+fn denies_all(tier: &str, subject: Value) -> Value {
+    let rules = json!([{"action": "Deny", "from": [{"namespaces": {}}]}]);
+    cluster_policy(
+        "all",
+        json!({"tier": tier, "priority": 1, "subject": {"namespaces": subject}, "ingress": rules}),
+    )
+}
+
+/// Takes one slice for each state and then all the rest, and expects the peer to have one verdict throughout.
+#[track_caller]
+fn assert_throughout(states: &[Cluster], port: u16, expected: bool) {
+    let (mut node, mut was_busy) = (Node::new(&states[0]), false);
+    for (step, state) in states.iter().chain(states.last().into_iter().cycle().take(40)).enumerate() {
+        node.step_to(state);
+        was_busy |= node.engine.is_busy();
+        assert_eq!(passes(&node.table, fixtures::pod_addresses(1, 2)[0], 0, port), expected, "step {step}");
+    }
+    assert!(was_busy && !node.engine.is_busy());
 }
 
 #[test]
@@ -87,11 +128,7 @@ fn a_new_pod_is_closed_until_its_rules_are_written() {
 
 #[test]
 fn a_rule_on_its_way_out_admits_no_new_peer_and_one_that_stays_does() {
-    let from = |app: &str, port: u16| json!({"from": [{"podSelector": {"matchLabels": {"app": app}}}], "ports": udp(port)["ports"]});
-    let state = |rules: Vec<Value>, app: &str| {
-        let peer = Pod::new("tenant0/peer", 1, 2).labels(json!({"app": app})).0;
-        model(objects(0, [rules]).iter().chain([&peer]))
-    };
+    let state = |rules: Vec<Value>, app: &str| model(objects(0, [rules]).iter().chain([&peer(app)]));
     let verdicts =
         |node: &Node| [80, 81].map(|port| passes(&node.table, fixtures::pod_addresses(1, 2)[0], 0, port));
     let (old, new) =
@@ -106,13 +143,111 @@ fn a_rule_on_its_way_out_admits_no_new_peer_and_one_that_stays_does() {
 }
 
 #[test]
+fn a_version_that_is_overtaken_before_it_is_in_force_admits_no_new_peer() {
+    let others = (0..30).map(|number| admits(&format!("tenant0/z{number}"), small_sets(50, number)));
+    let with = |rules| Vec::from_iter(others.clone().chain([admits("tenant0/a", rules)]));
+    let (second, third) = (with(vec![from("web", 80)]), with(many_ports(5_000, 0)));
+    let states = [
+        ("other", vec![admits("tenant0/a", vec![])]),
+        ("other", second),
+        ("other", third.clone()),
+        ("web", third),
+    ];
+    assert_throughout(&states.map(|(app, policies)| state("tenant", app, &policies)), 80, false);
+}
+
+#[test]
+fn a_deleted_policy_does_not_go_on_outranking_the_baseline() {
+    let with = |ports: usize, has_small: bool, app: &str| {
+        let second = Pod::new("tenant0/second", 0, 9).labels(json!({"app": "second"})).0;
+        let mut all = vec![
+            denies_all("Baseline", json!({})),
+            second,
+            selecting("large", "second", many_ports(ports, 0)),
+        ];
+        all.extend(has_small.then(|| selecting("small", "own", vec![from("web", 80)])));
+        state("own", app, &all)
+    };
+    let states = [
+        with(1, true, "other"),
+        with(9_000, true, "other"),
+        with(9_000, false, "other"),
+        with(9_000, false, "web"),
+    ];
+    assert_throughout(&states, 80, false);
+}
+
+#[test]
+fn a_pod_that_moves_to_a_large_policy_keeps_its_unchanged_rules_and_gains_no_peer_by_the_old() {
+    let policies = [
+        admits("tenant0/kept", vec![udp(53)]),
+        selecting("old", "1", vec![from("web", 80)]),
+        selecting("new", "2", many_ports(5_000, 0)),
+    ];
+    let states = [("1", "other"), ("2", "other"), ("2", "web")].map(|(own, app)| state(own, app, &policies));
+    assert_throughout(&states, 53, true);
+    assert_throughout(&states, 80, false);
+}
+
+#[test]
+fn an_admin_denial_is_not_lifted_before_the_policy_that_took_its_place_is_in_force() {
+    let mut admin = denies_all("Admin", json!({}));
+    admin["spec"]["subject"] = json!({"pods": {"podSelector": {"matchLabels": {"app": "own"}}}});
+    let mut by_peer = denies_all("Admin", json!({}));
+    by_peer["spec"]["ingress"][0]["from"] = json!([{"pods": {"podSelector": {"matchLabels": {"app": "x"}}}}]);
+    let large = admits("tenant0/a", many_ports(5_000, 0));
+    for first in [None, Some(admits("tenant0/a", vec![udp(80)]))] {
+        // It is deleted, the pod leaves its subject, or the peer leaves its rule.
+        for (admin, is_kept, own, of_peer) in
+            [(&admin, false, "own", "x"), (&admin, true, "other", "x"), (&by_peer, true, "own", "y")]
+        {
+            let last = Vec::from_iter([large.clone()].into_iter().chain(is_kept.then(|| admin.clone())));
+            let states = [
+                state("own", "x", &Vec::from_iter(first.clone().into_iter().chain([admin.clone()]))),
+                state("own", "x", &[admin.clone(), large.clone()]),
+                state(own, of_peer, &last),
+            ];
+            assert_throughout(&states, 80, false);
+        }
+    }
+}
+
+#[test]
+fn a_running_pod_is_not_closed_while_its_first_policy_is_written() {
+    let before = [denies_all("Admin", json!({"matchLabels": {"no": "such"}}))];
+    let after = [before[0].clone(), admits("tenant0/first", [vec![udp(53)], many_ports(3_000, 0)].concat())];
+    assert_throughout(&[state("own", "x", &before), state("own", "x", &after)], 53, true);
+}
+
+#[test]
+fn a_rule_that_gains_ports_keeps_the_others_when_a_peer_joins() {
+    let with = |ports: usize, has_second: bool| {
+        let second = Pod::new("tenant0/second", 1, 9).0;
+        state("own", "x", &[admits("tenant0/a", many_ports(ports, 0)), second][..1 + usize::from(has_second)])
+    };
+    assert_throughout(&[with(2, false), with(5_000, false), with(5_000, true)], 1000, true);
+}
+
+#[test]
+fn a_pod_that_enters_a_large_chain_as_it_is_edited_has_little_of_it_written_again() {
+    let with = |port| objects(0, [[many_ports(10_000, 0), vec![udp(port)]].concat()]);
+    let mut node = Node::new(&model(&with(80)));
+    let [_, rules, _] =
+        added(&node.step_to(&model(with(81).iter().chain([&Pod::new("tenant0/second", 0, 9).0]))));
+    assert!(!node.engine.is_busy() && rules < 600, "{rules}");
+}
+
+#[test]
 fn a_load_ends_although_its_policy_never_stops_changing() {
     let state = |port| tenants(0, [[vec![udp(port)], many_ports(4_000, port.into())].concat()]);
     let mut node = Node::new(&state(80));
     let is_open = |node: &Node| passes(&node.table, address(5), 0, 80);
     assert!(is_open(&node));
-    (81..91).for_each(|port| _ = node.step_to(&state(port)));
-    assert!(!is_open(&node));
+    node.step_to(&state(81));
+    node.engine.mark();
+    assert!(node.engine.owes());
+    (82..102).for_each(|port| _ = node.step_to(&state(port)));
+    assert!(!is_open(&node) && !node.engine.owes() && node.engine.is_busy());
 }
 
 /// Adds to some policies a rule that matches no flow of the tests, and that takes several slices.
@@ -124,7 +259,9 @@ fn padded(world: &World, rng: &mut Rng, salts: &mut [usize; 2]) -> Cluster {
         if let (Some(salt), Some(rules)) =
             (salts.get(usize::from(number - b'0')), object["spec"]["ingress"].as_array_mut())
         {
-            rules.extend(many_ports(700, *salt));
+            rules.extend(many_ports(500, *salt));
+            // Their sets are written before any rule.
+            rules.extend(empty_sets(50, *salt));
         }
     }
     model(&objects)

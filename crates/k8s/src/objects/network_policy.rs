@@ -19,7 +19,7 @@ use crate::fault::{Fault, decode, each};
 /// takes five times as many.
 const MOST_ENTRIES: usize = 300_000;
 /// A policy that fails closed keeps no subject that takes more bytes than this, and isolates its whole namespace.
-const LARGEST_KEPT_SUBJECT: usize = 16 << 10;
+const LARGEST_KEPT_SUBJECT: usize = 2 << 10;
 
 #[derive(Deserialize)]
 pub struct NetworkPolicy {
