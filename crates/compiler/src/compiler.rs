@@ -1,6 +1,6 @@
 //! Keeps a desired table in step with an engine's changes.
 
-use std::{collections::BTreeSet, net::IpAddr};
+use std::{collections::BTreeSet, iter, net::IpAddr};
 
 use engine::{Change, Endpoint, Engine, Group, GroupId, Member, PodRanges};
 use ipnet::IpNet;
@@ -92,6 +92,23 @@ impl Compiler {
 
     /// Takes all that one call of [`Engine::changes`] returned.
     pub fn apply(&mut self, changes: Vec<Change>) {
+        self.take(changes, false);
+    }
+
+    /// The same for [`Engine::next_changes`]. What is no longer needed may then take several plans to go.
+    pub fn apply_slice(&mut self, changes: Vec<Change>) {
+        self.take(changes, true);
+    }
+
+    /// Whether the next plan has more to remove.
+    pub fn is_busy(&self) -> bool {
+        self.desired.has_retired() || self.bridge.as_ref().is_some_and(DesiredTable::has_retired)
+    }
+
+    fn take(&mut self, changes: Vec<Change>, in_slices: bool) {
+        iter::once(&mut self.desired)
+            .chain(&mut self.bridge)
+            .for_each(|table| table.remove_in_slices(in_slices));
         let (mut reaches_inet, mut reaches_bridge) = (false, false);
         for change in changes {
             reaches_inet |=

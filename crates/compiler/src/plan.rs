@@ -4,4 +4,5 @@ mod copies;
 pub(crate) mod desired;
 pub(crate) mod effect;
 pub(crate) mod order;
+mod retired;
 pub(crate) mod role;

@@ -13,6 +13,7 @@ use std::{
 
 use itertools::Itertools;
 use policy::{Action, Labels, Pod, PodSelector};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
     Change, Group, GroupId, Member, Scope,
@@ -29,7 +30,8 @@ const MOST_JOINS: usize = 200_000;
 #[derive(Default)]
 pub(crate) struct Groups {
     ids: HashMap<Arc<Group>, GroupId>,
-    entries: HashMap<GroupId, Entry>,
+    /// No tenant chooses these keys, so a fast hash will do.
+    entries: FxHashMap<GroupId, Entry>,
     /// The indexed selectors of the tracked groups, each as its group and its position there.
     selectors: SelectorIndex<(GroupId, usize)>,
     /// The tracked groups of ports that no selector narrows.
@@ -146,7 +148,7 @@ impl Groups {
     }
 
     /// Stops tracking those that no rule uses, unless they are among these.
-    pub fn track_only(&mut self, wanted: &HashSet<GroupId>) {
+    pub fn track_only(&mut self, wanted: &FxHashSet<GroupId>) {
         let is_idle = |(id, entry): &(&GroupId, &Entry)| {
             entry.tracked.is_some() && entry.users == 0 && !wanted.contains(id)
         };

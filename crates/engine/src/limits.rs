@@ -3,10 +3,11 @@
 //! Within a namespace the smallest policies are admitted first, and one that does not fit fails closed. The node
 //! then admits the cluster-wide policies, and after them always the next policy of the namespace that has the least.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 use policy::Id;
+use rustc_hash::FxHashSet;
 
 use crate::{
     GroupId,
@@ -70,7 +71,7 @@ pub(crate) struct Outcome {
     /// Those that fit as far as is known. Some of their groups are still to be counted.
     pub uncounted: BTreeSet<Id>,
     /// The groups of all that fit.
-    pub groups: HashSet<GroupId>,
+    pub groups: FxHashSet<GroupId>,
     pub used: Cost,
 }
 
@@ -86,7 +87,7 @@ pub(crate) struct LimitCheck<'a> {
 struct Account {
     cost: Cost,
     /// The groups that are paid for, and whether their sets are too.
-    paid: HashSet<(GroupId, bool)>,
+    paid: FxHashSet<(GroupId, bool)>,
 }
 
 impl LimitCheck<'_> {

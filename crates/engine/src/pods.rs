@@ -105,7 +105,10 @@ impl Pods {
 
     /// The addresses that a pod shows and has not lost to another.
     pub fn held_by<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = IpAddr> + 'a {
-        let holds = |address: &IpAddr| self.holder(*address).is_some_and(|holder| holder.id == pod.id);
+        let holds = |address: &IpAddr| {
+            !self.addresses.contested.contains(address)
+                || self.holder(*address).is_some_and(|holder| holder.id == pod.id)
+        };
         pod.addresses.iter().copied().filter(holds)
     }
 

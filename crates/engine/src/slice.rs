@@ -6,10 +6,11 @@ use policy::Name;
 
 use crate::cost::Cost;
 
-/// The unit is the evaluation of one selector, which takes about 0.1 µs.
-const WHOLE_SLICE: usize = 1_500_000;
+/// The unit is about 0.1 µs.
+const WHOLE_SLICE: usize = 1_000_000;
 /// Each namespace gets this much however many have work, which is enough for any ordinary change.
 const LEAST_SHARE: usize = 100_000;
+const EVALUATION: usize = 2;
 /// These include the kernel's search for a set, among as many as a node may have.
 const RULE: usize = 1_000;
 const SET: usize = 3_000;
@@ -52,7 +53,7 @@ impl Slice {
     }
 
     pub fn evaluate(&mut self, selectors: usize) {
-        self.0 = self.0.saturating_sub(selectors.max(1));
+        self.0 = self.0.saturating_sub(EVALUATION * selectors.max(1));
     }
 
     pub fn write(&mut self, Cost { rules, kernel_sets, elements, .. }: Cost) {

@@ -142,7 +142,11 @@ impl Tables {
 
     /// Whether the next turn has work that no input asks for.
     pub fn is_busy(&self) -> bool {
-        self.iter().any(|table| table.engine.is_busy())
+        // An audit table that the kernel refuses is tried again only from time to time.
+        let audit = self.audit.iter().filter(|_| self.audit_error.is_none());
+        iter::once(&self.enforced)
+            .chain(audit)
+            .any(|table| table.engine.is_busy() || table.compiler.is_busy())
     }
 
     /// Takes the time before which the engines have had every change, if that has moved on. Returns such a time
@@ -170,7 +174,10 @@ impl Tables {
             if table.refused.is_due(now) {
                 table.engine.retry_refused();
             }
-            table.compiler.apply(if is_first { table.engine.changes() } else { table.engine.next_changes() });
+            match is_first {
+                true => table.compiler.apply(table.engine.changes()),
+                false => table.compiler.apply_slice(table.engine.next_changes()),
+            }
         }
     }
 

@@ -8,6 +8,7 @@ use super::{
     copies,
     effect::Effect,
     order::{self, Commit},
+    retired::{Kind, Retired},
     role::{ChainRole, Roles, SetRole, original},
 };
 
@@ -40,13 +41,15 @@ pub struct DesiredTable {
     roles: Roles,
     /// The objects whose roles may be needed only until the next plan.
     leaving: BTreeSet<Name>,
+    /// Without it all that is removed goes in the next plan.
+    retired: Option<Retired>,
     planned: bool,
 }
 
 impl DesiredTable {
     pub fn new(layout: Layout) -> Self {
         let (journaled, roles, leaving) = Default::default();
-        let mut table = Self { layout, journaled, roles, leaving, planned: false };
+        let mut table = Self { layout, journaled, roles, leaving, retired: None, planned: false };
         table.put_chain(layout.version.into(), ChainRole::Dispatches, Chain::default());
         table
     }
@@ -78,7 +81,12 @@ impl DesiredTable {
     /// Takes all of another table, so that the next plan holds the difference.
     pub(crate) fn replace(&mut self, other: Self) {
         let diff = Diff::between(self.table(), other.table());
-        let Table { sets, chains, .. } = other.table();
+        let Table { sets, chains, counters } = other.table();
+        self.retired.iter_mut().for_each(|retired| {
+            retired.objects.retain(|(_, name)| {
+                !sets.contains_key(name) && !chains.contains_key(name) && !counters.contains(name)
+            })
+        });
         self.roles.sets.extend(other.roles.sets.clone());
         self.roles.chains.extend(other.roles.chains.clone());
         diff.counters.into_iter().for_each(|(name, present)| self.put_counter(name, present));
@@ -109,6 +117,7 @@ impl DesiredTable {
     /// Adds an empty set, unless it is there.
     pub fn add_set(&mut self, name: &Name, kind: SetKind, role: SetRole) {
         self.roles.sets.insert(name.clone(), role);
+        self.revive(Kind::Set, name);
         self.journaled.add_set(name, kind);
     }
 
@@ -121,23 +130,68 @@ impl DesiredTable {
         elements: impl IntoIterator<Item = Element>,
     ) {
         self.roles.sets.insert(name.clone(), role);
+        self.revive(Kind::Set, name);
         self.journaled.put_set(name, Set::new(kind, elements));
     }
 
     pub fn remove_set(&mut self, name: &Name) {
-        self.leaving.insert(name.clone());
-        self.journaled.remove_set(name);
+        self.retire(Kind::Set, name.clone(), self.roles.is_from_policies(name));
     }
 
     /// Adds or replaces a chain.
     pub fn put_chain(&mut self, name: Name, role: ChainRole, chain: impl Into<Chain>) {
         self.roles.chains.insert(name.clone(), role);
+        self.revive(Kind::Chain, &name);
         self.journaled.put_chain(name, Some(chain.into()));
     }
 
     pub fn remove_chain(&mut self, name: Name) {
+        let is_branch = self.roles.chain(&name) == Some(ChainRole::Branch);
+        self.retire(Kind::Chain, name, is_branch);
+    }
+
+    /// Sets whether the branches, the counters and the policies' sets that are removed may take several plans to go.
+    pub(crate) fn remove_in_slices(&mut self, in_slices: bool) {
+        if in_slices {
+            self.retired.get_or_insert_default();
+        } else {
+            self.retired
+                .take()
+                .into_iter()
+                .flat_map(|retired| retired.objects)
+                .for_each(|(kind, name)| self.remove(kind, name));
+        }
+    }
+
+    /// Whether the next plan has some of those to remove.
+    pub(crate) fn has_retired(&self) -> bool {
+        self.retired.as_ref().is_some_and(|retired| !retired.objects.is_empty())
+    }
+
+    /// Keeps a chain that may be on its way out. Returns whether it is there.
+    pub(crate) fn keep_chain(&mut self, name: &Name) -> bool {
+        self.revive(Kind::Chain, name);
+        self.table().chains.contains_key(name)
+    }
+
+    fn revive(&mut self, kind: Kind, name: &Name) {
+        self.retired.iter_mut().for_each(|retired| retired.revive(kind, name));
+    }
+
+    fn retire(&mut self, kind: Kind, name: Name, can_wait: bool) {
+        match self.retired.as_mut().filter(|_| can_wait) {
+            Some(retired) => retired.insert(kind, name),
+            None => self.remove(kind, name),
+        }
+    }
+
+    fn remove(&mut self, kind: Kind, name: Name) {
         self.leaving.insert(name.clone());
-        self.journaled.put_chain(name, None);
+        match kind {
+            Kind::Chain => self.journaled.put_chain(name, None),
+            Kind::Set => self.journaled.remove_set(&name),
+            Kind::Counter => self.journaled.put_counter(name, false),
+        }
     }
 
     pub fn put_element(&mut self, set: &Name, element: Element, present: bool) {
@@ -150,7 +204,12 @@ impl DesiredTable {
     }
 
     pub fn put_counter(&mut self, name: Name, present: bool) {
-        self.journaled.put_counter(name, present);
+        if present {
+            self.revive(Kind::Counter, &name);
+            self.journaled.put_counter(name, true);
+        } else {
+            self.retire(Kind::Counter, name, true);
+        }
     }
 
     /// How many chains and sets of the last plan are there for some policy's rules.
@@ -174,12 +233,25 @@ impl DesiredTable {
 
     /// The commits that take the kernel from the last plan to [`DesiredTable::table`].
     pub fn plan(&mut self) -> Vec<Commit> {
+        let table = self.journaled.table();
+        let due = self
+            .retired
+            .as_mut()
+            .map(|retired| (retired.take_slice(table), mem::take(&mut retired.has_grown)));
+        let (due, has_grown) = due.unwrap_or_default();
+        due.into_iter().for_each(|(kind, name)| self.remove(kind, name));
         let diff = self.journaled.take_diff();
-        self.order(&diff)
+        let mut commits = self.order(&diff);
+        // The next plan removes branches that a packet may still be on its way to, so it must wait.
+        if let Some(last) = commits.last_mut().filter(|_| has_grown && self.has_retired()) {
+            last.effect = Effect::of(true, last.effect.allows());
+        }
+        commits
     }
 
     /// The commits that change in place a table that can be adopted, or that build one.
     pub fn plan_from(&mut self, found: Option<&Table>) -> Vec<Commit> {
+        self.remove_in_slices(false);
         self.journaled.take_diff();
         let diff = Diff::between(found.unwrap_or(&Table::default()), self.table());
         let Layout { set_role, chain_role, .. } = self.layout;

@@ -9,7 +9,7 @@ use std::{
 };
 
 use engine::{Profile, Term};
-use nft::{Chain, Name};
+use nft::{Chain, Name, Verdict};
 use policy::Direction;
 
 use super::{
@@ -43,8 +43,10 @@ impl Coming {
 
     fn write(&mut self, mut rules: usize, desired: &mut DesiredTable) {
         while let Some((name, chain)) = self.unwritten.pop_if(|_| rules > 0) {
-            if !desired.table().chains.contains_key(&name) {
-                rules = rules.saturating_sub(chain.rules.len());
+            if !desired.keep_chain(&name) {
+                rules = rules.saturating_sub(
+                    chain.rules.iter().filter(|rule| rule.action == Verdict::Accept.into()).count(),
+                );
                 desired.put_chain(name.clone(), ChainRole::Branch, chain);
             }
             self.written.insert(name);

@@ -1,6 +1,6 @@
 //! An engine, a compiler, and the table that their commits add up to.
 
-use engine::{Change, Engine};
+use engine::Engine;
 use fixtures::NODES;
 pub use fixtures::random::packet;
 use nft::{Op, Table};
@@ -31,33 +31,39 @@ impl Node {
     }
 
     pub fn apply(&mut self, events: Vec<Event>) -> Vec<Commit> {
-        self.commit(events, Engine::changes)
+        self.commit(events, false)
     }
 
     /// Takes the events that lead to a state, and commits one slice.
     pub fn step_to(&mut self, cluster: &Cluster) -> Vec<Commit> {
-        self.commit(cluster.since(&self.cluster), Engine::next_changes)
+        self.commit(cluster.since(&self.cluster), true)
     }
 
     /// Commits slices until all is in force, and returns their plans.
     pub fn finish(&mut self) -> Vec<Vec<Commit>> {
-        let plans = (0..1_000)
-            .map_while(|_| self.engine.is_busy().then(|| self.commit(vec![], Engine::next_changes)));
+        let plans = (0..1_000).map_while(|_| self.is_busy().then(|| self.commit(vec![], true)));
         let plans = plans.collect();
-        assert!(!self.engine.is_busy());
+        assert!(!self.is_busy());
         plans
+    }
+
+    fn is_busy(&self) -> bool {
+        self.engine.is_busy() || self.compiler.is_busy()
     }
 
     pub fn suspended(&self) -> Vec<String> {
         self.engine.suspensions().map(|(id, _)| id.to_string()).collect()
     }
 
-    fn commit(&mut self, events: Vec<Event>, changes: fn(&mut Engine) -> Vec<Change>) -> Vec<Commit> {
+    fn commit(&mut self, events: Vec<Event>, in_slices: bool) -> Vec<Commit> {
         for event in events {
             self.cluster.apply(event.clone());
             self.engine.apply(event);
         }
-        self.compiler.apply(changes(&mut self.engine));
+        match in_slices {
+            true => self.compiler.apply_slice(self.engine.next_changes()),
+            false => self.compiler.apply(self.engine.changes()),
+        }
         let commits = self.compiler.desired.plan();
         commits.iter().flat_map(|commit| &commit.ops).for_each(|op| perform(&mut self.table, op));
         assert_eq!(&self.table, self.compiler.table());

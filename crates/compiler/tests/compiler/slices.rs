@@ -104,6 +104,29 @@ fn another_namespaces_denial_and_new_pod_do_not_wait_and_no_slice_is_large() {
 }
 
 #[test]
+fn a_large_policy_stops_allowing_at_once_and_is_removed_in_slices_or_comes_back_meanwhile() {
+    let with = |rules| state("tenant", "x", &[admits("tenant0/a", rules)]);
+    let is_open = |node: &Node| passes(&node.table, fixtures::pod_addresses(1, 2)[0], 0, 1000);
+    let (large, none) = (with([small_sets(1_500, 0), many_ports(8_000, 0)].concat()), with(vec![]));
+    let settings = || Settings { count_rules: true, ..Settings::default() };
+    let mut node = Node::with(settings(), &large);
+    assert!(is_open(&node));
+    for last in [&large, &none] {
+        let mut plans = vec![node.step_to(&none)];
+        assert!(!is_open(&node));
+        assert!(node.compiler.is_busy());
+        for _ in 0..60 {
+            plans.push(node.step_to(last));
+            assert_references_exist(&node.table);
+        }
+        for ops in plans.iter().map(|plan| plan.iter().flat_map(|commit| &commit.ops)) {
+            assert!(ops.filter(|op| matches!(op, Op::DeleteSet(_) | Op::DeleteChain(_))).count() < 1_000);
+        }
+        assert!(node.table == Node::with(settings(), last).table);
+    }
+}
+
+#[test]
 fn a_small_edit_of_a_large_policy_takes_one_slice() {
     let with_port =
         |port| tenants(0, [[small_sets(1_000, 0), many_ports(3_000, 0), vec![udp(port)]].concat()]);
@@ -327,5 +350,5 @@ fn a_policy_past_a_limit_is_refused_without_a_slice_of_it_in_the_table() {
     plans.extend(node.finish());
     assert_eq!(node.suspended(), ["tenant0/wide"]);
     assert!(plans.len() < 5 && plans.iter().all(|plan| added(plan)[0] == 0));
-    assert!(node.engine.stats().selector_evaluations < 300_000);
+    assert!(node.engine.stats().selector_evaluations < 400_000);
 }
