@@ -136,7 +136,7 @@ spec:
             limits:
               memory: 512Mi
             requests:
-              cpu: 10m
+              cpu: 25m
               memory: 32Mi
           securityContext:
             runAsUser: 0
@@ -167,7 +167,7 @@ spec:
             limits:
               memory: 512Mi
             requests:
-              cpu: 10m
+              cpu: 25m
               memory: 32Mi
           securityContext:
             runAsUser: 65534

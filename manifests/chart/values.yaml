@@ -86,7 +86,7 @@ extraEnv: []
 
 resources:
   requests:
-    cpu: 10m
+    cpu: 25m
     memory: 32Mi
   limits:
     memory: 512Mi

@@ -9,8 +9,8 @@
 //! policies ────────► Policies ─► Demands ─► Admission ─► Loads ─► Profiles ─► Change::Profile, Endpoint
 //! ```
 //!
-//! Only policies that select a local pod are active, and only their peers are tracked. What
-//! the changes add up to depends on the current state alone, never on the order of events.
+//! Only policies that select a local pod are active, and only their peers are tracked. What the changes add up
+//! to, once the last slice is in, depends on the current state alone and never on the order of events.
 
 mod addresses;
 mod admission;
