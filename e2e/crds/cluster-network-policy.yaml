@@ -11,7 +11,7 @@ spec:
   scope: Cluster
   names: {kind: ClusterNetworkPolicy, plural: clusternetworkpolicies}
   versions:
-    - name: v1alpha2
+    - name: v1beta1
       served: true
       storage: true
       schema:

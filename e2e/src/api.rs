@@ -12,9 +12,12 @@ use policy::Cluster;
 use serde_json::{Value, json};
 use tokio::runtime::{Builder, Runtime};
 
+pub(crate) const GROUP: &str = "policy.networking.k8s.io";
+const NEWEST: &str = "policy.networking.k8s.io/v1beta1";
+
 /// Each kind with its API and its plural, those that depend on others first.
 const KINDS: [(&str, &str, &str); 7] = [
-    ("ClusterNetworkPolicy", "/apis/policy.networking.k8s.io/v1alpha2", "clusternetworkpolicies"),
+    ("ClusterNetworkPolicy", "/apis/policy.networking.k8s.io/v1beta1", "clusternetworkpolicies"),
     ("NetworkPolicy", "/apis/networking.k8s.io/v1", "networkpolicies"),
     ("Pod", "/api/v1", "pods"),
     ("EndpointSlice", "/apis/discovery.k8s.io/v1", "endpointslices"),
@@ -63,10 +66,14 @@ impl Api {
             "PATCH" => "application/merge-patch+json",
             _ => "application/json",
         };
-        let body = if body.is_null() { Vec::new() } else { body.to_string().into_bytes() };
+        // The tests' objects are of the newest version, and `E2E_CRD` may have another.
+        let served = self.crd.as_ref().map(|crd| format!("{GROUP}/{}", served_version(crd)));
+        let as_served =
+            |text: &str| served.as_ref().map_or_else(|| text.into(), |served| text.replace(NEWEST, served));
+        let body = if body.is_null() { Vec::new() } else { as_served(&body.to_string()).into_bytes() };
         let request = http::Request::builder()
             .method(method)
-            .uri(path)
+            .uri(as_served(path))
             .header("content-type", content_type)
             .body(body)
             .unwrap();
@@ -202,4 +209,10 @@ pub fn collection(object: &Value) -> String {
     } else {
         format!("{api}/namespaces/{namespace}/{plural}")
     }
+}
+
+/// The first version that a CRD serves.
+pub(crate) fn served_version(crd: &Value) -> &str {
+    let mut versions = crd["spec"]["versions"].as_array().into_iter().flatten();
+    versions.find(|version| version["served"] == true).and_then(|version| version["name"].as_str()).unwrap()
 }

@@ -2,12 +2,15 @@
 
 use std::{env, fs};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::{Api, eventually};
+use crate::{
+    Api,
+    api::{GROUP, served_version},
+    eventually,
+};
 
 const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
-const GROUP: &str = "policy.networking.k8s.io";
 
 /// The tests' own, which takes any spec.
 pub fn minimal() -> Value {
@@ -20,7 +23,24 @@ pub fn usual() -> Value {
         .map_or_else(minimal, |path| serde_saphyr::from_str(&fs::read_to_string(path).unwrap()).unwrap())
 }
 
+/// The minimal one with these versions, of which the first is stored. Each comes with whether it is served.
+pub fn with_versions(versions: &[(&str, bool)]) -> Value {
+    let mut crd = minimal();
+    let version = |(index, (name, served)): (usize, &(&str, bool))| json!({"name": name, "served": served, "storage": index == 0, "schema": crd["spec"]["versions"][0]["schema"]});
+    crd["spec"]["versions"] = versions.iter().enumerate().map(version).collect();
+    crd
+}
+
 impl Api {
+    /// Changes the versions of the installed CRD, which keeps its objects.
+    pub fn upgrade_crd(&mut self, crd: Value) {
+        let patch = json!({"spec": {"versions": crd["spec"]["versions"]}});
+        self.request("PATCH", &format!("{DEFINITIONS}/clusternetworkpolicies.{GROUP}"), &patch);
+        let list = format!("/apis/{GROUP}/{}/clusternetworkpolicies", served_version(&crd));
+        self.crd = Some(crd);
+        eventually(|| self.try_request("GET", &list, &Value::Null));
+    }
+
     /// Installs this CRD in place of the present one, or none. That deletes its objects.
     pub fn set_crd(&mut self, wanted: Option<Value>) {
         if self.crd == wanted {
@@ -38,10 +58,7 @@ impl Api {
         }
         if let Some(crd) = &wanted {
             self.request("POST", DEFINITIONS, crd);
-            let list = format!(
-                "/apis/{GROUP}/{}/clusternetworkpolicies",
-                crd["spec"]["versions"][0]["name"].as_str().unwrap()
-            );
+            let list = format!("/apis/{GROUP}/{}/clusternetworkpolicies", served_version(crd));
             eventually(|| self.try_request("GET", &list, &Value::Null));
             eventually(|| discovered(self).then_some(()).ok_or("the CRD is not in discovery"));
         }

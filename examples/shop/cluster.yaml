@@ -6,7 +6,7 @@ status:
   addresses:
     - {type: InternalIP, address: 192.168.1.10}
 ---
-apiVersion: policy.networking.k8s.io/v1alpha2
+apiVersion: policy.networking.k8s.io/v1beta1
 kind: ClusterNetworkPolicy
 metadata: {name: platform}
 spec:

@@ -1,6 +1,6 @@
 # Every pod may ask the cluster's DNS, and Prometheus may scrape every port named `metrics`.
 # A connection needs both its ends, so each has a rule for the sender and one for the receiver.
-apiVersion: policy.networking.k8s.io/v1alpha2
+apiVersion: policy.networking.k8s.io/v1beta1
 kind: ClusterNetworkPolicy
 metadata:
   name: allow-dns-and-monitoring
@@ -33,7 +33,7 @@ spec:
         - udp: {destinationPort: {number: 53}}
         - tcp: {destinationPort: {number: 53}}
 ---
-apiVersion: policy.networking.k8s.io/v1alpha2
+apiVersion: policy.networking.k8s.io/v1beta1
 kind: ClusterNetworkPolicy
 metadata:
   name: dns-answers
@@ -55,7 +55,7 @@ spec:
         - udp: {destinationPort: {number: 53}}
         - tcp: {destinationPort: {number: 53}}
 ---
-apiVersion: policy.networking.k8s.io/v1alpha2
+apiVersion: policy.networking.k8s.io/v1beta1
 kind: ClusterNetworkPolicy
 metadata:
   name: prometheus-scrapes

@@ -1,7 +1,7 @@
 # No pod reaches the cloud's metadata service, whatever its NetworkPolicies say.
 # Pods on the host's network are not covered. If pods need another address in this range, such as a
 # node-local DNS cache, put an Accept rule for it first.
-apiVersion: policy.networking.k8s.io/v1alpha2
+apiVersion: policy.networking.k8s.io/v1beta1
 kind: ClusterNetworkPolicy
 metadata:
   name: block-cloud-metadata

@@ -1,7 +1,7 @@
 # Outside kube-system, a pod that no NetworkPolicy selects reaches nothing, and no pod reaches it.
 # A NetworkPolicy replaces this default in the directions that it names. An ingress rule can name
 # only pods, so nodes and outside hosts still get in.
-apiVersion: policy.networking.k8s.io/v1alpha2
+apiVersion: policy.networking.k8s.io/v1beta1
 kind: ClusterNetworkPolicy
 metadata:
   name: deny-by-default

@@ -2,7 +2,7 @@
 # traffic is left to those. Each tenant needs one policy, and must not be able to label namespaces.
 # Both directions are denied, because the sender's node knows a new pod before any other node does.
 # The last policy closes the way through NodePorts, and serves all tenants.
-apiVersion: policy.networking.k8s.io/v1alpha2
+apiVersion: policy.networking.k8s.io/v1beta1
 kind: ClusterNetworkPolicy
 metadata:
   name: tenant-blue
@@ -25,7 +25,7 @@ spec:
       action: Deny
       to: *others-blue
 ---
-apiVersion: policy.networking.k8s.io/v1alpha2
+apiVersion: policy.networking.k8s.io/v1beta1
 kind: ClusterNetworkPolicy
 metadata:
   name: tenant-green
@@ -53,7 +53,7 @@ spec:
 # its pod bridge, so the ports are denied on every address but a pod's.
 # Keep the range equal to the API server's --service-node-port-range. The priority is the last, so that
 # the Pass skips no other Admin rule, and any Admin Accept can make an exception.
-apiVersion: policy.networking.k8s.io/v1alpha2
+apiVersion: policy.networking.k8s.io/v1beta1
 kind: ClusterNetworkPolicy
 metadata:
   name: tenants-node-ports

@@ -13,7 +13,7 @@ impl Api {
     /// What the watches need in this cluster and are not allowed, such as `list pods`.
     pub async fn missing_permissions(&self) -> Result<Vec<String>, RequestError> {
         let built_in = [Namespace::resource(), Node::resource(), Pod::resource(), NetworkPolicy::resource()];
-        let custom = self.serves::<ClusterNetworkPolicy>().await?.then(ClusterNetworkPolicy::resource);
+        let custom = self.discover::<ClusterNetworkPolicy>().await?;
         let mut missing = Vec::new();
         for resource in built_in.into_iter().chain(custom) {
             for verb in ["list", "watch"] {

@@ -1,18 +1,35 @@
 //! Which versions of a custom kind the API server serves.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIGroup;
-use kube::Client;
+use kube::{
+    Client,
+    api::{ApiResource, ListParams},
+};
 
 use crate::{Api, RequestError, client::with_timeout, objects::Object};
 
 impl Api {
-    /// Whether discovery shows a custom kind. It is an error if that shows only other versions of it.
-    pub(crate) async fn serves<O: Object>(&self) -> Result<bool, RequestError> {
-        match &served_versions(&self.client(), &O::resource().group, O::KIND.into_str()).await?[..] {
-            versions if versions.iter().any(|version| version == O::API_VERSION) => Ok(true),
-            [.., other] => Err(RequestError::Version(other.escape_debug().to_string())),
-            [] => Ok(false),
+    /// The newest version of a custom kind that discovery shows. It is an error if that shows only unknown ones.
+    pub(crate) async fn discover<O: Object>(&self) -> Result<Option<ApiResource>, RequestError> {
+        let served = served_versions(&self.client(), &O::resource().group, O::KIND.into_str()).await?;
+        match (O::API_VERSIONS.iter().find(|known| served.iter().any(|each| each == *known)), served.last()) {
+            (Some(version), _) => Ok(Some(O::resource_at(version))),
+            (None, Some(other)) => Err(RequestError::Version(other.escape_debug().to_string())),
+            (None, None) => Ok(None),
         }
+    }
+
+    /// The same by asking for the objects, since discovery lags. Each version is asked for again after the
+    /// others, so that a CRD which changes its version meanwhile is not missed.
+    pub(crate) async fn probe<O: Object>(&self) -> Result<Option<ApiResource>, RequestError> {
+        for version in O::API_VERSIONS.iter().chain(O::API_VERSIONS.iter().rev().skip(1)) {
+            let (resource, one) = (O::resource_at(version), ListParams::default().limit(1));
+            match with_timeout(self.dynamic(&resource, "").list_metadata(&one)).await {
+                Err(error) if error.code() == Some(404) => {}
+                outcome => return outcome.map(|_| Some(resource)),
+            }
+        }
+        Ok(None)
     }
 
     /// Fails while the API server says that it is not ready. Until then its discovery may lack CRDs.

@@ -26,9 +26,10 @@ impl Api {
     /// same, however often, only the first makes one.
     pub async fn record_event(&self, policy: &Id, fault: &str, node: &str) -> Result<(), RequestError> {
         let (resource, namespace) = match policy.is_cluster_scoped() {
-            true => (ClusterNetworkPolicy::resource(), "default"),
-            false => (NetworkPolicy::resource(), &*policy.namespace),
+            true => (self.probe::<ClusterNetworkPolicy>().await?, "default"),
+            false => (Some(NetworkPolicy::resource()), &*policy.namespace),
         };
+        let Some(resource) = resource else { return Ok(()) };
         // `kubectl describe` finds events by UID. A list needs no permission beyond those of the watch.
         let by_name = ListParams::default().fields(&format!("metadata.name={}", policy.name));
         let mut list =

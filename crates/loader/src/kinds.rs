@@ -1,5 +1,7 @@
 //! The kinds that podfence reads, and how it tells a misspelt policy from an object of no interest.
 
+use std::slice;
+
 use k8s::{
     fault::Fault,
     objects::{ClusterNetworkPolicy, NetworkPolicy, Object},
@@ -50,10 +52,10 @@ pub const KINDS: [KnownKind; 21] = [
     KnownKind { kind: "BackendTLSPolicy", api_version: GATEWAY_VERSION, namespaced: true },
 ];
 
-/// Each kind of policy, with its version and the fields of `spec` that only it has.
-const POLICIES: [(Kind, &str, &[&str]); 2] = [
-    (Kind::ClusterNetworkPolicy, ClusterNetworkPolicy::API_VERSION, &["tier", "subject"]),
-    (Kind::NetworkPolicy, NetworkPolicy::API_VERSION, &["podSelector"]),
+/// Each kind of policy, with its versions and the fields of `spec` that only it has.
+const POLICIES: [(Kind, &[&str], &[&str]); 2] = [
+    (Kind::ClusterNetworkPolicy, ClusterNetworkPolicy::API_VERSIONS, &["tier", "subject"]),
+    (Kind::NetworkPolicy, NetworkPolicy::API_VERSIONS, &["podSelector"]),
 ];
 /// A kind this few edits away from a policy's is taken for a typo.
 const MAX_EDITS: usize = 3;
@@ -69,6 +71,12 @@ const fn cluster_scoped<R: Resource<Scope = ClusterResourceScope>>() -> KnownKin
 impl KnownKind {
     pub fn group(&self) -> &'static str {
         group_of(self.api_version)
+    }
+
+    /// Those in which it can be read as it is meant, the newest first.
+    pub fn api_versions(&self) -> &[&'static str] {
+        let policy = POLICIES.iter().find(|(kind, ..)| kind.into_str() == self.kind);
+        policy.map_or(slice::from_ref(&self.api_version), |(_, versions, _)| versions)
     }
 
     /// Whether an API server knows it only while a CRD is installed.
@@ -110,10 +118,11 @@ pub(crate) fn recognise<'a>(manifest: &Manifest<'a>) -> Result<Option<(&'a str, 
     if let Some(watched) = watched.filter(|watched| is_upstream && watched.into_str() != kind) {
         return refuse(format!("{kind:?} is spelt {watched}"));
     }
-    for (meant, version, fields) in POLICIES.into_iter().filter(|_| !is_watched) {
-        let is_close = watched.is_some() || api_version == version || !is_upstream && is_like(kind, meant);
+    for (meant, versions, fields) in POLICIES.into_iter().filter(|_| !is_watched) {
+        let is_close =
+            watched.is_some() || versions.contains(&api_version) || !is_upstream && is_like(kind, meant);
         if is_close && fields.iter().all(|field| tree["spec"].get(field).is_some()) {
-            return refuse(format!("{kind:?} of {api_version:?} is not {meant} of {version}"));
+            return refuse(format!("{kind:?} of {api_version:?} is not {meant} of {}", versions[0]));
         }
     }
     // Built-in kinds have moved between groups, as from `extensions`.

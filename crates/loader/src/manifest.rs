@@ -79,8 +79,13 @@ impl<'a> Manifest<'a> {
     pub(crate) fn convert<O: Object>(&self, namespace: &Name) -> Result<(Id, Option<O::Model>), Error> {
         let value = self.value()?;
         let convert = || {
-            if self.api_version != O::API_VERSION {
-                let message = format!("a {} needs {}, not {:?}", O::KIND, O::API_VERSION, self.api_version);
+            if !O::API_VERSIONS.contains(&self.api_version) {
+                let message = format!(
+                    "a {} needs {}, not {:?}",
+                    O::KIND,
+                    O::API_VERSIONS.join(" or "),
+                    self.api_version
+                );
                 return Err(Fault::at("apiVersion", message));
             }
             spelling::check(&value)?;

@@ -298,3 +298,10 @@ fn the_example_that_denies_by_default_yields_to_a_network_policy_and_to_the_othe
     let all = ["deny-by-default", "allow-dns-and-monitoring", "isolate-tenants", "block-cloud-metadata"];
     Shop::with(&all, None).expect(&DNS_AND_SCRAPES, &closed);
 }
+
+#[test]
+fn both_versions_mean_the_same() {
+    let [older, newer] =
+        ["v1alpha2", "v1beta1"].map(|version| read(&FILE.replace("v1alpha2", version)).unwrap());
+    assert!(older.policies.len() == 1 && older.policies == newer.policies);
+}

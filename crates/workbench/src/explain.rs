@@ -40,6 +40,8 @@ pub struct Explanation<'a> {
     /// Policies to add. With them every path is allowed, and nothing else is denied that was not.
     #[serde(skip)]
     pub fix: Vec<Policy>,
+    #[serde(skip)]
+    pub cluster_policy_version: &'a str,
     pub notes: Vec<String>,
     /// The verdict rests on where a pod will be, which is not known yet. A note says how.
     #[serde(rename = "guess")]
@@ -129,7 +131,8 @@ impl<'a> Explainer<'a> {
         fix.retain(|_| verdict != Verdict::Unknown && !drafter.is_incomplete);
         let is_guess = !guesses.is_empty();
         let notes = chain![notes, guesses, drafter.notes()].unique().collect();
-        Ok(Explanation { verdict, paths, fix, notes, is_guess, unknown })
+        let cluster_policy_version = self.resolver.classes.inventory.cluster_policy_version();
+        Ok(Explanation { verdict, paths, fix, cluster_policy_version, notes, is_guess, unknown })
     }
 
     fn unknown(&mut self, cases: &[Vec<Probe<'a>>]) -> Vec<&'a Gap> {

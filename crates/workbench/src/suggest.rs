@@ -61,6 +61,7 @@ impl FlowRecord {
 
 pub struct Suggestion {
     pub policies: Vec<Policy>,
+    pub cluster_policy_version: String,
     pub notes: Vec<String>,
     /// The index of each flow that they do not allow, and why.
     pub skipped: Vec<(usize, String)>,
@@ -114,7 +115,8 @@ pub fn suggest<'a>(classes: &'a PodClasses<'a>, observations: &[ObservedFlow]) -
     skipped.extend(denied.map(|(index, ..)| (*index, "no policy that could be added allows it".into())));
     skipped.sort();
     skipped.dedup();
-    Suggestion { policies: drafter.policies(), notes: drafter.notes(), skipped }
+    let cluster_policy_version = classes.inventory.cluster_policy_version().into();
+    Suggestion { policies: drafter.policies(), cluster_policy_version, notes: drafter.notes(), skipped }
 }
 
 /// A pod that has gone is known by its workload. Its address may be another's by now.

@@ -68,6 +68,43 @@ fn the_crd_may_be_absent_installed_and_removed_without_a_restart_or_noise() {
 }
 
 #[test]
+fn the_agent_takes_the_newest_version_and_follows_an_upgrade_of_the_crd_with_no_gap() {
+    let mut bed = Bed::without_agents();
+    let pair = Pair::new(&mut bed);
+    bed.control.api.set_crd(Some(crd::with_versions(&[("v1alpha2", true)])));
+    bed.start_agent(ROUTED);
+    let denying = |ports: &[u16]| {
+        tiered(
+            "Admin",
+            "p",
+            "server",
+            &Vec::from_iter(ports.iter().map(|port| acts("Deny", "from", pods("client"), *port))),
+        )
+    };
+    bed.enforce(&[denying(&[81])], &pair.on(&[80, 82]), &pair.on(&[81]));
+    let traffic = Traffic::start(&[(&pair.0, &pair.1, 80)], &[(&pair.0, &pair.1, 81)], STEADY);
+
+    let steps: [(&[(&str, bool)], &str); 3] = [
+        (&[("v1beta1", true), ("v1alpha2", true)], "v1beta1"),
+        (&[("v1alpha2", true), ("v1beta1", false)], "v1alpha2"),
+        (&[("v1beta1", true), ("v1alpha2", false)], "v1beta1"),
+    ];
+    for (step, (versions, read)) in steps.into_iter().enumerate() {
+        bed.control.api.upgrade_crd(crd::with_versions(versions));
+        eventually(|| {
+            let log = bed.agent(ROUTED).process.log();
+            let last = log.lines().rfind(|line| line.contains("reading ClusterNetworkPolicy as"));
+            last.filter(|line| line.ends_with(read)).map(drop).ok_or(log.clone())
+        });
+        bed.apply(&[denying(&[81, 82][..2 - step % 2])]);
+        bed.expect(&pair.on(&[80, 82][..1 + step % 2]), &pair.on(&[81, 82][..2 - step % 2]));
+    }
+    traffic.expect_clean("the upgrades");
+    assert!(!bed.agent(ROUTED).process.log().contains("has no ClusterNetworkPolicy CRD"));
+    bed.agent(ROUTED).await_ready();
+}
+
+#[test]
 fn without_the_right_the_other_tier_is_enforced_only_until_a_table_has_had_them_all() {
     let mut bed = Bed::without_agents();
     let (pair, relay) = (Pair::new(&mut bed), Relay::start(&bed.control));

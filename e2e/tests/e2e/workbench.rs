@@ -4,7 +4,7 @@ use std::fs;
 
 use fixtures::Pod;
 use netns::Service::Udp;
-use podfence_e2e::{BRIDGED, Bed, ControlPlane, ROUTED, eventually, podfence};
+use podfence_e2e::{BRIDGED, Bed, ControlPlane, ROUTED, crd, eventually, podfence};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -211,4 +211,26 @@ fn controllers_services_and_custom_routes_are_read_from_the_cluster() {
             &Value::Null,
         );
     }
+}
+
+#[test]
+fn a_fix_has_the_version_that_the_cluster_serves_and_else_the_newest() {
+    let mut control = ControlPlane::take();
+    let denial = tiered("Admin", "p", "server", &[acts("Deny", "from", pods("client"), 80)]);
+    let objects = [Pod::new("a/client", 0, 2).0, Pod::new("a/server", 0, 3).0, denial];
+    let version_of_fix = |control: &ControlPlane, flags: &str, file: &str| {
+        let (code, answer, _) =
+            ask(control, "admin", &format!("explain a/client a/server --port=80/udp{flags}"), file);
+        assert_eq!(code, 1);
+        answer["fix"][0]["apiVersion"].as_str().unwrap().replace("policy.networking.k8s.io/", "")
+    };
+    for (versions, wanted) in
+        [(&[("v1alpha2", true)][..], "v1alpha2"), (&[("v1alpha2", true), ("v1beta1", true)], "v1beta1")]
+    {
+        control.api.set_crd(Some(crd::with_versions(versions)));
+        objects.iter().for_each(|object| control.api.apply(object));
+        eventually(|| (version_of_fix(&control, "", "") == wanted).then_some(()).ok_or(wanted));
+    }
+    let old_file = json!(objects).to_string().replace("v1beta1", "v1alpha2");
+    assert_eq!(version_of_fix(&control, " -f FILE", &old_file), "v1beta1");
 }

@@ -54,7 +54,8 @@ impl Object for ClusterNetworkPolicy {
     type Model = Policy;
 
     const KIND: Kind = Kind::ClusterNetworkPolicy;
-    const API_VERSION: &str = "policy.networking.k8s.io/v1alpha2";
+    const API_VERSION: &str = "policy.networking.k8s.io/v1beta1";
+    const API_VERSIONS: &[&str] = &[Self::API_VERSION, "policy.networking.k8s.io/v1alpha2"];
     const CUSTOM: bool = true;
 
     fn metadata(&self) -> &Metadata {

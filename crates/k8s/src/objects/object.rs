@@ -16,6 +16,8 @@ pub trait Object: DeserializeOwned + Send + 'static {
 
     const KIND: Kind;
     const API_VERSION: &str;
+    /// Every version that has the same fields, the newest first.
+    const API_VERSIONS: &[&str] = &[Self::API_VERSION];
     const NAMESPACED: bool = false;
     /// Whether the API server knows the kind only while a CRD is installed.
     const CUSTOM: bool = false;
@@ -51,7 +53,11 @@ pub trait Object: DeserializeOwned + Send + 'static {
     }
 
     fn resource() -> ApiResource {
-        let (group, version) = Self::API_VERSION.split_once('/').unwrap_or(("", Self::API_VERSION));
+        Self::resource_at(Self::API_VERSION)
+    }
+
+    fn resource_at(api_version: &str) -> ApiResource {
+        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
         ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, Self::KIND.into_str()))
     }
 

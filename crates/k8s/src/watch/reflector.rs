@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use backon::{BackoffBuilder, ExponentialBuilder};
 use kube::{
     Resource,
-    api::{DynamicObject, ListParams, WatchParams},
+    api::{ApiResource, DynamicObject, ListParams, WatchParams},
     core::Request,
 };
 use policy::Event;
@@ -52,7 +52,8 @@ const QUIET_TRIES: usize = 4;
 pub(super) struct Reflector<'a, O: Object> {
     api: &'a Api,
     source: Source,
-    request: Request,
+    /// For a custom kind, the version that was last found to be served.
+    resource: ApiResource,
     field_selector: Option<String>,
     decoder: Option<Decoder<O>>,
     barrier: &'a Barrier<'a>,
@@ -77,7 +78,7 @@ impl<'a, O: Object> Reflector<'a, O> {
         Self {
             api,
             source: Source::Watch(O::KIND),
-            request: Request::new(DynamicObject::url_path(&O::resource(), None)),
+            resource: O::resource(),
             field_selector: None,
             decoder: None,
             barrier,
@@ -160,7 +161,7 @@ impl<'a, O: Object> Reflector<'a, O> {
         if !resumed {
             let Some(version) = self.sync().await? else { return Ok(()) };
             if revision::is_older(&version, &self.version) {
-                revision::check_cache::<O>(self.api).await?;
+                revision::check_cache::<O>(self.api, &self.resource).await?;
             }
             (self.version, self.listed, self.in_step_at) = (version, true, Some(Instant::now()));
         }
@@ -173,6 +174,10 @@ impl<'a, O: Object> Reflector<'a, O> {
             }
             () = Self::relist_wanted(relists) => Ok(()),
         }
+    }
+
+    fn request(&self) -> Request {
+        Request::new(DynamicObject::url_path(&self.resource, None))
     }
 
     fn must_relist(&self) -> bool {
@@ -207,19 +212,21 @@ impl<'a, O: Object> Reflector<'a, O> {
     /// Whether the kind has no CRD. Discovery lags while the API server starts, so a policy is never
     /// removed on discovery alone.
     async fn is_absent(&mut self) -> Result<bool, RequestError> {
-        let mut absent = !self.api.serves::<O>().await?;
-        if absent && (!self.absent || self.relist_pending) {
-            let objects = self.api.dynamic(&O::resource(), "");
-            match with_timeout(objects.list_metadata(&ListParams::default().limit(1))).await {
-                Ok(_) => absent = false,
-                Err(error) if error.code() == Some(404) => {}
+        let mut served = self.api.discover::<O>().await?;
+        if served.is_none() && (!self.absent || self.relist_pending) {
+            served = match self.api.probe::<O>().await {
                 // Permissions are checked first, also for a kind that does not exist.
                 Err(error) if error.code() == Some(403) && self.store.is_empty() => {
                     self.api.check_started().await?;
-                    absent = !self.api.serves::<O>().await?;
+                    self.api.discover::<O>().await?
                 }
-                Err(error) => return Err(error),
-            }
+                outcome => outcome?,
+            };
+        }
+        let absent = served.is_none();
+        if let Some(resource) = served.filter(|resource| *resource != self.resource) {
+            tracing::info!("reading {} as {}", O::KIND, resource.api_version);
+            self.resource = resource;
         }
         if absent && !self.absent {
             tracing::info!("the cluster has no {} CRD", O::KIND);
@@ -241,7 +248,7 @@ impl<'a, O: Object> Reflector<'a, O> {
 
     async fn watch(&mut self, resumed: bool) -> Result<(), RequestError> {
         let params = WatchParams { field_selector: self.field_selector.clone(), ..WatchParams::default() };
-        let request = self.request.watch(&params.timeout(WATCH_SECONDS), &self.version)?;
+        let request = self.request().watch(&params.timeout(WATCH_SECONDS), &self.version)?;
         let (client, due_to_end) = (self.api.client(), Instant::now() + WATCH_TIME);
         let response = timeout(IDLE_TIMEOUT, Response::to(request, &client, self.decoder)).await??;
         // Deciding this only now spares the server a list for each watch that fails.
@@ -252,11 +259,13 @@ impl<'a, O: Object> Reflector<'a, O> {
             return Ok(());
         }
         self.accepted();
-        let (api, version) = (self.api, self.version.clone());
+        let (api, resource, version) = (self.api, self.resource.clone(), self.version.clone());
         tokio::select! {
             outcome = self.read_events(response) => outcome?,
-            error = revision::went_back::<O>(api, &version), if resumed => return Err(error),
+            error = revision::went_back::<O>(api, &resource, &version), if resumed => return Err(error),
         }
+        // The server ends the watches of a CRD that has changed, and it may have a newer version now.
+        self.listed &= !O::CUSTOM || due_to_end.saturating_duration_since(Instant::now()).is_zero();
         // An agent that was frozen reads the end late.
         self.in_step_at = Some(due_to_end.min(Instant::now()));
         Ok(())
@@ -280,7 +289,7 @@ impl<'a, O: Object> Reflector<'a, O> {
         let (barrier, source, progress) = (self.barrier, self.source, Notify::new());
         loop {
             let response =
-                timeout(IDLE_TIMEOUT, Response::to(self.request.list(&params)?, &client, self.decoder))
+                timeout(IDLE_TIMEOUT, Response::to(self.request().list(&params)?, &client, self.decoder))
                     .await??;
             params.limit = Some(if response.is_protobuf() { PROTOBUF_PAGE } else { JSON_PAGE });
             let page = response.page(|object: O| {

@@ -3,7 +3,7 @@
 //! A watch does not show it. The API server accepts one from a version that it has not reached, and
 //! sends nothing until it has.
 
-use kube::api::ListParams;
+use kube::api::{ApiResource, ListParams};
 
 use crate::{Api, RequestError, client::with_timeout, objects::Object};
 
@@ -17,8 +17,8 @@ pub(super) fn is_older(version: &str, than: &str) -> bool {
 
 /// Completes only if etcd is behind a version that was seen before. Whether the server can be reached
 /// is for the watch to say.
-pub(super) async fn went_back<O: Object>(api: &Api, seen: &str) -> RequestError {
-    match version::<O>(api, ListParams::default()).await {
+pub(super) async fn went_back<O: Object>(api: &Api, resource: &ApiResource, seen: &str) -> RequestError {
+    match version::<O>(api, resource, ListParams::default()).await {
         Ok(current) if is_older(&current, seen) => return RequestError::Restored,
         Ok(_) => {}
         Err(error) => tracing::debug!(kind = %O::KIND, "cannot read etcd's revision: {error}"),
@@ -28,15 +28,19 @@ pub(super) async fn went_back<O: Object>(api: &Api, seen: &str) -> RequestError 
 
 /// Fails if the API server's watch cache is ahead of etcd, as when the server has run through a
 /// restore. A watch would then bring back what the restore took away.
-pub(super) async fn check_cache<O: Object>(api: &Api) -> Result<(), RequestError> {
-    let cached = version::<O>(api, ListParams::default().match_any()).await?;
-    let current = version::<O>(api, ListParams::default()).await?;
+pub(super) async fn check_cache<O: Object>(api: &Api, resource: &ApiResource) -> Result<(), RequestError> {
+    let cached = version::<O>(api, resource, ListParams::default().match_any()).await?;
+    let current = version::<O>(api, resource, ListParams::default()).await?;
     if is_older(&current, &cached) { Err(RequestError::StaleCache) } else { Ok(()) }
 }
 
 /// Each kind is asked for its own, since it may have an etcd to itself.
-async fn version<O: Object>(api: &Api, params: ListParams) -> Result<String, RequestError> {
-    let objects = api.dynamic(&O::resource(), if O::NAMESPACED { NAME } else { "" });
+async fn version<O: Object>(
+    api: &Api,
+    resource: &ApiResource,
+    params: ListParams,
+) -> Result<String, RequestError> {
+    let objects = api.dynamic(resource, if O::NAMESPACED { NAME } else { "" });
     let list = with_timeout(objects.list_metadata(&params.fields(&format!("metadata.name={NAME}")))).await?;
     Ok(list.metadata.resource_version.unwrap_or_default())
 }

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use k8s::objects::{ClusterNetworkPolicy, Object};
 use k8s_openapi::{
     api::networking::v1::{
         IPBlock, NetworkPolicy, NetworkPolicyEgressRule, NetworkPolicyIngressRule, NetworkPolicyPeer,
@@ -35,7 +34,8 @@ const ORDER: [&str; 13] = [
 ];
 
 /// It serves what `explain` and `suggest` propose: rules that accept pods or blocks on single ports.
-pub fn manifest(policy: &Policy) -> Value {
+/// `version` is the `apiVersion` of a ClusterNetworkPolicy.
+pub fn manifest(policy: &Policy, version: &str) -> Value {
     let metadata = ObjectMeta {
         name: Some(policy.id.name.to_string()),
         namespace: (policy.tier == Tier::Namespace).then(|| policy.id.namespace.to_string()),
@@ -54,12 +54,15 @@ pub fn manifest(policy: &Policy) -> Value {
             spec[direction.to_string()] = rules.iter().map(|rule| cluster_rule(rule, peers)).collect();
         }
     }
-    let (version, kind) = (ClusterNetworkPolicy::API_VERSION, policy.kind().into_str());
+    let kind = policy.kind().into_str();
     json!({"apiVersion": version, "kind": kind, "metadata": metadata, "spec": spec})
 }
 
-pub fn yaml(policy: &Policy) -> Result<String, impl std::error::Error + Send + Sync + 'static> {
-    serde_saphyr::to_string(&Ordered(&manifest(policy)))
+pub fn yaml(
+    policy: &Policy,
+    version: &str,
+) -> Result<String, impl std::error::Error + Send + Sync + 'static + use<>> {
+    serde_saphyr::to_string(&Ordered(&manifest(policy, version)))
 }
 
 fn namespaced_spec(policy: &Policy) -> NetworkPolicySpec {

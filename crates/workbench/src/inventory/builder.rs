@@ -27,6 +27,7 @@ pub struct InventoryBuilder {
     entries: BTreeMap<ObjectRef, Entry>,
     pub(super) gaps: Vec<Gap>,
     pub(super) unread: Vec<&'static str>,
+    pub(super) served: BTreeMap<&'static str, String>,
     pub warnings: Vec<Error>,
 }
 
@@ -72,8 +73,8 @@ impl Loader for InventoryBuilder {
 impl InventoryBuilder {
     /// `namespace` is for objects that name none.
     pub fn new(namespace: Name) -> Self {
-        let (entries, gaps, warnings) = Default::default();
-        Self { namespace, layer: 0, entries, gaps, unread: vec!["Secret"], warnings }
+        let (entries, gaps, served, warnings) = Default::default();
+        Self { namespace, layer: 0, entries, gaps, unread: vec!["Secret"], served, warnings }
     }
 
     /// Lays files and folders over what has been read, and returns how many objects they had.
@@ -114,7 +115,8 @@ impl InventoryBuilder {
     }
 
     pub fn finish(self) -> Inventory {
-        let mut inventory = Inventory { gaps: self.gaps, unread: self.unread, ..Inventory::default() };
+        let mut inventory =
+            Inventory { gaps: self.gaps, unread: self.unread, served: self.served, ..Inventory::default() };
         let Inventory { cluster, sources, services, routing, .. } = &mut inventory;
         let (mut templates, mut slices, mut interner) = (BTreeMap::new(), Vec::new(), Interner::default());
         for (object, Entry { item, field, changed_in_layer, .. }) in self.entries {

@@ -92,25 +92,35 @@ impl Lister<'_> {
             Ok(served) => served,
             Err(error) => return gap(error, BTreeSet::new()),
         };
-        let resource = match served.first().filter(|_| !served.iter().any(|each| each == known.api_version)) {
-            Some(other) if Scope::of(known) == Scope::Workloads => {
+        let readable = known.api_versions().iter().find(|version| served.iter().any(|each| each == *version));
+        let versions = match (readable, served.first()) {
+            (Some(version), _) => vec![*version],
+            (None, Some(other)) if Scope::of(known) == Scope::Workloads => {
                 return gap(RequestError::Version(other.clone()), BTreeSet::new());
             }
-            other => resource(known, other.map_or(known.api_version, String::as_str)),
+            (None, Some(other)) => vec![other.as_str()],
+            // Discovery lags while a server starts, so a kind that it lacks is asked for all the same.
+            (None, None) => known.api_versions().into(),
         };
-        let Err(error) = self.list_pages(&resource, None).await? else { return Ok(None) };
-        // Discovery lags while a server starts, so a kind that it lacks was asked for all the same.
-        if served.is_empty() && matches!(error.code(), Some(FORBIDDEN | NOT_FOUND)) {
-            return Ok(None);
-        }
-        let mut except = BTreeSet::new();
-        let is_forbidden = known.namespaced && error.code() == Some(FORBIDDEN);
-        for namespace in self.namespaces.iter().filter(|_| is_forbidden) {
-            if self.list_pages(&resource, Some(namespace)).await?.is_ok() {
-                except.insert(namespace.clone());
+        for version in versions {
+            let resource = resource(known, version);
+            let Err(error) = self.list_pages(&resource, None).await? else {
+                self.builder.served.insert(known.kind, resource.api_version);
+                break;
+            };
+            if served.is_empty() && matches!(error.code(), Some(FORBIDDEN | NOT_FOUND)) {
+                continue;
             }
+            let mut except = BTreeSet::new();
+            let is_forbidden = known.namespaced && error.code() == Some(FORBIDDEN);
+            for namespace in self.namespaces.iter().filter(|_| is_forbidden) {
+                if self.list_pages(&resource, Some(namespace)).await?.is_ok() {
+                    except.insert(namespace.clone());
+                }
+            }
+            return gap(error, except);
         }
-        gap(error, except)
+        Ok(None)
     }
 
     async fn list_pages(

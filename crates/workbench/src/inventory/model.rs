@@ -8,6 +8,7 @@ use std::{
 };
 
 use itertools::Itertools;
+use k8s::objects::{ClusterNetworkPolicy, Object};
 use loader::ObjectRef;
 use policy::{
     Cluster, Direction, Id, Labels, Name, NamedPort, PerDirection, Phase, Pod, Protocol, Selector,
@@ -29,9 +30,18 @@ pub struct Inventory {
     pub gaps: Vec<Gap>,
     /// The kinds that were not asked for, on purpose.
     pub unread: Vec<&'static str>,
+    /// The version in which a live cluster has listed each kind.
+    pub served: BTreeMap<&'static str, String>,
 }
 
 impl Inventory {
+    /// The `apiVersion` for a ClusterNetworkPolicy that is to be applied to this cluster.
+    pub fn cluster_policy_version(&self) -> &str {
+        self.served
+            .get(ClusterNetworkPolicy::KIND.into_str())
+            .map_or(ClusterNetworkPolicy::API_VERSION, String::as_str)
+    }
+
     pub fn workloads_in(&self, namespace: &str) -> &[Workload] {
         &self.workloads[self.indexes_in(namespace)]
     }

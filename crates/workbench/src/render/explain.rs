@@ -18,7 +18,9 @@ pub fn json(out: &mut impl Out, explanation: &Explanation<'_>) -> io::Result<()>
         explanation: &'a Explanation<'a>,
         fix: Vec<Value>,
     }
-    out.json(&Json { explanation, fix: explanation.fix.iter().map(manifest).collect() })
+    let fix =
+        explanation.fix.iter().map(|policy| manifest(policy, explanation.cluster_policy_version)).collect();
+    out.json(&Json { explanation, fix })
 }
 
 pub fn text(out: &mut impl Out, explanation: &Explanation<'_>) -> io::Result<()> {
@@ -26,7 +28,7 @@ pub fn text(out: &mut impl Out, explanation: &Explanation<'_>) -> io::Result<()>
     if !explanation.fix.is_empty() {
         writeln!(out, "\n# This would allow it, and deny nothing:")?;
     }
-    out.policies(&explanation.fix)
+    out.policies(&explanation.fix, explanation.cluster_policy_version)
 }
 
 pub(super) fn paths(out: &mut impl Out, explanation: &Explanation<'_>, indent: &str) -> io::Result<()> {

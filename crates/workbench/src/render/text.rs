@@ -34,10 +34,13 @@ pub trait Out: Write + Sized {
         self.json(&Json { answer, unknown })
     }
 
-    fn policies(&mut self, policies: &[Policy]) -> io::Result<()> {
+    fn policies(&mut self, policies: &[Policy], cluster_policy_version: &str) -> io::Result<()> {
         for policy in policies {
             self.line("---")?;
-            draft::yaml(policy).map_err(io::Error::other)?.lines().try_for_each(|line| self.line(line))?;
+            draft::yaml(policy, cluster_policy_version)
+                .map_err(io::Error::other)?
+                .lines()
+                .try_for_each(|line| self.line(line))?;
         }
         Ok(())
     }

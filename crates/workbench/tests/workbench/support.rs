@@ -29,7 +29,7 @@ pub fn model(objects: &[Value], added: &[Policy]) -> Cluster {
     let mut manifests = Manifests::default();
     objects.iter().for_each(|object| manifests.add_value(object).unwrap());
     for policy in added {
-        let text = draft::yaml(policy).unwrap();
+        let text = draft::yaml(policy, Inventory::default().cluster_policy_version()).unwrap();
         assert_eq!(*inventory_of(&text).cluster.policies[&policy.id], *policy, "{text}");
         manifests.read(Path::new("added"), text.as_bytes()).unwrap();
     }
