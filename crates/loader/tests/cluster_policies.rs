@@ -301,7 +301,10 @@ fn the_example_that_denies_by_default_yields_to_a_network_policy_and_to_the_othe
 
 #[test]
 fn both_versions_mean_the_same() {
-    let [older, newer] =
-        ["v1alpha2", "v1beta1"].map(|version| read(&FILE.replace("v1alpha2", version)).unwrap());
+    let [older, newer] = ["v1alpha2", "v1beta1"].map(|version| {
+        let mut manifests = Manifests::default();
+        manifests.read(Path::new("f"), FILE.replace("v1alpha2", version).as_bytes()).unwrap();
+        manifests.cluster()
+    });
     assert!(older.policies.len() == 1 && older.policies == newer.policies);
 }

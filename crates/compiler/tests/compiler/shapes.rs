@@ -86,7 +86,10 @@ fn long_lists_of_selectors_match_what_the_evaluator_does() {
         let mut rng = Rng::with_seed(seed);
         let labels = |rng: &mut Rng| {
             Value::from_iter(
-                (0..4).filter_map(|key| rng.bool().then(|| (format!("k{key}"), format!("v{}", rng.u8(..3))))),
+                (0..4)
+                    .map(|key| (key, rng.u8(..6)))
+                    .filter(|(_, value)| *value < 3)
+                    .map(|(key, value)| (format!("k{key}"), format!("v{value}"))),
             )
         };
         let operators =

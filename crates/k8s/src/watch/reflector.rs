@@ -28,7 +28,7 @@ use super::{
     revision,
     store::{Change, Store},
 };
-use crate::{Api, RequestError, Source, Update, client::with_timeout, objects::Object};
+use crate::{Api, RequestError, Source, Update, objects::Object};
 
 /// No page is held whole, so these are for the server's sake.
 const JSON_PAGE: u32 = 100;
