@@ -134,7 +134,8 @@ fn no_random_policies_take_the_heap_past_the_budget() {
                 replay.policy(policy).unwrap().into_iter().for_each(|event| engine.apply(event));
                 commit(&mut engine);
             }
-            (0..1_000).for_each(|_| engine.is_busy().then(|| commit(&mut engine)).unwrap_or_default());
+            (0..300).for_each(|_| commit(&mut engine));
+            assert!(!engine.is_busy());
         });
         // The kernel's part is left out here.
         let budget = memory_limit.for_table() * 3 / 4 + memory_limit.for_policies();
