@@ -1,5 +1,7 @@
 //! Keeps the policies that fail closed in step with the limits, and counts members to that end.
 
+mod check;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     mem,
@@ -9,11 +11,12 @@ use std::{
 use itertools::Itertools;
 use policy::{Id, Name, Policy};
 
+use self::check::{LimitCheck, Outcome};
 use crate::{
     cost::Cost,
     demands::Demands,
     groups::Groups,
-    limits::{LimitCheck, Outcome, of_scope},
+    limits::of_scope,
     members::Peers,
     policies::{Cause, Policies},
     slice::{Shares, Slice},

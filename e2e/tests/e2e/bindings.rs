@@ -107,7 +107,9 @@ fn a_frame_that_skips_the_bridges_hooks_reaches_no_node_and_moves_no_mac_address
     };
     let sources = [pod.addresses, neighbour.addresses, bed.outside.addresses];
     bed.expect(&to_neighbour, &[]);
-    assert_eq!((sources.map(reaches_node), still_reached()), ([[true; 2]; 3], false));
+    assert_eq!(sources.map(reaches_node), [[true; 2]; 3]);
+    // A new pod sends frames of its own, each of which moves its MAC address back.
+    eventually(|| (!still_reached()).then_some(()).ok_or("the MAC address stays"));
 
     start_enforcing(&mut bed, &[deny_all("a")]);
     bed.expect(&probes(&[(&neighbour, &client, ECHO)]), &[]);

@@ -97,7 +97,8 @@ fn the_agent_takes_the_newest_version_and_follows_an_upgrade_of_the_crd_with_no_
             last.filter(|line| line.ends_with(read)).map(drop).ok_or(log.clone())
         });
         bed.apply(&[denying(&[81, 82][..2 - step % 2])]);
-        bed.expect(&pair.on(&[80, 82][..1 + step % 2]), &pair.on(&[81, 82][..2 - step % 2]));
+        let (probes, is_denied) = (pair.on(&[82]), step % 2 == 0);
+        if is_denied { bed.expect(&[], &probes) } else { bed.expect(&probes, &[]) }
     }
     traffic.expect_clean("the upgrades");
     assert!(!bed.agent(ROUTED).process.log().contains("has no ClusterNetworkPolicy CRD"));

@@ -103,7 +103,7 @@ fn a_scrape_waits_for_no_request_that_the_loop_makes_of_the_kernel() {
 
 #[test]
 fn only_the_newest_version_of_a_policy_waits_for_the_loop() {
-    const EDITS: u16 = 60;
+    const EDITS: u16 = 40;
     let mut bed = Bed::start();
     let (pod, outside) = (bed.pod("a/pod", ROUTED), bed.outside.clone());
     let version = |port: u16| {
@@ -126,7 +126,7 @@ fn only_the_newest_version_of_a_policy_waits_for_the_loop() {
     let (before, after) = (edit(1..=10), edit(11..=EDITS));
     println!("the agent went from {before:.0} to {after:.0} MiB");
     assert_eq!(agent.metric("podfence_queued_objects"), 1.0);
-    assert!(after - before < 12.0, "from {before} to {after} MiB");
+    assert!(after - before < 8.0, "from {before} to {after} MiB");
     drop(main_loop);
     bed.await_verdicts(&probes(&[(&outside, &pod, Udp(81))]), &probes(&[(&outside, &pod, Udp(80))]));
 }
