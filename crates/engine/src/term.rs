@@ -73,7 +73,7 @@ fn union(
             Peer::Pods(selector) => _ = selectors.insert(selector.clone()),
             Peer::Nodes(selector) => _ = nodes.insert(selector.clone()),
             Peer::Block(block) => blocks.push(block),
-            Peer::Nobody => {}
+            Peer::Domain(_) | Peer::Nobody => {}
         }
     }
     // "All except" costs what it leaves out. Only a rule that accepts can be two lookups, since it alone matches

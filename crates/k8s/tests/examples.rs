@@ -9,7 +9,7 @@ const CLIENT: u8 = 3;
 
 fn flow(protocol: Protocol, port: u16) -> Flow {
     let [source, destination] = [CLIENT, SERVER].map(|number| pod_addresses(0, number)[0]);
-    Flow { source, destination, port: Some((protocol, port)), sent_by: None }
+    Flow::new(source, destination, Some((protocol, port)))
 }
 
 fn cluster(server: Pod, client: Pod, spec: Value) -> Cluster {

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 type Host = [IpAddr; 2];
 
 fn flow(from: Host, to: Host, family: usize, port: (Protocol, u16)) -> Flow {
-    Flow { source: from[family], destination: to[family], port: Some(port), sent_by: None }
+    Flow::new(from[family], to[family], Some(port))
 }
 
 fn ends(cluster: &Cluster, from: Host, to: Host, port: u16) -> [String; 2] {
@@ -119,13 +119,13 @@ fn nodes_match_by_label_and_a_port_name_takes_the_protocol_of_the_container() {
 }
 
 #[test]
-fn a_rule_with_domain_names_fails_closed_as_a_whole_and_is_reported() {
+fn a_rule_with_domain_names_that_does_not_accept_fails_closed_as_a_whole_and_is_reported() {
     let rule = |action: &str| {
         let only = json!([{"tcp": {"destinationPort": {"number": 443}}}]);
         json!({"action": action, "to": [{"namespaces": {}}, {"domainNames": ["example.com"]}], "protocols": only})
     };
     for (action, expected) in
-        [("Accept", "open"), ("Deny", "refused by p spec.egress[0]"), ("Pass", "refused by p spec.egress[0]")]
+        [("Deny", "refused by p spec.egress[0]"), ("Pass", "refused by p spec.egress[0]")]
     {
         let object = wide("p", "Admin", 0, "egress", json!([rule(action)]));
         let (cluster, client, server) = two_pods(std::slice::from_ref(&object));
@@ -135,6 +135,38 @@ fn a_rule_with_domain_names_fails_closed_as_a_whole_and_is_reported() {
         assert!(
             manifests.warnings[0].to_string().contains("p: spec.egress[0].to[1].domainNames: not supported")
         );
+    }
+}
+
+#[test]
+fn a_domain_rule_accepts_only_an_address_that_was_looked_up_by_its_name() {
+    let only = json!([{"tcp": {"destinationPort": {"number": 443}}}]);
+    let accept = json!({"action": "Accept", "to": [{"domainNames": ["*.Example.com."]}], "protocols": only});
+    let deny = json!({"action": "Deny", "to": [{"networks": ["0.0.0.0/0"]}]});
+    for tier in ["Admin", "Baseline"] {
+        let (cluster, client, server) = two_pods(&[wide("p", tier, 0, "egress", json!([accept, deny]))]);
+        let allows = |names: &[&str], port| {
+            let names = names.iter().map(|name| name.parse().unwrap()).collect();
+            cluster.evaluate(&Flow { names, ..flow(client, server, 0, (Protocol::Tcp, port)) }).allowed()
+        };
+        assert!(allows(&["example.org", "api.example.com"], 443));
+        assert!(!allows(&["api.example.com"], 80) && !allows(&["example.com"], 443) && !allows(&[], 443));
+    }
+}
+
+#[test]
+fn a_domain_name_that_is_none_is_an_error_at_its_place() {
+    for (names, error) in [
+        (
+            json!(["a.test", "https://b.test"]),
+            "spec.egress[0].to[0].domainNames[1]: \"https://b.test\" is not",
+        ),
+        (json!([]), "spec.egress[0].to[0].domainNames: it needs at least one name"),
+    ] {
+        let object =
+            wide("p", "Admin", 0, "egress", json!([{"action": "Accept", "to": [{"domainNames": names}]}]));
+        let found = Manifests::default().add_value(&object).unwrap_err().to_string();
+        assert!(found.contains(error), "{found}");
     }
 }
 

@@ -6,8 +6,8 @@ use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 use ipnet::IpNet;
 
 use crate::{
-    Action, Block, Direction, Event, Id, Name, Namespace, Node, Origin, Peer, PerDirection, Pod, Policy,
-    Port, Protocol, Rule, Tier,
+    Action, Block, Direction, DomainName, Event, Id, Name, Namespace, Node, Origin, Peer, PerDirection, Pod,
+    Policy, Port, Protocol, Rule, Tier,
 };
 
 /// A snapshot of the model.
@@ -28,6 +28,8 @@ pub struct Flow {
     pub port: Option<(Protocol, u16)>,
     /// The node whose own network stack sent the packet, if one did.
     pub sent_by: Option<Name>,
+    /// The names for which the source has been given the destination's address.
+    pub names: Vec<DomainName>,
 }
 
 /// A flow whose endpoints have been looked up. It can also be about a pod that has no address yet.
@@ -45,6 +47,8 @@ pub struct ResolvedFlow<'a> {
 pub struct FlowEndpoint<'a> {
     pub pod: Option<&'a Pod>,
     pub at: Location<'a>,
+    /// The names for which the other end has been given this one's address.
+    pub names: &'a [DomainName],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -157,10 +161,14 @@ impl Cluster {
     }
 
     fn resolve<'a>(&'a self, flow: &'a Flow) -> ResolvedFlow<'a> {
-        let endpoint = |address| FlowEndpoint { pod: self.holder(address), at: Location::Address(address) };
+        let endpoint = |address, names| FlowEndpoint {
+            pod: self.holder(address),
+            at: Location::Address(address),
+            names,
+        };
         ResolvedFlow {
-            source: endpoint(flow.source),
-            destination: endpoint(flow.destination),
+            source: endpoint(flow.source, &[]),
+            destination: endpoint(flow.destination, &flow.names),
             port: flow.port,
             sent_by: flow.sent_by.as_ref(),
             to_itself: flow.source == flow.destination,
@@ -227,6 +235,7 @@ impl Cluster {
     pub fn is_peer(&self, peer: &Peer, endpoint: FlowEndpoint<'_>) -> bool {
         match peer {
             Peer::Block(block) => endpoint.at.is_in(block),
+            Peer::Domain(pattern) => endpoint.names.iter().any(|name| pattern.matches(name)),
             Peer::Nobody => false,
             Peer::Nodes(selector) => self.nodes.values().any(|node| {
                 matches!(endpoint.at, Location::Address(address) if node.status_addresses.contains(&address))
@@ -266,6 +275,11 @@ impl<'a> ResolvedFlow<'a> {
 }
 
 impl Flow {
+    /// One that no node sent, to an address that was not looked up.
+    pub fn new(source: IpAddr, destination: IpAddr, port: Option<(Protocol, u16)>) -> Self {
+        Self { source, destination, port, sent_by: None, names: Vec::new() }
+    }
+
     /// The address whose policies decide this direction.
     pub fn subject(&self, direction: Direction) -> IpAddr {
         direction.pick(self.source, self.destination)

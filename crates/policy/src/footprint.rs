@@ -21,6 +21,7 @@ impl Rule {
             Peer::Pods(selector) => 100 + selector.namespaces.bytes() + selector.pods.bytes(),
             Peer::Nodes(selector) => 100 + selector.bytes(),
             Peer::Block(block) => 100 + 60 * block.except.len(),
+            Peer::Domain(pattern) => 600 + pattern.as_str().len(),
             Peer::Nobody => 100,
         };
         let of_port = |port: &Port| if matches!(port, Port::Named(_)) { 100 } else { 25 };

@@ -46,7 +46,7 @@ impl Interner {
                     match peer {
                         Peer::Pods(selector) => self.selectors.intern_both(selector),
                         Peer::Block(block) => block.except.shrink_to_fit(),
-                        Peer::Nodes(_) | Peer::Nobody => {}
+                        Peer::Nodes(_) | Peer::Domain(_) | Peer::Nobody => {}
                     }
                 }
                 let length =

@@ -5,6 +5,7 @@
 //! reference that the engine, the table and real packets are tested against.
 
 mod address;
+mod domain;
 mod evaluate;
 mod footprint;
 mod id;
@@ -18,6 +19,7 @@ mod rule;
 mod selector;
 
 pub use address::{AddressError, AddressSet, Block, parse_address, parse_cidr, step};
+pub use domain::{DomainError, DomainName, DomainPattern};
 pub use evaluate::{Cluster, Decision, Flow, FlowEndpoint, Location, ResolvedFlow, Verdict};
 pub use id::{ById, Id, Kind, Name};
 pub use interner::Interner;

@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use crate::{Block, Id, Kind, Name, PodSelector, Port, Selector};
+use crate::{Block, DomainPattern, Id, Kind, Name, PodSelector, Port, Selector};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display)]
 #[strum(serialize_all = "lowercase")]
@@ -110,6 +110,11 @@ impl Policy {
         peers.any(|peer| matches!(peer, Peer::Nodes(_)))
     }
 
+    pub fn domain_patterns(&self) -> impl Iterator<Item = &DomainPattern> {
+        let peers = self.rules.egress.iter().flatten().flat_map(|rule| &*rule.peers);
+        peers.filter_map(|peer| if let Peer::Domain(pattern) = peer { Some(pattern) } else { None })
+    }
+
     /// What is enforced in place of a policy that cannot be: every rule fails closed.
     #[must_use]
     pub fn closed(&self, fault: String) -> Self {
@@ -165,6 +170,8 @@ pub enum Peer {
     Pods(PodSelector),
     Nodes(Selector),
     Block(Block),
+    /// The addresses that the pod was given for a name. Only an egress rule that accepts has one.
+    Domain(DomainPattern),
     Nobody,
 }
 

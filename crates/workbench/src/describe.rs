@@ -53,6 +53,7 @@ pub(crate) fn peer(peer: &Peer) -> String {
         Peer::Nodes(nodes) => format!("nodes with {}", selector(nodes)),
         Peer::Block(block) if block.except.is_empty() => block.cidr.to_string(),
         Peer::Block(block) => format!("{} except {}", block.cidr, list(&block.except)),
+        Peer::Domain(pattern) => pattern.to_string(),
         Peer::Nobody => "nothing (the rule is not supported)".into(),
     }
 }

@@ -184,7 +184,7 @@ fn compile<'a>(
                 let addresses = nodes.flat_map(|node| &node.status_addresses);
                 blocks.extend(addresses.map(|address| Block { cidr: (*address).into(), except: Vec::new() }));
             }
-            Peer::Nobody => {}
+            Peer::Domain(_) | Peer::Nobody => {}
         }
     }
     let addresses = AddressSet::union(&blocks);

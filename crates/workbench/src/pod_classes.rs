@@ -62,7 +62,7 @@ impl<'a> PodClasses<'a> {
                         address_of(at).map(|address| boundaries.partition_point(|edge| *edge <= address));
                     let key = (&pod.id.namespace, labels.clone(), &pod.ports, host_network, family, interval);
                     let class = *known.entry(key).or_insert_with(|| {
-                        let flow_end = FlowEndpoint { pod: (!host_network).then_some(pod), at };
+                        let flow_end = FlowEndpoint { pod: (!host_network).then_some(pod), at, names: &[] };
                         let namespace = &pod.id.namespace;
                         classes.push(Class { flow_end, namespace, family, workloads: Vec::new() });
                         classes.len() - 1

@@ -102,6 +102,7 @@ fn check(bed: &mut Bed, pods: &Pods, nodes: &[(String, Host)], expectation: &Exp
                     destination: probe.destination,
                     port: Some((protocol, port)),
                     sent_by: None,
+                    names: Vec::new(),
                 };
                 assert_eq!(
                     cluster.evaluate(&flow).allowed(),

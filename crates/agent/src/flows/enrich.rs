@@ -21,7 +21,7 @@ pub fn flow(packet: &LoggedPacket, snapshot: &Snapshot) -> Option<Flow> {
         .unwrap_or(enforced)
         .cluster_at([source, destination]);
     let protocol = Protocol::ALL.into_iter().find(|each| Some(each.number()) == packet.protocol);
-    let flow = policy::Flow { source, destination, port: protocol.zip(port), sent_by: None };
+    let flow = policy::Flow::new(source, destination, protocol.zip(port));
     // In audit mode the audit table sees those packets too.
     if outcome == Outcome::AuditedPolicy && !known.evaluate(&flow)[direction].passes() {
         return None;

@@ -60,6 +60,9 @@ pub struct End {
     /// The node that has the address itself.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node: Option<String>,
+    /// The domain name for which the source was last given the address.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
 }
 
 /// A line of the agent's answer.
@@ -75,20 +78,22 @@ pub enum Line {
 
 impl End {
     pub fn unnamed(address: IpAddr) -> Self {
-        Self { address, namespace: None, pod: None, workload: None, node: None }
+        Self { address, namespace: None, pod: None, workload: None, node: None, name: None }
     }
 }
 
 impl fmt::Display for End {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { address, namespace, pod, workload, node } = self;
+        let Self { address, namespace, pod, workload, node, name } = self;
         let text = match (namespace.as_ref().zip(pod.as_ref()), workload, node) {
             (Some((namespace, pod)), Some(workload), _) => {
                 format!("{namespace}/{pod} ({address}, {workload})")
             }
             (Some((namespace, pod)), None, _) => format!("{namespace}/{pod} ({address})"),
             (None, _, Some(node)) => format!("node {node} ({address})"),
-            (None, _, None) => address.to_string(),
+            (None, _, None) => {
+                name.as_ref().map_or(address.to_string(), |name| format!("{name} ({address})"))
+            }
         };
         f.write_str(&printable(&text))
     }

@@ -42,6 +42,7 @@ fn flow(protocol: Protocol, port: u16) -> Flow {
         destination: pod_addresses(0, 2)[family],
         port: Some((protocol, port)),
         sent_by: None,
+        names: Vec::new(),
     }
 }
 

@@ -120,8 +120,7 @@ fn long_lists_of_selectors_match_what_the_evaluator_does() {
         let node = Node::new(&cluster);
         assert!(node.engine.stats().selector_evaluations < 40_000);
         for source in (0..45).flat_map(|team| [0, 49].map(|number| remote_addresses(team, number)[0])) {
-            let flow =
-                Flow { source, destination: address(0), port: Some((Protocol::Udp, 80)), sent_by: None };
+            let flow = Flow::new(source, address(0), Some((Protocol::Udp, 80)));
             let expected = cluster.evaluate(&flow)[Direction::Ingress].passes();
             assert_eq!(passes(&node.table, source, 0, 80), expected, "seed {seed}: {source}");
             outcomes[usize::from(expected)] += 1;

@@ -79,7 +79,12 @@ impl ClusterPolicyPeer {
             (None, None, None, networks @ Some(_), None) if is_egress => each("networks", networks, |text| {
                 Ok(Peer::Block(Block { cidr: parse_cidr(&text).map_err(Fault::new)?, except: Vec::new() }))
             }),
-            (None, None, None, None, Some(_)) if is_egress => Ok(Vec::new()),
+            (None, None, None, None, Some(names)) if is_egress && names.is_empty() => {
+                Err(Fault::at("domainNames", "it needs at least one name"))
+            }
+            (None, None, None, None, names @ Some(_)) if is_egress => {
+                each("domainNames", names, |text| text.parse().map(Peer::Domain).map_err(Fault::new))
+            }
             _ => {
                 let more = if is_egress { ", `nodes`, `networks`, `domainNames`" } else { "" };
                 Err(Fault::new(format!(

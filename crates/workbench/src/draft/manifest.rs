@@ -76,7 +76,7 @@ fn namespaced_spec(policy: &Policy) -> NetworkPolicySpec {
             NetworkPolicyPeer { ip_block, ..Default::default() }
         }
         // No API takes an empty peer, where leaving it out could admit everyone.
-        Peer::Nodes(_) | Peer::Nobody => NetworkPolicyPeer::default(),
+        Peer::Nodes(_) | Peer::Domain(_) | Peer::Nobody => NetworkPolicyPeer::default(),
     };
     let port = |port: &Port| {
         let (protocol, port) = match port {
@@ -103,6 +103,7 @@ fn cluster_rule(rule: &Rule, peers_key: &str) -> Value {
     let peers = rule.peers.iter().map(|peer| match peer {
         Peer::Pods(peer) => json!({"pods": pods(peer)}),
         Peer::Block(block) => json!({"networks": [block.cidr]}),
+        Peer::Domain(pattern) => json!({"domainNames": [pattern.as_str()]}),
         Peer::Nodes(_) | Peer::Nobody => json!({}),
     });
     let ports = rule.ports.iter().map(|port| match port {

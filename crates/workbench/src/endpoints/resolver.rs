@@ -177,7 +177,7 @@ impl<'a> Resolver<'a> {
         let endpoint = |instance: &'a Instance, class: usize| {
             let (family, pod) = (self.classes[class].family, &instance.pod);
             let at = self.classes.addressing.locate(instance, family)?;
-            let flow_end = FlowEndpoint { pod: (!instance.host_network).then_some(pod), at };
+            let flow_end = FlowEndpoint { pod: (!instance.host_network).then_some(pod), at, names: &[] };
             let node = (instance.host_network && !pod.node.is_empty()).then_some(&pod.node);
             Some(Endpoint {
                 flow_end,
@@ -212,7 +212,8 @@ impl<'a> Resolver<'a> {
     }
 
     fn host(&self, family: Family, at: Location<'a>, node: Option<&'a Name>) -> Option<Endpoint<'a>> {
-        let endpoint = Endpoint { flow_end: FlowEndpoint { pod: None, at }, family, member: None, node };
+        let endpoint =
+            Endpoint { flow_end: FlowEndpoint { pod: None, at, names: &[] }, family, member: None, node };
         self.classes.addressing.includes(family).then_some(endpoint)
     }
 

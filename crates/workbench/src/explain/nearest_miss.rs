@@ -89,7 +89,7 @@ fn of_peer(inventory: &Inventory, peer: &Peer, flow_end: FlowEndpoint<'_>) -> Ve
         (Peer::Block(_) | Peer::Nodes(_), pod) => {
             reason("address", address, if pod.is_some() { OTHER_KIND } else { LABEL })
         }
-        (Peer::Nobody, _) => reason("peer", address, OTHER_KIND),
+        (Peer::Domain(_) | Peer::Nobody, _) => reason("peer", address, OTHER_KIND),
     }
 }
 

@@ -68,7 +68,7 @@ fn reasons(matrix: &Matrix<'_>, connection: &Connection<'_>) -> Vec<String> {
                         matrix.allowed(far, direction.opposite(), Remote::Class(class)),
                     ),
                     Remote::Address(address) => {
-                        (FlowEndpoint { pod: None, at: Location::Address(address) }, Ports::all())
+                        (FlowEndpoint { pod: None, at: Location::Address(address), names: &[] }, Ports::all())
                     }
                 };
                 matrix.trace(class, direction, other, |entry, ports| {

@@ -48,17 +48,19 @@ pub(super) fn convert(value: &Value, direction: Direction) -> Result<Result<Rule
     let by_domain = peers.iter().position(|peer| peer.domain_names.is_some());
     let peers = each::<_, _, Vec<_>>(field, Some(peers), |peer| peer.convert(direction))?.concat();
     let ports = each::<_, _, Vec<_>>("protocols", protocols, ClusterPolicyProtocol::convert)?.concat();
-    let only_pods = by_domain.is_none() && peers.iter().all(|peer| matches!(peer, Peer::Pods(_)));
+    let only_pods = peers.iter().all(|peer| matches!(peer, Peer::Pods(_)));
     if !only_pods && ports.iter().any(|port| matches!(port, Port::Named(_))) {
         return Err(Fault::at("protocols", "only pods have named ports, and this rule has other peers"));
     }
-    let Some(index) = by_domain else {
+    let Some(index) = by_domain.filter(|_| action != Action::Accept) else {
         return Ok(Ok(Rule { name, action, peers: peers.into(), ports: ports.into() }));
     };
-    let effect = if action == Action::Accept { "accepts nothing" } else { "denies everything" };
-    Ok(Err(Fault::at("domainNames", format!("not supported, so this rule {effect}"))
-        .under_index(index)
-        .under(field)))
+    Ok(Err(Fault::at(
+        "domainNames",
+        "not supported unless the action is Accept, so this rule denies everything",
+    )
+    .under_index(index)
+    .under(field)))
 }
 
 /// What is enforced in place of a rule that cannot be enforced as written.

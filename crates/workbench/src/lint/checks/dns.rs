@@ -61,7 +61,11 @@ pub fn dns_blocked(linter: &mut Linter<'_>) {
     let known = classes.pods().filter(|(instance, _)| is_server(&instance.pod));
     let known = BTreeSet::from_iter(known.flat_map(|(_, by_family)| by_family.iter().flatten()));
     let mut servers = Vec::from_iter(known.into_iter().map(|class| classes[*class].flow_end));
-    servers.extend(servers.is_empty().then_some(FlowEndpoint { pod: Some(&usual), at: anywhere }));
+    servers.extend(servers.is_empty().then_some(FlowEndpoint {
+        pod: Some(&usual),
+        at: anywhere,
+        names: &[],
+    }));
 
     let clients = classes.iter().enumerate().filter_map(|(index, class)| {
         let pod = class.flow_end.pod.filter(|pod| !is_server(pod))?;
@@ -83,7 +87,8 @@ pub fn dns_blocked(linter: &mut Linter<'_>) {
     for (pod, policies, names) in clients.chain(assumed) {
         let shared = policies.iter().map(|policy| (policy.id.clone(), cluster.policies[&policy.id].clone()));
         reduced.policies = shared.collect();
-        let at = match &denial(&reduced, FlowEndpoint { pod: Some(pod), at: anywhere }, &servers) {
+        let at = match &denial(&reduced, FlowEndpoint { pod: Some(pod), at: anywhere, names: &[] }, &servers)
+        {
             Some(Decision::Isolated(ids)) if let Some(id) = ids.first() => {
                 inventory.cite_subject(&cluster.policies[id])
             }

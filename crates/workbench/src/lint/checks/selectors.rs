@@ -25,7 +25,7 @@ pub fn unmatched_selector(linter: &mut Linter<'_>) {
                     !cluster.nodes.is_empty()
                         && !cluster.nodes.values().any(|node| selector.matches(&node.labels))
                 }
-                Peer::Block(_) | Peer::Nobody => false,
+                Peer::Block(_) | Peer::Domain(_) | Peer::Nobody => false,
             };
             if is_unmatched {
                 let message = format!("there are no {}", describe::peer(peer).trim_start_matches("all "));
