@@ -33,7 +33,10 @@ impl<'a> StoppedThread<'a> {
         });
         eventually(|| {
             let waits_in = fs::read_to_string(format!("/proc/{thread}/wchan")).unwrap();
-            if !["futex", "poll"].iter().any(|word| waits_in.contains(word)) {
+            if !["futex", "poll", "wait_for_more_packets", "nanosleep"]
+                .iter()
+                .any(|word| waits_in.contains(word))
+            {
                 return Err(format!("{name} is at work, in {waits_in}"));
             }
             let (stopped, before) = (Self { thread, process: PhantomData }, system_call(thread));

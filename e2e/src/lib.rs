@@ -21,6 +21,7 @@ mod connection;
 mod control_plane;
 pub mod crd;
 mod debugger;
+pub mod dns;
 pub mod frames;
 pub mod path;
 mod process;

@@ -274,13 +274,20 @@ impl<D: Dataplane> MainLoop<D> {
     fn publish(&mut self) {
         let (tables, before) = (&self.tables, self.published.borrow().clone());
         let (engine, compiler) = (&tables.enforced.engine, &tables.enforced.compiler);
+        let lookups = self.dataplane.as_ref().map(D::lookups).unwrap_or_default();
         let snapshot = Snapshot {
             published: Some(Instant::now()),
             node: before.node.clone(),
             node_uid: engine.node().map(|node| node.uid.clone()),
             node_addresses: compiler.node_addresses().into(),
             awaiting: self.readiness.awaiting(),
-            warnings: chain![self.sync.warnings(), self.warnings.lines(), tables.audit_warning()].collect(),
+            warnings: chain![
+                self.sync.warnings(),
+                self.warnings.lines(),
+                tables.audit_warning(),
+                lookups.warnings()
+            ]
+            .collect(),
             audit_mode: before.audit_mode,
             paused_until: self.dataplane.as_ref().and_then(D::paused_until),
             current_as_of: self.sync.current_as_of,
@@ -294,6 +301,7 @@ impl<D: Dataplane> MainLoop<D> {
             table: tables.table_size,
             suspect_pods: self.warnings.suspect_pods(),
             flow_names: tables.flow_names(&self.interfaces.routes),
+            lookups,
         };
         let became_ready = snapshot.is_ready() && !before.is_ready();
         self.published.send_replace(snapshot.into());

@@ -7,6 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use dataplane::DnsLookups;
 use engine::{Stats, View};
 use ipnet::IpNet;
 use jiff::Timestamp;
@@ -42,6 +43,7 @@ pub struct Snapshot {
     /// How many pods have no CNI result, are outside the pod ranges, are remote but inside them, and are orphans.
     pub suspect_pods: [usize; 4],
     pub flow_names: FlowNames,
+    pub lookups: DnsLookups,
 }
 
 #[derive(Clone, Copy, Default)]

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, iter, net::IpAddr};
 
-use engine::{Change, Endpoint, Engine, Group, GroupId, Member, PodRanges};
+use engine::{Change, Dns, Endpoint, Engine, Group, GroupId, Member, PodRanges};
 use ipnet::IpNet;
 use nft::{Chain, Element, Family, Name, SetKind, Table, TableFamily, Verdict};
 use policy::{Action, Cluster, Direction, Event, Id, Origin, PerDirection};
@@ -14,6 +14,7 @@ use crate::{
         chains::ProfileChains,
         counters::RuleCounters,
         deny,
+        dns::DnsChains,
         interfaces::{self, Conditions},
         profile::{GroupSets, RuleContext},
         tiers::TierChains,
@@ -42,6 +43,10 @@ pub struct Compiler {
     counters: RuleCounters,
     chains: ProfileChains,
     tiers: TierChains,
+    dns_chains: DnsChains,
+    own_dns: Dns,
+    /// With the audited policies too.
+    audited_dns: Option<Dns>,
     any_policy: bool,
     pod_ranges: PodRanges,
     topology: Topology,
@@ -52,7 +57,7 @@ impl Compiler {
     pub fn new(settings: Settings) -> Self {
         let mut desired = DesiredTable::new(names::LAYOUT);
         base::fixed(&settings, &mut desired);
-        deny::write(&settings, TableFamily::Inet, Cause::all(), &mut desired);
+        deny::write(&settings, TableFamily::Inet, Cause::all(), false, &mut desired);
         let mut compiler = Self {
             context: RuleContext { count_rules: settings.count_rules, ..RuleContext::default() },
             counters: RuleCounters::default(),
@@ -62,6 +67,9 @@ impl Compiler {
             bridge: None,
             chains: ProfileChains::default(),
             tiers: TierChains::default(),
+            dns_chains: DnsChains::default(),
+            own_dns: Dns::default(),
+            audited_dns: None,
             any_policy: false,
             pod_ranges: PodRanges::default(),
             topology: Topology::default(),
@@ -75,13 +83,18 @@ impl Compiler {
     pub fn of(cluster: &Cluster, node: policy::Name, settings: Settings) -> (Self, Engine) {
         let mut engine = settings.engine(node);
         let is_enforced = |event: &Event| !matches!(event, Event::Policy(_, Some(policy)) if policy.audited);
-        cluster
-            .since(&Cluster::default())
-            .into_iter()
-            .filter(is_enforced)
-            .for_each(|event| engine.apply(event));
+        let (enforced, audited): (Vec<_>, Vec<_>) =
+            cluster.since(&Cluster::default()).into_iter().partition(is_enforced);
+        enforced.into_iter().for_each(|event| engine.apply(event));
         let mut compiler = Self::new(settings);
         compiler.apply(engine.changes());
+        if cluster.policies.values().any(|policy| policy.audited && policy.domain_patterns().next().is_some())
+        {
+            let (mut engine, mut audit) = (engine.fork(), Self::new(compiler.settings.for_audit_table()));
+            audited.into_iter().for_each(|event| engine.apply(event));
+            audit.apply(engine.changes());
+            compiler.set_audited_dns(Some(audit.dns()));
+        }
         (compiler, engine)
     }
 
@@ -109,7 +122,7 @@ impl Compiler {
         iter::once(&mut self.desired)
             .chain(&mut self.bridge)
             .for_each(|table| table.remove_in_slices(in_slices));
-        let (mut reaches_inet, mut reaches_bridge) = (false, false);
+        let (mut reaches_inet, mut reaches_bridge, mut reaches_dns) = (false, false, false);
         for change in changes {
             reaches_inet |=
                 matches!(change, Change::Endpoint(..) | Change::AnyPolicy(_) | Change::PodRanges(_));
@@ -130,9 +143,9 @@ impl Compiler {
             match change {
                 Change::GroupAdded(id, group, members) => self.add_group(id, &group, &members),
                 Change::GroupRemoved(id) => {
-                    for (_, set) in self.context.groups.remove(&id).iter().flat_map(GroupSets::iter) {
-                        self.desired.remove_set(set);
-                    }
+                    let Some(sets) = self.context.groups.remove(&id) else { continue };
+                    self.context.domain_groups -= usize::from(sets.pattern().is_some());
+                    sets.iter().for_each(|(_, set)| self.desired.remove_set(set));
                 }
                 Change::Joined(id, member) => self.put_member(id, member, true),
                 Change::Left(id, member) => self.put_member(id, member, false),
@@ -149,14 +162,51 @@ impl Compiler {
                 Change::AnyPolicy(any) => self.any_policy = any,
                 Change::PodRanges(ranges) => self.pod_ranges = ranges,
                 Change::NodeAddresses(addresses) => self.set_node_addresses(addresses),
+                Change::Dns(dns) => (self.own_dns, reaches_dns) = (dns, true),
             }
         }
         self.tiers.finish(&mut self.desired);
+        if reaches_dns || self.dns_chains.is_written() != self.needs_dns() {
+            self.write_dns();
+        }
         if reaches_inet {
             self.write_interfaces();
         }
         if reaches_inet || reaches_bridge {
             self.write_bridge();
+        }
+    }
+
+    /// Whose lookups this table shows to the agent.
+    pub fn dns(&self) -> &Dns {
+        self.audited_dns.as_ref().unwrap_or(&self.own_dns)
+    }
+
+    /// Takes that of the audit table, whose policies include these. So an audited domain rule can be enforced
+    /// with its addresses open already.
+    pub fn set_audited_dns(&mut self, dns: Option<&Dns>) {
+        if self.audited_dns.as_ref() != dns {
+            self.audited_dns = dns.cloned();
+            self.write_dns();
+        }
+    }
+
+    /// For a kernel that cannot send an answer on.
+    pub fn stop_holding_dns_answers(&mut self) {
+        self.settings.hold_dns_answers = false;
+        self.write_dns();
+    }
+
+    /// An orphan is no client, and may have domain rules all the same.
+    fn needs_dns(&self) -> bool {
+        !self.dns().clients.is_empty() || self.context.domain_groups > 0
+    }
+
+    fn write_dns(&mut self) {
+        let (dns, was_written) = (self.needs_dns().then(|| self.dns().clone()), self.dns_chains.is_written());
+        self.dns_chains.write(&self.settings, dns.as_ref(), &mut self.desired);
+        if dns.is_some() != was_written {
+            deny::write(&self.settings, TableFamily::Inet, Cause::all(), dns.is_some(), &mut self.desired);
         }
     }
 
@@ -265,7 +315,7 @@ impl Compiler {
         };
         for (family, set) in sets.iter() {
             let (kind, ranges) = match group {
-                Group::Pods(..) | Group::Except(_) | Group::Nodes(..) => {
+                Group::Pods(..) | Group::Except(_) | Group::Nodes(..) | Group::Domain(_) => {
                     (SetKind::Addresses(family), &[][..])
                 }
                 Group::Ports(..) => (SetKind::Services(family), &[][..]),
@@ -277,7 +327,8 @@ impl Compiler {
                 ranges.map(|&(first, last)| Element::Range(first, last)).chain(members.copied().map(element));
             self.desired.put_set(set, kind, role, elements);
         }
-        self.context.groups.insert(id, sets);
+        let is_new = self.context.groups.insert(id, sets).is_none();
+        self.context.domain_groups += usize::from(is_new && matches!(group, Group::Domain(_)));
     }
 
     fn put_member(&mut self, id: GroupId, member: Member, present: bool) {

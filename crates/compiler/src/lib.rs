@@ -6,6 +6,7 @@
 //! ```
 
 mod compiler;
+pub mod dns;
 pub mod inspect;
 mod lease;
 mod log_prefix;

@@ -43,6 +43,8 @@ pub(crate) const FROM_PODS: &str = "prerouting_sources";
 /// An empty chain that marks a table which was written without the cluster-wide policies.
 pub(crate) const PARTIAL: &str = "cluster_policies_unread";
 pub(crate) const POD_INTERFACES: &str = "pod_interfaces";
+/// It has UDP while an agent is there to send held answers on.
+pub(crate) const DNS_HOLDING: &str = "dns_holding";
 pub(crate) const HOST_INTERFACES: &str = "host_interfaces";
 
 /// The chains of the inet table whose rules lapse when podfence is removed.
@@ -103,6 +105,19 @@ pub(crate) fn rule_count(Origin { policy, direction, rule, .. }: &Origin) -> Nam
 
 pub(crate) fn meter(side: Side, family: Family) -> Name {
     format!("{}{}", side.pick("log_senders", "log_receivers"), digit(family)).into()
+}
+
+/// The addresses of the local pods that a domain rule selects.
+pub(crate) fn dns_clients(family: Family) -> Name {
+    format!("dns_clients{}", digit(family)).into()
+}
+
+pub(crate) fn dns_servers(family: Family) -> Name {
+    format!("dns_servers{}", digit(family)).into()
+}
+
+pub(crate) fn dns_meter(side: Side, family: Family) -> Name {
+    format!("{}{}", side.pick("dns_questions", "dns_answers"), digit(family)).into()
 }
 
 pub(crate) fn hairpin(family: Family) -> Name {
@@ -224,6 +239,10 @@ pub(crate) fn group(group: &Group) -> impl Fn(Family) -> Name {
                 digest.text(&first.to_string()).text(&last.to_string());
             }
             "blocks"
+        }
+        Group::Domain(pattern) => {
+            digest.text(pattern.as_str());
+            "domain"
         }
     };
     let role = match group.action() {

@@ -7,6 +7,7 @@ pub(crate) mod bridge;
 pub(crate) mod chains;
 pub(crate) mod counters;
 pub(crate) mod deny;
+pub(crate) mod dns;
 pub(crate) mod interfaces;
 mod multicast;
 pub(crate) mod profile;

@@ -34,6 +34,11 @@ pub struct Settings {
     pub flow_rate: u32,
     /// Whether each rule that accepts has a counter.
     pub count_rules: bool,
+    /// Trusted beside the cluster's DNS pods.
+    pub dns_servers: Vec<IpAddr>,
+    /// Whether an answer by UDP waits until its addresses are open.
+    #[educe(Default = true)]
+    pub hold_dns_answers: bool,
     /// That of the agent's container.
     pub memory_limit: MemoryLimit,
 }

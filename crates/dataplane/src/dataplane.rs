@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use netlink::{Edit, Error, Routes};
 use nft::TableId;
 
-use crate::PodInterfaces;
+use crate::{DnsLookups, PodInterfaces};
 
 /// What the dataplane's own threads tell the loop.
 pub enum Event {
@@ -73,6 +73,9 @@ pub trait Dataplane {
 
     /// Lets everything through for a time, or ends that. With no table yet, it takes effect with the first.
     fn pause(&mut self, time: Option<Duration>) -> Result<(), Error>;
+
+    /// What the pods with a domain rule have looked up.
+    fn lookups(&self) -> DnsLookups;
 
     fn paused_until(&self) -> Option<Timestamp>;
 }

@@ -11,6 +11,7 @@ mod boot;
 mod check;
 mod conntrack;
 mod dataplane;
+mod dns;
 mod interfaces;
 mod linux;
 pub mod metrics;
@@ -18,6 +19,7 @@ mod reconciler;
 mod reuse;
 mod topology;
 
+pub use self::dns::DnsLookups;
 pub use boot::close;
 pub use dataplane::{Dataplane, Event};
 pub use engine::PodRanges;

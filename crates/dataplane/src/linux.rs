@@ -9,15 +9,20 @@ use std::{
     time::{Duration, Instant},
 };
 
-use compiler::{Compiler, DenyAction, DesiredTable, PAUSED, Settings, TABLE, TABLES, Topology, inspect};
+use compiler::{
+    Compiler, DenyAction, DesiredTable, PAUSED, Settings, TABLE, TABLES, Topology,
+    dns::{known_set, open_set},
+    inspect,
+};
 use engine::Engine;
 use jiff::Timestamp;
 use netlink::{Bridges, Edit, Error, Lock, Nftables, PacketLog, Routes};
-use nft::TableId;
+use nft::{Family, TableId};
 
 use crate::{
-    Dataplane, Event, PodInterfaces, Reconciler, Resync, TopologyReader,
+    Dataplane, DnsLookups, Event, PodInterfaces, Reconciler, Resync, TopologyReader,
     conntrack::{pending::Message, queue, scanner::Scanner},
+    dns::Learner,
     metrics::Metrics,
     reuse,
 };
@@ -35,6 +40,7 @@ pub struct Linux {
     /// Whether the kernel has been seen to have the bridge family.
     has_bridge_family: bool,
     scanner: queue::Sender,
+    learner: Learner,
     bridges: Bridges,
     /// The routes with which the bridges of the adopted table were last checked.
     adopted_routes: Option<Arc<Routes>>,
@@ -63,7 +69,10 @@ impl Linux {
         let heartbeat = metrics.heartbeat.clone();
         nftables.on_batch(move || heartbeat.beat());
         let reconcilers = TABLES.map(|ids| (ids.0, Reconciler::new(ids, metrics.clone()))).into();
+        let learner = Learner::adopt(&mut nftables, scanner.clone(), metrics.clone())?;
+        scanner.send(Message::DnsLookups(learner.lookups.clone()));
         let mut linux = Self {
+            learner,
             nftables,
             _lock: lock,
             reconcilers,
@@ -82,7 +91,7 @@ impl Linux {
         let pause = enforced.adopt_switch(nftables, PAUSED)?;
         linux.note_pause(pause);
         for table in [TABLE, compiler::AUDIT_TABLE] {
-            let ([inet, bridge], _) = linux.pair(table);
+            let [inet, bridge] = pair(&mut linux.reconcilers, table);
             bridge.join(inet);
         }
         linux.adopt()?;
@@ -102,13 +111,6 @@ impl Linux {
 
     fn reconciler(&mut self, table: TableId) -> (&mut Reconciler, &mut Nftables) {
         (self.reconcilers.get_mut(&table).expect("TABLES names every table"), &mut self.nftables)
-    }
-
-    /// The reconcilers of an inet table and of the bridge table beside it.
-    fn pair(&mut self, table: TableId) -> ([&mut Reconciler; 2], &mut Nftables) {
-        let named = self.reconcilers.iter_mut().filter(|(id, _)| id.name == table.name).map(|(_, each)| each);
-        let pair = Vec::from_iter(named).try_into().ok().expect("TABLES has each name in both families");
-        (pair, &mut self.nftables)
     }
 
     fn adopt(&mut self) -> Result<(), Error> {
@@ -156,12 +158,9 @@ impl Linux {
     }
 }
 
-impl Dataplane for Linux {
+impl Linux {
     /// The bridge table narrows first and widens last, so a port gets an address only with its pod's rules.
-    fn apply(&mut self, table: TableId, compiler: Option<&mut Compiler>) -> Result<bool, Error> {
-        if table == TABLE {
-            (self.adopted, self.adopted_routes) = Default::default();
-        }
+    fn apply_pair(&mut self, table: TableId, compiler: Option<&mut Compiler>) -> Result<bool, Error> {
         let bridges = compiler.as_ref().and_then(|each| each.topology().bridges.as_ref());
         let bridges = bridges.filter(|_| table == TABLE).map(|each| each.indexes.clone()).unwrap_or_default();
         let (inet, bridge) = compiler.map(|each| (&mut each.desired, each.bridge.as_mut())).unzip();
@@ -173,19 +172,52 @@ impl Dataplane for Linux {
         // Unless it has been closed, the next owner of an address may have connections already.
         let closes = |table| inspect::has_policy(table) && !inspect::is_auditing(table);
         let forgets = self.paused_until.is_none() && inet.as_ref().is_some_and(|inet| closes(inet.table()));
-        let (metrics, mut of_inet) = (self.metrics.clone(), Ok(false));
-        let ([inet_table, bridge_table], nftables) = self.pair(table);
+        let (Self { reconcilers, nftables, metrics, learner, .. }, mut of_inet, mut of_lookups) =
+            (self, Ok(false), Ok(()));
+        let [inet_table, bridge_table] = pair(reconcilers, table);
         let of_bridge = bridge_table.apply_around(nftables, bridge, |nftables, later| {
-            of_inet = inet_table.apply_around(nftables, inet, |_, own| {
+            of_inet = inet_table.apply_around(nftables, inet, |nftables, own| {
                 if forgets {
-                    reuse::forget_connections(own.iter().chain(later), &metrics);
+                    reuse::forget_connections(own.iter().chain(later), metrics);
                 }
-                true
+                let ops = own.iter().chain(later).flat_map(|commit| &commit.ops).filter(|_| table == TABLE);
+                of_lookups = learner.forget(nftables, ops.flat_map(inspect::binds));
+                of_lookups.is_ok()
             });
             reuse::forget_neighbours(later, &bridges);
-            of_inet.is_ok()
+            of_inet.is_ok() && of_lookups.is_ok()
         });
-        Ok(of_inet? | of_bridge?)
+        if inet_table.take_new_tagged_sets() {
+            learner.note_emptied(table);
+        }
+        of_lookups.and(Ok(of_inet? | of_bridge?))
+    }
+}
+
+/// The reconcilers of an inet table and of the bridge table beside it.
+fn pair(reconcilers: &mut BTreeMap<TableId, Reconciler>, table: TableId) -> [&mut Reconciler; 2] {
+    let named = reconcilers.iter_mut().filter(|(id, _)| id.name == table.name).map(|(_, each)| each);
+    Vec::from_iter(named).try_into().ok().expect("TABLES has each name in both families")
+}
+
+impl Dataplane for Linux {
+    fn apply(&mut self, table: TableId, compiler: Option<&mut Compiler>) -> Result<bool, Error> {
+        let committed = match compiler {
+            Some(compiler) if table == TABLE => {
+                (self.adopted, self.adopted_routes) = Default::default();
+                self.learner.prepare(&mut self.nftables, compiler)?;
+                let committed = self.apply_pair(table, Some(compiler))?;
+                self.learner.finish(&mut self.nftables, compiler.settings().hold_dns_answers)?;
+                committed
+            }
+            compiler => self.apply_pair(table, compiler)?,
+        };
+        self.learner.refill(table);
+        Ok(committed)
+    }
+
+    fn lookups(&self) -> DnsLookups {
+        self.learner.lookups.clone()
     }
 
     fn keep_adopted(&mut self, routes: &Arc<Routes>) -> Result<(), Error> {
@@ -221,9 +253,15 @@ impl Dataplane for Linux {
         }
         if let Some(Edit::By { program, process, tables }) = edit {
             tracing::warn!(program, process, "another program has changed the table");
-            tables
-                .into_iter()
-                .for_each(|(table, parts)| self.reconciler(table).0.resync(Resync::Edited, parts));
+            for (table, parts) in tables {
+                let is_learned = |part: &nft::Name| {
+                    Family::ALL.iter().any(|&family| [open_set(family), known_set(family)].contains(part))
+                };
+                if parts.as_ref().is_none_or(|parts| parts.iter().any(is_learned)) {
+                    self.learner.note_emptied(table);
+                }
+                self.reconciler(table).0.resync(Resync::Edited, parts);
+            }
         } else {
             let reason = if edit.is_some() { Resync::Routine } else { Resync::Periodic };
             self.reconcilers.values_mut().for_each(|reconciler| reconciler.resync(reason, None));
@@ -297,7 +335,7 @@ impl Dataplane for Linux {
     /// The pause is an element with a timeout in the table. So it outlasts a restart, needs no model, and
     /// ends on time even if no agent runs.
     fn pause(&mut self, time: Option<Duration>) -> Result<(), Error> {
-        let ([inet, bridge], nftables) = self.pair(TABLE);
+        let ([inet, bridge], nftables) = (pair(&mut self.reconcilers, TABLE), &mut self.nftables);
         let expired = inet.has_expired(PAUSED);
         let outcome =
             bridge.set_switch(nftables, PAUSED, time).and_then(|()| inet.set_switch(nftables, PAUSED, time));

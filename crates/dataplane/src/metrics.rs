@@ -1,6 +1,7 @@
 //! What the dataplane counts. The names and labels are a stable interface.
 
 mod counters;
+mod dns;
 mod heartbeat;
 pub mod registry;
 
@@ -9,6 +10,7 @@ use prometheus::{Histogram, IntCounter, Registry, Result};
 pub use self::heartbeat::Heartbeat;
 use self::{
     counters::PacketCounters,
+    dns::DnsMetrics,
     registry::{counter, seconds},
 };
 
@@ -26,6 +28,7 @@ pub struct Metrics {
     pub scan_seconds: Histogram,
     pub packets_suppressed: IntCounter,
     pub counters: PacketCounters,
+    pub dns: DnsMetrics,
     /// Of the thread that commits. Each batch counts, so a long commit shows progress.
     pub heartbeat: Heartbeat,
 }
@@ -37,6 +40,7 @@ impl Metrics {
             "flow_packets_suppressed_total",
             "Denied and audited packets that are in no flow's count.",
         )?;
+        let dns = DnsMetrics::new(registry)?;
         Ok(Self {
             commits: counter("commits_total", "Commits that the kernel accepted.")?,
             commit_failures: counter(
@@ -65,7 +69,8 @@ impl Metrics {
                 "sweep_seconds",
                 "Time to evaluate the tracked connections that a change concerns.",
             )?,
-            counters: PacketCounters::new(registry, packets_suppressed.clone())?,
+            counters: PacketCounters::new(registry, packets_suppressed.clone(), dns.unread.clone())?,
+            dns,
             heartbeat: Heartbeat::default(),
             packets_suppressed,
         })

@@ -3,6 +3,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    mem,
     sync::Arc,
     thread,
     time::{Duration, Instant},
@@ -33,6 +34,7 @@ pub struct Reconciler {
     last_denial: Arc<Mutex<Instant>>,
     /// When each switch that is on ends.
     switches: BTreeMap<Name, Instant>,
+    has_new_tagged_sets: bool,
     observer: Option<Box<dyn Fn(Progress) + Send>>,
     metrics: Arc<Metrics>,
 }
@@ -91,6 +93,7 @@ impl Reconciler {
             check: Check::default(),
             last_denial,
             switches,
+            has_new_tagged_sets: false,
             observer: None,
             metrics,
         }
@@ -120,6 +123,11 @@ impl Reconciler {
     /// Whether the periodic read-back has more slices to read.
     pub(crate) fn is_checking(&self) -> bool {
         self.check.is_running()
+    }
+
+    /// Whether such a set has been made since the last call. No plan has its elements.
+    pub(crate) fn take_new_tagged_sets(&mut self) -> bool {
+        mem::take(&mut self.has_new_tagged_sets)
     }
 
     pub fn is_in_sync(&self) -> bool {
@@ -325,6 +333,8 @@ impl Reconciler {
             if commit.effect.allows() {
                 thread::sleep(SETTLING_TIME.saturating_sub(self.last_denial.lock().elapsed()));
             }
+            self.has_new_tagged_sets |=
+                commit.ops.iter().any(|op| matches!(op, Op::AddSet(_, SetKind::Tagged(_))));
             let outcome = nftables.commit(table, &commit.ops);
             if commit.effect.denies() {
                 *self.last_denial.lock() = Instant::now();

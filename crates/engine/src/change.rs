@@ -9,7 +9,7 @@ use std::{
 use ipnet::IpNet;
 use policy::{Direction, Id, PerDirection, Policy};
 
-use crate::{Group, GroupId, Member, Term};
+use crate::{Dns, Group, GroupId, Member, Term};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {
@@ -30,6 +30,7 @@ pub enum Change {
     /// The addresses that the cluster knows this node by.
     NodeAddresses(Vec<IpAddr>),
     PodRanges(PodRanges),
+    Dns(Dns),
 }
 
 /// Where this node's pods have their addresses.

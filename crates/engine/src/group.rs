@@ -4,7 +4,7 @@ use std::{borrow::Cow, net::IpAddr};
 
 use ipnet::IpNet;
 use itertools::Itertools;
-use policy::{Action, AddressSet, NamedPort, PodSelector, Protocol, Selector};
+use policy::{Action, AddressSet, DomainPattern, NamedPort, PodSelector, Protocol, Selector};
 
 /// A handle that is valid between `GroupAdded` and `GroupRemoved`. It depends on the order of
 /// events, so nothing may be named after it.
@@ -29,6 +29,8 @@ pub enum Group {
     Ports(Action, Scope, Vec<NamedPort>),
     /// Fixed ranges. It has no members.
     Blocks(Action, AddressSet),
+    /// The addresses that each pod has been given for the names. Packets bring them, so it has no members either.
+    Domain(DomainPattern),
 }
 
 impl Group {
@@ -48,12 +50,17 @@ impl Group {
             | Self::Ports(action, ..)
             | Self::Blocks(action, _) => *action,
             Self::Except(_) => Action::Deny,
+            Self::Domain(_) => Action::Accept,
         }
     }
 
     /// How a rule matches its IPv4 addresses, or its IPv6 ones.
     pub fn form(&self, is_ipv4: bool) -> Form {
-        let Self::Blocks(_, blocks) = self else { return Form::Set };
+        let blocks = match self {
+            Self::Blocks(_, blocks) => blocks,
+            Self::Domain(pattern) => return Form::Domain(pattern.clone()),
+            _ => return Form::Set,
+        };
         let (v4, v6) =
             blocks.ranges().split_at(blocks.ranges().partition_point(|(first, _)| first.is_ipv4()));
         match if is_ipv4 { v4 } else { v6 } {
@@ -71,7 +78,7 @@ impl Group {
             Self::Pods(_, selectors)
             | Self::Except(selectors)
             | Self::Ports(_, Scope::Selected(selectors), _) => selectors,
-            Self::Ports(..) | Self::Nodes(..) | Self::Blocks(..) => &[],
+            Self::Ports(..) | Self::Nodes(..) | Self::Blocks(..) | Self::Domain(_) => &[],
         }
     }
 
@@ -90,12 +97,14 @@ impl Group {
 }
 
 /// What a group is in one address family.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Form {
     Nothing,
     /// The kernel finds sets by a linear search, so a single block stands in the rule itself.
     Prefix(IpNet),
     Set,
+    /// All patterns share one set.
+    Domain(DomainPattern),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -17,6 +17,7 @@ mod admission;
 mod change;
 mod cost;
 mod demands;
+mod dns;
 mod engine;
 mod group;
 mod groups;
@@ -37,6 +38,7 @@ mod term;
 mod view;
 
 pub use change::{Change, Endpoint, PodRanges, PolicyUsage, Profile, Tiers};
+pub use dns::{Dns, DnsClient};
 pub use engine::{Engine, Stats};
 pub use group::{Form, Group, GroupId, Member, Scope};
 pub use term::{PortMatch, Term};

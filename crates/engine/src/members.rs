@@ -25,7 +25,7 @@ impl Group {
             Self::Nodes(..) => {
                 return BTreeSet::from_iter(self.nodes_among(nodes.addresses(), peers)).into_iter().collect();
             }
-            Self::Blocks(..) => return Vec::new(),
+            Self::Blocks(..) | Self::Domain(_) => return Vec::new(),
             Self::Ports(_, Scope::Local, _) => pods.local().collect(),
             Self::Ports(_, Scope::Everywhere, _) => pods.all().collect(),
             _ => {

@@ -66,14 +66,15 @@ fn union(
     origin: &Origin,
     mut acquire: impl FnMut(Group) -> GroupId,
 ) -> Vec<Term> {
-    let (mut selectors, mut nodes) = (BTreeSet::new(), BTreeSet::new());
+    let (mut selectors, mut nodes, mut patterns) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
     let mut blocks = Vec::new();
     for peer in &*rule.peers {
         match peer {
             Peer::Pods(selector) => _ = selectors.insert(selector.clone()),
             Peer::Nodes(selector) => _ = nodes.insert(selector.clone()),
             Peer::Block(block) => blocks.push(block),
-            Peer::Domain(_) | Peer::Nobody => {}
+            Peer::Domain(pattern) => _ = patterns.insert(pattern.clone()),
+            Peer::Nobody => {}
         }
     }
     // "All except" costs what it leaves out. Only a rule that accepts can be two lookups, since it alone matches
@@ -106,7 +107,7 @@ fn union(
     let mut terms = Vec::new();
     let mut push =
         |port, (peers, except)| terms.push(Term { origin: origin.clone(), action, port, peers, except });
-    for peer in peers.into_iter().flatten() {
+    for peer in peers.into_iter().flatten().chain(patterns.into_iter().map(Group::Domain).map(Some)) {
         // A name resolves on the destination. In egress that is the peer, so a group of
         // ports can stand for selected peers too.
         let scope = match (origin.direction, &peer) {

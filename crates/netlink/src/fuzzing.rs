@@ -23,7 +23,7 @@ pub fn decode(datagram: &[u8]) {
         );
         _ = (crate::links::link(payload), crate::links::address_of(payload));
         _ = crate::routes::Route::parse(payload);
-        _ = (read::named_count(attributes), crate::nflog::parse(payload));
+        _ = (read::named_count(attributes), crate::nflog::parse(payload), crate::nflog::logged(payload));
         for kind in element::kinds() {
             let mut entries = Vec::new();
             _ = read::split(attributes, |bytes| {

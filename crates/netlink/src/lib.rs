@@ -14,6 +14,8 @@ mod nftables;
 mod routes;
 mod socket;
 mod sysctl;
+mod transparent;
+mod whole_packets;
 
 pub use bridge::Bridges;
 pub use conntrack::{Conntrack, End, Filter, Flow, FlowUpdate, NewFlows};
@@ -29,3 +31,5 @@ pub use nftables::{
 };
 pub use routes::{RouteWatch, Routes};
 pub use sysctl::{check_ipvs, has_bridge_netfilter, link_names};
+pub use transparent::TransparentSender;
+pub use whole_packets::WholePacketLog;

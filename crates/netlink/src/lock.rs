@@ -2,7 +2,7 @@
 
 use netlink_packet_netfilter::{
     NetfilterProtoFamily,
-    nflog::{ConfigCmd, ConfigFlags, ConfigMode, Timeout, ULogMessage},
+    nflog::{ConfigCmd, ConfigFlags, ConfigMode, ConfigNla, Timeout, ULogMessage},
 };
 use netlink_sys::Socket;
 use nix::errno::Errno;
@@ -32,19 +32,22 @@ impl Lock {
     /// The kernel says EPERM both for that and for a missing capability. An open [`Nftables`]
     /// rules the second out.
     pub fn try_acquire(_permitted: &Nftables) -> Result<Option<Self>, Error> {
-        let mut socket = Netfilter::open()?;
-        let settings = vec![
-            ConfigCmd::Bind.into(),
-            ConfigMode::new_packet(COPIED).into(),
-            Timeout::new(BATCH_TIME).into(),
-            ConfigFlags::SEQ.into(),
-        ];
-        let bind = message(NetfilterProtoFamily::Unspec, Self::NFLOG_GROUP, ULogMessage::Config(settings));
-        let action = format!("bind NFLOG group {} (it needs nfnetlink_log)", Self::NFLOG_GROUP);
-        match socket.execute(bind, &action) {
-            Ok(()) => Ok(Some(Self { socket: socket.into_socket() })),
+        match bind_group(
+            Self::NFLOG_GROUP,
+            [ConfigMode::new_packet(COPIED).into(), Timeout::new(BATCH_TIME).into()],
+        ) {
+            Ok(socket) => Ok(Some(Self { socket })),
             Err(error) if error.is_refusal(Errno::EPERM) || error.is_refusal(Errno::EBUSY) => Ok(None),
             Err(error) => Err(error),
         }
     }
+}
+
+/// A socket that receives a group's packets, numbered.
+pub(crate) fn bind_group(group: u16, settings: [ConfigNla; 2]) -> Result<Socket, Error> {
+    let mut socket = Netfilter::open()?;
+    let settings = [ConfigCmd::Bind.into(), ConfigFlags::SEQ.into()].into_iter().chain(settings).collect();
+    let bind = message(NetfilterProtoFamily::Unspec, group, ULogMessage::Config(settings));
+    socket.execute(bind, &format!("bind NFLOG group {group} (it needs nfnetlink_log)"))?;
+    Ok(socket.into_socket())
 }

@@ -1,6 +1,6 @@
 //! Receives the packets that rules log to podfence's NFLOG group: see `nfnetlink_log.h`.
 
-use std::{io, net::IpAddr, sync::Arc, time::Duration};
+use std::{io, mem, net::IpAddr, sync::Arc, time::Duration};
 
 use etherparse::{ArpPacketSlice, LaxIpSlice};
 use nft::{EtherType, Transport};
@@ -38,8 +38,20 @@ pub struct LoggedPacket {
 pub struct PacketLog {
     lock: Arc<Lock>,
     buffer: Vec<u8>,
-    /// The kernel numbers the packets from 0.
+    numbering: Numbering,
+}
+
+/// The kernel numbers a group's packets from 0.
+#[derive(Default)]
+pub(crate) struct Numbering {
     next: u32,
+}
+
+impl Numbering {
+    /// How many are missing before this one.
+    pub fn skipped(&mut self, sequence: u32) -> u64 {
+        sequence.wrapping_sub(mem::replace(&mut self.next, sequence.wrapping_add(1))).into()
+    }
 }
 
 impl PacketLog {
@@ -48,7 +60,7 @@ impl PacketLog {
         socket.set_non_blocking(false)?;
         SockRef::from(socket).set_read_timeout(Some(TIMEOUT))?;
         enlarge_queue(socket, QUEUE);
-        Ok(Self { lock, buffer: Vec::with_capacity(RECEIVE_BUFFER), next: 0 })
+        Ok(Self { lock, buffer: Vec::with_capacity(RECEIVE_BUFFER), numbering: Numbering::default() })
     }
 
     /// Gives `take` the packets that have come. Returns how many others were lost or unreadable.
@@ -70,8 +82,7 @@ impl PacketLog {
             for (sequence, packet) in
                 messages(&self.buffer).flatten().filter_map(|message| parse(message.payload()))
             {
-                lost += u64::from(sequence.wrapping_sub(self.next)) + u64::from(packet.is_none());
-                self.next = sequence.wrapping_add(1);
+                lost += self.numbering.skipped(sequence) + u64::from(packet.is_none());
                 packet.into_iter().for_each(&mut take);
             }
         }
@@ -82,6 +93,13 @@ impl PacketLog {
 pub(crate) fn parse(payload: &[u8]) -> Option<(u32, Option<LoggedPacket>)> {
     let attributes = payload.get(4..)?;
     Some((u32::from_be_bytes(number(attributes, SEQUENCE)?), packet(attributes)))
+}
+
+/// A logged packet's number, its prefix and its bytes.
+pub(crate) fn logged(payload: &[u8]) -> Option<(u32, String, &[u8])> {
+    let attributes = payload.get(4..)?;
+    let sequence = u32::from_be_bytes(number(attributes, SEQUENCE)?);
+    Some((sequence, text(attribute(attributes, PREFIX)?), attribute(attributes, PAYLOAD)?))
 }
 
 fn packet(attributes: &[u8]) -> Option<LoggedPacket> {

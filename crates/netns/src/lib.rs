@@ -3,6 +3,7 @@
 //! It runs no other program, and never touches the namespace that it was started in. The
 //! namespaces have no names and end with their last handle, so nothing is left behind.
 
+pub mod dns;
 mod links;
 mod namespace;
 mod node;

@@ -3,13 +3,13 @@
 //! The `nftables` crate's types are not used, because they cannot declare a verdict map or a
 //! set of interface indexes.
 
-use std::ops::RangeInclusive;
+use std::{ops::RangeInclusive, time::Duration};
 
 use serde_json::{Value, json};
 
 use crate::{
-    Action, Base, Element, Family, Key, Limit, METER_MEMORY, METER_SIZE, Match, Rule, Set, SetKind, Side,
-    Table, TableId, Verdict,
+    Action, Base, Element, Family, Key, Limit, METER_MEMORY, METER_SIZE, Match, RECENT_TIME, Rule, Set,
+    SetKind, Side, Table, TableId, UNBOUNDED_SIZE, Verdict,
 };
 
 pub fn json<'a>(tables: impl IntoIterator<Item = (TableId, &'a Table)>) -> Value {
@@ -26,11 +26,11 @@ impl Table {
         };
         let mut objects = vec![json!({"table": {"family": family.to_string(), "name": name}})];
         for (name, chain) in self.chains_in_order() {
-            let body = match chain.base {
-                Some(Base::Filter(hook, priority)) => json!({
-                    "name": **name, "type": "filter", "hook": hook.to_string(), "prio": priority, "policy": "accept",
+            let body = match chain.base.and_then(Base::declaration) {
+                Some((kind, hook, priority)) => json!({
+                    "name": **name, "type": kind, "hook": hook.to_string(), "prio": priority, "policy": "accept",
                 }),
-                _ => json!({"name": **name}),
+                None => json!({"name": **name}),
             };
             objects.push(object("chain", body));
         }
@@ -62,6 +62,13 @@ fn set(name: &str, set: &Set) -> Value {
             body["size"] = METER_SIZE.into();
             body["timeout"] = METER_MEMORY.as_secs().into();
         }
+        SetKind::Tagged(_) | SetKind::Recent => {
+            body["flags"] = json!(["timeout"]);
+            body["size"] = UNBOUNDED_SIZE.into();
+            if set.kind == SetKind::Recent {
+                body["timeout"] = RECENT_TIME.as_secs().into();
+            }
+        }
         _ => {}
     }
     if !set.elements.is_empty() {
@@ -79,6 +86,9 @@ fn element(element: &Element) -> Value {
         Element::Address(address) => json!(address),
         Element::Range(first, last) => json!({"range": [first, last]}),
         Element::Pair(source, destination) => json!({"concat": [source, destination]}),
+        Element::Tagged(source, destination, tag) => {
+            json!({"concat": [source, destination, tag.to_string()]})
+        }
         Element::Service(address, protocol, port) => json!({"concat": [address, protocol, port]}),
         Element::Interface(index) => json!(index),
         Element::InterfaceService(index, protocol, port) => json!({"concat": [index, protocol, port]}),
@@ -95,6 +105,16 @@ fn rule(chain: &str, rule: &Rule) -> Value {
         Action::Reset => json!({"reject": {"type": "tcp reset"}}),
         Action::Reject => json!({"reject": {"type": "icmpx", "expr": "port-unreachable"}}),
         Action::Log(group, prefix) => json!({"log": {"prefix": prefix.as_str(), "group": group}}),
+        Action::Update(by, set, time) => {
+            // JSON has whole seconds only.
+            let timed = |time: Duration| json!({"elem": {"val": key(*by), "timeout": time.as_secs().max(1)}});
+            json!({"set": {"op": "update", "elem": time.map_or(key(*by), timed), "set": format!("@{set}")}})
+        }
+        Action::SetSourcePort(port) => json!({"mangle": {"key": payload("udp", "sport"), "value": port}}),
+        Action::SetDestination(address) => {
+            json!({"mangle": {"key": payload(Family::of(*address), Side::Destination), "value": address}})
+        }
+        Action::NoTrack => json!({"notrack": null}),
         Action::Foreign => json!({"xt": null}),
     };
     let counter = rule.counter.as_ref().map(|name| json!({"counter": **name}));
@@ -109,7 +129,11 @@ fn rule(chain: &str, rule: &Rule) -> Value {
 fn condition(condition: &Match) -> Value {
     let is_negated = matches!(
         condition,
-        Match::Marked(_) | Match::NotAddressType(..) | Match::NotEtherType(_) | Match::NotIn(..)
+        Match::Marked(_)
+            | Match::PriorityBits(_)
+            | Match::NotAddressType(..)
+            | Match::NotEtherType(_)
+            | Match::NotIn(..)
     );
     let op = if is_negated { "!=" } else { "==" };
     let transport = |offset: u32, len: u32| json!({"payload": {"base": "th", "offset": offset, "len": len}});
@@ -123,6 +147,10 @@ fn condition(condition: &Match) -> Value {
             return json!({"set": update});
         }
         Match::Marked(bits) => (json!({"&": [{"ct": {"key": "mark"}}, bits]}), json!(0)),
+        Match::Reply => (json!({"ct": {"key": "direction"}}), json!("reply")),
+        Match::Priority(priority) => (meta("priority"), json!(priority.to_string())),
+        Match::PriorityBits(bits) => (json!({"&": [meta("priority"), bits.to_string()]}), json!("none")),
+        Match::SourcePort(transport, port) => (payload(transport, "sport"), json!(port)),
         Match::Protocol(number) => (meta("l4proto"), json!(number)),
         Match::Port(transport, ports) => (payload(transport, "dport"), range(ports)),
         Match::IcmpType(family, types) => (payload(family.icmp_keyword(), "type"), range(types)),
@@ -168,6 +196,15 @@ fn key(of: Key) -> Value {
             json!({"concat": [payload(family, Side::Destination), meta("l4proto"), payload("th", "dport")]})
         }
         Key::Interface(side) => meta(side.pick("iif", "oif")),
+        Key::Protocol => meta("l4proto"),
+        Key::ReplySource(family) => json!({"ct": {"key": format!("{family} saddr"), "dir": "reply"}}),
+        Key::Tagged(family, tag) => {
+            let constant = json!({"|": [{"&": [meta("priority"), tag.to_string()]}, tag.to_string()]});
+            json!({"concat": [payload(family, Side::Source), payload(family, Side::Destination), constant]})
+        }
+        Key::TaggedReverse(family) => {
+            json!({"concat": [payload(family, Side::Destination), payload(family, Side::Source), meta("priority")]})
+        }
         Key::Family => meta("nfproto"),
         Key::PacketType => meta("pkttype"),
         Key::Binding(family, side) => on(side, Key::Address(family, side)),

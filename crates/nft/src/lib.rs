@@ -19,10 +19,11 @@ pub use journal::JournaledTable;
 pub use json::json;
 pub use op::Op;
 pub use rule::{
-    Action, AddressType, Comment, EtherType, Family, Key, Limit, Mac, Match, Name, Rule, Side, Transport,
-    Verdict, protocol,
+    Action, AddressType, Comment, EtherType, Family, Key, Limit, Mac, Match, Name, Priority, Rule, Side,
+    Transport, Verdict, protocol,
 };
 pub use table::{
-    Base, Chain, Element, Hook, METER_MEMORY, METER_SIZE, Set, SetKind, Table, TableFamily, TableId,
+    Base, Chain, Element, Hook, METER_MEMORY, METER_SIZE, RECENT_TIME, Set, SetKind, Table, TableFamily,
+    TableId, UNBOUNDED_SIZE,
 };
 pub use trace::{Packet, Trace, Tracer, trace};

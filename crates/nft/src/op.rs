@@ -27,6 +27,9 @@ pub enum Op {
     AddElements(Name, Vec<(Element, Option<Verdict>)>),
     #[display("delete elements from {_0:?}")]
     DeleteElements(Name, Vec<Element>),
+    /// Deletes elements that packets add, whether or not they are still there.
+    #[display("delete elements from {_0:?}")]
+    Discard(Name, Vec<Element>),
     /// Gives a map's element another verdict.
     #[display("repoint {_1} in {_0:?}")]
     Repoint(Name, Element, Verdict),
@@ -61,6 +64,7 @@ impl Op {
             | Self::DeleteChain(name)
             | Self::AddElements(name, _)
             | Self::DeleteElements(name, _)
+            | Self::Discard(name, _)
             | Self::Repoint(name, ..)
             | Self::Hold(name, _)
             | Self::AddCounter(name)
@@ -77,7 +81,7 @@ impl Table {
             |name: &Name, edit: &mut dyn FnMut(&mut Set) -> bool| self.sets.get_mut(name).is_some_and(edit);
         match op {
             Op::AddTable => true,
-            Op::Hold(name, _) => edit(&name, &mut |_| true),
+            Op::Hold(name, _) | Op::Discard(name, _) => edit(&name, &mut |_| true),
             Op::AddCounter(name) => self.counters.insert(name),
             Op::DeleteCounter(name) => self.counters.remove(&name),
             Op::DeleteTable => std::mem::take(self) != Self::default(),

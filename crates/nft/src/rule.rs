@@ -5,6 +5,7 @@ use std::{
     net::{IpAddr, Ipv6Addr},
     ops::RangeInclusive,
     sync::Arc,
+    time::Duration,
 };
 
 use derive_more::{Display, From};
@@ -116,6 +117,11 @@ pub enum AddressType {
     Broadcast,
 }
 
+/// What `meta priority` holds. A sender needs a capability to set more than 6, and a veth clears it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[display("{:x}:{:x}", _0 >> 16, _0 & 0xffff)]
+pub struct Priority(pub u32);
+
 /// The part of a packet that is looked up in a set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display)]
 pub enum Key {
@@ -144,6 +150,18 @@ pub enum Key {
     ArpBinding,
     #[display("oif . meta l4proto . th dport")]
     InterfaceService,
+    #[display("meta l4proto")]
+    Protocol,
+    /// Who really answers a connection, whatever DNAT makes it look like.
+    #[display("ct reply {_0} saddr")]
+    ReplySource(Family),
+    /// Both addresses and a constant. A key cannot hold a plain one in `nft` 1.0.6, so this overwrites every bit
+    /// of a field.
+    #[display("{} . meta priority & {_1} | {_1}", Self::Pair(*_0))]
+    Tagged(Family, Priority),
+    /// What [`Key::Tagged`] is for a packet that goes the other way, with this one's priority as its tag.
+    #[display("{_0} daddr . {_0} saddr . meta priority")]
+    TaggedReverse(Family),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Display)]
@@ -154,6 +172,14 @@ pub enum Match {
     Translated,
     #[display("ct mark & {_0:#010x} != 0")]
     Marked(u32),
+    #[display("ct direction reply")]
+    Reply,
+    #[display("meta priority {_0}")]
+    Priority(Priority),
+    #[display("meta priority & {_0} != 0:0")]
+    PriorityBits(Priority),
+    #[display("{_0} sport {_1}")]
+    SourcePort(Transport, u16),
     #[display("meta l4proto {}", protocol_text(*_0))]
     Protocol(u8),
     #[display("{_0} dport {}", range_text(_1))]
@@ -209,6 +235,13 @@ fn range_text<T: fmt::Display + PartialEq>(range: &RangeInclusive<T>) -> String 
     if start == end { start.to_string() } else { format!("{start}-{end}") }
 }
 
+fn timeout_text(time: Duration) -> String {
+    match time.subsec_millis() {
+        0 => format!(" timeout {}s", time.as_secs()),
+        _ => format!(" timeout {}ms", time.as_millis()),
+    }
+}
+
 pub(crate) fn protocol_text(number: u8) -> String {
     match Transport::from_repr(number) {
         Some(transport) => transport.to_string(),
@@ -258,9 +291,18 @@ pub enum Action {
     /// With a port-unreachable error.
     #[display("reject")]
     Reject,
-    /// The packet then goes on.
+    /// After this and those below, the packet goes on.
     #[display("log prefix \"{}\" group {_0}", _1.as_str())]
     Log(u16, Comment),
+    /// Adds the key to a set, or gives it this much time from now.
+    #[display("update @{_1} {{ {_0}{} }}", _2.map_or(String::new(), timeout_text))]
+    Update(Key, Name, Option<Duration>),
+    #[display("udp sport set {_0}")]
+    SetSourcePort(u16),
+    #[display("{} daddr set {_0}", Family::of(*_0))]
+    SetDestination(IpAddr),
+    #[display("notrack")]
+    NoTrack,
     #[display("# a rule that podfence did not write")]
     Foreign,
 }
@@ -297,7 +339,7 @@ impl Rule {
         });
         sets.chain(match &self.action {
             Action::Verdict(verdict) => verdict.target(),
-            Action::Map(_, map) => Some(map),
+            Action::Map(_, set) | Action::Update(_, set, _) => Some(set),
             _ => None,
         })
     }
@@ -308,8 +350,9 @@ impl Rule {
                 rename(set);
             }
         }
-        if let Action::Verdict(Verdict::Jump(name) | Verdict::Goto(name)) | Action::Map(_, name) =
-            &mut self.action
+        if let Action::Verdict(Verdict::Jump(name) | Verdict::Goto(name))
+        | Action::Map(_, name)
+        | Action::Update(_, name, _) = &mut self.action
         {
             rename(name);
         }

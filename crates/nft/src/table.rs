@@ -6,11 +6,16 @@ use std::{
     time::Duration,
 };
 
-use crate::{Family, Key, Mac, Name, Rule, Verdict};
+use crate::{Family, Key, Mac, Name, Priority, Rule, Verdict};
 
 /// How long a [`SetKind::Meter`] remembers a key after its last packet.
 pub const METER_MEMORY: Duration = Duration::from_secs(10);
 pub const METER_SIZE: u32 = 8192;
+/// The longest that a [`SetKind::Recent`] keeps a protocol, if the rule gives no time.
+pub const RECENT_TIME: Duration = Duration::from_secs(1);
+/// The size of a set that packets fill and something else bounds. Without one the kernel would take 65,535. It
+/// allots buckets by the lower 16 bits.
+pub const UNBOUNDED_SIZE: u32 = 1 << 24;
 
 /// Which packets a table sees.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display)]
@@ -92,8 +97,21 @@ impl From<Vec<Rule>> for Chain {
 pub enum Base {
     /// `type filter hook … priority …; policy accept;`
     Filter(Hook, i32),
+    /// The same with `type route hook output`, which routes a packet again if it has been changed.
+    Route(i32),
     /// Any other type, hook or policy, read back from the kernel.
     Foreign,
+}
+
+impl Base {
+    /// Its type, its hook and its priority.
+    pub fn declaration(self) -> Option<(&'static str, Hook, i32)> {
+        match self {
+            Self::Filter(hook, priority) => Some(("filter", hook, priority)),
+            Self::Route(priority) => Some(("route", Hook::Output, priority)),
+            Self::Foreign => None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumIter)]
@@ -142,11 +160,20 @@ pub enum SetKind {
     Meter(Family),
     /// Every value of a key is added for a time, to turn rules on. They are no part of a [`Table`] either.
     Switch(Key),
+    /// Pairs of addresses with a tag, which packets add. Nor are they.
+    Tagged(Family),
+    /// Protocols that packets add for a moment. Nor are they.
+    Recent,
     /// Any other type, flag or element, read back from the kernel.
     Foreign,
 }
 
 impl SetKind {
+    /// Whether its elements are left out of a [`Table`].
+    pub fn is_dynamic(self) -> bool {
+        matches!(self, Self::Meter(_) | Self::Switch(_) | Self::Tagged(_) | Self::Recent)
+    }
+
     pub fn is_map(self) -> bool {
         matches!(self, Self::Verdicts(_) | Self::InterfaceVerdicts)
     }
@@ -158,6 +185,7 @@ pub enum Element {
     /// Both ends are included.
     Range(IpAddr, IpAddr),
     Pair(IpAddr, IpAddr),
+    Tagged(IpAddr, IpAddr, Priority),
     /// Address, protocol and port.
     Service(IpAddr, u8, u16),
     /// An interface index.

@@ -8,8 +8,8 @@ use std::{
 use ipnet::IpNet;
 
 use crate::{
-    Base, Chain, Element, Family, Key, METER_MEMORY, METER_SIZE, Rule, Set, SetKind, Table, TableId,
-    rule::protocol_text,
+    Base, Chain, Element, Family, Key, METER_MEMORY, METER_SIZE, RECENT_TIME, Rule, Set, SetKind, Table,
+    TableId, UNBOUNDED_SIZE, rule::protocol_text,
 };
 
 impl Table {
@@ -41,6 +41,15 @@ fn write_set(f: &mut Formatter<'_>, name: &str, set: &Set) -> fmt::Result {
             writeln!(f, "\tset {name} {{\n\t\ttype {key}\n\t\tsize {METER_SIZE}")?;
             writeln!(f, "\t\tflags dynamic,timeout\n\t\ttimeout {}s", METER_MEMORY.as_secs())?;
         }
+        SetKind::Tagged(_) | SetKind::Recent => {
+            writeln!(
+                f,
+                "\tset {name} {{\n\t\ttype {key}\n\t\tsize {UNBOUNDED_SIZE}\n\t\tflags dynamic,timeout"
+            )?;
+            if set.kind == SetKind::Recent {
+                writeln!(f, "\t\ttimeout {}s", RECENT_TIME.as_secs())?;
+            }
+        }
         _ => writeln!(f, "\tset {name} {{\n\t\ttype {key}")?,
     }
     if !set.elements.is_empty() {
@@ -58,8 +67,8 @@ fn write_set(f: &mut Formatter<'_>, name: &str, set: &Set) -> fmt::Result {
 
 fn write_chain(f: &mut Formatter<'_>, name: &str, chain: &Chain) -> fmt::Result {
     writeln!(f, "\tchain {name} {{")?;
-    if let Some(Base::Filter(hook, priority)) = chain.base {
-        writeln!(f, "\t\ttype filter hook {hook} priority {priority}; policy accept;")?;
+    if let Some((kind, hook, priority)) = chain.base.and_then(Base::declaration) {
+        writeln!(f, "\t\ttype {kind} hook {hook} priority {priority}; policy accept;")?;
     }
     for rule in &chain.rules {
         writeln!(f, "\t\t{rule}")?;
@@ -87,6 +96,7 @@ impl Display for Element {
                 None => write!(f, "{first}-{last}"),
             },
             Self::Pair(source, destination) => write!(f, "{source} . {destination}"),
+            Self::Tagged(source, destination, tag) => write!(f, "{source} . {destination} . {tag}"),
             Self::Service(address, protocol, port) => {
                 write!(f, "{address} . {} . {port}", protocol_text(protocol))
             }
@@ -122,6 +132,8 @@ impl SetKind {
             | Self::Meter(family)
             | Self::Verdicts(family) => vec![address(family)],
             Self::Pairs(family) => vec![address(family); 2],
+            Self::Tagged(family) => vec![address(family), address(family), "classid"],
+            Self::Recent => vec!["inet_proto"],
             Self::Services(family) => vec![address(family), "inet_proto", "inet_service"],
             Self::Interfaces | Self::InterfaceVerdicts => vec!["iface_index"],
             Self::InterfaceServices => vec!["iface_index", "inet_proto", "inet_service"],

@@ -3,15 +3,15 @@
 use std::{collections::BTreeMap, fmt, net::IpAddr};
 
 use crate::{
-    Action, AddressType, Base, Chain, Element, EtherType, Family, Hook, Key, Match, Name, Rule, Set, SetKind,
-    Table, Verdict,
+    Action, AddressType, Base, Chain, Element, EtherType, Family, Hook, Key, Match, Name, Priority, Rule,
+    Set, SetKind, Table, Verdict,
 };
 
 /// The kernel's limit on nested jumps.
 const MAX_DEPTH: usize = 16;
 
 /// An IP packet, with what the kernel knows about it. Nothing is known of its payload, of the Ethernet
-/// addresses, or of the interfaces' names, so no match on those holds.
+/// addresses, of its source port and its priority, or of the interfaces' names, so no match on those holds.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Packet {
     pub source: IpAddr,
@@ -36,6 +36,8 @@ pub struct Packet {
     pub broadcast_frame: bool,
     /// It is over every limit of rate.
     pub flooding: bool,
+    /// Those with which its addresses are in every [`SetKind::Tagged`].
+    pub tags: Vec<Priority>,
 }
 
 impl Packet {
@@ -58,6 +60,7 @@ impl Packet {
             reverse_path: true,
             broadcast_frame: false,
             flooding: false,
+            tags: Vec::new(),
         }
     }
 
@@ -69,6 +72,7 @@ impl Packet {
                 return Some(Element::InterfaceService(self.output?, self.protocol, self.port));
             }
             Key::PacketType | Key::Mac | Key::MacBinding | Key::ArpSender | Key::ArpBinding => return None,
+            Key::Protocol | Key::ReplySource(_) | Key::Tagged(..) | Key::TaggedReverse(_) => return None,
             Key::Binding(family, side) => {
                 let (interface, address) =
                     side.pick((self.input, self.source), (self.output, self.destination));
@@ -127,9 +131,8 @@ pub struct Tracer<'t> {
 
 impl<'t> Tracer<'t> {
     pub fn new(table: &'t Table) -> Self {
-        let base = |(name, chain): (&'t Name, &Chain)| match chain.base? {
-            Base::Filter(hook, priority) => Some((priority, name, hook)),
-            Base::Foreign => None,
+        let base = |(name, chain): (&'t Name, &Chain)| {
+            chain.base.and_then(Base::declaration).map(|(_, hook, priority)| (priority, name, hook))
         };
         let mut bases = Vec::from_iter(table.chains.iter().filter_map(base));
         bases.sort_by_key(|(priority, ..)| *priority);
@@ -226,7 +229,8 @@ impl<'t, S: Source<'t>> Walk<'t, '_, S> {
                     Some(Some(verdict)) => verdict,
                     _ => continue,
                 },
-                Action::Log(..) => &Verdict::Continue,
+                Action::Log(..) | Action::Update(..) | Action::NoTrack => &Verdict::Continue,
+                Action::SetSourcePort(_) | Action::SetDestination(_) => &Verdict::Continue,
                 Action::Foreign => continue,
             };
             self.matched.iter_mut().for_each(|matched| matched.push((name, rule)));
@@ -275,6 +279,8 @@ impl<'t, S: Source<'t>> Walk<'t, '_, S> {
             Match::Veth(side) => packet.on_veths && side.pick(packet.input, packet.output).is_some(),
             Match::NotEtherType(kind) => *kind != family.pick(EtherType::Ip, EtherType::Ip6),
             Match::InterfaceName(..) | Match::ArpProbe | Match::Target(_) | Match::Vni(_) => false,
+            Match::Reply | Match::Priority(_) | Match::PriorityBits(_) | Match::SourcePort(..) => false,
+            Match::In(Key::Tagged(wanted, tag), _) => family == *wanted && packet.tags.contains(tag),
             Match::In(key, set) => self.lookup(*key, set).is_some(),
             Match::NotIn(key, set) => packet.element(*key).is_some() && self.lookup(*key, set).is_none(),
         }

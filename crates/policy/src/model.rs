@@ -54,7 +54,7 @@ pub struct Precedence {
 }
 
 /// A UID. Those that Kubernetes makes are 32 hexadecimal digits, and take no allocation.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Uid {
     #[default]
     None,

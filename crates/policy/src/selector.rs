@@ -119,6 +119,12 @@ pub struct PodSelector {
 }
 
 impl PodSelector {
+    /// The pods whose answers open addresses for domain rules.
+    pub fn cluster_dns() -> Self {
+        let pods = Selector([Requirement::equals("k8s-app".into(), "kube-dns".into())].into());
+        Self { namespaces: Selector::namespace("kube-system".into()), pods }
+    }
+
     pub fn matches(&self, namespace: &Labels, pod: &Labels) -> bool {
         self.namespaces.matches(namespace) && self.pods.matches(pod)
     }

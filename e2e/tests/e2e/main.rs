@@ -12,6 +12,7 @@ mod conntrack;
 mod counters;
 mod crd;
 mod doctor;
+mod domains;
 mod escaping;
 mod files;
 mod flows;

@@ -1,6 +1,6 @@
 //! What `podfence status` shows. Its JSON is a stable interface.
 
-use std::{collections::BTreeMap, fmt, net::IpAddr, sync::Arc};
+use std::{collections::BTreeMap, fmt, net::IpAddr, sync::Arc, time::Instant};
 
 use engine::Profile;
 use itertools::Itertools;
@@ -42,6 +42,26 @@ pub struct Pod {
     addresses: Vec<IpAddr>,
     ingress: Isolation,
     egress: Isolation,
+    /// It is there if a domain rule selects the pod.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    learned: Option<Learned>,
+}
+
+/// What answers have opened for a pod.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Learned {
+    names: Vec<LearnedName>,
+    /// How many names are left out.
+    more_names: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+struct LearnedName {
+    name: String,
+    addresses: Vec<IpAddr>,
+    /// When the last of them closes, at the earliest.
+    until: Timestamp,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -84,6 +104,7 @@ impl From<&Snapshot> for Status {
                 addresses: Vec::new(),
                 ingress: isolation(Direction::Ingress),
                 egress: isolation(Direction::Egress),
+                learned: Learned::of(address, snapshot),
             });
             entry.addresses.push(address);
         }
@@ -109,6 +130,46 @@ impl From<&Snapshot> for Status {
             paused_until: snapshot.paused_until,
             audited_policies: snapshot.audited.iter().map(Id::to_string).collect(),
         }
+    }
+}
+
+impl Learned {
+    const MOST_NAMES: usize = 100;
+    /// In the text.
+    const MOST_ADDRESSES: usize = 4;
+
+    fn of(pod: IpAddr, snapshot: &Snapshot) -> Option<Self> {
+        let (all, now) = (snapshot.lookups.learned(pod)?, Timestamp::now());
+        let more_names = all.len().saturating_sub(Self::MOST_NAMES);
+        let names = all.into_iter().take(Self::MOST_NAMES).map(|each| LearnedName {
+            name: each.name.to_string(),
+            addresses: each.addresses,
+            until: now.checked_add(each.until.saturating_duration_since(Instant::now())).unwrap_or(now),
+        });
+        Some(Self { names: names.collect(), more_names })
+    }
+
+    /// The name, the time and the addresses.
+    fn rows(&self) -> impl Iterator<Item = [String; 3]> {
+        let names = self.names.iter().map(|LearnedName { name, addresses, until }| {
+            let mut listed = addresses.iter().take(Self::MOST_ADDRESSES).join(",");
+            if let more @ 1.. = addresses.len().saturating_sub(Self::MOST_ADDRESSES) {
+                listed += &format!(" and {more} more");
+            }
+            [name.clone(), until.strftime("%FT%TZ").to_string(), listed]
+        });
+        let last = match (self.names.len(), self.more_names) {
+            (0, _) => Some("(none yet)".into()),
+            (_, 0) => None,
+            (_, more) => Some(format!("({more} more)")),
+        };
+        names.chain(last.map(|text| [text, String::new(), String::new()]))
+    }
+}
+
+impl Pod {
+    fn id(&self) -> String {
+        Id::new(&*self.namespace, &*self.name).to_string()
     }
 }
 
@@ -171,17 +232,34 @@ impl fmt::Display for Status {
             return writeln!(f, "\nNo pod of this node has an address on the pod network.");
         }
         let rows = self.pods.iter().map(|pod| {
-            let id = Id::new(&*pod.namespace, &*pod.name).to_string();
-            [id, pod.addresses.iter().join(","), pod.ingress.summary(), pod.egress.summary()]
-                .map(|cell| printable(&cell))
+            [pod.id(), pod.addresses.iter().join(","), pod.ingress.summary(), pod.egress.summary()]
         });
-        let rows: Vec<_> =
-            [["POD", "ADDRESSES", "INGRESS", "EGRESS"].map(String::from)].into_iter().chain(rows).collect();
-        let [a, b, c] =
-            [0, 1, 2].map(|column| rows.iter().map(|row| row[column].len().min(100)).max().unwrap_or(0));
-        writeln!(f)?;
-        rows.iter().try_for_each(|[pod, addresses, ingress, egress]| {
-            writeln!(f, "{pod:a$}  {addresses:b$}  {ingress:c$}  {egress}")
-        })
+        write_table(f, ["POD", "ADDRESSES", "INGRESS", "EGRESS"], rows)?;
+        let learned = self.pods.iter().flat_map(|pod| {
+            pod.learned
+                .iter()
+                .flat_map(Learned::rows)
+                .map(|[name, until, addresses]| [pod.id(), name, until, addresses])
+        });
+        write_table(f, ["POD", "DOMAIN NAME", "OPEN UNTIL", "ADDRESSES"], learned)
     }
+}
+
+/// With no rows it writes nothing.
+fn write_table(
+    f: &mut fmt::Formatter<'_>,
+    heading: [&str; 4],
+    rows: impl Iterator<Item = [String; 4]>,
+) -> fmt::Result {
+    let rows = rows.map(|row| row.map(|cell| printable(&cell)));
+    let rows = Vec::from_iter([heading.map(String::from)].into_iter().chain(rows));
+    if rows.len() == 1 {
+        return Ok(());
+    }
+    let [a, b, c] =
+        [0, 1, 2].map(|column| rows.iter().map(|row| row[column].len().min(100)).max().unwrap_or(0));
+    writeln!(f)?;
+    rows.iter().try_for_each(|[first, second, third, last]| {
+        writeln!(f, "{}", format!("{first:a$}  {second:b$}  {third:c$}  {last}").trim_end())
+    })
 }

@@ -21,12 +21,18 @@ pub fn flow(packet: &LoggedPacket, snapshot: &Snapshot) -> Option<Flow> {
         .unwrap_or(enforced)
         .cluster_at([source, destination]);
     let protocol = Protocol::ALL.into_iter().find(|each| Some(each.number()) == packet.protocol);
-    let flow = policy::Flow::new(source, destination, protocol.zip(port));
+    let (name, names) =
+        if cause == Cause::Forged { Default::default() } else { snapshot.lookups.names(source, destination) };
+    let flow = policy::Flow { names, ..policy::Flow::new(source, destination, protocol.zip(port)) };
     // In audit mode the audit table sees those packets too.
     if outcome == Outcome::AuditedPolicy && !known.evaluate(&flow)[direction].passes() {
         return None;
     }
     let verdict = known.evaluate_with_audited(&flow);
+    // The audit table can lack an address for a moment: after an answer by TCP, or when it is new.
+    if outcome == Outcome::AuditedPolicy && !flow.names.is_empty() && verdict[direction].passes() {
+        return None;
+    }
     // The model may have moved on since the packet. A reason of another kind is then left out.
     let (policies, rule) = match (cause, &verdict[direction]) {
         (Cause::Isolated, policy::Decision::Isolated(policies)) => (&policies[..], None),
@@ -40,7 +46,7 @@ pub fn flow(packet: &LoggedPacket, snapshot: &Snapshot) -> Option<Flow> {
         verdict: if outcome == Outcome::Denied { Verdict::Denied } else { Verdict::Audit },
         direction: direction.to_string(),
         source: if cause == Cause::Forged { End::unnamed(source) } else { end(source) },
-        destination: end(destination),
+        destination: End { name: name.map(|name| name.to_string()), ..end(destination) },
         protocol: match (protocol, packet.protocol) {
             (Some(protocol), _) => protocol.to_string(),
             (None, Some(protocol::ICMP)) => "ICMP".into(),

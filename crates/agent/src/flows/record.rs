@@ -114,6 +114,9 @@ impl Flow {
             }
             ("isolated", _) => format!("no rule of {policies} allows it"),
             ("rule", Some(rule)) => format!("{policies} {rule}{} denies it", name.unwrap_or_default()),
+            ("rule", None) if self.destination.name.is_some() => {
+                "the address was not open yet, or a Deny rule has just changed".into()
+            }
             ("rule", None) => "a Deny rule that has just changed".into(),
             ("unclaimed", _) => "no pod has claimed the address".into(),
             ("forged", _) => "the source is forged".into(),

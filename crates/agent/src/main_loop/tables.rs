@@ -179,6 +179,7 @@ impl Tables {
                 false => table.compiler.apply_slice(table.engine.next_changes()),
             }
         }
+        self.enforced.compiler.set_audited_dns(self.audit.as_ref().map(|audit| audit.compiler.dns()));
     }
 
     /// Takes the desired tables to the kernel. `enforced` is told at once whether that table took a commit.

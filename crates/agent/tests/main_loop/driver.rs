@@ -99,6 +99,10 @@ impl Dataplane for InMemory {
         Ok(())
     }
 
+    fn lookups(&self) -> dataplane::DnsLookups {
+        Default::default()
+    }
+
     fn paused_until(&self) -> Option<Timestamp> {
         None
     }

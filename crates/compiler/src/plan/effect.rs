@@ -54,7 +54,8 @@ impl Effect {
 
     fn of_adding(action: &Action, roles: &Roles) -> Self {
         match action {
-            Action::Verdict(Verdict::Continue) | Action::Log(..) => Self::None,
+            Action::Verdict(Verdict::Continue) | Action::Log(..) | Action::NoTrack => Self::None,
+            Action::Update(..) | Action::SetSourcePort(_) | Action::SetDestination(_) => Self::Mixed,
             Action::Verdict(Verdict::Accept | Verdict::Return) => Self::Allows,
             Action::Verdict(Verdict::Drop) | Action::Reset | Action::Reject => Self::Denies,
             Action::Verdict(Verdict::Goto(chain)) if roles.chain(chain) == Some(ChainRole::Denies) => {

@@ -18,7 +18,7 @@ use super::{
     deny::{deny, subject_side},
 };
 use crate::{
-    Cause, ChainRole, DesiredTable, Mode, SetRole, Settings,
+    Cause, ChainRole, DesiredTable, Mode, SetRole, Settings, dns,
     names::{self, DESTINATIONS, MULTICAST},
 };
 
@@ -106,9 +106,11 @@ pub(crate) fn hooked(
         [first, &revoked, &[established], last, &[dispatch]].concat()
     };
     let to_veth = [Rule::new([Match::Veth(Destination)], jump(DESTINATIONS))];
-    // Output sees the node's own packets, and those that IPVS delivers for other senders.
+    // Output sees the node's own packets, and those that IPVS delivers for other senders. A DNS answer that the
+    // agent sends on has been evaluated before it was held.
     let unless_own = |rules: &[Rule]| {
-        [&[Rule::new([Match::AddressType(Source, AddressType::Local)], Accept)], rules].concat()
+        let own = [Match::AddressType(Source, AddressType::Local), Match::Priority(dns::RESENT)];
+        [&own.map(|sign| Rule::new([sign], Accept)), rules].concat()
     };
     let node_ports = settings.open_node_ports.iter().flat_map(|ports| {
         let open = move |transport, family| {

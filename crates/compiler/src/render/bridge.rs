@@ -62,7 +62,7 @@ pub(crate) fn table(
 ) -> DesiredTable {
     let mut desired = DesiredTable::new(names::BRIDGE_LAYOUT);
     let causes = [(Direction::Egress, Cause::Forged), (Direction::Ingress, Cause::Multicast)];
-    deny::write(settings, TableFamily::Bridge, causes, &mut desired);
+    deny::write(settings, TableFamily::Bridge, causes, false, &mut desired);
     put_interfaces(&mut desired, HOST_INTERFACES, SetRole::Exempts, bridges.host_ports.clone());
     let held = topology.held().chain(bridges.node_addresses.iter().copied());
     put_addresses(&mut desired, names::held, SetRole::Restricts, held);
@@ -94,7 +94,7 @@ pub(crate) fn table(
 /// Closes the pods to each other while their bridge is not there yet, since it may not call the IP hooks when it comes.
 fn write_unclaimed(settings: &Settings, ranges: &[IpNet], desired: &mut DesiredTable) {
     const UNCLAIMED: &str = "unclaimed";
-    deny::write(settings, TableFamily::Bridge, [(Direction::Egress, Cause::Unclaimed)], desired);
+    deny::write(settings, TableFamily::Bridge, [(Direction::Egress, Cause::Unclaimed)], false, desired);
     let ranges = ranges.iter().map(IpNet::trunc).chain([LINK_LOCAL_6]);
     let signs =
         ranges.flat_map(|range| [Prefix(Source, range), Prefix(Destination, range)]).chain(groups(&[]));

@@ -15,6 +15,7 @@ use nft::{
 };
 use policy::Direction;
 
+use super::dns;
 use crate::{
     Cause, ChainRole, DenyAction, DesiredTable, LogPrefix, Mode, NFLOG_GROUP, Outcome, SetRole, Settings,
     names::{self, PAUSED, SUPPRESSED},
@@ -26,7 +27,7 @@ const BURST: u32 = 5;
 const PER_RECEIVER: u32 = 5;
 const PER_CAUSE: u32 = 25;
 
-#[derive(Clone, Copy, strum::Display)]
+#[derive(Clone, Copy, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "lowercase")]
 enum Disposition {
     Accept,
@@ -56,6 +57,7 @@ pub(crate) fn write(
     settings: &Settings,
     family: TableFamily,
     causes: impl IntoIterator<Item = (Direction, Cause)>,
+    has_domain_rules: bool,
     desired: &mut DesiredTable,
 ) {
     desired.add_set(&PAUSED.into(), SetKind::Switch(family.switch_key()), SetRole::Exempts);
@@ -76,7 +78,14 @@ pub(crate) fn write(
                     Disposition::Drop
                 };
                 let paused = Rule::new([Match::In(family.switch_key(), PAUSED.into())], audit);
-                [vec![paused], chains.recording(prefix(Outcome::Denied), disposition)].concat()
+                let is_early =
+                    has_domain_rules && direction == Direction::Egress && disposition == Disposition::Reject;
+                let early = is_early.then(dns::drops_before_reset).into_iter().flatten();
+                [
+                    [paused].into_iter().chain(early).collect(),
+                    chains.recording(prefix(Outcome::Denied), disposition),
+                ]
+                .concat()
             }
         };
         chains.desired.put_chain(names::deny_chain("stop", direction, cause), ChainRole::Denies, rules);

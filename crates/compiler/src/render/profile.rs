@@ -4,13 +4,13 @@ use std::collections::{HashMap, HashSet};
 
 use engine::{Form, Group, GroupId, PortMatch, Profile, Term};
 use nft::{Chain, Family, Key, Match, Name, Rule, Side, Transport, Verdict};
-use policy::Action;
+use policy::{Action, DomainPattern};
 
 use super::{
     counters,
     deny::{deny, subject_side},
 };
-use crate::{Cause, names};
+use crate::{Cause, dns, names};
 
 /// Rules that only carry a comment count against no limit, so their number is bounded here.
 const MOST_COMMENTS: usize = 10;
@@ -32,11 +32,18 @@ impl GroupSets {
         self.iter().find(|(other, _)| *other == family).map(|(_, name)| name)
     }
 
+    pub fn pattern(&self) -> Option<&DomainPattern> {
+        if let Form::Domain(pattern) = &self.0[0].1 { Some(pattern) } else { None }
+    }
+
     /// `None` if it has no address of this family.
     fn has(&self, family: Family, side: Side) -> Option<Match> {
         match family.pick(&self.0[0], &self.0[1]) {
             (_, Form::Nothing, _) => None,
             (_, Form::Prefix(prefix), _) => Some(Match::Prefix(side, *prefix)),
+            (_, Form::Domain(pattern), _) => {
+                Some(Match::In(Key::Tagged(family, dns::tag(pattern)), dns::open_set(family)))
+            }
             (_, Form::Set, name) => Some(Match::In(Key::Address(family, side), name.clone())),
         }
     }
@@ -46,6 +53,8 @@ impl GroupSets {
 #[derive(Default)]
 pub(crate) struct RuleContext {
     pub groups: HashMap<GroupId, GroupSets>,
+    /// How many of them are patterns of domain names.
+    pub domain_groups: usize,
     pub count_rules: bool,
 }
 
@@ -74,10 +83,13 @@ pub(crate) fn chain(profile: &Profile, terms: &[Term], context: &RuleContext) ->
 
 pub(crate) fn rules_of(
     term: &Term,
-    RuleContext { groups, count_rules }: &RuleContext,
+    RuleContext { groups, count_rules, .. }: &RuleContext,
 ) -> impl Iterator<Item = Rule> {
     let counter = count_rules.then(|| counters::of_term(term)).flatten();
-    let comment = term.origin.to_string();
+    let comment = match term.peers.and_then(|peers| groups.get(&peers)?.pattern()) {
+        Some(pattern) => format!("{} {pattern}", term.origin),
+        None => term.origin.to_string(),
+    };
     let verdict = match term.action {
         Action::Accept => Verdict::Accept,
         Action::Deny => deny(term.origin.direction, Cause::Rule),

@@ -9,12 +9,13 @@ use super::{
     scope::{Affected, Lookups, Scope},
     tracer::FlowTracer,
 };
-use crate::reconciler::Progress;
+use crate::{DnsLookups, reconciler::Progress};
 
 pub enum Message {
     Table(Progress),
     Routes(Arc<Routes>),
     Paused(bool),
+    DnsLookups(DnsLookups),
     /// To be answered once every flow has been evaluated by the commits so far.
     NotifyWhenScanned(Instant),
     /// The addresses of the live sandboxes, and of those that have gone.
@@ -76,6 +77,7 @@ impl Pending {
                 self.affected.add_effect(Effect::Mixed, &Scope::All);
             }
             Message::NotifyWhenScanned(time) => self.awaited = Some(time),
+            Message::DnsLookups(lookups) => self.tracer.lookups = lookups,
             Message::Routes(routes) => self.tracer.routes = routes,
             Message::Sandboxes { held, released } => {
                 self.released

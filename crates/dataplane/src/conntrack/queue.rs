@@ -5,6 +5,7 @@
 
 use std::{
     mem,
+    net::IpAddr,
     sync::{
         Arc,
         mpsc::{self, RecvTimeoutError},
@@ -12,10 +13,14 @@ use std::{
     time::Duration,
 };
 
-use nft::Op;
+use compiler::Effect;
+use nft::{Op, Side};
 use parking_lot::{Mutex, MutexGuard};
 
-use super::pending::{Message, Pending};
+use super::{
+    pending::{Message, Pending},
+    scope::{Affected, Scope},
+};
 use crate::reconciler::Progress;
 
 /// In steps, rules and elements. The queue holds this and one more message.
@@ -28,6 +33,8 @@ struct Shared {
     /// With their size. It is locked after `pending`, or alone.
     messages: Mutex<(Vec<Message>, usize)>,
     pending: Mutex<Pending>,
+    /// The flows to the addresses that answers have opened. It is locked like `messages`.
+    opened: Mutex<Affected>,
 }
 
 impl Shared {
@@ -35,6 +42,7 @@ impl Shared {
         let mut pending = self.pending.lock();
         let (messages, _) = mem::take(&mut *self.messages.lock());
         messages.into_iter().for_each(|message| pending.take(message));
+        pending.affected.add(&mem::take(&mut *self.opened.lock()));
         pending
     }
 }
@@ -59,6 +67,13 @@ impl Sender {
         let (messages, total) = &mut *self.shared.messages.lock();
         *total += size(&message).max(LEAST_SIZE);
         messages.push(message);
+        _ = self.wake.try_send(());
+    }
+
+    /// Tells of addresses that cut connections may have. It never waits for the scanner.
+    pub fn opened(&self, addresses: Vec<IpAddr>) {
+        let ends = addresses.into_iter().map(|address| (Side::Destination, address)).collect();
+        self.shared.opened.lock().add_effect(Effect::Allows, &Scope::Ends(ends));
         _ = self.wake.try_send(());
     }
 }
@@ -95,10 +110,10 @@ fn size(message: &Message) -> usize {
 mod tests {
     use std::net::Ipv4Addr;
 
-    use compiler::{Commit, Effect};
+    use compiler::Commit;
     use nft::{Element, Family, Set, SetKind, Table};
 
-    use super::{super::scope::Scope, *};
+    use super::*;
 
     #[test]
     fn a_scanner_that_takes_nothing_leaves_a_bounded_queue_and_misses_no_change() {

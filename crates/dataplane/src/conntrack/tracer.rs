@@ -7,12 +7,15 @@ use ipnet::IpNet;
 use netlink::{Flow, Routes};
 use nft::{AddressType, Hook, Packet, Table, Tracer};
 
+use crate::DnsLookups;
+
 #[derive(Default)]
 pub struct FlowTracer {
     table: Table,
     closed: Vec<IpNet>,
     pub routes: Arc<Routes>,
     pub paused: bool,
+    pub lookups: DnsLookups,
 }
 
 impl FlowTracer {
@@ -52,6 +55,7 @@ impl FlowTracer {
                     input: interface.filter(|_| from_pod || link_local),
                     output: interface.filter(|_| to_pod),
                     destination_type: self.routes.address_type(destination),
+                    tags: self.lookups.tags(source, destination),
                     ..Packet::new(source, destination, protocol, port)
                 };
                 let to_node = packet.destination_type == Some(AddressType::Local);

@@ -14,7 +14,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use compiler::{AUDIT_TABLE, Compiler, SUPPRESSED, TABLE, TABLES, pod_counts, unowned_count};
+use compiler::{AUDIT_TABLE, Compiler, SUPPRESSED, TABLE, TABLES, dns::OVER_RATE, pod_counts, unowned_count};
 use engine::Engine;
 use netlink::{Error, Nftables};
 use nft::{Family, Name, TableFamily, TableId};
@@ -36,7 +36,7 @@ type CounterId = (TableId, Name, Option<IpAddr>);
 #[derive(Default)]
 struct Reading {
     tables: Vec<TableId>,
-    /// Each with what it counts. `None` is the packets that were not logged.
+    /// Each with what it counts. `None` is packets that were not logged.
     counts: HashMap<CounterId, (Option<Kind>, u64)>,
     /// The named counters of the enforced table.
     of_rules: Option<HashMap<Name, u64>>,
@@ -68,10 +68,15 @@ struct Totals {
     /// By the node's mode, and by audited policies.
     audited: [IntCounterVec; 2],
     suppressed: IntCounter,
+    dns_unread: IntCounter,
 }
 
 impl PacketCounters {
-    pub fn new(registry: &Registry, suppressed: IntCounter) -> prometheus::Result<Self> {
+    pub fn new(
+        registry: &Registry,
+        suppressed: IntCounter,
+        dns_unread: IntCounter,
+    ) -> prometheus::Result<Self> {
         let by_end = ["pod_namespace", "direction"];
         let audited = |scope: &str| {
             let opts =
@@ -88,6 +93,7 @@ impl PacketCounters {
             denied: counters(registry, "denied_packets_total", &by_end, "Packets that the kernel denied.")?,
             audited: [audited("node")?, audited("policy")?],
             suppressed,
+            dns_unread,
         };
         totals.each_series("", |totals, labels| _ = totals.with_label_values(labels));
         Ok(Self {
@@ -227,7 +233,7 @@ impl Totals {
             let before = self.seen.insert(id.clone(), count).filter(|before| *before <= count);
             let Some(added) = Some(count - before.unwrap_or(0)).filter(|added| *added > 0) else { continue };
             let Some((denied, direction)) = kind else {
-                self.suppressed.inc_by(added);
+                if *id.1 == *SUPPRESSED { &self.suppressed } else { &self.dns_unread }.inc_by(added);
                 continue;
             };
             let totals =
@@ -254,7 +260,9 @@ impl Reading {
         let mut put =
             |name: Name, address, kind, count| self.counts.insert((table, name, address), (kind, count));
         let count_of = |name: &str| counters.get(name).copied().unwrap_or(0);
-        put(SUPPRESSED.into(), None, None, count_of(SUPPRESSED));
+        for unlogged in [SUPPRESSED, OVER_RATE] {
+            put(unlogged.into(), None, None, count_of(unlogged));
+        }
         for kind @ (denied, direction) in kinds() {
             let unowned = unowned_count(denied, direction);
             put(unowned.clone(), None, Some(kind), count_of(&unowned));

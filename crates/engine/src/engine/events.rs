@@ -44,6 +44,7 @@ impl Engine {
             self.dirty_addresses.extend(orphans.flat_map(|pod| &pod.addresses));
         }
         self.demands.refresh(&id);
+        self.domain_policies.put(&id, policy.as_ref());
         let old = self.policies.put(id, policy.clone());
         match (&old, &policy) {
             (Some(old), Some(new)) if !was_suspended && differ_in_rules_only(old, new) => {

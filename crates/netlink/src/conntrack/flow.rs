@@ -18,6 +18,7 @@ use crate::{
 pub(super) const TUPLE_ORIGINAL: u16 = 1;
 pub(super) const TUPLE_REPLY: u16 = 2;
 pub(super) const STATUS: u16 = 3;
+const PROTOCOL_INFO: u16 = 4;
 pub(super) const MARK: u16 = 8;
 pub(super) const ID: u16 = 12;
 const ZONE: u16 = 18;
@@ -25,6 +26,11 @@ pub(super) const MARK_MASK: u16 = 21;
 pub(super) const LABELS: u16 = 22;
 const STATUS_EXPECTED: u32 = 1;
 const STATUS_OFFLOADED: u32 = 1 << 14;
+
+// Inside the protocol's information: TCP's, its state, and the states TIME_WAIT and CLOSE.
+const TCP_INFO: u16 = 1;
+const TCP_STATE: u16 = 1;
+const TCP_ENDED: [u8; 2] = [7, 8];
 
 // Inside a tuple.
 pub(super) const ADDRESSES: u16 = 1;
@@ -49,6 +55,8 @@ pub struct Flow {
     pub translated: bool,
     /// A helper expected it, as with FTP's data, so its first packet counted as related.
     pub expected: bool,
+    /// TCP has closed it, and the entry only lingers.
+    pub has_ended: bool,
     pub mark: u32,
     /// The kernel's own words for the entry.
     pub(super) tuple: Vec<u8>,
@@ -78,6 +86,7 @@ impl Flow {
     /// Reads only the few attributes that matter, since a scan's time is spent here.
     pub(crate) fn parse(payload: &[u8]) -> Option<Self> {
         let (mut tuple, mut reply, mut zone, mut id, mut mark, mut status) = (None, None, None, None, 0, 0);
+        let mut tcp_state = None;
         for each in NlasIterator::new(payload.get(4..)?) {
             let each = each.ok()?;
             let (kind, length) = (each.kind(), each.length().into());
@@ -86,6 +95,9 @@ impl Flow {
                 TUPLE_ORIGINAL => tuple = Some(value),
                 TUPLE_REPLY => reply = Some(value),
                 STATUS => status = u32::from_be_bytes(value.try_into().ok()?),
+                PROTOCOL_INFO => {
+                    tcp_state = attribute(value, TCP_INFO).and_then(|tcp| number(tcp, TCP_STATE))
+                }
                 MARK => mark = u32::from_be_bytes(value.try_into().ok()?),
                 ID => id = value.try_into().ok(),
                 ZONE => zone = value.try_into().ok(),
@@ -110,6 +122,7 @@ impl Flow {
             port: port.unwrap_or(0),
             translated: asked != destination,
             expected: status & STATUS_EXPECTED != 0,
+            has_ended: tcp_state.is_some_and(|[state]| TCP_ENDED.contains(&state)),
             mark,
             tuple: tuple.into(),
             zone,

@@ -82,7 +82,7 @@ impl Attribute for DefaultNla {}
 pub(crate) fn expression(bytes: &[u8]) -> Option<Expressions> {
     const NAME: u16 = 1;
     const DATA: u16 = 2;
-    let data = attribute(bytes, DATA)?;
+    let data = attribute(bytes, DATA).unwrap_or_default();
     Some(match str::from_utf8(attribute(bytes, NAME)?.strip_suffix(&[0])?).ok()? {
         "bitwise" => Expressions::Bitwise(parse(data).ok()?),
         "cmp" => Expressions::Cmp(parse(data).ok()?),

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use netlink_packet_netfilter::nftables::{GenMessage, NfTablesMessage, TableAttribute, TableMessage};
+use netlink_packet_netfilter::nftables::{
+    GenMessage, NfTablesMessage, SetAttribute, SetMessage, TableAttribute, TableMessage,
+};
 use nft::{Name, Op, Table, TableFamily, TableId};
 use nix::errno::Errno;
 
@@ -44,8 +46,16 @@ impl Nftables {
 
     pub fn exists(&mut self, table: TableId) -> Result<bool, Error> {
         let attributes = vec![TableAttribute::Name(table.name.into())];
-        let request = in_family(table.family, NfTablesMessage::GetTable(TableMessage { attributes }));
-        match self.socket.execute(request, "look the table up") {
+        self.finds(table, NfTablesMessage::GetTable(TableMessage { attributes }))
+    }
+
+    pub fn has_set(&mut self, table: TableId, set: &str) -> Result<bool, Error> {
+        let attributes = vec![SetAttribute::Table(table.name.into()), SetAttribute::Name(set.into())];
+        self.finds(table, NfTablesMessage::GetSet(SetMessage { attributes }))
+    }
+
+    fn finds(&mut self, table: TableId, request: NfTablesMessage) -> Result<bool, Error> {
+        match self.socket.execute(in_family(table.family, request), "look the table up") {
             Err(error) if error.is_missing_object() => Ok(false),
             outcome => outcome.map(|()| true),
         }

@@ -6,7 +6,9 @@ use netlink_packet_core::DefaultNla;
 use netlink_packet_netfilter::nftables::{
     DataAttribute, SetAttribute, SetDescription, SetElementAttribute, SetElementFlags, SetFlags,
 };
-use nft::{Element, Family, Key, METER_MEMORY, METER_SIZE, SetKind, Verdict};
+use nft::{
+    Element, Family, Key, METER_MEMORY, METER_SIZE, Priority, RECENT_TIME, SetKind, UNBOUNDED_SIZE, Verdict,
+};
 use policy::step;
 
 use super::expr::{decode_verdict, encode_verdict, nested};
@@ -17,6 +19,7 @@ const ETHER_ADDR: u32 = 9;
 const INET_PROTO: u32 = 12;
 const INET_SERVICE: u32 = 13;
 const IFACE_INDEX: u32 = 20;
+const CLASSID: u32 = 23;
 const PKT_TYPE: u32 = 31;
 const TYPE_BITS: u32 = 6;
 pub(crate) const SET_EXPRESSION: u16 = 17;
@@ -34,6 +37,8 @@ pub(crate) fn declare(kind: SetKind) -> Vec<SetAttribute> {
             vec![address(family)]
         }
         SetKind::Pairs(family) => vec![address(family); 2],
+        SetKind::Tagged(family) => vec![address(family), address(family), (CLASSID, 4)],
+        SetKind::Recent => vec![(INET_PROTO, 1)],
         SetKind::Services(family) => vec![address(family), (INET_PROTO, 4), (INET_SERVICE, 4)],
         SetKind::Interfaces | SetKind::InterfaceVerdicts => vec![(IFACE_INDEX, 4)],
         SetKind::InterfaceServices => vec![(IFACE_INDEX, 4), (INET_PROTO, 4), (INET_SERVICE, 4)],
@@ -45,13 +50,16 @@ pub(crate) fn declare(kind: SetKind) -> Vec<SetAttribute> {
         SetKind::Foreign => Vec::new(),
     };
     let timeout = |time: std::time::Duration| SetAttribute::Timeout(time.as_secs() * 1000);
-    let size = SetAttribute::Description(vec![SetDescription::Size(METER_SIZE)]);
+    let size = |size| SetAttribute::Description(vec![SetDescription::Size(size)]);
+    let dynamic = Some(SetFlags::Timeout | SetFlags::Eval);
     let (flags, rest) = match kind {
         SetKind::Ranges(_) => (Some(SetFlags::Interval), vec![]),
         kind if kind.is_map() => (Some(SetFlags::Map), vec![SetAttribute::DataType(DATA_VERDICT)]),
         SetKind::Switch(_) => (Some(SetFlags::Timeout), vec![]),
         SetKind::Counted(_) => (None, vec![counting()]),
-        SetKind::Meter(_) => (Some(SetFlags::Timeout | SetFlags::Eval), vec![timeout(METER_MEMORY), size]),
+        SetKind::Meter(_) => (dynamic, vec![timeout(METER_MEMORY), size(METER_SIZE)]),
+        SetKind::Tagged(_) => (dynamic, vec![size(UNBOUNDED_SIZE)]),
+        SetKind::Recent => (dynamic, vec![timeout(RECENT_TIME), size(UNBOUNDED_SIZE)]),
         _ => (None, vec![]),
     };
     let key_type = SetAttribute::KeyType(fields.iter().fold(0, |all, (field, _)| all << TYPE_BITS | field));
@@ -82,8 +90,8 @@ pub(crate) fn recognise(mut dumped: Vec<SetAttribute>, counts: bool) -> SetKind 
 
 pub(crate) fn kinds() -> impl Iterator<Item = SetKind> {
     use SetKind::*;
-    let of_family = [Addresses, Ranges, Pairs, Services, Verdicts, Counted, Meter, Bindings];
-    let others = [Interfaces, InterfaceVerdicts, InterfaceServices, Macs, MacBindings];
+    let of_family = [Addresses, Ranges, Pairs, Services, Verdicts, Counted, Meter, Bindings, Tagged];
+    let others = [Interfaces, InterfaceVerdicts, InterfaceServices, Macs, MacBindings, Recent];
     let switches = [Key::Family, Key::PacketType].map(Switch);
     of_family.into_iter().flat_map(|kind| Family::ALL.map(kind)).chain(others).chain(switches)
 }
@@ -105,6 +113,9 @@ impl Entry {
             Element::Address(address) => (octets(address), None),
             Element::Range(first, last) => (octets(first), step(last, 1)),
             Element::Pair(source, destination) => ([octets(source), octets(destination)].concat(), None),
+            Element::Tagged(source, destination, tag) => {
+                ([octets(source), octets(destination), tag.0.to_ne_bytes().into()].concat(), None)
+            }
             Element::Service(address, protocol, port) => (service(octets(address), protocol, port), None),
             Element::InterfaceService(index, protocol, port) => {
                 (service(index.to_ne_bytes().into(), protocol, port), None)
@@ -198,10 +209,18 @@ pub(crate) fn assemble(kind: SetKind, mut entries: Vec<Entry>) -> Option<BTreeMa
             SetKind::MacBindings => {
                 Element::MacBinding(index(key.get(..4)?)?, key[4..].strip_suffix(&[0, 0])?.try_into().ok()?)
             }
-            SetKind::Meter(_) | SetKind::Switch(_) | SetKind::Ranges(_) | SetKind::Foreign => return None,
+            SetKind::Meter(_) | SetKind::Switch(_) | SetKind::Tagged(_) | SetKind::Recent => return None,
+            SetKind::Ranges(_) | SetKind::Foreign => return None,
         })
     };
     entries.into_iter().map(|entry| Some((element(&entry.key)?, entry.verdict))).collect()
+}
+
+/// The key of an element of a [`SetKind::Tagged`].
+pub(crate) fn tagged(key: &[u8]) -> Option<(IpAddr, IpAddr, Priority)> {
+    let (addresses, tag) = key.split_last_chunk()?;
+    let (source, destination) = addresses.split_at(addresses.len() / 2);
+    Some((address(source)?, address(destination)?, Priority(u32::from_ne_bytes(*tag))))
 }
 
 pub(crate) fn family_number(family: Family) -> u8 {

@@ -78,9 +78,7 @@ pub(crate) fn units<'a>(table: TableId, op: &'a Op) -> Units<'a> {
         Op::DeleteSet(name) => delete(NfTablesMessage::DeleteSet(SetMessage { attributes: set(name) })),
         Op::AddChain(name, base) => {
             let mut attributes = chain(name);
-            if let Some(Base::Filter(hook, priority)) = base {
-                attributes.extend(hook_attributes(*hook, *priority));
-            }
+            attributes.extend(base.iter().flat_map(|base| hook_attributes(*base)));
             create(NfTablesMessage::NewChain(ChainMessage { attributes }))
         }
         Op::DeleteChain(name) => {
@@ -95,6 +93,13 @@ pub(crate) fn units<'a>(table: TableId, op: &'a Op) -> Units<'a> {
         }
         Op::DeleteElements(set, elements) => {
             return chunks(elements, move |part| delete_elements(table, set, part));
+        }
+        // To delete one that is missing would fail the batch, so each is added first.
+        Op::Discard(set, elements) => {
+            return Box::new(elements.chunks(ELEMENTS_PER_MESSAGE).map(move |part| {
+                let added = Vec::from_iter(part.iter().map(|element| (*element, None)));
+                unit([add_elements(table, set, &added), delete_elements(table, set, part)])
+            }));
         }
         // Adding an element again would not restart its time.
         Op::Hold(set, Some(time)) => unit([flush(table, set), fill(table, set, *time)]),
@@ -131,7 +136,8 @@ pub(crate) fn place(table: TableId, chain: &str) -> impl Iterator<Item = RuleAtt
 }
 
 /// The attributes that make a base chain, in the order of a dump. A bridge's hooks have the same numbers.
-pub(crate) fn hook_attributes(hook: Hook, priority: i32) -> [ChainAttribute; 3] {
+pub(crate) fn hook_attributes(base: Base) -> Vec<ChainAttribute> {
+    let Some((kind, hook, priority)) = base.declaration() else { return Vec::new() };
     let number = HookNumber::Inet(match hook {
         Hook::Prerouting => InetHookNumber::PreRouting,
         Hook::Input => InetHookNumber::LocalIn,
@@ -139,13 +145,13 @@ pub(crate) fn hook_attributes(hook: Hook, priority: i32) -> [ChainAttribute; 3] 
         Hook::Output => InetHookNumber::LocalOut,
         Hook::Postrouting => InetHookNumber::PostRouting,
     });
-    [
+    vec![
         ChainAttribute::Hook(vec![
             wire::Hook::Number(number),
             wire::Hook::Priority(priority.cast_unsigned()),
         ]),
         ChainAttribute::Policy(POLICY_ACCEPT),
-        ChainAttribute::Type("filter".into()),
+        ChainAttribute::Type(kind.into()),
     ]
 }
 

@@ -1,22 +1,25 @@
 //! The kernel's rule instructions, and their attributes: see `linux/netfilter/nf_tables.h`.
 
+use std::time::Duration;
+
 use netlink_packet_core::{DefaultNla, Emitable, NLA_TYPE_MASK, Nla};
 use netlink_packet_netfilter::nftables::{
-    self as wire, Bitwise, Cmp,
+    self as wire, Bitwise, ChecksumFlags, Cmp,
     DataAttribute::{self, Value},
     Expressions, Immediate, Lookup, Meta, MetaKey, Operator,
-    Payload::{Base, DestinationRegister, Len, Offset},
+    Payload::{Base, CsumFlags, CsumOffset, CsumType, DestinationRegister, Len, Offset, SourceRegister},
     Register, VerdictAttribute,
 };
 use nft::{Limit, Name, Verdict};
 
 use crate::socket::{attribute, number, text};
 
-/// Only loads name a register. Everything else reads the first, where each key starts.
+/// Only loads and constants name a register. Everything else reads the first, where each key starts.
 const FIRST: Register = Register::Reg1;
 
 const NF_DROP: u32 = 0;
 const NF_ACCEPT: u32 = 1;
+const CT_DIRECTION_REPLY: u8 = 1;
 const DYNSET_UPDATE: u32 = 1;
 const LIMIT_INVERTED: u32 = 1;
 const LOOKUP_INVERTED: u32 = 1;
@@ -25,19 +28,51 @@ pub(crate) const OBJECT_COUNTER: u32 = 1;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Expr {
     Meta(MetaKey, Register),
-    Payload { base: u32, offset: u32, len: u32, into: Register },
-    Conntrack { key: u32 },
-    Fib { result: u32, flags: u32 },
+    Payload {
+        base: u32,
+        offset: u32,
+        len: u32,
+        into: Register,
+    },
+    /// Writes to the packet, and mends a checksum: its type, its offset and the flags.
+    Mangle {
+        base: u32,
+        offset: u32,
+        len: u32,
+        checksum: [u32; 3],
+    },
+    Value(Vec<u8>),
+    /// Overwrites a word that has been loaded.
+    Constant(u32, Register),
+    Conntrack {
+        key: u32,
+    },
+    /// Of the reply's tuple.
+    ConntrackReply {
+        key: u32,
+    },
+    NoTrack,
+    Update(Name, Option<Duration>),
+    Fib {
+        result: u32,
+        flags: u32,
+    },
     Mask(Vec<u8>),
     Compare(Operator, Vec<u8>),
     Lookup(Name),
     InvertedLookup(Name),
     VerdictLookup(Name),
     Verdict(Verdict),
-    Reject { kind: u32, code: Option<u8> },
+    Reject {
+        kind: u32,
+        code: Option<u8>,
+    },
     Over(Limit),
     MeterOver(Name, Limit),
-    Log { group: u16, prefix: String },
+    Log {
+        group: u16,
+        prefix: String,
+    },
     Counter(Name),
 }
 
@@ -53,6 +88,26 @@ impl Expr {
             &Self::Payload { base, offset, len, into } => {
                 Expressions::Payload(vec![DestinationRegister(into), Base(base), Offset(offset), Len(len)])
             }
+            &Self::Mangle { base, offset, len, checksum: [kind, at, flags] } => Expressions::Payload(vec![
+                SourceRegister(FIRST),
+                Base(base),
+                Offset(offset),
+                Len(len),
+                CsumType(kind.into()),
+                CsumOffset(at),
+                CsumFlags(ChecksumFlags::from_bits_retain(flags)),
+            ]),
+            Self::Value(bytes) => Expressions::Immediate(vec![
+                Immediate::DestinationRegister(FIRST),
+                Immediate::Data(value(bytes)),
+            ]),
+            Self::Constant(number, register) => Expressions::Bitwise(vec![
+                Bitwise::SourceRegister(*register),
+                Bitwise::DestinationRegister(*register),
+                Bitwise::Length(4),
+                Bitwise::Mask(value(&[0; 4])),
+                Bitwise::Xor(value(&number.to_ne_bytes())),
+            ]),
             Self::Mask(mask) => Expressions::Bitwise(vec![
                 Bitwise::SourceRegister(FIRST),
                 Bitwise::DestinationRegister(FIRST),
@@ -78,12 +133,12 @@ impl Expr {
             ]),
             Self::Over(limit) => raw("limit", limit_values(*limit)),
             Self::MeterOver(meter, limit) => {
-                let limit = nested("limit", &numbered(limit_values(*limit)));
-                let own = [(1, terminated(meter)), (3, word(DYNSET_UPDATE)), (4, word(FIRST.into()))];
-                let rest = [(6, vec![0; 8]), (7, limit), (9, word(0))];
-                let attributes =
-                    own.into_iter().chain(rest).map(|(kind, value)| DefaultNla::new(kind, value));
-                Expressions::Other { expression_type: "dynset".into(), attributes: attributes.collect() }
+                dynset(meter, None, Some(nested("limit", &numbered(limit_values(*limit)))))
+            }
+            Self::Update(set, time) => dynset(set, *time, None),
+            Self::NoTrack => raw("notrack", []),
+            Self::ConntrackReply { key } => {
+                raw("ct", [word(FIRST.into()), word(*key), vec![CT_DIRECTION_REPLY]])
             }
             Self::Log { group, prefix } => raw("log", [group.to_be_bytes().into(), terminated(prefix)]),
             Self::Counter(name) => raw("objref", [word(OBJECT_COUNTER), terminated(name)]),
@@ -115,6 +170,25 @@ impl Expr {
             {
                 Self::Payload { base, offset, len, into }
             }
+            Expressions::Payload(all)
+                if let [
+                    _,
+                    Base(base),
+                    Offset(offset),
+                    Len(len),
+                    CsumType(kind),
+                    CsumOffset(at),
+                    CsumFlags(flags),
+                ] = all[..] =>
+            {
+                Self::Mangle { base, offset, len, checksum: [kind.into(), at, flags.bits()] }
+            }
+            Expressions::Bitwise(all)
+                if let [Bitwise::SourceRegister(register), .., Bitwise::Xor(Value(bytes))] = &all[..]
+                    && bytes.iter().any(|byte| *byte != 0) =>
+            {
+                Self::Constant(u32::from_ne_bytes(bytes[..].try_into().ok()?), *register)
+            }
             Expressions::Bitwise(all) if let [.., Bitwise::Mask(Value(mask)), _] = &all[..] => {
                 Self::Mask(mask.clone())
             }
@@ -130,6 +204,9 @@ impl Expr {
             Expressions::Lookup(all) if let [Lookup::Set(map), _, _] = &all[..] => {
                 Self::VerdictLookup(map.as_str().into())
             }
+            Expressions::Immediate(all) if let [_, Immediate::Data(Value(bytes))] = &all[..] => {
+                Self::Value(bytes.clone())
+            }
             Expressions::Immediate(all) if let [_, Immediate::Data(data)] = &all[..] => {
                 Self::Verdict(decode_verdict(data)?)
             }
@@ -137,9 +214,15 @@ impl Expr {
                 let values: Vec<_> = attributes.iter().map(value_of).collect();
                 let word = |index: usize| Some(u32::from_be_bytes(values.get(index)?[..].try_into().ok()?));
                 match expression_type.as_str() {
+                    "notrack" => Self::NoTrack,
+                    "ct" if values.len() == 3 => Self::ConntrackReply { key: word(1)? },
                     "ct" => Self::Conntrack { key: word(1)? },
                     "fib" => Self::Fib { result: word(1)?, flags: word(2)? },
                     "limit" => Self::Over(limit_of(&emitted(attributes))?),
+                    "dynset" if values.len() == 5 => {
+                        let time = Duration::from_millis(u64::from_be_bytes(values[3][..].try_into().ok()?));
+                        Self::Update(text(&values[0]).into(), Some(time).filter(|time| !time.is_zero()))
+                    }
                     "dynset" => Self::MeterOver(
                         text(values.first()?).into(),
                         limit_of(attribute(values.get(4)?, 2)?)?,
@@ -166,6 +249,20 @@ impl Expr {
 /// these are numbered from 1.
 fn raw(name: &str, values: impl IntoIterator<Item = Vec<u8>>) -> Expressions {
     Expressions::Other { expression_type: name.into(), attributes: numbered(values) }
+}
+
+fn dynset(set: &str, time: Option<Duration>, instruction: Option<Vec<u8>>) -> Expressions {
+    let word = |word: u32| word.to_be_bytes().to_vec();
+    let milliseconds = time.unwrap_or_default().as_millis() as u64;
+    let first = [
+        (1, terminated(set)),
+        (3, word(DYNSET_UPDATE)),
+        (4, word(FIRST.into())),
+        (6, milliseconds.to_be_bytes().into()),
+    ];
+    let all = first.into_iter().chain(instruction.map(|bytes| (7, bytes))).chain([(9, word(0))]);
+    let attributes = all.map(|(kind, value)| DefaultNla::new(kind, value)).collect();
+    Expressions::Other { expression_type: "dynset".into(), attributes }
 }
 
 pub(crate) fn numbered(values: impl IntoIterator<Item = Vec<u8>>) -> Vec<DefaultNla> {

@@ -5,7 +5,9 @@
 
 use ipnet::IpNet;
 use netlink_packet_netfilter::nftables::Operator;
-use nft::{Action, AddressType, Comment, EtherType, Family, Key, Match, Rule, Side, TableFamily, Transport};
+use nft::{
+    Action, AddressType, Comment, EtherType, Family, Key, Match, Priority, Rule, Side, TableFamily, Transport,
+};
 
 use super::{element::address, expr::Expr, lower::Program};
 use crate::socket::text;
@@ -24,7 +26,7 @@ pub(crate) fn lift(family: TableFamily, exprs: &[Expr]) -> Option<Rule> {
 }
 
 fn meaning(family: TableFamily, exprs: &[Expr]) -> Option<(Vec<Match>, Action)> {
-    let actions = actions(exprs.last()?);
+    let actions = actions(exprs);
     let mut program = Program::new(family);
     let mut matches = Vec::new();
     // Every match consumes an instruction.
@@ -52,12 +54,17 @@ fn meaning(family: TableFamily, exprs: &[Expr]) -> Option<(Vec<Match>, Action)> 
     None
 }
 
-fn actions(last: &Expr) -> Vec<Action> {
-    match last {
-        Expr::Verdict(verdict) => vec![verdict.clone().into()],
-        Expr::VerdictLookup(map) => keys().map(|key| Action::Map(key, map.clone())).collect(),
-        Expr::Log { group, prefix } => vec![Action::Log(*group, Comment::new(prefix))],
-        _ => vec![Action::Reset, Action::Reject],
+fn actions(exprs: &[Expr]) -> Vec<Action> {
+    match exprs {
+        [.., Expr::Value(bytes), Expr::Mangle { .. }] => {
+            let port = bytes[..].try_into().map(|port| Action::SetSourcePort(u16::from_be_bytes(port)));
+            port.ok().into_iter().chain(address(bytes).map(Action::SetDestination)).collect()
+        }
+        [.., Expr::Update(set, time)] => keys().map(|key| Action::Update(key, set.clone(), *time)).collect(),
+        [.., Expr::Verdict(verdict)] => vec![verdict.clone().into()],
+        [.., Expr::VerdictLookup(map)] => keys().map(|key| Action::Map(key, map.clone())).collect(),
+        [.., Expr::Log { group, prefix }] => vec![Action::Log(*group, Comment::new(prefix))],
+        _ => vec![Action::Reset, Action::Reject, Action::NoTrack],
     }
 }
 
@@ -67,10 +74,15 @@ fn keys() -> impl Iterator<Item = Key> {
             .map(|side| Key::Address(family, side))
             .into_iter()
             .chain(SIDES.map(|side| Key::Binding(family, side)))
-            .chain([Key::Pair(family), Key::Service(family)])
+            .chain([
+                Key::Pair(family),
+                Key::Service(family),
+                Key::ReplySource(family),
+                Key::TaggedReverse(family),
+            ])
     };
     let of_frames = [Key::Mac, Key::MacBinding, Key::ArpSender, Key::ArpBinding];
-    let others = [Key::Family, Key::PacketType, Key::InterfaceService];
+    let others = [Key::Family, Key::PacketType, Key::InterfaceService, Key::Protocol];
     Family::ALL
         .into_iter()
         .flat_map(of_family)
@@ -84,10 +96,15 @@ fn guesses(ahead: &[Expr]) -> Vec<Match> {
     for (at, expr) in ahead.iter().enumerate() {
         match expr {
             Expr::Conntrack { .. } => {
-                guesses.extend([Match::Established, Match::Translated]);
-                if let Some(Expr::Mask(mask)) = ahead.get(at + 1) {
-                    guesses.extend(mask[..].try_into().map(|bits| Match::Marked(u32::from_ne_bytes(bits))));
-                }
+                guesses.extend([Match::Established, Match::Translated, Match::Reply]);
+            }
+            Expr::Mask(mask) if let Ok(bits) = mask[..].try_into().map(u32::from_ne_bytes) => {
+                guesses.extend([Match::Marked(bits), Match::PriorityBits(Priority(bits))]);
+            }
+            Expr::Constant(tag, _) if let Some(Expr::Lookup(set)) = ahead.get(at + 1) => {
+                guesses.extend(
+                    Family::ALL.map(|family| Match::In(Key::Tagged(family, Priority(*tag)), set.clone())),
+                );
             }
             Expr::Fib { .. } => {
                 let kinds = [AddressType::Local, AddressType::Broadcast];
@@ -111,7 +128,7 @@ fn guesses(ahead: &[Expr]) -> Vec<Match> {
                     (Some(Expr::Meta(..)), &[number], _) => {
                         guesses.extend([Match::Protocol(number), Match::BroadcastFrame])
                     }
-                    (Some(Expr::Meta(..)), ..) => guesses.extend(interfaces(start)),
+                    (Some(Expr::Meta(..)), ..) => guesses.extend(metadata(start)),
                     (Some(Expr::Mask(mask)), ..) => {
                         guesses.extend(prefixes(start, mask.iter().map(|byte| byte.count_ones()).sum()))
                     }
@@ -125,10 +142,13 @@ fn guesses(ahead: &[Expr]) -> Vec<Match> {
     guesses
 }
 
-fn interfaces(value: &[u8]) -> Vec<Match> {
+fn metadata(value: &[u8]) -> Vec<Match> {
     match value.try_into().map(u32::from_ne_bytes) {
         Ok(0) => vec![Match::NoInput],
-        Ok(index) => SIDES.map(|side| Match::Interface(side, index)).into(),
+        Ok(number) => {
+            [&SIDES.map(|side| Match::Interface(side, number))[..], &[Match::Priority(Priority(number))]]
+                .concat()
+        }
         Err(_) => {
             let named = SIDES.map(|side| Match::InterfaceName(side, Comment::new(&text(value))));
             [SIDES.map(Match::Veth), named].concat()
@@ -146,6 +166,7 @@ fn header_fields(start: &[u8], end: &[u8]) -> Vec<Match> {
         (&[a, b], &[c, d]) => {
             let ports = u16::from_be_bytes([a, b])..=u16::from_be_bytes([c, d]);
             guesses.extend(Transport::ALL.map(|transport| Match::Port(transport, ports.clone())));
+            guesses.extend(Transport::ALL.map(|transport| Match::SourcePort(transport, *ports.start())));
             guesses.extend(EtherType::ALL.map(Match::NotEtherType));
         }
         (&[a, b, c], _) => guesses.push(Match::Vni(u32::from_be_bytes([0, a, b, c]))),

@@ -4,7 +4,7 @@
 use std::ops::RangeInclusive;
 
 use netlink_packet_netfilter::nftables::{MetaKey, Operator, Register};
-use nft::{Action, AddressType, EtherType, Family, Key, Match, Rule, Side, TableFamily};
+use nft::{Action, AddressType, EtherType, Family, Key, Match, Rule, Side, TableFamily, protocol};
 
 use super::{
     element::{family_number, octets},
@@ -16,9 +16,13 @@ const NETWORK_HEADER: u32 = 1;
 const TRANSPORT_HEADER: u32 = 2;
 const CT_STATE: u32 = 0;
 const ESTABLISHED_OR_RELATED: u32 = 0b110;
+const CT_DIRECTION: u32 = 1;
 const CT_STATUS: u32 = 2;
 const DESTINATION_NAT: u32 = 1 << 5;
 const CT_MARK: u32 = 3;
+const CT_SOURCE: [u32; 2] = [19, 21];
+const CHECKSUM_INET: u32 = 1;
+const CHECKSUM_PSEUDO_HEADER: u32 = 1;
 const FIB_OIF: u32 = 1;
 const FIB_ADDRESS_TYPE: u32 = 3;
 const FIB_SOURCE: u32 = 1;
@@ -59,6 +63,13 @@ impl Program {
             Match::Established => self.conntrack(CT_STATE, ESTABLISHED_OR_RELATED),
             Match::Translated => self.conntrack(CT_STATUS, DESTINATION_NAT),
             Match::Marked(bits) => self.conntrack(CT_MARK, *bits),
+            Match::Reply => self.equals(Expr::Conntrack { key: CT_DIRECTION }, [1]),
+            Match::Priority(priority) => self.equals(meta(MetaKey::Priority, 0), priority.0.to_ne_bytes()),
+            Match::PriorityBits(bits) => self.has_any(meta(MetaKey::Priority, 0), bits.0),
+            Match::SourcePort(transport, port) => {
+                self.protocol(transport.number());
+                self.equals(payload(TRANSPORT_HEADER, 0, 2, 0), port.to_be_bytes());
+            }
             Match::Protocol(number) => self.protocol(*number),
             Match::Port(transport, ports) => {
                 self.protocol(transport.number());
@@ -140,6 +151,29 @@ impl Program {
             Action::Reset => Expr::Reject { kind: REJECT_RESET, code: None },
             Action::Reject => Expr::Reject { kind: REJECT_ICMPX, code: Some(PORT_UNREACHABLE) },
             Action::Log(group, prefix) => Expr::Log { group: *group, prefix: prefix.as_str().into() },
+            Action::Update(key, set, time) => {
+                self.key(*key);
+                Expr::Update(set.clone(), *time)
+            }
+            Action::SetSourcePort(port) => {
+                self.protocol(protocol::UDP);
+                self.exprs.push(Expr::Value(port.to_be_bytes().into()));
+                Expr::Mangle { base: TRANSPORT_HEADER, offset: 0, len: 2, checksum: [CHECKSUM_INET, 6, 0] }
+            }
+            Action::SetDestination(address) => {
+                let family = Family::of(*address);
+                self.family(family);
+                self.exprs.push(Expr::Value(octets(*address)));
+                let (offset, len) = (address_offset(family, Side::Destination), family.pick(4, 16));
+                let [kind, at] = family.pick([CHECKSUM_INET, 10], [0, 0]);
+                Expr::Mangle {
+                    base: NETWORK_HEADER,
+                    offset,
+                    len,
+                    checksum: [kind, at, CHECKSUM_PSEUDO_HEADER],
+                }
+            }
+            Action::NoTrack => Expr::NoTrack,
             Action::Foreign => return,
         };
         self.exprs.push(last);
@@ -151,11 +185,16 @@ impl Program {
             Key::Address(family, _) | Key::Pair(family) | Key::Service(family) | Key::Binding(family, _) => {
                 self.family(family)
             }
+            Key::Tagged(family, _) | Key::TaggedReverse(family) => self.family(family),
             Key::ArpSender | Key::ArpBinding => self.frame(EtherType::Arp),
             _ => {}
         }
         let words = |family: Family| family.pick(1, 4);
         let service = |first, next| vec![first, meta(MetaKey::L4Proto, next), port(next + 1)];
+        let tagged = |family, first, second| {
+            let priority = meta(MetaKey::Priority, 2 * words(family));
+            vec![address(family, first, 0), address(family, second, words(family)), priority]
+        };
         let (mac, arp_sender) =
             (|word| payload(LINK_HEADER, 6, 6, word), |word| payload(NETWORK_HEADER, 14, 4, word));
         self.exprs.extend(match key {
@@ -169,6 +208,13 @@ impl Program {
             Key::Service(family) => service(address(family, Side::Destination, 0), words(family)),
             Key::InterfaceService => service(interface(Side::Destination), 1),
             Key::Binding(family, side) => vec![interface(side), address(family, side, 1)],
+            Key::Protocol => vec![meta(MetaKey::L4Proto, 0)],
+            Key::ReplySource(family) => vec![Expr::ConntrackReply { key: CT_SOURCE[family as usize] }],
+            Key::Tagged(family, tag) => {
+                let constant = Expr::Constant(tag.0, register(2 * words(family)));
+                [tagged(family, Side::Source, Side::Destination), vec![constant]].concat()
+            }
+            Key::TaggedReverse(family) => tagged(family, Side::Destination, Side::Source),
             Key::Mac => vec![mac(0)],
             Key::MacBinding => vec![interface(Side::Source), mac(1)],
             Key::ArpSender => vec![arp_sender(0)],
@@ -206,8 +252,15 @@ impl Program {
     }
 
     fn conntrack(&mut self, key: u32, any_of: u32) {
-        let mask = Expr::Mask(any_of.to_ne_bytes().into());
-        self.exprs.extend([Expr::Conntrack { key }, mask, Expr::Compare(Operator::NotEqual, vec![0; 4])]);
+        self.has_any(Expr::Conntrack { key }, any_of);
+    }
+
+    fn has_any(&mut self, load: Expr, bits: u32) {
+        self.exprs.extend([
+            load,
+            Expr::Mask(bits.to_ne_bytes().into()),
+            Expr::Compare(Operator::NotEqual, vec![0; 4]),
+        ]);
     }
 
     fn protocol(&mut self, number: u8) {

@@ -50,6 +50,14 @@ impl Nftables {
         )
     }
 
+    /// Whether rules may write to packets. Some kernels forbid that in a user namespace.
+    pub fn can_mangle(&mut self) -> Result<bool, Error> {
+        match self.probe(PROBE, vec![("payload", Rule::new([], Action::SetSourcePort(1)))]) {
+            Err(Error::MissingModules(_)) => Ok(false),
+            outcome => outcome.map(|()| true),
+        }
+    }
+
     fn probe(&mut self, table: TableId, probes: Vec<(&'static str, Rule)>) -> Result<(), Error> {
         let mut missing = Vec::new();
         for (module, rule) in probes {

@@ -173,7 +173,7 @@ impl Dumps<'_> {
 
     /// `None` if an element is foreign.
     fn set(&mut self, name: &str, kind: SetKind) -> Result<Option<Set>, Error> {
-        if matches!(kind, SetKind::Meter(_) | SetKind::Switch(_)) {
+        if kind.is_dynamic() {
             return Ok(Some(Set::new(kind, [])));
         }
         let mut entries = Vec::new();
@@ -222,8 +222,8 @@ pub(crate) fn chain(attributes: Vec<ChainAttribute>) -> Option<(Name, Chain)> {
         }
     }
     let base = priority.map(|priority| {
-        let hook = Hook::iter().find(|hook| hooking == hook_attributes(*hook, priority));
-        hook.map_or(Base::Foreign, |hook| Base::Filter(hook, priority))
+        let mut known = Hook::iter().map(|hook| Base::Filter(hook, priority)).chain([Base::Route(priority)]);
+        known.find(|base| hooking == hook_attributes(*base)).unwrap_or(Base::Foreign)
     });
     Some((name?, Chain { base, rules: Vec::new() }))
 }

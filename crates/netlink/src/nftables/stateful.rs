@@ -1,14 +1,14 @@
-//! Reads what packets and time change in a table: counters, and how long a switch still holds.
+//! Reads what packets and time change in a table: counters, tagged elements, and how long a switch still holds.
 
-use std::{net::IpAddr, time::Duration};
+use std::{collections::HashMap, net::IpAddr, time::Duration};
 
-use nft::{Name, TableId};
+use nft::{Name, Priority, TableId};
 
 use super::{
     attributes::{ELEMENT_EXPRESSION, counter},
     connection::Nftables,
-    element::address,
-    read::{Dumps, packets},
+    element::{address, tagged},
+    read::{Dumps, READ_ATTEMPTS, packets},
 };
 use crate::{
     Error,
@@ -33,6 +33,29 @@ impl Nftables {
         Ok(counts)
     }
 
+    /// The elements of a set of tagged pairs, each with the time that it has left, if it has a timeout.
+    ///
+    /// A dump skips elements when others expire meanwhile, so it is repeated until it shows no more.
+    pub fn tagged_elements(
+        &mut self,
+        table: TableId,
+        set: &str,
+    ) -> Result<HashMap<(IpAddr, IpAddr, Priority), Option<Duration>>, Error> {
+        let mut elements = HashMap::new();
+        for _ in 0..READ_ATTEMPTS {
+            let known = elements.len();
+            Dumps { socket: &mut self.socket, table }.elements(set, |bytes| {
+                let left =
+                    number(bytes, ELEMENT_EXPIRATION).map(u64::from_be_bytes).map(Duration::from_millis);
+                elements.extend(element_key(bytes).and_then(tagged).map(|key| (key, left)));
+            })?;
+            if elements.len() == known {
+                break;
+            }
+        }
+        Ok(elements)
+    }
+
     /// How long a switch stays on, or `None` if it is off. Someone may have set it for ever.
     pub fn time_left(&mut self, table: TableId, switch: &str) -> Result<Option<Duration>, Error> {
         let mut longest = None;
@@ -47,7 +70,10 @@ impl Nftables {
     }
 }
 
+fn element_key(element: &[u8]) -> Option<&[u8]> {
+    attribute(attribute(element, ELEMENT_KEY)?, DATA_VALUE)
+}
+
 pub(crate) fn element_count(element: &[u8]) -> Option<(IpAddr, u64)> {
-    let key = attribute(attribute(element, ELEMENT_KEY)?, DATA_VALUE)?;
-    Some((address(key)?, packets(counter(attribute(element, ELEMENT_EXPRESSION)?)?)?))
+    Some((address(element_key(element)?)?, packets(counter(attribute(element, ELEMENT_EXPRESSION)?)?)?))
 }

@@ -70,6 +70,14 @@ pub struct Enforcement {
     #[arg(long, env = "PODFENCE_ALLOW_SOURCE_CIDRS", value_name = "CIDR,...", value_parser = values::cidrs)]
     allow_source_cidrs: Vec<Cidrs>,
 
+    /// DNS servers whose answers count for domain rules beside the cluster's DNS pods, such as a node-local cache
+    #[arg(long, env = "PODFENCE_DNS_SERVERS", value_name = "IP,...", value_parser = values::dns_servers)]
+    dns_servers: Vec<Addresses>,
+
+    /// Hold a DNS answer until a domain rule's addresses are open, so that no first packet is lost
+    #[arg(long, env = "PODFENCE_HOLD_DNS_ANSWERS", switch = (), default_value = "true")]
+    hold_dns_answers: bool,
+
     /// Record what would be denied, and let it through
     #[arg(long, env = "PODFENCE_AUDIT", switch = ())]
     audit: bool,
@@ -118,6 +126,8 @@ impl Enforcement {
             mode: if self.audit { Mode::Audit } else { Mode::Enforce },
             flow_rate: self.flow_rate,
             count_rules: self.count_rules,
+            dns_servers: self.dns_servers.concat(),
+            hold_dns_answers: self.hold_dns_answers,
             memory_limit: self.memory_limit,
         }
     }

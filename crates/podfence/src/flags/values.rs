@@ -66,6 +66,16 @@ pub fn address(text: &str) -> Result<IpAddr, String> {
     parse_address(bare).map_err(|cause| cause.to_string())
 }
 
+pub fn dns_servers(text: &str) -> Result<Addresses, String> {
+    let server = |entry| match address(entry).map_err(|cause| format!("in the entry {entry:?}, {cause}"))? {
+        ip if ip.is_loopback() || ip.is_unspecified() || ip.is_multicast() => {
+            Err(format!("no answer reaches a pod from {ip}"))
+        }
+        ip => Ok(ip),
+    };
+    entries(text).map(server).collect()
+}
+
 pub fn node_ips(text: &str) -> Result<Addresses, NodeIpError> {
     if text.trim().is_empty() { Ok(Vec::new()) } else { parse_node_ips(text.split(',').map(str::trim)) }
 }
