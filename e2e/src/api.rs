@@ -107,7 +107,8 @@ impl Api {
     pub fn apply(&mut self, object: &Value) {
         let [kind, namespace, _] = object.key();
         let home = fixtures::namespace(&namespace, json!({}));
-        if !namespace.is_empty() && !self.applied.contains_key(&home.key()) {
+        // The server makes `kube-system` itself, and lets nobody delete it.
+        if !["", "kube-system"].contains(&&*namespace) && !self.applied.contains_key(&home.key()) {
             self.apply(&home);
         }
         let path = Self::path(object);

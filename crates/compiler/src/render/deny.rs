@@ -78,14 +78,14 @@ pub(crate) fn write(
                     Disposition::Drop
                 };
                 let paused = Rule::new([Match::In(family.switch_key(), PAUSED.into())], audit);
-                let is_early =
-                    has_domain_rules && direction == Direction::Egress && disposition == Disposition::Reject;
-                let early = is_early.then(dns::drops_before_reset).into_iter().flatten();
-                [
-                    [paused].into_iter().chain(early).collect(),
-                    chains.recording(prefix(Outcome::Denied), disposition),
-                ]
-                .concat()
+                let mut rules = vec![paused];
+                if direction == Direction::Egress && disposition == Disposition::Reject {
+                    let dropping = chains.recording(prefix(Outcome::Denied), Disposition::Drop);
+                    let dropping = Goto(chains.put(names::deny_chain("drop", direction, cause), dropping));
+                    let signs = has_domain_rules.then(dns::may_be_early).into_iter().flatten();
+                    rules.extend(signs.map(|sign| Rule::new(sign, dropping.clone())));
+                }
+                [rules, chains.recording(prefix(Outcome::Denied), disposition)].concat()
             }
         };
         chains.desired.put_chain(names::deny_chain("stop", direction, cause), ChainRole::Denies, rules);

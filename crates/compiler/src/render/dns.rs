@@ -68,11 +68,10 @@ impl DnsChains {
     }
 }
 
-/// For a chain that rejects. The first packet after an answer by TCP may come before its address is open, and is
-/// sent again only if it is dropped.
-pub(crate) fn drops_before_reset() -> [Rule; 2] {
-    let is_recent = In(Key::Protocol, TCP_ANSWERED.0.into());
-    Family::ALL.map(|family| Rule::new([is_recent.clone(), client(family, Source)], Drop))
+/// The signs of a packet that follows an answer by TCP, and so may come before its address is open. It is sent
+/// again only if it is dropped, and not rejected.
+pub(crate) fn may_be_early() -> [[Match; 2]; 2] {
+    Family::ALL.map(|family| [In(Key::Protocol, TCP_ANSWERED.0.into()), client(family, Source)])
 }
 
 struct Writer<'a> {
