@@ -1,9 +1,9 @@
-//! Address families, and where a pod that has no address yet will get one.
+//! Address families, where a pod that has no address yet will get one, and where a domain name may lead.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
-use policy::{Location, step};
+use policy::{AddressSet, Block, Location, step};
 use serde::Serialize;
 
 use crate::inventory::{Instance, Inventory};
@@ -27,6 +27,19 @@ const PRIVATE: [IpNet; 4] = [
     IpNet::new_assert(IpAddr::V6(Ipv6Addr::new(0xfc00, 0, 0, 0, 0, 0, 0, 0)), 7),
 ];
 
+/// Beside the private ranges, what no host on the internet has. The ranges for documentation are not among them,
+/// since examples mean public addresses by those.
+const RESERVED: [IpNet; 7] = [
+    IpNet::new_assert(IpAddr::V4(Ipv4Addr::UNSPECIFIED), 8),
+    IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(100, 64, 0, 0)), 10),
+    IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(127, 0, 0, 0)), 8),
+    IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(169, 254, 0, 0)), 16),
+    IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(192, 0, 0, 0)), 24),
+    IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(198, 18, 0, 0)), 15),
+    IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(224, 0, 0, 0)), 3),
+];
+const GLOBAL_UNICAST: IpNet = IpNet::new_assert(IpAddr::V6(Ipv6Addr::new(0x2000, 0, 0, 0, 0, 0, 0, 0)), 3);
+
 impl Family {
     pub const ALL: [Self; 2] = [Self::IPv4, Self::IPv6];
 
@@ -45,6 +58,8 @@ pub struct Addressing {
     /// Nothing says which families the cluster has, so it is given both.
     pub(crate) families_assumed: bool,
     only: Option<Family>,
+    /// Where a domain name is taken to lead: the public addresses that are not the cluster's.
+    pub(crate) public: AddressSet,
 }
 
 impl Addressing {
@@ -55,7 +70,7 @@ impl Addressing {
         let seen =
             pods.filter(|instance| !instance.host_network).flat_map(|instance| &instance.pod.addresses);
         let nodes = inventories.iter().flat_map(|inventory| inventory.cluster.nodes.values());
-        let mut ranges = IpNet::aggregate(&nodes.flat_map(|node| node.pod_ranges.clone()).collect());
+        let mut ranges = IpNet::aggregate(&nodes.clone().flat_map(|node| node.pod_ranges.clone()).collect());
 
         if !given.is_empty() {
             ranges = given.into();
@@ -67,7 +82,13 @@ impl Addressing {
         let pod_ranges = Family::ALL.map(|family| {
             ranges.iter().copied().filter(|range| Family::of(range.addr()) == family).collect()
         });
-        Self { pod_ranges, families_assumed, only }
+        let of_nodes = nodes.flat_map(|node| node.addresses.iter().chain(&node.status_addresses));
+        // A whole family says only that the pods' range is not known.
+        let of_pods = ranges.iter().copied().filter(|range| range.prefix_len() > 0);
+        let own = of_pods.chain(of_nodes.map(|address| IpNet::from(*address)));
+        let except = Vec::from_iter(own.chain(PRIVATE).chain(RESERVED));
+        let blocks = [EVERYWHERE[0], GLOBAL_UNICAST].map(|cidr| Block { cidr, except: except.clone() });
+        Self { pod_ranges, families_assumed, only, public: AddressSet::union(&blocks) }
     }
 
     pub(crate) fn includes(&self, family: Family) -> bool {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use policy::{Direction, FlowEndpoint, Name, Policy};
+use policy::{Decision, Direction, FlowEndpoint, Name, Policy};
 use serde::Serialize;
 
 use crate::inventory::{Field, Inventory, ObjectRef, RuleSource};
@@ -54,6 +54,18 @@ impl Inventory {
     ) -> RuleRef<'a> {
         let name = policy.rules[direction].as_ref().and_then(|rules| rules[index].name.as_ref());
         RuleRef { policy, name, written: &self.sources[&policy.id].rules[direction][index] }
+    }
+
+    /// The rule that decides, or the subject of the first policy that isolates.
+    pub(crate) fn cite_decision(&self, decision: &Decision) -> Option<Citation> {
+        let policies = &self.cluster.policies;
+        match decision {
+            Decision::Allowed(origin) | Decision::Denied(origin) => {
+                Some(self.rule_ref(policies.get(&origin.policy)?, origin.direction, origin.rule).rule())
+            }
+            Decision::Isolated(ids) => Some(self.cite_subject(policies.get(ids.first()?)?)),
+            Decision::Open | Decision::Exempt => None,
+        }
     }
 
     /// The first peer of a rule that matches, or the rule itself if it has none.

@@ -9,8 +9,8 @@ use crate::{
     addressing::Family,
     inventory::ObjectRef,
     matrix::{Matrix, Remote},
-    ports::Ports,
-    reach::{Connection, ConnectionPeer, PortSummary, Reachability, destinations, with_ranges},
+    ports::{PortSummary, Ports},
+    reach::{Connection, ConnectionPeer, Names, Reachability, Wanted, destinations, with_names, with_ranges},
 };
 
 #[derive(Default, Serialize)]
@@ -42,23 +42,25 @@ pub fn diff<'a>(sides: [&'a Matrix<'a>; 2], namespace: Option<&'a str>) -> Diff<
             let found = destinations(sides[side], &mut rows[side], index);
             reached.extend(found.into_iter().map(|(to, _)| &workloads[to].id));
         }
+        let own = pairs_of[id].iter().filter(|_| namespace.is_none_or(|namespace| id.namespace == namespace));
+        let own = Vec::from_iter(own.map(|(family, classes)| (*family, classes)));
+        let classes = own.iter().flat_map(|(_, classes)| sides.into_iter().zip(*classes));
+        let classes = classes.flat_map(|(matrix, classes)| classes.iter().map(move |class| (matrix, *class)));
+        let names = Names::new(classes.clone(), sides[0].classes.addressing);
         for (gains, connections) in [(1, &mut diff.opened), (0, &mut diff.closed)] {
             let gained = |ports: [Ports; 2]| ports[gains].without(&ports[1 - gains]);
+            let gained_with = |classes: &[Vec<usize>; 2], direction, remote: Remote<'_>| {
+                gained([0, 1].map(|side| {
+                    classes[side].iter().map(|class| sides[side].allowed(*class, direction, remote)).collect()
+                }))
+            };
             let outside = |direction| {
-                let own = pairs_of[id]
-                    .iter()
-                    .filter(|_| namespace.is_none_or(|namespace| id.namespace == namespace));
-                let classes = own.clone().flat_map(|(_, classes)| sides.into_iter().zip(classes));
-                let boundaries = classes.flat_map(|(matrix, classes)| {
-                    classes.iter().flat_map(move |class| matrix.boundaries(*class, direction))
-                });
+                let boundaries =
+                    classes.clone().flat_map(|(matrix, class)| matrix.boundaries(class, direction));
                 with_ranges(id, direction, boundaries.collect(), |address| {
-                    let allowed = |side: usize, classes: &[usize]| {
-                        let remote = Remote::Address(address);
-                        classes.iter().map(|class| sides[side].allowed(*class, direction, remote)).collect()
-                    };
-                    let own = own.clone().filter(|(family, _)| *family == Family::of(address));
-                    own.map(|(_, classes)| gained([0, 1].map(|side| allowed(side, &classes[side])))).collect()
+                    let own = own.iter().filter(|(family, _)| *family == Family::of(address));
+                    own.map(|(_, classes)| gained_with(classes, direction, Remote::Address(address)))
+                        .collect()
                 })
             };
             connections.extend(outside(Direction::Ingress));
@@ -78,6 +80,11 @@ pub fn diff<'a>(sides: [&'a Matrix<'a>; 2], namespace: Option<&'a str>) -> Diff<
                 }
             }
             connections.extend(outside(Direction::Egress));
+            // On any other port a name changes only with its address, and the ranges show that.
+            let by_name = names.summaries(&own, Wanted::OfItsRules, |classes, name| {
+                gained_with(classes, Direction::Egress, name)
+            });
+            connections.extend(with_names(id, by_name));
         }
     }
     diff

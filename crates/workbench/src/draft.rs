@@ -3,6 +3,7 @@
 mod drafter;
 mod labels;
 mod manifest;
+mod rules;
 
 pub(crate) use drafter::Drafter;
 pub use manifest::{manifest, yaml};

@@ -1,10 +1,13 @@
 //! Why one connection is allowed or denied, and what would allow it.
 
+mod address;
 mod cases;
+mod domain;
 mod nearest_miss;
 mod side;
 
 use cases::{Probe, cases};
+pub use domain::Dns;
 use itertools::{Itertools, chain};
 use policy::{Direction, Policy};
 use serde::Serialize;
@@ -13,7 +16,9 @@ use side::{assumptions, if_audited, side};
 
 use crate::{
     addressing::Family,
+    cluster_names::SYSTEM,
     describe,
+    dns::{Lookup, Servers, Terms, with_system},
     draft::Drafter,
     endpoints::{NoAnswer, PortSpec, Resolved, Resolver},
     inventory::{Gap, Inventory},
@@ -21,6 +26,7 @@ use crate::{
 };
 
 const TWO_PODS: &str = "this is about two of the workload's pods: no NetworkPolicy keeps a pod from itself";
+const USUAL_DNS: &str = "the input has no pod with k8s-app=kube-dns in kube-system, so one is assumed";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -43,7 +49,7 @@ pub struct Explanation<'a> {
     #[serde(skip)]
     pub cluster_policy_version: &'a str,
     pub notes: Vec<String>,
-    /// The verdict rests on where a pod will be, which is not known yet. A note says how.
+    /// The verdict rests on something that is not known, such as where a pod will be. A note says how.
     #[serde(rename = "guess")]
     pub is_guess: bool,
     pub unknown: Vec<&'a Gap>,
@@ -58,6 +64,9 @@ pub struct Path {
     pub allowed: bool,
     pub egress: Side,
     pub ingress: Side,
+    /// For a pod that connects to a domain name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dns: Option<Dns>,
 }
 
 /// Answers questions about one inventory.
@@ -79,6 +88,12 @@ impl<'a> Explainer<'a> {
     ) -> Result<Explanation<'a>, NoAnswer> {
         let Resolver { classes, inventory, .. } = self.resolver;
         self.resolver.gaps.clear();
+        if self.resolver.is_domain_name(source) {
+            let message = format!(
+                "there is no node, workload or pod {source:?}, and a domain name cannot be a source: give its address"
+            );
+            return Err(NoAnswer(message));
+        }
         let sources = match self.resolver.find(source)? {
             Resolved::Endpoints(endpoints) => endpoints,
             Resolved::Service(id, _) => {
@@ -86,8 +101,14 @@ impl<'a> Explainer<'a> {
                 return Err(NoAnswer(message));
             }
         };
+        let is_name = self.resolver.is_domain_name(destination);
         self.resolver.notes.clear();
-        let targets = self.resolver.destination(destination, port)?;
+        let name = is_name.then(|| self.resolver.domain_name(destination)).transpose()?;
+        let targets = match &name {
+            Some(name) => self.resolver.behind(name, port)?,
+            None => self.resolver.destination(destination, port)?,
+        };
+        let dns = is_name.then(|| (Servers::new(classes), with_system(classes.cluster)));
         let cases = cases(classes, sources, targets);
         if cases.is_empty() {
             return Err(NoAnswer(format!("{source} and {destination} have no address family in common")));
@@ -97,12 +118,13 @@ impl<'a> Explainer<'a> {
         let (mut notes, mut guesses) = (std::mem::take(&mut self.resolver.notes), Vec::new());
         for case in &cases {
             let is_allowed = case[0].verdict.allowed();
-            allowed_cases += usize::from(is_allowed);
-            for probe @ Probe { from, to, flow, verdict, .. } in case {
+            for (index, probe @ Probe { from, to, flow, verdict, .. }) in case.iter().enumerate() {
+                notes.extend_from_slice(&probe.assumed.notes);
+                notes.extend(domain::unused_rules(inventory, probe));
                 for direction in Direction::ALL {
                     notes.extend(if_audited(classes.cluster, probe, direction));
                     if !is_allowed && !verdict[direction].passes() {
-                        drafter.allow(direction, [from, to], flow.port, &verdict[direction], false);
+                        drafter.allow(direction, [from, to], flow, &verdict[direction], false);
                     }
                 }
                 let is_one_workload =
@@ -110,8 +132,23 @@ impl<'a> Explainer<'a> {
                 if !verdict.allowed() && !flow.to_itself && is_one_workload {
                     notes.push(TWO_PODS.into());
                 }
-                guesses.extend(assumptions(inventory, probe));
-                let path = Path::new(inventory, probe);
+                let lookup =
+                    dns.as_ref().zip(domain::client(probe)).and_then(|((servers, cluster), client)| {
+                        let terms = Terms::of(cluster, flow, false);
+                        let lookup = servers.look_up(client, terms)?;
+                        if !lookup.verdict.allowed() && (index == 0 || !is_allowed) {
+                            servers.allow(&mut drafter, client, terms);
+                        }
+                        Some(lookup)
+                    });
+                if let Some(lookup) = &lookup {
+                    notes.extend(lookup.is_assumed.then(|| USUAL_DNS.into()));
+                    let unread = inventory.gap("NetworkPolicy", Some(SYSTEM));
+                    self.resolver.gaps.extend(unread.filter(|_| verdict.allowed()));
+                }
+                guesses.extend(guesses_of(inventory, probe, lookup.as_ref()));
+                let path = Path::new(inventory, probe, lookup.as_ref());
+                allowed_cases += usize::from(index == 0 && path.allowed);
                 match paths.iter_mut().find(|known| known.is_like(&path)) {
                     Some(known) if known.families != path.families => known.families = Family::ALL.into(),
                     Some(_) => {}
@@ -135,7 +172,7 @@ impl<'a> Explainer<'a> {
         Ok(Explanation { verdict, paths, fix, cluster_policy_version, notes, is_guess, unknown })
     }
 
-    fn unknown(&mut self, cases: &[Vec<Probe<'a>>]) -> Vec<&'a Gap> {
+    fn unknown(&mut self, cases: &[Vec<Probe<'_>>]) -> Vec<&'a Gap> {
         let classes = self.resolver.classes;
         let members = cases.iter().flatten().flat_map(|probe| [probe.from.member, probe.to.member]).flatten();
         let mut namespaces = members.map(|member| &member.workload.id.namespace);
@@ -148,17 +185,30 @@ impl<'a> Explainer<'a> {
     }
 }
 
+/// A connection to a name needs both the lookup and the flow, so it is no guess if either is sure to fail.
+fn guesses_of(inventory: &Inventory, probe: &Probe<'_>, lookup: Option<&Lookup>) -> Vec<String> {
+    let mut parts = vec![(probe.verdict.allowed(), assumptions(inventory, probe))];
+    parts.extend(lookup.map(|lookup| (lookup.verdict.allowed(), Vec::from_iter(domain::doubt(lookup)))));
+    if parts.iter().any(|(passes, guesses)| !passes && guesses.is_empty()) {
+        return Vec::new();
+    }
+    parts.into_iter().flat_map(|(_, guesses)| guesses).collect()
+}
+
 impl Path {
-    fn new(inventory: &Inventory, probe @ Probe { from, names, flow, verdict, .. }: &Probe<'_>) -> Self {
+    fn new(inventory: &Inventory, probe: &Probe<'_>, lookup: Option<&Lookup>) -> Self {
+        let Probe { from, names, flow, verdict, .. } = probe;
         let [egress, ingress] =
             [Direction::Egress, Direction::Ingress].map(|each| side(inventory, probe, each));
         let [source, destination] = names.clone();
         let (port, families) = (describe::port(flow.port), vec![from.family]);
-        Self { source, destination, port, families, allowed: verdict.allowed(), egress, ingress }
+        let dns = lookup.map(|lookup| Dns::new(inventory, lookup));
+        let allowed = verdict.allowed() && dns.as_ref().is_none_or(|dns| dns.allowed);
+        Self { source, destination, port, families, allowed, egress, ingress, dns }
     }
 
     fn is_like(&self, other: &Self) -> bool {
-        (&self.source, &self.destination, &self.port, &self.egress, &self.ingress)
-            == (&other.source, &other.destination, &other.port, &other.egress, &other.ingress)
+        (&self.source, &self.destination, &self.port, &self.egress, &self.ingress, &self.dns)
+            == (&other.source, &other.destination, &other.port, &other.egress, &other.ingress, &other.dns)
     }
 }

@@ -2,7 +2,7 @@
 
 use policy::{Operator, Peer, PodSelector, Port, Requirement, Selector};
 
-use crate::matrix::RuleEntry;
+use crate::{addressing::Family, matrix::RuleEntry};
 
 pub(crate) fn implies(known: &Requirement, wanted: &Requirement) -> bool {
     use Operator::{DoesNotExist, Exists, In, NotIn};
@@ -48,11 +48,18 @@ pub(crate) fn covers(wide: &RuleEntry<'_>, narrow: &RuleEntry<'_>) -> bool {
     let has_port = |port: &Port| {
         matches!(port, Port::Numbers(..)) || wide.rule.ports.contains(port) || wide.numbers.has_every_port()
     };
+    // A name can have any address, in either family.
+    let has_every_address = Family::ALL.iter().all(|family| {
+        let [whole] = family.everywhere();
+        wide.addresses.ranges().binary_search(&(whole.network(), whole.broadcast())).is_ok()
+    });
     let has_peer = |peer: &Peer| {
         wide.rule.peers.iter().any(|other| match (peer, other) {
             (Peer::Pods(narrow), Peer::Pods(wide)) => selects_within(narrow, wide),
             (Peer::Nodes(narrow), Peer::Nodes(wide)) => is_within(narrow, wide),
             (Peer::Block(narrow), Peer::Block(wide)) => narrow == wide || wide.covers(&narrow.cidr),
+            (Peer::Domain(narrow), Peer::Domain(wide)) => wide.covers(narrow),
+            (Peer::Domain(_), Peer::Block(_)) => has_every_address,
             _ => false,
         })
     };

@@ -10,8 +10,10 @@
 
 pub mod addressing;
 mod citation;
+mod cluster_names;
 mod describe;
 pub mod diff;
+mod dns;
 pub mod draft;
 pub mod endpoints;
 pub mod explain;
@@ -24,5 +26,6 @@ pub mod pod_classes;
 mod ports;
 pub mod reach;
 pub mod render;
+mod samples;
 pub mod suggest;
 pub mod test;

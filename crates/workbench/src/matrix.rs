@@ -4,7 +4,9 @@ mod sets;
 
 use std::{cell::Cell, net::IpAddr};
 
-use policy::{Action, AddressSet, Block, Direction, Peer, PerDirection, Pod, Policy, Port, Rule, Tier};
+use policy::{
+    Action, AddressSet, Block, Direction, DomainName, Peer, PerDirection, Pod, Policy, Port, Rule, Tier,
+};
 
 pub(crate) use self::sets::{SetId, Sets};
 use crate::{addressing::edges, pod_classes::PodClasses, ports::Ports};
@@ -39,13 +41,23 @@ pub(crate) struct RuleEntry<'a> {
 
 /// Who is at the far end.
 #[derive(Clone, Copy)]
-pub(crate) enum Remote {
+pub(crate) enum Remote<'a> {
     Class(usize),
     /// One that no pod has.
     Address(IpAddr),
+    /// The same, which the source was given for a name.
+    Name(IpAddr, &'a DomainName),
 }
 
 impl RuleEntry<'_> {
+    fn has_address(&self, address: IpAddr) -> bool {
+        self.rule.peers.is_empty() || self.addresses.contains(address)
+    }
+
+    fn has_name(&self, name: &DomainName) -> bool {
+        self.rule.peers.iter().any(|peer| matches!(peer, Peer::Domain(pattern) if pattern.matches(name)))
+    }
+
     pub fn ports(&self, destination: Option<&Pod>) -> Ports {
         let named = self.rule.ports.iter().filter(|port| matches!(port, Port::Named(_)));
         named.fold(self.numbers.clone(), |ports, port| ports.or(&Ports::of(port, destination)))
@@ -112,7 +124,7 @@ impl<'a> Matrix<'a> {
     }
 
     /// What one end lets through.
-    pub(crate) fn allowed(&self, class: usize, direction: Direction, other: Remote) -> Ports {
+    pub(crate) fn allowed(&self, class: usize, direction: Direction, other: Remote<'_>) -> Ports {
         self.trace(class, direction, other, |_, _| {})
     }
 
@@ -121,18 +133,19 @@ impl<'a> Matrix<'a> {
         &self,
         class: usize,
         direction: Direction,
-        other: Remote,
+        other: Remote<'_>,
         mut accepted: impl FnMut(Option<&RuleEntry<'a>>, &Ports),
     ) -> Ports {
         self.evaluated.update(|count| count + 1);
         let destination = match (direction, other) {
             (Direction::Ingress, _) => self.classes[class].flow_end.pod,
             (Direction::Egress, Remote::Class(other)) => self.classes[other].flow_end.pod,
-            (Direction::Egress, Remote::Address(_)) => None,
+            (Direction::Egress, Remote::Address(_) | Remote::Name(..)) => None,
         };
         let matches = |entry: &&RuleEntry<'_>| match other {
             Remote::Class(other) => entry.sets.iter().any(|set| self.sets.has(*set, other)),
-            Remote::Address(address) => entry.rule.peers.is_empty() || entry.addresses.contains(address),
+            Remote::Address(address) => entry.has_address(address),
+            Remote::Name(address, name) => entry.has_address(address) || entry.has_name(name),
         };
         let (mut allowed, mut left) = (Ports::default(), Ports::all());
         let (tiers, isolated) = self.tiers(class, direction);

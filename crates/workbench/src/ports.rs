@@ -134,3 +134,24 @@ impl fmt::Display for Ports {
         f.write_str(&names.join(", "))
     }
 }
+
+/// The ports of several pods, or pairs of them, taken together.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub(crate) struct PortSummary {
+    pub ports: Ports,
+    pub partly: bool,
+}
+
+impl FromIterator<Ports> for PortSummary {
+    fn from_iter<I: IntoIterator<Item = Ports>>(each: I) -> Self {
+        let mut each = each.into_iter();
+        let first = Self { ports: each.next().unwrap_or_default(), partly: false };
+        each.fold(first, |summary, next| {
+            if next == summary.ports {
+                summary
+            } else {
+                Self { ports: summary.ports.or(&next), partly: true }
+            }
+        })
+    }
+}

@@ -1,12 +1,14 @@
-//! Every allowed connection between workloads and address ranges.
+//! Every allowed connection between workloads, address ranges and domain names.
 
+mod names;
 mod reachability;
 
 use std::{collections::HashMap, hash::Hash, net::IpAddr};
 
 use ipnet::{IpNet, IpSubnets, Ipv4Subnets, Ipv6Subnets};
 use itertools::Itertools;
-use policy::{Direction, step};
+pub(crate) use names::{Names, Wanted};
+use policy::{Direction, DomainPattern, step};
 pub(crate) use reachability::Reachability;
 use serde::{Serialize, Serializer, ser::SerializeMap};
 
@@ -14,7 +16,7 @@ use crate::{
     addressing::{Family, edges, is_inside},
     inventory::ObjectRef,
     matrix::{Matrix, Remote},
-    ports::Ports,
+    ports::{PortSummary, Ports},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, derive_more::Display)]
@@ -26,6 +28,16 @@ pub enum ConnectionPeer<'a> {
     Ranges {
         cidrs: Vec<IpNet>,
     },
+    /// A wildcard stands for the names under it that no narrower pattern of the workload's rules matches.
+    #[display("{pattern}")]
+    Domain {
+        #[serde(rename = "domainName", serialize_with = "as_text")]
+        pattern: &'a DomainPattern,
+    },
+}
+
+fn as_text<S: Serializer>(pattern: &DomainPattern, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(pattern.as_str())
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,29 +46,8 @@ pub struct Connection<'a> {
     pub to: ConnectionPeer<'a>,
     /// Those of any of its pods, in any address family.
     pub ports: Ports,
-    /// Some pods, or one family, have fewer.
+    /// Some pods, one family, or some of a name's possible addresses have fewer.
     pub partly: bool,
-}
-
-/// The ports of several pods, or pairs of them, taken together.
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
-pub(crate) struct PortSummary {
-    pub ports: Ports,
-    pub partly: bool,
-}
-
-impl FromIterator<Ports> for PortSummary {
-    fn from_iter<I: IntoIterator<Item = Ports>>(each: I) -> Self {
-        let mut each = each.into_iter();
-        let first = Self { ports: each.next().unwrap_or_default(), partly: false };
-        each.fold(first, |summary, next| {
-            if next == summary.ports {
-                summary
-            } else {
-                Self { ports: summary.ports.or(&next), partly: true }
-            }
-        })
-    }
 }
 
 impl PortSummary {
@@ -69,8 +60,9 @@ impl PortSummary {
 pub fn reach<'a>(matrix: &'a Matrix<'a>, namespace: Option<&'a str>) -> impl Iterator<Item = Connection<'a>> {
     let (workloads, mut rows) = (&matrix.classes.inventory.workloads, Reachability::new(matrix, namespace));
     workloads.iter().zip(&matrix.classes.by_workload).enumerate().flat_map(move |(index, (workload, own))| {
+        let is_wanted = namespace.is_none_or(|namespace| workload.id.namespace == namespace);
         let outside = |direction| {
-            if namespace.is_some_and(|namespace| workload.id.namespace != namespace) {
+            if !is_wanted {
                 return Vec::new();
             }
             let boundaries =
@@ -85,7 +77,12 @@ pub fn reach<'a>(matrix: &'a Matrix<'a>, namespace: Option<&'a str>) -> impl Ite
             summary
                 .joining(ConnectionPeer::Workload(&workload.id), ConnectionPeer::Workload(&workloads[to].id))
         });
-        outside(Direction::Ingress).into_iter().chain(inside).chain(outside(Direction::Egress))
+        let pods = own.by_family.iter().flatten().filter(|_| is_wanted);
+        let pods = Vec::from_iter(pods.map(|class| (matrix.classes[*class].family, *class)));
+        let names = Names::new(pods.iter().map(|(_, class)| (matrix, *class)), matrix.classes.addressing)
+            .summaries(&pods, Wanted::All, |class, name| matrix.allowed(*class, Direction::Egress, name));
+        let names = with_names(&workload.id, names);
+        outside(Direction::Ingress).into_iter().chain(inside).chain(outside(Direction::Egress)).chain(names)
     })
 }
 
@@ -130,6 +127,15 @@ pub(crate) fn with_ranges<'a>(
         if direction == Direction::Egress { summary.joining(own, far) } else { summary.joining(far, own) }
     };
     groups.map(connect).collect()
+}
+
+pub(crate) fn with_names<'a>(
+    workload: &'a ObjectRef,
+    names: Vec<(&'a DomainPattern, PortSummary)>,
+) -> impl Iterator<Item = Connection<'a>> {
+    names.into_iter().map(|(pattern, summary)| {
+        summary.joining(ConnectionPeer::Workload(workload), ConnectionPeer::Domain { pattern })
+    })
 }
 
 fn group<K: Clone + Eq + Hash>(boundaries: Vec<IpAddr>, key: impl Fn(IpAddr) -> K) -> Vec<(K, Vec<IpNet>)> {

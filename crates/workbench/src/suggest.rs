@@ -3,11 +3,12 @@
 use std::{collections::HashSet, net::IpAddr, sync::Arc};
 
 use itertools::iproduct;
-use policy::{Decision, Direction, Policy, Protocol};
+use policy::{Decision, Direction, DomainPattern, Policy, Protocol};
 use serde::Deserialize;
 
 use crate::{
     addressing::Family,
+    dns::{Servers, Terms, with_system},
     draft::Drafter,
     endpoints::{Endpoint, NoAnswer, Resolved, Resolver},
     pod_classes::PodClasses,
@@ -29,6 +30,8 @@ pub struct ObservedEndpoint {
     pub pod: Option<String>,
     /// Such as `Deployment/web`.
     pub workload: Option<String>,
+    /// The name for which the source was given a destination's address. A wildcard is some name under it.
+    pub name: Option<String>,
 }
 
 /// What is needed of a flow's record.
@@ -71,13 +74,20 @@ pub struct Suggestion {
 pub fn suggest<'a>(classes: &'a PodClasses<'a>, observations: &[ObservedFlow]) -> Suggestion {
     let (mut resolver, mut skipped) = (Resolver::new(classes, ""), Vec::new());
     let (mut flows, mut known) = (Vec::new(), HashSet::new());
-    for (index, observed) in observations.iter().enumerate() {
+    let names = Vec::from_iter(observations.iter().map(|observed| {
+        observed.destination.name.as_ref()?.parse::<DomainPattern>().ok().map(|pattern| pattern.any_name())
+    }));
+    for (index, (observed, name)) in observations.iter().zip(&names).enumerate() {
         let sources = find(&mut resolver, &observed.source);
         let found = sources.and_then(|from| Ok((from, find(&mut resolver, &observed.destination)?)));
         let (sources, destinations) =
             found.map_err(|cause| skipped.push((index, cause.to_string()))).unwrap_or_default();
-        for (from, to) in iproduct!(sources, destinations) {
-            let key = [from.key(), to.key()];
+        for (from, mut to) in iproduct!(sources, destinations) {
+            // A selector outlasts the pod's address, and the answer that gave it.
+            if to.flow_end.pod.is_none() {
+                to.flow_end.names = name.as_slice();
+            }
+            let key = ([from.key(), to.key()], to.flow_end.names);
             let flow = from.flow(&to, Some(observed.port));
             if known.insert((key, observed.port, observed.direction, flow.to_itself)) {
                 flows.push((index, from, to, flow, observed.direction));
@@ -85,24 +95,35 @@ pub fn suggest<'a>(classes: &'a PodClasses<'a>, observations: &[ObservedFlow]) -
         }
     }
 
+    let servers = Servers::new(classes);
     let mut drafter = Drafter::new(classes.inventory);
     for (_, from, to, flow, direction) in &flows {
         let decide = |audited| classes.cluster.evaluate_resolved(flow, audited);
         if [false, true].map(decide).iter().all(|verdict| verdict[*direction] == Decision::Open) {
-            drafter.allow(*direction, [from, to], flow.port, &Decision::Open, false);
+            drafter.allow(*direction, [from, to], flow, &Decision::Open, false);
         }
     }
     // A new policy may isolate the far end of another flow. Each round but the last adds a port, so they end.
     let mut audited = false;
     let cluster = loop {
-        let mut cluster = classes.cluster.clone();
+        let mut cluster = with_system(classes.cluster).into_owned();
         let drafts = drafter.policies().into_iter();
         cluster.policies.extend(drafts.map(|policy| (policy.id.clone(), Arc::new(policy))));
         let mut has_grown = false;
         for (_, from, to, flow, _) in &flows {
             let verdict = cluster.evaluate_resolved(flow, audited);
             for direction in Direction::ALL.into_iter().filter(|each| !verdict[*each].passes()) {
-                has_grown |= drafter.allow(direction, [from, to], flow.port, &verdict[direction], audited);
+                has_grown |= drafter.allow(direction, [from, to], flow, &verdict[direction], audited);
+            }
+        }
+        // A domain rule opens nothing for a pod that cannot ask.
+        let mut asked = HashSet::new();
+        for (_, from, _, flow, _) in flows.iter().filter(|(.., flow, _)| !flow.destination.names.is_empty()) {
+            let terms = Terms::of(&cluster, flow, audited);
+            if let Some(client) = from.member.filter(|_| terms.needs_trust && asked.insert(from.key()))
+                && servers.look_up(client, terms).is_some_and(|lookup| !lookup.verdict.allowed())
+            {
+                has_grown |= servers.allow(&mut drafter, client, terms);
             }
         }
         if !has_grown && std::mem::replace(&mut audited, true) {

@@ -6,11 +6,14 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use policy::{
-    Action, Block, Decision, Direction, Id, Labels, Name, Peer, PerDirection, PodSelector, Policy, Port,
-    Requirement, Rule, Selector, Tier,
+    Action, Block, Decision, Direction, Id, Labels, Name, Origin, Peer, PerDirection, PodSelector, Policy,
+    Requirement, ResolvedFlow, Selector, Tier,
 };
 
-use super::labels;
+use super::{
+    labels,
+    rules::{MOST_ITEMS, domain_peer, rules},
+};
 use crate::{
     describe,
     endpoints::{Endpoint, Member},
@@ -18,6 +21,9 @@ use crate::{
     inventory::{Inventory, ObjectRef},
     ports::FlowPort,
 };
+
+/// A draft with this priority leaves every Deny of its tier in force.
+const LAST_ADMIN: Tier = Tier::Admin(1000);
 
 pub(crate) struct Drafter<'a> {
     inventory: &'a Inventory,
@@ -57,7 +63,7 @@ impl<'a> Drafter<'a> {
         &mut self,
         direction: Direction,
         [from, to]: [&Endpoint<'a>; 2],
-        port: FlowPort,
+        flow: &ResolvedFlow<'_>,
         decision: &Decision,
         audited: bool,
     ) -> bool {
@@ -67,16 +73,20 @@ impl<'a> Drafter<'a> {
         };
         let (policies, mut selector, mut before) =
             (&self.inventory.cluster.policies, self.selector(member), None);
+        let pod = other.member.filter(|member| !member.instance.host_network);
+        let domain = other.flow_end.names.first().filter(|_| pod.is_none()).and_then(domain_peer);
         let tier = match decision {
-            Decision::Denied(origin) => {
-                let denier = &policies[&origin.policy];
-                self.notes.insert(format!("a ClusterNetworkPolicy is drafted to outrank the Deny of {origin}: ask whoever owns that first"));
-                before =
-                    matches!(denier.tier, Tier::Admin(0) | Tier::Baseline(0)).then(|| denier.id.name.clone());
-                match denier.tier {
-                    Tier::Admin(priority) => Tier::Admin(priority.saturating_sub(1)),
-                    Tier::Baseline(priority) => Tier::Baseline(priority.saturating_sub(1)),
-                    Tier::Namespace => Tier::Namespace,
+            Decision::Denied(origin) => self.outrank(origin, Action::Deny, &mut before),
+            // No NetworkPolicy can have a name, and of the other tiers only Admin comes before one that isolates.
+            _ if domain.is_some() => {
+                if decision.passes() {
+                    self.notes.insert(format!(
+                        "nothing isolates the egress of {subject} yet, and a rule for domain names does not"
+                    ));
+                }
+                match self.admin_pass(flow, audited) {
+                    Some(pass) => self.outrank(&pass, Action::Pass, &mut before),
+                    None => LAST_ADMIN,
                 }
             }
             Decision::Isolated(isolating) => {
@@ -95,7 +105,11 @@ impl<'a> Drafter<'a> {
                 Tier::Namespace
             }
         };
-        let peer = match (other.member.filter(|member| !member.instance.host_network), other.address()) {
+        let peer = match (pod, other.address()) {
+            _ if let Some(domain) = domain => {
+                self.note_overruled(flow, tier, audited);
+                domain
+            }
             (Some(member), _) => Peer::Pods(self.selector(member)),
             (None, Some(address)) if tier == Tier::Namespace || direction == Direction::Egress => {
                 Peer::Block(Block { cidr: address.into(), except: Vec::new() })
@@ -108,7 +122,7 @@ impl<'a> Drafter<'a> {
                 return false;
             }
         };
-        if port.is_none() {
+        if flow.port.is_none() {
             self.notes.insert("a rule cannot name ICMP, so the one that allows it opens every port".into());
         }
         // A ReplicaSet goes by the name of its Deployment.
@@ -117,7 +131,51 @@ impl<'a> Drafter<'a> {
         let draft = self.drafts.entry(Key { subject: selector, direction, tier, audited });
         let draft = draft.or_insert(Draft { owner, before: None, peers: BTreeMap::new() });
         draft.before = draft.before.take().into_iter().chain(before).min();
-        draft.peers.entry(describe::peer(&peer)).or_insert((peer, BTreeSet::new())).1.insert(port)
+        draft.peers.entry(describe::peer(&peer)).or_insert((peer, BTreeSet::new())).1.insert(flow.port)
+    }
+
+    /// The tier and priority that come just before a rule's. At priority 0, `before` gets the name to precede.
+    fn outrank(&mut self, origin: &Origin, action: Action, before: &mut Option<Name>) -> Tier {
+        let policy = &self.inventory.cluster.policies[&origin.policy];
+        self.notes.insert(format!("a ClusterNetworkPolicy is drafted to outrank the {action:?} of {origin}: ask whoever owns that first"));
+        *before = matches!(policy.tier, Tier::Admin(0) | Tier::Baseline(0)).then(|| policy.id.name.clone());
+        match policy.tier {
+            Tier::Admin(priority) => Tier::Admin(priority.saturating_sub(1)),
+            Tier::Baseline(priority) => Tier::Baseline(priority.saturating_sub(1)),
+            Tier::Namespace => Tier::Namespace,
+        }
+    }
+
+    fn egress_policies(&self, flow: &ResolvedFlow<'_>, audited: bool) -> Vec<&'a Policy> {
+        let cluster = &self.inventory.cluster;
+        flow.source.pod.map(|pod| cluster.policies_of(pod, Direction::Egress, audited)).unwrap_or_default()
+    }
+
+    /// The rule at which a flow leaves the Admin tier.
+    fn admin_pass(&self, flow: &ResolvedFlow<'_>, audited: bool) -> Option<Origin> {
+        let admin =
+            self.egress_policies(flow, audited).into_iter().filter(|each| each.tier < Tier::Namespace);
+        let mut rules = admin.flat_map(|policy| policy.rules(Direction::Egress));
+        let (origin, rule) =
+            rules.find(|(_, rule)| self.inventory.cluster.applies(rule, Direction::Egress, flow))?;
+        (rule.action == Action::Pass).then_some(origin)
+    }
+
+    /// Whoever controls a name chooses its address, so a Deny of other addresses matters that the draft precedes.
+    fn note_overruled(&mut self, flow: &ResolvedFlow<'_>, tier: Tier, audited: bool) {
+        let later = self.egress_policies(flow, audited).into_iter().filter(|policy| {
+            policy.tier > tier || policy.tier == tier && matches!(tier, Tier::Admin(0) | Tier::Baseline(0))
+        });
+        let overruled = later.flat_map(|policy| policy.rules(Direction::Egress)).filter(|(_, rule)| {
+            rule.action == Action::Deny
+                && flow.has_port_of(rule)
+                && rule.peers.iter().any(|peer| matches!(peer, Peer::Block(_) | Peer::Nodes(_)))
+                && !self.inventory.cluster.applies(rule, Direction::Egress, flow)
+        });
+        let overruled = describe::first_few(overruled.map(|(origin, _)| origin));
+        if !overruled.is_empty() {
+            self.notes.insert(format!("the draft also comes before the Deny of {overruled}, so a name can lead there: to prevent that, put the names in a rule after it"));
+        }
     }
 
     fn selector(&mut self, Member { workload, instance, .. }: Member<'a>) -> PodSelector {
@@ -147,11 +205,8 @@ impl<'a> Drafter<'a> {
                 self.is_incomplete = true;
                 continue;
             };
-            // The API takes 25 rules in a cluster-wide policy, and 25 ports in a rule.
-            let most = if *tier == Tier::Namespace { usize::MAX } else { 25 };
-            let rules =
-                Vec::from_iter(draft.peers.values().flat_map(|(peer, ports)| rules(peer, ports, most)));
-            for rules in rules.chunks(most) {
+            let most = if *tier == Tier::Namespace { usize::MAX } else { MOST_ITEMS };
+            for rules in rules(draft.peers.values(), most).chunks(most) {
                 let names =
                     (1..).map(|count| if count == 1 { stem.clone() } else { format!("{stem}-{count}") });
                 let is_free =
@@ -165,6 +220,10 @@ impl<'a> Drafter<'a> {
         policies.into_values().collect()
     }
 
+    pub fn note(&mut self, note: String) {
+        self.notes.insert(note);
+    }
+
     pub fn notes(self) -> Vec<String> {
         Vec::from_iter(self.notes)
     }
@@ -172,18 +231,4 @@ impl<'a> Drafter<'a> {
 
 fn is_implied(requirement: &Requirement, exact: &Selector) -> bool {
     exact.requirements().iter().any(|known| implies(known, requirement))
-}
-
-fn rules(peer: &Peer, ports: &BTreeSet<FlowPort>, most: usize) -> Vec<Rule> {
-    let rule = |ports: &[Port]| Rule {
-        name: None,
-        action: Action::Accept,
-        peers: [peer.clone()].into(),
-        ports: ports.into(),
-    };
-    let single = |port: &FlowPort| port.map(|(protocol, number)| Port::Numbers(protocol, number..=number));
-    match ports.iter().map(single).collect::<Option<Vec<_>>>() {
-        Some(ports) => ports.chunks(most).map(rule).collect(),
-        None => vec![rule(&[])],
-    }
 }

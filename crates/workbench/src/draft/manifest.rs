@@ -16,6 +16,8 @@ use policy::{Direction, Name, Peer, PodSelector, Policy, Port, Rule, Selector, T
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
+use crate::describe;
+
 /// The fields that people expect to come first, in their order. The others follow by name.
 const ORDER: [&str; 13] = [
     "apiVersion",
@@ -33,7 +35,7 @@ const ORDER: [&str; 13] = [
     "to",
 ];
 
-/// It serves what `explain` and `suggest` propose: rules that accept pods or blocks on single ports.
+/// It serves what `explain` and `suggest` propose: rules that accept pods, blocks or names on single ports.
 /// `version` is the `apiVersion` of a ClusterNetworkPolicy.
 pub fn manifest(policy: &Policy, version: &str) -> Value {
     let metadata = ObjectMeta {
@@ -100,10 +102,11 @@ fn namespaced_spec(policy: &Policy) -> NetworkPolicySpec {
 }
 
 fn cluster_rule(rule: &Rule, peers_key: &str) -> Value {
-    let peers = rule.peers.iter().map(|peer| match peer {
+    let are_names = |one: &Peer, other: &Peer| matches!((one, other), (Peer::Domain(_), Peer::Domain(_)));
+    let peers = rule.peers.chunk_by(are_names).map(|peers| match &peers[0] {
         Peer::Pods(peer) => json!({"pods": pods(peer)}),
         Peer::Block(block) => json!({"networks": [block.cidr]}),
-        Peer::Domain(pattern) => json!({"domainNames": [pattern.as_str()]}),
+        Peer::Domain(_) => json!({"domainNames": Value::from_iter(peers.iter().map(describe::peer))}),
         Peer::Nodes(_) | Peer::Nobody => json!({}),
     });
     let ports = rule.ports.iter().map(|port| match port {

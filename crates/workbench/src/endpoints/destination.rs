@@ -16,7 +16,11 @@ use crate::{
     ports::FlowPort,
 };
 
-type Targets<'a> = Vec<(Endpoint<'a>, FlowPort)>;
+pub(super) type Targets<'a> = Vec<(Endpoint<'a>, FlowPort)>;
+
+pub(super) fn port_is_needed() -> NoAnswer {
+    NoAnswer("a port is needed, such as 5432/tcp".into())
+}
 
 impl<'a> Resolver<'a> {
     pub fn destination(&mut self, text: &str, spec: Option<&PortSpec>) -> Result<Targets<'a>, NoAnswer> {
@@ -44,7 +48,7 @@ impl<'a> Resolver<'a> {
         if endpoints.iter().all(|endpoint| endpoint.member.is_none()) {
             self.gaps.extend(self.inventory.gap("Service", None));
         }
-        let spec = spec.ok_or_else(|| NoAnswer("a port is needed, such as 5432/tcp".into()))?;
+        let spec = spec.ok_or_else(port_is_needed)?;
         for (id, service) in services.iter().filter(|_| node.is_some()) {
             let Some(port) = by_node_port(service, spec) else { continue };
             self.notes.push(format!("{spec} is a node port of the Service {id}"));
@@ -156,7 +160,7 @@ fn service_port<'s>(
 ) -> Result<&'s ServicePort, NoAnswer> {
     if let Some(name) = &service.external_name {
         return Err(NoAnswer(format!(
-            "the Service {id} is only a name for {name}: give that host's address"
+            "the Service {id} is only a name for {name}: give that name, or its address"
         )));
     }
 

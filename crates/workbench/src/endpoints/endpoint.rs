@@ -5,12 +5,12 @@ use std::{fmt, net::IpAddr};
 use policy::{FlowEndpoint, Name, ResolvedFlow};
 
 use crate::{
-    addressing::{Family, address_of},
+    addressing::{Addressing, Family, address_of},
     inventory::{Instance, ObjectRef, Workload},
     ports::FlowPort,
 };
 
-/// One pod, node or address, in one family.
+/// One pod, node, address or domain name, in one family.
 #[derive(Clone, Copy)]
 pub(crate) struct Endpoint<'a> {
     pub flow_end: FlowEndpoint<'a>,
@@ -33,6 +33,15 @@ pub(crate) struct Member<'a> {
 pub(crate) type EquivalenceKey<'a> = (Option<&'a ObjectRef>, usize, Vec<&'a (Name, Name)>);
 
 impl<'a> Endpoint<'a> {
+    /// `None` if the pod has no address of that family.
+    pub fn of(member: Member<'a>, family: Family, addressing: &'a Addressing) -> Option<Self> {
+        let Instance { pod, host_network, .. } = member.instance;
+        let at = addressing.locate(member.instance, family)?;
+        let flow_end = FlowEndpoint { pod: (!host_network).then_some(pod), at, names: &[] };
+        let node = (*host_network && !pod.node.is_empty()).then_some(&pod.node);
+        Some(Self { flow_end, family, member: Some(member), node })
+    }
+
     pub fn flow(&self, destination: &Self, port: FlowPort) -> ResolvedFlow<'a> {
         let members = self.member.zip(destination.member);
         let to_itself =
@@ -66,6 +75,7 @@ impl fmt::Display for Endpoint<'_> {
             }
             (Some(member), ..) => member.workload.id.fmt(f),
             (_, Some(node), _) => write!(f, "node/{}", node.escape_debug()),
+            _ if let [name] = self.flow_end.names => name.fmt(f),
             (.., address) => address.iter().try_for_each(|address| address.fmt(f)),
         }
     }

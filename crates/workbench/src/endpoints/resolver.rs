@@ -44,7 +44,7 @@ pub(crate) struct Resolver<'a> {
     pub classes: &'a PodClasses<'a>,
     pub inventory: &'a Inventory,
     /// That of names that have none.
-    namespace: &'a str,
+    pub(super) namespace: &'a str,
     /// The workload and the place in it of the pod that each address belongs to.
     holders: HashMap<IpAddr, (usize, usize)>,
     pub notes: Vec<String>,
@@ -175,16 +175,8 @@ impl<'a> Resolver<'a> {
     ) -> Vec<Endpoint<'a>> {
         let (own, workload) = (&self.classes.by_workload[workload], &self.inventory.workloads[workload]);
         let endpoint = |instance: &'a Instance, class: usize| {
-            let (family, pod) = (self.classes[class].family, &instance.pod);
-            let at = self.classes.addressing.locate(instance, family)?;
-            let flow_end = FlowEndpoint { pod: (!instance.host_network).then_some(pod), at, names: &[] };
-            let node = (instance.host_network && !pod.node.is_empty()).then_some(&pod.node);
-            Some(Endpoint {
-                flow_end,
-                family,
-                member: Some(Member { workload, instance, class, alone }),
-                node,
-            })
+            let member = Member { workload, instance, class, alone };
+            Endpoint::of(member, self.classes[class].family, self.classes.addressing)
         };
         let pods = workload.pods.iter().zip(&own.pods).filter(|(instance, _)| keep(instance));
         let classes =

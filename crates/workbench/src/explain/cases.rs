@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use policy::{ResolvedFlow, Verdict};
 
+use super::address::{Assumed, place};
 use crate::{
     endpoints::{Endpoint, Member},
     pod_classes::PodClasses,
@@ -17,6 +18,8 @@ pub struct Probe<'a> {
     pub names: [String; 2],
     pub flow: ResolvedFlow<'a>,
     pub verdict: Verdict,
+    /// Of the address that `flow` has for a domain name.
+    pub assumed: Assumed,
 }
 
 /// A case has a second probe only where the families are assumed. That is IPv6, which the cluster may lack.
@@ -31,7 +34,7 @@ pub(super) fn cases<'a>(
     let (mut cases, mut seen) = (BTreeMap::<_, Vec<_>>::new(), HashSet::new());
     for (index, from) in sources.iter().enumerate() {
         for (to, port) in targets.iter().filter(|(to, _)| to.family == from.family) {
-            let flow = from.flow(to, *port);
+            let mut flow = from.flow(to, *port);
             let is_own_node = flow.destination.pod.is_some_and(|pod| from.node == Some(&pod.node));
             if seen.insert((index, to.key(), *port, is_own_node, flow.to_itself)) {
                 let pods = [from, to].map(|endpoint| {
@@ -39,8 +42,9 @@ pub(super) fn cases<'a>(
                 });
                 let either = classes.addressing.families_assumed && from.address().or(to.address()).is_none();
                 let names = [name_source(from), name_target(to)];
+                let assumed = place(classes, &mut flow, to.family);
                 let verdict = classes.cluster.evaluate_resolved(&flow, false);
-                let probe = Probe { from: *from, to: *to, names, flow, verdict };
+                let probe = Probe { from: *from, to: *to, names, flow, verdict, assumed };
                 cases.entry((pods, *port, (!either).then_some(seen.len()))).or_default().push(probe);
             }
         }

@@ -1,8 +1,8 @@
 //! The rule that came closest to allowing a connection.
 
 use policy::{
-    Action, Direction, FlowEndpoint, Labels, Location, NAMESPACE_NAME_LABEL, Operator, Origin, Peer, Policy,
-    Port, ResolvedFlow, Selector,
+    Action, Direction, DomainName, DomainPattern, FlowEndpoint, Labels, Location, NAMESPACE_NAME_LABEL,
+    Operator, Origin, Peer, Policy, Port, ResolvedFlow, Selector,
 };
 use serde::Serialize;
 
@@ -18,7 +18,7 @@ pub struct Miss {
 
 #[derive(PartialEq, Serialize)]
 pub struct Reason {
-    /// `label`, `namespace`, `namespace-label`, `address`, `peer` or `port`.
+    /// `label`, `namespace`, `namespace-label`, `address`, `name`, `peer` or `port`.
     pub on: &'static str,
     pub wanted: String,
     pub found: String,
@@ -72,6 +72,7 @@ fn distance(reasons: &[Reason]) -> (usize, usize) {
 fn of_peer(inventory: &Inventory, peer: &Peer, flow_end: FlowEndpoint<'_>) -> Vec<Reason> {
     let namespace = flow_end.pod.and_then(|pod| inventory.cluster.namespaces.get(&pod.id.namespace));
     let address = match flow_end.at {
+        _ if let [name] = flow_end.names => format!("the address of {name}"),
         Location::Address(address) => address.to_string(),
         Location::Within(_) => "no address yet".into(),
     };
@@ -86,11 +87,24 @@ fn of_peer(inventory: &Inventory, peer: &Peer, flow_end: FlowEndpoint<'_>) -> Ve
         (Peer::Pods(_), None) => {
             reason("peer", format!("an end that is not on the pod network ({address})"), OTHER_KIND)
         }
-        (Peer::Block(_) | Peer::Nodes(_), pod) => {
-            reason("address", address, if pod.is_some() { OTHER_KIND } else { LABEL })
-        }
+        (Peer::Block(_) | Peer::Nodes(_), pod) => reason(
+            "address",
+            address,
+            if pod.is_none() && flow_end.names.is_empty() { LABEL } else { OTHER_KIND },
+        ),
+        (Peer::Domain(pattern), _) if let [name] = flow_end.names => vec![of_name(pattern, name)],
         (Peer::Domain(_) | Peer::Nobody, _) => reason("peer", address, OTHER_KIND),
     }
+}
+
+/// A pattern under the same domain is nearer than any that is only spelt alike.
+fn of_name(pattern: &DomainPattern, name: &DomainName) -> Reason {
+    const PER_LABEL: usize = 256;
+    let (wanted, found) = (pattern.as_str(), name.as_str());
+    let shared = wanted.rsplit('.').zip(found.rsplit('.')).take_while(|(one, other)| one == other).count();
+    let spelling = (found.split('.').count() - shared) * PER_LABEL + strsim::levenshtein(wanted, found);
+    let hint = if wanted.strip_prefix("*.") == Some(found) { " (the star needs a label)" } else { "" };
+    Reason { on: "name", wanted: format!("{wanted}{hint}"), found: found.into(), distance: (LABEL, spelling) }
 }
 
 fn of_labels<'a>(

@@ -66,6 +66,11 @@ pub fn side(inventory: &Inventory, Probe { flow, verdict, .. }: &Probe<'_>, dire
         policies,
         passed_by: passed.map(|(origin, _)| cite(&origin)),
         nearest_miss: match decision {
+            // No NetworkPolicy can have a domain name, so the rule that was meant to match is in the tier before.
+            Decision::Isolated(_) if !other.names.is_empty() => {
+                let reached = selecting.iter().copied().filter(|policy| policy.tier <= Tier::Namespace);
+                nearest(inventory, flow, direction, reached, None)
+            }
             Decision::Isolated(_) => nearest(inventory, flow, direction, isolating(), None),
             Decision::Denied(origin) => {
                 let last = cluster.policies[&origin.policy].rank();
@@ -86,10 +91,11 @@ pub fn if_audited(cluster: &Cluster, probe: &Probe<'_>, direction: Direction) ->
         .then(|| format!("{direction} would be {outcome} if the audited {audited} were enforced"))
 }
 
-/// What was assumed of pods that have no address or no node yet, if the contrary could turn the verdict.
+/// What was assumed of an address or a node that is not known, if the contrary could turn the verdict.
 pub fn assumptions(inventory: &Inventory, probe: &Probe<'_>) -> Vec<String> {
     let Probe { from, flow, verdict, .. } = probe;
     let mut guesses = PerDirection::from_fn(|direction| uncertain_blocks(inventory, probe, direction));
+    guesses.egress.extend_from_slice(&probe.assumed.guesses);
     let is_host = from.flow_end.pod.is_none() && (from.node.is_some() || from.member.is_some());
     if is_host
         && !verdict.ingress.passes()

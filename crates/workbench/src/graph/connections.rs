@@ -1,6 +1,6 @@
 //! The graph of what `reach` lists, with the rules behind each edge.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, slice};
 
 use policy::{Direction, FlowEndpoint, Location};
 
@@ -13,7 +13,8 @@ use crate::{
     inventory::ObjectRef,
     matrix::{Matrix, Remote},
     ports::Ports,
-    reach::{Connection, ConnectionPeer, reach},
+    reach::{Connection, ConnectionPeer, Names, reach},
+    samples::Sample,
 };
 
 pub fn connections<'a>(matrix: &'a Matrix<'a>, namespace: Option<&'a str>, budget: usize) -> Graph {
@@ -25,10 +26,12 @@ pub fn connections<'a>(matrix: &'a Matrix<'a>, namespace: Option<&'a str>, budge
     let group = |end: &ConnectionPeer<'_>| match end {
         ConnectionPeer::Workload(id) => Ok(id.namespace.clone()),
         ConnectionPeer::Ranges { .. } => Err("Addresses".into()),
+        ConnectionPeer::Domain { .. } => Err("DomainName".into()),
     };
     let node = |end: &ConnectionPeer<'_>| match end {
         ConnectionPeer::Workload(id) => Node::of(id),
         ConnectionPeer::Ranges { .. } => Node::other("Addresses", end.brief()),
+        ConnectionPeer::Domain { .. } => Node::other("DomainName", end.brief()),
     };
     for connection in reach(matrix, namespace) {
         builder.edge([group(&connection.from), group(&connection.to)], "connection", None, || {
@@ -47,6 +50,7 @@ fn reasons(matrix: &Matrix<'_>, connection: &Connection<'_>) -> Vec<String> {
     };
     let mut reasons = BTreeMap::<_, Ports>::new();
     let Connection { from, to, .. } = connection;
+    let name = if let ConnectionPeer::Domain { pattern } = to { Some(pattern.any_name()) } else { None };
     for (direction, own, far) in [(Direction::Egress, from, to), (Direction::Ingress, to, from)] {
         let ConnectionPeer::Workload(id) = own else { continue };
         for &class in Family::ALL.into_iter().flat_map(|family| classes_of(id, family)) {
@@ -60,6 +64,11 @@ fn reasons(matrix: &Matrix<'_>, connection: &Connection<'_>) -> Vec<String> {
                     let addresses = inside.chain(cidrs.iter().map(|cidr| cidr.network()));
                     addresses.filter(|each| Family::of(*each) == family).map(Remote::Address).collect()
                 }
+                ConnectionPeer::Domain { .. } => {
+                    let names = Names::new([(matrix, class)].into_iter(), classes.addressing);
+                    let at = |sample: &Sample| Some(Remote::Name(sample.address, name.as_ref()?));
+                    names.samples(family).iter().filter_map(at).collect()
+                }
             };
             for other in others {
                 let (flow_end, passes) = match other {
@@ -69,6 +78,16 @@ fn reasons(matrix: &Matrix<'_>, connection: &Connection<'_>) -> Vec<String> {
                     ),
                     Remote::Address(address) => {
                         (FlowEndpoint { pod: None, at: Location::Address(address), names: &[] }, Ports::all())
+                    }
+                    Remote::Name(address, name) => {
+                        let (at, names) = (Location::Address(address), slice::from_ref(name));
+                        // What a block allows at its own addresses has an edge of its own.
+                        let own = matrix.allowed(class, direction, Remote::Address(address));
+                        let passes = match classes.addressing.public.contains(address) {
+                            true => connection.ports.clone(),
+                            false => connection.ports.without(&own),
+                        };
+                        (FlowEndpoint { pod: None, at, names }, passes)
                     }
                 };
                 matrix.trace(class, direction, other, |entry, ports| {
@@ -85,6 +104,9 @@ fn reasons(matrix: &Matrix<'_>, connection: &Connection<'_>) -> Vec<String> {
         Some(rule) => format!("{direction} on {ports}: allowed by {rule}"),
         None => format!("{direction} on {ports}: no policy denies it"),
     });
-    let partly = connection.partly.then(|| "Some pods, or one address family, are allowed less.".into());
+    let partly = connection.partly.then(|| match name {
+        Some(_) => "Some pods, or some addresses that the name may have, are allowed less.".into(),
+        None => "Some pods, or one address family, are allowed less.".into(),
+    });
     sentences.chain(partly).collect()
 }

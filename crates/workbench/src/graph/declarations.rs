@@ -183,7 +183,8 @@ impl Drawing<'_> {
                         ("Nodes", Status::Resolved)
                     }
                     Peer::Nodes(_) => ("Nodes", absent(inventory.gap("Node", None))),
-                    Peer::Domain(_) | Peer::Nobody => ("Selector", Status::Unsupported),
+                    Peer::Domain(_) => ("DomainName", Status::Resolved),
+                    Peer::Nobody => ("Selector", Status::Unsupported),
                 };
                 self.edge(&from, Node::other(kind, text.clone()), edge(status));
             }

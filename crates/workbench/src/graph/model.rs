@@ -18,7 +18,7 @@ pub struct Graph {
 #[derive(Clone, PartialEq, Eq, Hash, Serialize)]
 pub struct Node {
     pub id: String,
-    /// An object's, or `Addresses`, `Nodes`, `Selector` or `AllPeers`.
+    /// An object's, or `Addresses`, `DomainName`, `Nodes`, `Selector` or `AllPeers`.
     pub kind: Name,
     #[serde(skip_serializing_if = "str::is_empty")]
     pub namespace: Name,

@@ -38,7 +38,7 @@ impl Extractor<'_> {
         }
     }
 
-    /// In the model each network is a peer, and a port name without a protocol is a port for each.
+    /// In the model each network and each domain name is a peer, and a port name without a protocol is a port for each.
     fn rule(&self, path: String, rule: &Tree<'_>, direction: Direction) -> RuleSource {
         let under = |rest: &str, tree: &Tree<'_>| -> Field { self.field(format!("{path}.{rest}"), tree) };
         let mut peers = Vec::new();
@@ -48,10 +48,10 @@ impl Extractor<'_> {
                 (true, false) => PeerForm::OnlyPodSelector,
                 _ => PeerForm::Other,
             };
-            match &peer.find("networks[]")[..] {
+            match &[peer.find("networks[]"), peer.find("domainNames[]")].concat()[..] {
                 [] => peers.push((form, under(&at, peer))),
-                networks => peers
-                    .extend(networks.iter().map(|(rest, cidr)| (form, under(&format!("{at}.{rest}"), cidr)))),
+                items => peers
+                    .extend(items.iter().map(|(rest, item)| (form, under(&format!("{at}.{rest}"), item)))),
             }
         }
         let mut ports = Vec::new();

@@ -28,6 +28,18 @@ impl Lint {
         summary: "Egress rules block DNS",
         remedy: "Allow UDP and TCP port 53 to the pods with k8s-app=kube-dns in kube-system.",
     };
+    pub const DOMAIN_WITHOUT_DNS: Self = Self {
+        id: "domain-without-dns",
+        level: Level::Warning,
+        summary: "A rule allows domain names to a pod that cannot look them up",
+        remedy: "A domain rule does not allow DNS. Allow UDP and TCP port 53 to the pods with k8s-app=kube-dns in kube-system.",
+    };
+    pub const SERVICE_DOMAIN: Self = Self {
+        id: "service-domain",
+        level: Level::Error,
+        summary: "A rule names a Service by its domain name",
+        remedy: "Select the Service's pods with a `pods` peer, on its target port.",
+    };
     pub const SPLIT_PEER: Self = Self {
         id: "split-peer",
         level: Level::Warning,
@@ -101,8 +113,10 @@ impl Lint {
         remedy: "Select it with a NetworkPolicy, such as one that denies by default in its namespace.",
     };
 
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 15] = [
         Self::DNS_BLOCKED,
+        Self::DOMAIN_WITHOUT_DNS,
+        Self::SERVICE_DOMAIN,
         Self::SPLIT_PEER,
         Self::IGNORED_RULES,
         Self::UNMATCHED_SELECTOR,

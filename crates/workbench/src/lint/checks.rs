@@ -2,6 +2,7 @@
 
 mod connectivity;
 mod dns;
+mod domains;
 mod ports;
 mod rule_order;
 mod selectors;
@@ -13,6 +14,8 @@ pub const ALL: &[fn(&mut Linter<'_>)] = &[
     connectivity::one_sided,
     connectivity::unisolated,
     dns::dns_blocked,
+    domains::domain_without_dns,
+    domains::service_domain,
     ports::translated_port,
     ports::unmatched_port_name,
     rule_order::covered_rule,

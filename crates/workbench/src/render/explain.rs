@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::text::Out;
 use crate::{
     draft::manifest,
-    explain::{Cause, Explanation, Path, Side, Verdict},
+    explain::{Cause, Dns, Explanation, Path, Side, Verdict},
 };
 
 pub fn json(out: &mut impl Out, explanation: &Explanation<'_>) -> io::Result<()> {
@@ -51,13 +51,26 @@ pub(super) fn paths(out: &mut impl Out, explanation: &Explanation<'_>, indent: &
     for path in &explanation.paths {
         let verdict = if path.allowed { "allowed" } else { "denied" };
         line(heading(&if is_known { verdict.into() } else { format!("by the rest, {verdict}") }, path))?;
-        for (direction, side) in [("egress ", &path.egress), ("ingress", &path.ingress)] {
-            for (index, text) in sentences(side).into_iter().enumerate() {
-                line(format!("  {}  {text}", if index == 0 { direction } else { "       " }))?;
+        let sides = [("egress ", sentences(&path.egress)), ("ingress", sentences(&path.ingress))];
+        for (part, sentences) in sides.into_iter().chain(path.dns.iter().map(|dns| ("dns    ", lookup(dns))))
+        {
+            for (index, text) in sentences.into_iter().enumerate() {
+                line(format!("  {}  {text}", if index == 0 { part } else { "       " }))?;
             }
         }
     }
     explanation.notes.iter().try_for_each(|note| line(format!("note: {note}")))
+}
+
+fn lookup(Dns { denied_at, policies, .. }: &Dns) -> Vec<String> {
+    match (denied_at, policies.first()) {
+        (None, None) => vec!["allowed: no policy keeps the pod from the cluster's DNS".into()],
+        (None, Some(rule)) => vec![format!("allowed by {rule}")],
+        (Some(direction), by) => {
+            let cause = by.map(|by| format!("UDP/53 to the cluster's DNS is denied on {direction} by {by}"));
+            ["denied: the pod cannot look the name up".into()].into_iter().chain(cause).collect()
+        }
+    }
 }
 
 fn sentences(side: &Side) -> Vec<String> {

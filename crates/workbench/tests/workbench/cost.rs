@@ -57,3 +57,17 @@ fn wide_rules_that_never_meet_cost_no_pair() {
         [tier("Admin", json!([rule("Pass", Some(80))])), tier("Baseline", json!([rule("Deny", None)]))];
     assert_follows("a baseline that denies", lonely(300).chain(tiers).collect());
 }
+
+#[test]
+fn names_are_not_evaluated_block_by_block() {
+    let names = (0..12).map(|rule| {
+        let names = Vec::from_iter((0..25).map(|index| format!("host{index}.zone{rule}.example.com")));
+        json!({"action": "Accept", "to": [{"domainNames": names}]})
+    });
+    let blocks = (0..12).map(|rule| {
+        let networks = Vec::from_iter((0..25).map(|index| format!("11.{rule}.{}.0/24", 2 * index)));
+        json!({"action": "Deny", "to": [{"networks": networks}]})
+    });
+    let spec = json!({"tier": "Admin", "priority": 0, "subject": {"namespaces": {}}, "egress": Value::from_iter(blocks.chain(names))});
+    assert_follows("names", lonely(3).chain([cluster_policy("names", spec)]).collect());
+}

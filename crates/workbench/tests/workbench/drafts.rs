@@ -57,7 +57,7 @@ fn the_fix_allows_the_connection_and_denies_nothing_that_was_allowed() {
 }
 
 /// As the agent records it.
-fn seen(cluster: &Cluster, flow: &Flow, direction: Direction) -> ObservedFlow {
+pub fn seen(cluster: &Cluster, flow: &Flow, direction: Direction) -> ObservedFlow {
     let sighted = |address| {
         let id = cluster.holder(address).map(|pod| &pod.id);
         ObservedEndpoint {
@@ -65,6 +65,7 @@ fn seen(cluster: &Cluster, flow: &Flow, direction: Direction) -> ObservedFlow {
             namespace: id.map(|id| id.namespace.to_string()),
             pod: id.map(|id| id.name.to_string()),
             workload: None,
+            name: None,
         }
     };
     ObservedFlow {
@@ -75,7 +76,7 @@ fn seen(cluster: &Cluster, flow: &Flow, direction: Direction) -> ObservedFlow {
     }
 }
 
-fn suggested(objects: &[serde_json::Value], seen: &[ObservedFlow]) -> Cluster {
+pub fn suggested(objects: &[serde_json::Value], seen: &[ObservedFlow]) -> Cluster {
     let inventory = inventory(objects);
     let addressing = Addressing::new(&[&inventory], &[], None);
     let suggestion = suggest(&PodClasses::new(&inventory, &addressing), seen);

@@ -18,6 +18,8 @@ const APPLICATION: &str = "
 {apiVersion: v1, kind: Pod, metadata: {name: db, labels: {app: db}}, spec: {containers: [{ports: [{name: sql, containerPort: 5432}]}]}}
 ---
 {apiVersion: v1, kind: Service, metadata: {name: db}, spec: {selector: {app: db}, ports: [{name: front, port: 80, targetPort: sql, nodePort: 30080}]}}
+---
+{apiVersion: v1, kind: Service, metadata: {name: alias}, spec: {type: ExternalName, externalName: example.com}}
 ";
 
 /// Expands the short forms of the examples. A line is a policy: `np NAME SPEC` or `cnp NAME SPEC`.
@@ -67,6 +69,42 @@ const EXAMPLES: &[(Lint, &str, &str, [&str; 2])] = &[
         "cnp a tier: Admin, priority: 1, subject: ALL, egress: [{action: Deny, to: [ALL]}]",
         "spec.egress[0]",
         ["Deny", "Pass"],
+    ),
+    (
+        Lint::DOMAIN_WITHOUT_DNS,
+        "np a WEB, egress: [{ports: [{port: 53}]}] \n cnp b tier: Admin, priority: 1, subject: ALL, egress: [{action: Accept, to: [{domainNames: [example.com]}]}]",
+        "spec.egress[0]",
+        ["53", "53, protocol: UDP"],
+    ),
+    (
+        Lint::DOMAIN_WITHOUT_DNS,
+        "cnp a tier: Admin, priority: 1, subject: ALL, egress: [{action: Deny, to: [{networks: [10.0.0.0/8, 172.16.0.0/12, 192.168.0.0/16]}]}, {action: Accept, to: [{domainNames: [example.com]}]}]",
+        "spec.egress[1]",
+        ["10.0.0.0/8, ", ""],
+    ),
+    (
+        Lint::SERVICE_DOMAIN,
+        "cnp a tier: Admin, priority: 1, subject: ALL, egress: [{action: Accept, to: [{domainNames: [example.com, db.default.svc.cluster.local]}]}]",
+        "spec.egress[0].to[0].domainNames[1]",
+        ["cluster.local", "example.com"],
+    ),
+    (
+        Lint::SERVICE_DOMAIN,
+        "cnp a tier: Admin, priority: 1, subject: ALL, egress: [{action: Accept, to: [{domainNames: [db.default.svc.cluster.local]}]}]",
+        "spec.egress[0].to[0].domainNames[0]",
+        ["db.default", "alias.default"],
+    ),
+    (
+        Lint::REDUNDANT_RULE,
+        "cnp a tier: Admin, priority: 1, subject: ALL, egress: [{action: Accept, to: [{domainNames: ['*.example.com']}]}, {action: Accept, to: [{domainNames: [a.example.com]}]}]",
+        "spec.egress[1]",
+        ["a.example", "example"],
+    ),
+    (
+        Lint::SHADOWED_RULE,
+        "cnp a tier: Admin, priority: 1, subject: ALL, egress: [{action: Deny, to: [{networks: [0.0.0.0/0, '::/0']}]}, {action: Accept, to: [{domainNames: [example.com]}]}]",
+        "spec.egress[1]",
+        [", '::/0'", ""],
     ),
     (
         Lint::SPLIT_PEER,

@@ -1,5 +1,6 @@
 mod against_evaluator;
 mod cost;
+mod domains;
 mod drafts;
 mod inventory;
 mod lints;

@@ -18,7 +18,7 @@ pub struct Args {
     /// NAMESPACE/NAME, NAMESPACE/KIND/NAME, a node or an address
     source: String,
 
-    /// The same, or a Service
+    /// The same, a Service, or a domain name
     destination: String,
 
     /// Such as 5432, 53/udp, a port's name, or icmp; a Service with one port needs none

@@ -13,6 +13,7 @@ use loader::{Loader, STDIN};
 use policy::Name;
 use workbench::{
     addressing::{Addressing, Family},
+    endpoints::namespace_for,
     inventory::{Inventory, InventoryBuilder, Lister, Scope},
     pod_classes::PodClasses,
 };
@@ -116,7 +117,7 @@ impl Input {
         runtime::block_on(async {
             let client = self.context.connect().await.context("without -f, the cluster is read")?;
             let default = self.namespace.clone().unwrap_or_else(|| client.default_namespace().into());
-            let mentioned = mentioned.iter().filter_map(|end| values::node_name(end.split_once('/')?.0).ok());
+            let mentioned = mentioned.iter().filter_map(|end| values::node_name(namespace_for(end)?).ok());
             let namespaces = &mentioned.chain([default.clone()]).collect();
             let spinner = Progress::start();
             let progress = &|plural: &str, count| spinner.say(format!("listing {plural}: {count}"));

@@ -21,6 +21,7 @@ use crate::flags::{Output, Report};
 #[command(after_help = "\
 The file is a list such as:
   - {from: shop/web, to: shop/db, port: 5432/tcp, expect: allowed}
+  - {from: shop/web, to: api.example.com, port: 443, expect: allowed}
   - {from: 203.0.113.7, to: shop/db, port: 5432, expect: denied}")]
 pub struct Args {
     /// The connections, or - for standard input

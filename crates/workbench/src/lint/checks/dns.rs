@@ -1,31 +1,19 @@
 //! Finds egress rules that leave a pod without DNS.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    net::{IpAddr, Ipv4Addr},
-};
+use std::collections::{BTreeMap, BTreeSet};
 
-use loader::implied_namespace;
 use policy::{
-    Action, Block, Cluster, Decision, Direction, FlowEndpoint, Id, Labels, Location, Name, NamedPort,
-    Operator, Peer, Pod, Policy, Protocol, ResolvedFlow, Tier,
+    Action, Block, Cluster, Decision, Direction, FlowEndpoint, Id, Location, Name, Operator, Peer, Pod,
+    Policy, Protocol, ResolvedFlow, Tier,
 };
 
 use crate::{
     citation::Citation,
     describe,
+    dns::{PORT, is_server, may_be_cache, usual_server, with_system},
     inventory::new_pod,
     lint::{catalogue::Lint, linter::Linter},
 };
-
-pub(super) const SYSTEM: &str = "kube-system";
-const DNS: u16 = 53;
-/// The link-local address that clouds use for something else.
-const METADATA: Ipv4Addr = Ipv4Addr::new(169, 254, 169, 254);
-
-pub(super) fn dns_labels() -> Labels {
-    BTreeMap::from([("k8s-app".into(), "kube-dns".into())]).into()
-}
 
 /// A pod that has just the labels which a policy asks for.
 fn subject_of(policy: &Policy) -> Pod {
@@ -38,26 +26,18 @@ fn subject_of(policy: &Policy) -> Pod {
     new_pod(Id::new(&policy.id.namespace, ""), BTreeMap::from_iter(labels).into(), Vec::new())
 }
 
-/// A node's cache listens on a link-local address. A server whose address is not known may be in any
-/// range, unless that is one address, as a Service's is, or has holes, as "the internet" has.
+/// A server whose address is not known may be in any range, unless that is one address, as a Service's is, or
+/// has holes, as "the internet" has.
 fn may_hold_dns(block: &Block, server: Location<'_>) -> bool {
     let is_range = block.cidr.prefix_len() < block.cidr.max_prefix_len() && block.except.is_empty();
-    matches!(block.cidr.addr(), IpAddr::V4(address) if address.is_link_local() && address != METADATA)
-        || is_range && server.straddles(block)
-}
-
-fn is_server(pod: &Pod) -> bool {
-    pod.labels.get("k8s-app").is_some_and(|app| ["kube-dns", "coredns"].contains(&&**app))
+    may_be_cache(block) || is_range && server.straddles(block)
 }
 
 /// Where the input has no DNS pod, or no pod beside a policy, the usual one is assumed.
 pub fn dns_blocked(linter: &mut Linter<'_>) {
     let Linter { inventory, classes, matrix, .. } = *linter;
-    let (mut cluster, anywhere) = (inventory.cluster.clone(), classes.addressing.anywhere());
-    cluster.namespaces.entry(SYSTEM.into()).or_insert_with_key(implied_namespace);
-
-    let port = NamedPort { protocol: Protocol::Udp, name: "dns".into() };
-    let usual = new_pod(Id::new(SYSTEM, ""), dns_labels(), vec![(port, DNS)]);
+    let (cluster, anywhere) = (with_system(classes.cluster), classes.addressing.anywhere());
+    let usual = usual_server();
     let known = classes.pods().filter(|(instance, _)| is_server(&instance.pod));
     let known = BTreeSet::from_iter(known.flat_map(|(_, by_family)| by_family.iter().flatten()));
     let mut servers = Vec::from_iter(known.into_iter().map(|class| classes[*class].flow_end));
@@ -83,20 +63,12 @@ pub fn dns_blocked(linter: &mut Linter<'_>) {
 
     let mut blocked = BTreeMap::<Citation, BTreeSet<String>>::new();
     // The evaluator scans every policy that it has, so it is given only the client's.
-    let mut reduced = Cluster { policies: BTreeMap::new(), ..cluster.clone() };
+    let mut reduced = Cluster { policies: BTreeMap::new(), ..Cluster::clone(&cluster) };
     for (pod, policies, names) in clients.chain(assumed) {
         let shared = policies.iter().map(|policy| (policy.id.clone(), cluster.policies[&policy.id].clone()));
         reduced.policies = shared.collect();
-        let at = match &denial(&reduced, FlowEndpoint { pod: Some(pod), at: anywhere, names: &[] }, &servers)
-        {
-            Some(Decision::Isolated(ids)) if let Some(id) = ids.first() => {
-                inventory.cite_subject(&cluster.policies[id])
-            }
-            Some(Decision::Denied(origin)) => {
-                inventory.rule_ref(&cluster.policies[&origin.policy], Direction::Egress, origin.rule).rule()
-            }
-            _ => continue,
-        };
+        let denial = denial(&reduced, FlowEndpoint { pod: Some(pod), at: anywhere, names: &[] }, &servers);
+        let Some(at) = denial.and_then(|decision| inventory.cite_decision(&decision)) else { continue };
         blocked.entry(at).or_default().extend(names);
     }
     for (at, names) in blocked {
@@ -107,7 +79,7 @@ pub fn dns_blocked(linter: &mut Linter<'_>) {
 
 /// What denies a query to the first server, unless one to any server may pass.
 fn denial(cluster: &Cluster, source: FlowEndpoint<'_>, servers: &[FlowEndpoint<'_>]) -> Option<Decision> {
-    let port = Some((Protocol::Udp, DNS));
+    let port = Some((Protocol::Udp, PORT));
     let query = |destination| ResolvedFlow { source, destination, port, sent_by: None, to_itself: false };
     let decide = |server: &_| cluster.evaluate_resolved(&query(*server), false).egress;
     let may_be_dns = |peer: &Peer| matches!(peer, Peer::Block(block) if may_hold_dns(block, servers[0].at));

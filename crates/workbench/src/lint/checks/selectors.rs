@@ -2,9 +2,9 @@
 
 use policy::{Peer, PodSelector};
 
-use super::dns;
 use crate::{
-    describe,
+    cluster_names::SYSTEM,
+    describe, dns,
     lint::{catalogue::Lint, linter::Linter},
 };
 
@@ -39,14 +39,14 @@ pub fn unmatched_selector(linter: &mut Linter<'_>) {
 fn matches_nothing(linter: &Linter<'_>, selector: &PodSelector) -> bool {
     let (inventory, namespace) = (linter.inventory, describe::named_namespace(&selector.namespaces));
     let is_dns = selector.pods.matches(&dns::dns_labels()) && !selector.pods.requirements().is_empty();
-    let is_system = namespace.map_or(is_dns, |name| name == dns::SYSTEM);
+    let is_system = namespace.map_or(is_dns, |name| name == SYSTEM);
     // A selector of whole namespaces has done its part if one of them exists.
     let is_future = || {
         selector.pods.requirements().is_empty()
             && inventory.cluster.namespaces.values().any(|each| selector.namespaces.matches(&each.labels))
     };
     let is_unseen = inventory.workloads.is_empty()
-        || is_system && inventory.workloads_in(dns::SYSTEM).is_empty()
+        || is_system && inventory.workloads_in(SYSTEM).is_empty()
         || inventory.gap("Pod", namespace.map(|name| &**name)).is_some();
     linter.matrix.sets.selected(selector).is_empty() && !is_unseen && !is_future()
 }
