@@ -1,6 +1,7 @@
 //! The commands that answer questions, on the example application and changes to it.
 
 mod diff;
+mod domains;
 mod explain;
 mod graph;
 mod lists;
