@@ -3,6 +3,7 @@
 mod drafter;
 mod labels;
 mod manifest;
+mod precedence;
 mod rules;
 
 pub(crate) use drafter::Drafter;

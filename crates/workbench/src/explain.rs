@@ -20,7 +20,7 @@ use crate::{
     describe,
     dns::{Lookup, Servers, Terms, with_system},
     draft::Drafter,
-    endpoints::{NoAnswer, PortSpec, Resolved, Resolver},
+    endpoints::{Endpoint, NoAnswer, PortSpec, Resolved, Resolver},
     inventory::{Gap, Inventory},
     pod_classes::PodClasses,
 };
@@ -88,19 +88,7 @@ impl<'a> Explainer<'a> {
     ) -> Result<Explanation<'a>, NoAnswer> {
         let Resolver { classes, inventory, .. } = self.resolver;
         self.resolver.gaps.clear();
-        if self.resolver.is_domain_name(source) {
-            let message = format!(
-                "there is no node, workload or pod {source:?}, and a domain name cannot be a source: give its address"
-            );
-            return Err(NoAnswer(message));
-        }
-        let sources = match self.resolver.find(source)? {
-            Resolved::Endpoints(endpoints) => endpoints,
-            Resolved::Service(id, _) => {
-                let message = format!("{id} is a Service, which opens no connection: give a workload");
-                return Err(NoAnswer(message));
-            }
-        };
+        let sources = self.sources(source)?;
         let is_name = self.resolver.is_domain_name(destination);
         self.resolver.notes.clear();
         let name = is_name.then(|| self.resolver.domain_name(destination)).transpose()?;
@@ -170,6 +158,21 @@ impl<'a> Explainer<'a> {
         let notes = chain![notes, guesses, drafter.notes()].unique().collect();
         let cluster_policy_version = self.resolver.classes.inventory.cluster_policy_version();
         Ok(Explanation { verdict, paths, fix, cluster_policy_version, notes, is_guess, unknown })
+    }
+
+    fn sources(&mut self, source: &str) -> Result<Vec<Endpoint<'a>>, NoAnswer> {
+        if self.resolver.is_domain_name(source) {
+            let message = format!(
+                "there is no node, workload or pod {source:?}, and a domain name cannot be a source: give its address"
+            );
+            return Err(NoAnswer(message));
+        }
+        match self.resolver.find(source)? {
+            Resolved::Endpoints(endpoints) => Ok(endpoints),
+            Resolved::Service(id, _) => {
+                Err(NoAnswer(format!("{id} is a Service, which opens no connection: give a workload")))
+            }
+        }
     }
 
     fn unknown(&mut self, cases: &[Vec<Probe<'_>>]) -> Vec<&'a Gap> {

@@ -12,6 +12,7 @@ use policy::{
 
 use super::{
     labels,
+    precedence::{LAST_ADMIN, admin_pass, overruled},
     rules::{MOST_ITEMS, domain_peer, rules},
 };
 use crate::{
@@ -21,9 +22,6 @@ use crate::{
     inventory::{Inventory, ObjectRef},
     ports::FlowPort,
 };
-
-/// A draft with this priority leaves every Deny of its tier in force.
-const LAST_ADMIN: Tier = Tier::Admin(1000);
 
 pub(crate) struct Drafter<'a> {
     inventory: &'a Inventory,
@@ -84,7 +82,7 @@ impl<'a> Drafter<'a> {
                         "nothing isolates the egress of {subject} yet, and a rule for domain names does not"
                     ));
                 }
-                match self.admin_pass(flow, audited) {
+                match admin_pass(&self.inventory.cluster, flow, audited) {
                     Some(pass) => self.outrank(&pass, Action::Pass, &mut before),
                     None => LAST_ADMIN,
                 }
@@ -107,7 +105,10 @@ impl<'a> Drafter<'a> {
         };
         let peer = match (pod, other.address()) {
             _ if let Some(domain) = domain => {
-                self.note_overruled(flow, tier, audited);
+                if let denials @ [_, ..] = &overruled(&self.inventory.cluster, flow, tier, audited)[..] {
+                    let denials = describe::first_few(denials);
+                    self.notes.insert(format!("the draft also comes before the Deny of {denials}, so a name can lead there: to prevent that, put the names in a rule after it"));
+                }
                 domain
             }
             (Some(member), _) => Peer::Pods(self.selector(member)),
@@ -143,38 +144,6 @@ impl<'a> Drafter<'a> {
             Tier::Admin(priority) => Tier::Admin(priority.saturating_sub(1)),
             Tier::Baseline(priority) => Tier::Baseline(priority.saturating_sub(1)),
             Tier::Namespace => Tier::Namespace,
-        }
-    }
-
-    fn egress_policies(&self, flow: &ResolvedFlow<'_>, audited: bool) -> Vec<&'a Policy> {
-        let cluster = &self.inventory.cluster;
-        flow.source.pod.map(|pod| cluster.policies_of(pod, Direction::Egress, audited)).unwrap_or_default()
-    }
-
-    /// The rule at which a flow leaves the Admin tier.
-    fn admin_pass(&self, flow: &ResolvedFlow<'_>, audited: bool) -> Option<Origin> {
-        let admin =
-            self.egress_policies(flow, audited).into_iter().filter(|each| each.tier < Tier::Namespace);
-        let mut rules = admin.flat_map(|policy| policy.rules(Direction::Egress));
-        let (origin, rule) =
-            rules.find(|(_, rule)| self.inventory.cluster.applies(rule, Direction::Egress, flow))?;
-        (rule.action == Action::Pass).then_some(origin)
-    }
-
-    /// Whoever controls a name chooses its address, so a Deny of other addresses matters that the draft precedes.
-    fn note_overruled(&mut self, flow: &ResolvedFlow<'_>, tier: Tier, audited: bool) {
-        let later = self.egress_policies(flow, audited).into_iter().filter(|policy| {
-            policy.tier > tier || policy.tier == tier && matches!(tier, Tier::Admin(0) | Tier::Baseline(0))
-        });
-        let overruled = later.flat_map(|policy| policy.rules(Direction::Egress)).filter(|(_, rule)| {
-            rule.action == Action::Deny
-                && flow.has_port_of(rule)
-                && rule.peers.iter().any(|peer| matches!(peer, Peer::Block(_) | Peer::Nodes(_)))
-                && !self.inventory.cluster.applies(rule, Direction::Egress, flow)
-        });
-        let overruled = describe::first_few(overruled.map(|(origin, _)| origin));
-        if !overruled.is_empty() {
-            self.notes.insert(format!("the draft also comes before the Deny of {overruled}, so a name can lead there: to prevent that, put the names in a rule after it"));
         }
     }
 

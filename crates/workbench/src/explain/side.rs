@@ -68,7 +68,10 @@ pub fn side(inventory: &Inventory, Probe { flow, verdict, .. }: &Probe<'_>, dire
         nearest_miss: match decision {
             // No NetworkPolicy can have a domain name, so the rule that was meant to match is in the tier before.
             Decision::Isolated(_) if !other.names.is_empty() => {
-                let reached = selecting.iter().copied().filter(|policy| policy.tier <= Tier::Namespace);
+                let reached = selecting.iter().copied().filter(|policy| match policy.tier {
+                    Tier::Admin(_) => policy.domain_patterns().next().is_some(),
+                    tier => tier == Tier::Namespace,
+                });
                 nearest(inventory, flow, direction, reached, None)
             }
             Decision::Isolated(_) => nearest(inventory, flow, direction, isolating(), None),

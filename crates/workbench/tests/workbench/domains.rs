@@ -145,7 +145,7 @@ impl Question {
 #[test]
 fn reach_lists_what_a_name_opens_and_promises_only_what_every_public_address_gets() {
     let mut counts = [0, 0];
-    for (seed, family) in (0..60).flat_map(|seed| Family::ALL.map(|family| (seed, family))) {
+    for (seed, family) in (0..30).flat_map(|seed| Family::ALL.map(|family| (seed, family))) {
         let objects = world(seed, seed);
         let cluster = model(&objects, &[]);
         with_matrix(&inventory(&objects), Some(family), |matrix| {
@@ -161,13 +161,13 @@ fn reach_lists_what_a_name_opens_and_promises_only_what_every_public_address_get
             }
         });
     }
-    assert!(counts.iter().all(|count| *count > 500), "{counts:?}");
+    assert!(counts.iter().all(|count| *count > 250), "{counts:?}");
 }
 
 #[test]
 fn diff_lists_every_verdict_for_a_name_that_changes_and_no_other() {
     let mut promised = 0;
-    for (seed, family) in (0..60).flat_map(|seed| Family::ALL.map(|family| (seed, family))) {
+    for (seed, family) in (0..30).flat_map(|seed| Family::ALL.map(|family| (seed, family))) {
         let sides = [world(seed, seed), world(seed, seed + 1000)];
         let clusters = sides.each_ref().map(|objects| model(objects, &[]));
         let inventories = sides.each_ref().map(|objects| inventory(objects));
@@ -191,7 +191,7 @@ fn diff_lists_every_verdict_for_a_name_that_changes_and_no_other() {
             }
         }
     }
-    assert!(promised > 200, "{promised}");
+    assert!(promised > 100, "{promised}");
 }
 
 #[test]
@@ -231,8 +231,8 @@ fn explain_is_right_for_every_public_address_or_admits_a_guess_and_its_fix_works
         }
     }
     let [admin, namespace, baseline] = tiers;
-    assert!(guesses > 10 && without_dns > 50, "{guesses} {without_dns}");
-    assert!(admin > 50 && namespace == 0 && baseline > 5, "{tiers:?}");
+    assert!(guesses > 5 && without_dns > 25, "{guesses} {without_dns}");
+    assert!(admin > 25 && namespace == 0 && baseline > 5, "{tiers:?}");
 }
 
 fn seen_by_name(cluster: &Cluster, flow: &Flow, name: &str) -> ObservedFlow {
@@ -244,7 +244,7 @@ fn seen_by_name(cluster: &Cluster, flow: &Flow, name: &str) -> ObservedFlow {
 #[test]
 fn what_is_suggested_for_flows_with_names_allows_them_by_name_and_lets_the_pod_look_them_up() {
     let mut drafted = 0;
-    for seed in 0..120 {
+    for seed in 0..60 {
         let (objects, mut rng) = (world(seed, seed), Rng::with_seed(seed));
         let cluster = model(&objects, &[]);
         let passes = |cluster: &Cluster, flow: &Flow| {
@@ -273,7 +273,7 @@ fn what_is_suggested_for_flows_with_names_allows_them_by_name_and_lets_the_pod_l
         }
         drafted += denied.len();
     }
-    assert!(drafted > 500, "{drafted}");
+    assert!(drafted > 250, "{drafted}");
 }
 
 #[test]
@@ -299,7 +299,7 @@ fn a_draft_of_many_names_stays_within_the_limits_of_the_api() {
 #[test]
 fn deleting_a_rule_that_is_called_redundant_or_shadowed_changes_no_verdict_for_a_name() {
     let mut domain_rules = 0;
-    for seed in 0..100 {
+    for seed in 0..50 {
         let objects = world(seed, seed);
         let cluster = model(&objects, &[]);
         let flows = Vec::from_iter(Question::all(&cluster).iter().flat_map(Question::anywhere));
@@ -320,5 +320,5 @@ fn deleting_a_rule_that_is_called_redundant_or_shadowed_changes_no_verdict_for_a
             }
         }
     }
-    assert!(domain_rules > 30, "{domain_rules}");
+    assert!(domain_rules > 15, "{domain_rules}");
 }

@@ -1,0 +1,154 @@
+//! The cluster's DNS pods, and whether a pod can ask any of them.
+
+use std::{borrow::Cow, collections::BTreeMap, net::IpAddr};
+
+use itertools::Itertools;
+use loader::implied_namespace;
+use policy::{Block, Cluster, Direction, Id, Labels, NamedPort, Pod, Policy, Protocol, Verdict};
+
+use super::query::{PORT, Query, Terms, query, through_cache};
+use crate::{
+    addressing::Family,
+    citation::Citation,
+    cluster_names::SYSTEM,
+    draft::Drafter,
+    endpoints::{Endpoint, Member},
+    inventory::{Field, Instance, Inventory, ObjectRef, Workload, new_pod},
+    pod_classes::PodClasses,
+};
+
+pub(crate) fn dns_labels() -> Labels {
+    BTreeMap::from([("k8s-app".into(), "kube-dns".into())]).into()
+}
+
+/// What is assumed where the input has no DNS pod.
+pub(crate) fn usual_server() -> Pod {
+    let port = NamedPort { protocol: Protocol::Udp, name: "dns".into() };
+    new_pod(Id::new(SYSTEM, "kube-dns"), dns_labels(), vec![(port, PORT)])
+}
+
+/// The cluster with a namespace for that pod.
+pub(crate) fn with_system(cluster: &Cluster) -> Cow<'_, Cluster> {
+    let mut cluster = Cow::Borrowed(cluster);
+    if !cluster.namespaces.contains_key(SYSTEM) {
+        cluster.to_mut().namespaces.entry(SYSTEM.into()).or_insert_with_key(implied_namespace);
+    }
+    cluster
+}
+
+pub(crate) fn is_server(pod: &Pod) -> bool {
+    pod.labels.get("k8s-app").is_some_and(|app| ["kube-dns", "coredns"].contains(&&**app))
+}
+
+/// Whether the agent opens the addresses in its answers.
+fn is_trusted(pod: &Pod) -> bool {
+    pod.id.namespace == SYSTEM && pod.labels.get("k8s-app").is_some_and(|app| app == "kube-dns")
+}
+
+pub(crate) struct Servers<'a> {
+    classes: &'a PodClasses<'a>,
+    known: Vec<Member<'a>>,
+    usual: Workload,
+    /// The one that pods ask in comes first.
+    families: [Family; 2],
+}
+
+pub(crate) struct Lookup {
+    /// Of the query that comes closest to passing.
+    pub verdict: Verdict,
+    pub doubt: Option<Doubt>,
+    /// The input has no server, so the usual one was asked.
+    pub is_assumed: bool,
+}
+
+pub(crate) enum Doubt {
+    /// A block may or may not hold a pod that has no address yet.
+    NoAddress,
+    /// Only a node's cache in this block answers.
+    Cache(Block),
+}
+
+impl<'a> Servers<'a> {
+    pub fn new(classes: &'a PodClasses<'a>) -> Self {
+        let inventory = classes.inventory;
+        let members = inventory.workloads.iter().zip(&classes.by_workload).flat_map(|(workload, own)| {
+            let pods = workload.pods.iter().zip(&own.pods).filter(|(instance, _)| is_server(&instance.pod));
+            pods.unique_by(|(_, by_family)| **by_family).filter_map(move |(instance, by_family)| {
+                Some(Member { workload, instance, class: *by_family.iter().flatten().next()?, alone: false })
+            })
+        });
+        let pod = usual_server();
+        let id = ObjectRef::new("Pod", &pod.id);
+        let instance = Instance { pod, host_network: false, declared: Vec::new(), host_ports: Vec::new() };
+        let usual = Workload { id, field: Field::default(), pods: vec![instance] };
+        let service = inventory.services.get(&Id::new(SYSTEM, "kube-dns"));
+        let mut families = Family::ALL;
+        if service.and_then(|service| service.addresses.first()).is_some_and(IpAddr::is_ipv6) {
+            families.reverse();
+        }
+        Self { classes, known: members.collect(), usual, families }
+    }
+
+    /// Those that have a say in what reaches a server.
+    pub fn ingress_policies<'c>(&self, cluster: &'c Cluster) -> Vec<&'c Policy> {
+        let instances = self.known.iter().map(|member| member.instance).chain(&self.usual.pods);
+        instances.flat_map(|each| cluster.policies_of(&each.pod, Direction::Ingress, false)).collect()
+    }
+
+    /// `None` if the pod and the servers have no address family in common.
+    pub fn look_up(&self, member: Member<'_>, terms: Terms<'_>) -> Option<Lookup> {
+        let pairs = self.pairs(member, terms).into_iter();
+        let queries = Vec::from_iter(pairs.map(|ends| query(terms, ends, Protocol::Udp)));
+        let rank = |query: &&Query<'_>| (query.verdict.allowed(), query.verdict.allowed() == query.is_sure);
+        let best = queries.iter().rev().max_by_key(rank)?;
+        let is_assumed = self.known_to(terms).next().is_none();
+        let (verdict, doubt) = match (best.verdict.allowed(), through_cache(terms, &best.flow)) {
+            (false, Some((block, verdict))) => (verdict, terms.needs_trust.then_some(Doubt::Cache(block))),
+            _ => (best.verdict.clone(), (!best.is_sure).then_some(Doubt::NoAddress)),
+        };
+        Some(Lookup { verdict, doubt, is_assumed })
+    }
+
+    /// Drafts what lets a pod ask every server. It returns whether the drafts have grown.
+    pub fn allow<'d>(&'d self, drafter: &mut Drafter<'d>, member: Member<'d>, terms: Terms<'_>) -> bool {
+        let mut has_grown = false;
+        // A long answer is asked for again over TCP.
+        for protocol in [Protocol::Udp, Protocol::Tcp] {
+            for [from, to] in self.pairs(member, terms) {
+                let Query { flow, verdict, .. } = query(terms, [from, to], protocol);
+                for direction in Direction::ALL.into_iter().filter(|each| !verdict[*each].passes()) {
+                    let decision = &verdict[direction];
+                    has_grown |= drafter.allow(direction, [&from, &to], &flow, decision, terms.with_audited);
+                }
+            }
+        }
+        if has_grown {
+            drafter.note(format!("{} must look names up, so DNS is allowed too", member.workload.id));
+        }
+        has_grown
+    }
+
+    fn known_to(&self, Terms { needs_trust, .. }: Terms<'_>) -> impl Iterator<Item = Member<'a>> {
+        self.known.iter().copied().filter(move |server| !needs_trust || is_trusted(&server.instance.pod))
+    }
+
+    /// A pod with each server, in the first family that they share.
+    fn pairs<'s>(&'s self, member: Member<'s>, terms: Terms<'_>) -> Vec<[Endpoint<'s>; 2]> {
+        let mut servers = Vec::from_iter(self.known_to(terms));
+        let usual = Member { workload: &self.usual, instance: &self.usual.pods[0], ..member };
+        servers.extend(servers.is_empty().then_some(usual));
+        let in_family = |family| {
+            let end = |member| Endpoint::of(member, family, self.classes.addressing);
+            Vec::from_iter(servers.iter().filter_map(|server| Some([end(member)?, end(*server)?])))
+        };
+        self.families.into_iter().map(in_family).find(|pairs| !pairs.is_empty()).unwrap_or_default()
+    }
+}
+
+impl Lookup {
+    /// The end that denies the query, with the rule or the first policy that does.
+    pub fn denial(&self, inventory: &Inventory) -> Option<(Direction, Option<Citation>)> {
+        let direction = Direction::ALL.into_iter().find(|each| !self.verdict[*each].passes())?;
+        Some((direction, inventory.cite_decision(&self.verdict[direction])))
+    }
+}
