@@ -3,6 +3,8 @@
 mod drafter;
 mod labels;
 mod manifest;
+mod precedence;
+mod rules;
 
 pub(crate) use drafter::Drafter;
 pub use manifest::{manifest, yaml};
