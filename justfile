@@ -38,7 +38,7 @@ e2e-reboot:
 lint:
     e2e/lint.sh
 
-# Measure the agent beside its peers (comparison), through faults (agent) and under tenants' worst policies (hostile), and the workbench
+# Measure the agent beside its peers (comparison), through faults (agent), with domain rules (domains) and under tenants' worst policies (hostile), and the workbench
 bench *parts:
     e2e/bench.sh {{ parts }}
 

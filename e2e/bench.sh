@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
-# Runs the benchmarks on a release build: e2e/bench.sh [comparison|agent|hostile|workbench]...
+# Runs the benchmarks on a release build: e2e/bench.sh [comparison|agent|domains|hostile|workbench]...
 # docs/performance.md has the variables.
 set -euo pipefail
 # shellcheck source=e2e/setup.sh
 source "$(dirname "$0")/setup.sh"
 
-(($#)) || set -- comparison agent hostile workbench
+(($#)) || set -- comparison agent domains hostile workbench
 target=${CARGO_TARGET_DIR:-$PWD/target}
 export BENCH_OUTPUT=$target/bench
 

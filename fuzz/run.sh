@@ -6,13 +6,13 @@ source "$(dirname "$0")/../e2e/setup.sh"
 
 seconds=${1:-600}
 targets=("${@:2}")
-((${#targets[@]})) || targets=(flags manifests netlink protobuf cni_results)
+((${#targets[@]})) || targets=(flags manifests netlink protobuf cni_results dns)
 work=${CARGO_TARGET_DIR:-$PWD/target}/fuzz
 
 need_rust
 need_packages g++:g++
 have cargo-fuzz || cargo install --locked cargo-fuzz
-mkdir -p "$work"/corpus/{flags,manifests,netlink,protobuf,cni_results}
+mkdir -p "$work"/corpus/{flags,manifests,netlink,protobuf,cni_results,dns}
 cp -r fuzz/seeds/* "$work/corpus"
 cp e2e/cluster/objects/*.yaml examples/shop/*.yaml "$work/corpus/manifests"
 cargo build --locked --workspace --features podfence-fuzz/targets --bin seeds

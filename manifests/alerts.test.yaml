@@ -269,3 +269,20 @@ tests:
         eval_time: 35m
         exp_samples:
           - {labels: '{alertname="PodfenceLoadsNeverEnd", instance="a"}', value: 1}
+
+  - name: a pod that stays past its share of lookups is an alert
+    interval: 1m
+    input_series:
+      - {series: 'podfence_build_info{instance="a"}', values: 1x100}
+      - {series: 'podfence_dns_unread_packets_total{instance="a"}', values: 0 9x99}
+      - {series: 'podfence_dns_lost_answers_total{instance="a"}', values: 0x100}
+      - {series: 'podfence_dns_answers_total{instance="a", outcome="opened"}', values: 0+50x100}
+      - {series: 'podfence_dns_answers_total{instance="a", outcome="over_limit"}', values: 0x19 1+1x20}
+    promql_expr_test:
+      - expr: count by (alertname, instance, pod_namespace) (ALERTS{alertstate="firing"})
+        eval_time: 15m
+        exp_samples: []
+      - expr: count by (alertname, instance, pod_namespace) (ALERTS{alertstate="firing"})
+        eval_time: 35m
+        exp_samples:
+          - {labels: '{alertname="PodfenceLookupsNotLearned", instance="a"}', value: 1}

@@ -62,6 +62,7 @@ refuses repository image.repository=localhost/podfence:1
 refuses apiServer apiServer=10.0.0.1:6443
 refuses trustedCIDRs 'trustedCIDRs={10.0.0.0}'
 refuses allowSourceCIDRs 'allowSourceCIDRs={!10.0.0.0/8}'
+refuses dnsServers 'dnsServers={169.254.20.10/32}'
 refuses cniResultsDir cniResultsDir=results
 refuses cniResultsDir cniResultsDir=/
 refuses cniResultsDir cniResultsDir=/var/lib/cni/results/..
@@ -182,6 +183,8 @@ events: false
 audit: true
 flowRate: 0
 countRules: true
+dnsServers: [169.254.20.10, "fd00::a"]
+holdDNSAnswers: false
 extraEnv: [{name: PODFENCE_POD_CIDRS, value: 10.42.0.0/16}]
 VALUES
 )
@@ -190,6 +193,8 @@ holds "values reach the agent" '
     == ["10.0.0.0/8,!10.1.0.0/16", "podfence/starting-,a=b:NoSchedule", "true", "10.42.0.0/16"]'
 holds "so do a false value and a mark that YAML reads as a number" '
   settings | [.PODFENCE_NEW_PODS, .PODFENCE_REVOKE_CONNECTIONS, .PODFENCE_REVOCATION_MARK] == ["open", "false", "536870912"]'
+holds "and those for domain rules" '
+  settings | [.PODFENCE_DNS_SERVERS, .PODFENCE_HOLD_DNS_ANSWERS] == ["169.254.20.10,fd00::a", "false"]'
 holds "another folder of results is mounted and read" '
   [settings.PODFENCE_CNI_RESULTS_DIR, (agent | .volumes[1].hostPath.path, .containers[0].volumeMounts[1].mountPath)]
     | every(.[]; . == "/data/cni/results")'

@@ -121,6 +121,8 @@ spec:
               value: "20"
             - name: PODFENCE_HEALTH_PORT
               value: "20244"
+            - name: PODFENCE_HOLD_DNS_ANSWERS
+              value: "true"
             - name: PODFENCE_LOG_FORMAT
               value: "text"
             - name: PODFENCE_LOG_LEVEL

@@ -43,7 +43,7 @@ build_podfence() {
 build_busybox() {
   local applet
   mkdir -p /run/busybox/{bin,tmp,www}
-  cp "$BUSYBOX" "$OUT/talk" e2e/cluster/pod/* /run/busybox/bin/
+  cp "$BUSYBOX" "$OUT"/{talk,connect-glibc,connect-musl} e2e/cluster/pod/* /run/busybox/bin/
   for applet in $("$BUSYBOX" --list | grep -vx busybox); do
     ln -s busybox "/run/busybox/bin/$applet"
   done

@@ -92,6 +92,9 @@ if [[ ! $IMAGE_ARCHIVE ]]; then
 fi
 unpack_image
 rustc --edition 2024 --deny warnings -C target-feature=+crt-static -C strip=symbols -o "$OUT/talk" e2e/cluster/talk.rs
+# glibc warns that a static program's resolver needs its shared libraries. From 2.34 on, DNS needs none.
+cc -static -Wall -Werror -o "$OUT/connect-glibc" e2e/cluster/connect.c
+musl-gcc -static -Wall -Werror -o "$OUT/connect-musl" e2e/cluster/connect.c
 apart 120 e2e/cluster/images.sh busybox >"$OUT/logs/busybox.log"
 make_cgroups
 apart "${E2E_CLUSTER_SECONDS:-1800}" e2e/cluster/hub.sh "$tests" --test-threads 1 --show-output "$@"

@@ -28,9 +28,17 @@ unpack() {
   find "$folder" -type f -path "$folder/*bin/*" -exec ln -sf -t "$TOOLS/bin" {} +
 }
 
+need_coredns() {
+  have coredns && return 0
+  from_conda coredns coredns && return 0
+  local version=1.12.1 address
+  address="https://github.com/coredns/coredns/releases/download/v$version/coredns_${version}_linux_$(go_architecture).tgz"
+  from_archive "$address" "$address.sha256" coredns
+}
+
 need_cluster_tools() {
   need_packages buildah:buildah conntrack:conntrack curl:curl file:file ip:iproute2 iptables:iptables jq:jq \
-    nft:nftables openssl:openssl runc:runc sysctl:procps unshare:util-linux \
+    musl-gcc:musl-tools nft:nftables openssl:openssl runc:runc sysctl:procps unshare:util-linux \
     /usr/lib/cni/ptp:containernetworking-plugins
   have containerd || unpack containerd
   have prometheus || unpack prometheus
@@ -44,6 +52,7 @@ need_cluster_tools() {
   fi
   export BUSYBOX
   need_kubernetes
+  need_coredns
   need_helm
   [[ -d /proc/sys/net/bridge ]] || modprobe br_netfilter
 }

@@ -23,6 +23,10 @@ serviceNodePortRange: 30000-32767
 trustedCIDRs: []
 # Sources that router and VPN pods may send from besides their own.
 allowSourceCIDRs: []
+# DNS servers whose answers count for domain rules beside the cluster's DNS pods, such as a node-local cache.
+dnsServers: []
+# Whether an answer waits until a domain rule's addresses are open.
+holdDNSAnswers: true
 
 # The node's folder of CNI results, which tells a new pod's address before the API does. It is
 # mounted read-only. Empty mounts nothing, and a new pod then waits for its status.

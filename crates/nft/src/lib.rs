@@ -24,6 +24,6 @@ pub use rule::{
 };
 pub use table::{
     Base, Chain, Element, Hook, METER_MEMORY, METER_SIZE, RECENT_TIME, Set, SetKind, Table, TableFamily,
-    TableId, UNBOUNDED_SIZE,
+    TableId, TaggedPair, UNBOUNDED_SIZE,
 };
 pub use trace::{Packet, Trace, Tracer, trace};

@@ -179,6 +179,9 @@ impl SetKind {
     }
 }
 
+/// The key of a [`SetKind::Tagged`]: the source, the destination and the tag.
+pub type TaggedPair = (IpAddr, IpAddr, Priority);
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Element {
     Address(IpAddr),

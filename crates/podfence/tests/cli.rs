@@ -38,6 +38,7 @@ fn a_bad_value_exits_2_with_the_whole_value_and_the_wrong_part() {
         ("service-node-port-range", "30000-3276x", r#"second port "3276x""#),
         ("service-node-port-range", "-1-5", r#"first port """#),
         ("pod-cidrs", "10.0.0.0/24,fd00::/200", r#"prefix length "200""#),
+        ("dns-servers", "169.254.20.10,127.0.0.1", "no answer reaches a pod from 127.0.0.1"),
         ("allow-source-cidrs", "10.0.0.0/8,lan", r#""lan" is not an IP address"#),
         ("node-ip", "10.0.0.1,10.0.0.2", "of one family"),
         ("trusted-cidrs", "10.0.0.0/8,!10.0.0.0/8", "cancelled"),

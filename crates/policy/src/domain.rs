@@ -51,10 +51,6 @@ impl DomainPattern {
         &self.0
     }
 
-    pub fn is_wildcard(&self) -> bool {
-        self.0.starts_with(WILDCARD)
-    }
-
     pub fn matches(&self, name: &DomainName) -> bool {
         match self.0.strip_prefix('*') {
             Some(dot_and_parent) => name.0.ends_with(dot_and_parent),
@@ -71,12 +67,6 @@ impl DomainPattern {
     /// label is the star, which no real name has.
     pub fn any_name(&self) -> DomainName {
         DomainName(self.0.clone())
-    }
-}
-
-impl From<DomainName> for DomainPattern {
-    fn from(name: DomainName) -> Self {
-        Self(name.0)
     }
 }
 
@@ -99,10 +89,11 @@ impl FromStr for DomainPattern {
         let pattern = text.strip_suffix('.').unwrap_or(text);
         let name = pattern.strip_prefix(WILDCARD).unwrap_or(pattern);
         // The CRD has these two rules as well.
-        let has_outer_dash = name.split('.').any(|label| label.starts_with('-') || label.ends_with('-'));
+        let has_outer_dash =
+            name.split('.').any(|label| label.starts_with('-') || label.ends_with(['-', '_']));
         let cause = fault(name)
             .or((!name.contains('.')).then_some("it needs two labels or more, apart from a `*`"))
-            .or(has_outer_dash.then_some("a label starts or ends with `-`"));
+            .or(has_outer_dash.then_some("a label starts or ends with `-`, or ends with `_`"));
         match cause {
             Some(cause) => Err(DomainError { text: text.into(), cause }),
             None => Ok(Self(pattern.to_ascii_lowercase().into())),

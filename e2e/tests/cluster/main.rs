@@ -10,6 +10,7 @@ mod support;
 mod agent_downtime;
 mod chart;
 mod cni_results;
+mod domains;
 mod image;
 mod install;
 mod kube_proxy;

@@ -3,6 +3,8 @@
 //! `CHAOS_SEED` and `CHAOS_MINUTES` choose the run. One node's agent is never killed, so that its
 //! memory and descriptors can be followed: the routed node's for an odd seed.
 
+mod lookups;
+
 use std::{
     fs, mem, thread,
     time::{Duration, Instant},
@@ -18,6 +20,7 @@ use netns::{Host, Service::Udp};
 use podfence_e2e::{BRIDGED, Bed, PacketCounts, ROUTED, Relay, Traffic};
 use serde_json::{Value, json};
 
+use self::lookups::{INHERITED, Lookups};
 use crate::support::*;
 
 /// Only the bridged node has the table of the last.
@@ -39,6 +42,7 @@ struct Chaos {
     relay: Relay,
     rng: Rng,
     world: World,
+    lookups: Lookups,
     survivor: usize,
     /// A sandbox under deny-all on each node, whose Pod and CNI result come and go.
     blinking: [Host; 2],
@@ -70,6 +74,7 @@ fn chaos_leaks_nothing_outside_tampering_and_ends_in_step() {
     let thieves = [BRIDGED, ROUTED].map(|node| bed.pod(&format!("a/thief{node}"), node));
     let forgers = [(BRIDGED, ROUTED), (ROUTED, BRIDGED)]
         .map(|(node, other)| [node, other].map(|of| forging(&thieves[node], clients[of].addresses)));
+    let lookups = Lookups::new(&mut bed, seed as usize % 2);
     let (mut allowed, mut denied) = (Vec::new(), Vec::new());
     for (node, other) in [(BRIDGED, ROUTED), (ROUTED, BRIDGED)] {
         let (server, port) = (&servers[node], 84 + node as u16);
@@ -106,6 +111,9 @@ fn chaos_leaks_nothing_outside_tampering_and_ends_in_step() {
         let port = 60 + 2 * node as u16;
         denied.extend([(as_neighbour, &outside, port), (as_remote, &outside, port + 1)]);
     }
+    lookups.begin(&mut bed);
+    let [by_name, by_no_name] = lookups.paths();
+    let (allowed, denied) = ([allowed, by_name].concat(), [denied, by_no_name].concat());
     let traffic = Traffic::start(&allowed, &denied, Duration::from_millis(1));
     let (rng, world, survivor) = (Rng::with_seed(seed), World::new(seed), seed as usize % 2);
     let (outage, excused, successor_excused, counts) = Default::default();
@@ -118,6 +126,7 @@ fn chaos_leaks_nothing_outside_tampering_and_ends_in_step() {
         relay,
         rng,
         world,
+        lookups,
         survivor,
         blinking: blinking.clone(),
         outage,
@@ -150,7 +159,7 @@ fn chaos_leaks_nothing_outside_tampering_and_ends_in_step() {
     let (packets, Chaos { mut bed, excused, counts, .. }) = (traffic.stop(), chaos);
     println!("seed {seed}, {minutes} min: {counts:?}\n{packets:?}, of which during tampering {excused:?}");
     assert!(
-        ["edits", "kills", "addresses reused"].iter().all(|step| counts.contains_key(step)),
+        ["edits", "kills", "addresses reused", "lookups"].iter().all(|step| counts.contains_key(step)),
         "too little happened"
     );
     assert_eq!((packets.leaked, packets.lost), (excused.leaked, excused.lost), "seed {seed}");
@@ -193,10 +202,18 @@ impl Chaos {
             45..200 => self.blink(node),
             200..400 => self.widen(),
             400..550 => self.tier(),
+            550..600 => (self.bed.control.api.apply(&Lookups::edited(&mut self.rng)), "domain rule edits").1,
+            600..750 => self.look_up(),
             _ => self.churn(),
         };
         *self.counts.entry(name).or_default() += 1;
         thread::sleep(Duration::from_millis(self.rng.u64(..30)));
+    }
+
+    fn look_up(&mut self) -> &'static str {
+        let (host, _, traffic) = &self.successor;
+        let is_answered = self.lookups.look_up(&mut self.rng, traffic.is_none().then_some(host));
+        if is_answered { "lookups" } else { "lookups with no answer" }
     }
 
     fn kill(&mut self) -> &'static str {
@@ -217,8 +234,9 @@ impl Chaos {
         let pod = Pod::new(if was_denied { "free/pod" } else { "a/successor" }, node, REUSED).0;
         self.bed.control.api.apply(&pod);
         let (host, outside) = (self.bed.wire(node, REUSED), &self.bed.outside);
-        let start =
-            || Traffic::start(&[], &[(&host, outside, 59), (outside, &host, 59)], Duration::from_millis(1));
+        let site = self.bed.site(INHERITED);
+        let paths = [(&host, outside, 59), (outside, &host, 59), (&host, &site, 80)];
+        let start = || Traffic::start(&[], &paths, Duration::from_millis(1));
         let traffic = (!was_denied).then(start);
         self.bed.write_cni_result(node, &host, &pod, &self.bed.uid(&pod));
         self.successor = (host, pod, traffic);
@@ -268,6 +286,7 @@ impl Chaos {
         load(&self.bed.node(node), edit);
         let tables = if edit == "flush ruleset" && node == BRIDGED { 2.0 } else { 1.0 };
         agent.await_at_least("podfence_repairs_total", repairs + tables);
+        self.lookups.await_refill(&self.bed, node);
         self.successor_excused += reused() - reused_before;
         let after = traffic.settled();
         self.excused.leaked += after.leaked - before.leaked;

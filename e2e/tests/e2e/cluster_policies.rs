@@ -134,7 +134,7 @@ fn what_is_not_understood_fails_closed_and_is_reported() {
     let to = |ports: &[u16]| probes(&Vec::from_iter(ports.iter().map(|port| (&pod, &peer, Udp(*port)))));
     let (first, last) = (acts("Accept", "to", everyone(), 80), acts("Deny", "to", everyone(), 81));
     let unclear = [
-        (json!({"domainNames": ["example.com"]}), "domainNames: not supported"),
+        (json!({"domainNames": ["https://example.com"]}), "domainNames[0]"),
         (json!({}), "needs exactly one of"),
         (json!({"services": {}}), "unknown field `services`"),
     ];

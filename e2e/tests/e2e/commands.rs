@@ -4,7 +4,7 @@ use std::{fs, path::Path, process::Command};
 
 use fixtures::{NODES, Pod, policy, random::World};
 use netns::Netns;
-use podfence_e2e::{Agent, nft, podfence, tool};
+use podfence_e2e::{Agent, dns::allow_only, nft, podfence, tool};
 use serde_json::{Value, json};
 
 use crate::support::{nft_objects, with_known_types};
@@ -66,6 +66,10 @@ fn listing(objects: &[Value], flags: &[&str]) -> String {
         }
         nft(&netns, load, compiled);
         let loaded = list(&netns);
+        // JSON has whole seconds only.
+        let rounded = |text: String, time: &&str| text.replace(&format!("timeout {time}"), "timeout 1s");
+        let written =
+            ["600ms", "300ms", "20ms"].iter().filter(|_| format == "json").fold(written.clone(), rounded);
         assert_eq!(loaded.lines().zip(written.lines()).find(|(a, b)| a != b), None, "{format}");
         assert_eq!(loaded, written, "{format}");
     }
@@ -87,6 +91,17 @@ fn the_text_the_json_and_the_agent_give_the_same_listing() {
         let objects: Vec<_> = World::new(seed).objects.into_values().collect();
         listing(&objects, if seed % 2 == 0 { &flags } else { &[] });
     }
+}
+
+#[test]
+fn a_table_with_domain_rules_is_listed_in_a_form_that_nft_loads() {
+    let objects = [Pod::new("a/client", 0, 2).0, allow_only("client", &["*.example.com"])];
+    let listing = listing(&objects, &["--deny-action=reject", "--dns-servers=169.254.20.10"]);
+    assert!(
+        listing.contains(r#"@dns_open6 accept comment "client-names spec.egress[1] *.example.com""#),
+        "{listing}"
+    );
+    nft(&Netns::new().unwrap(), &["-f", "/dev/stdin"], &listing);
 }
 
 #[test]
@@ -160,8 +175,18 @@ fn the_demo_shows_each_policy_at_work_without_root_and_leaves_nothing() {
     let output = demo(&["unshare", "--map-user=1000", "--map-group=1000"], scratch.path());
     assert!(output.status.success(), "{output:?}");
     let text = String::from_utf8(output.stdout).unwrap();
+    let (matrices, by_name) = text.split_once("shop/web to").unwrap();
+    let rows =
+        Vec::from_iter(by_name.lines().skip(1).take(2).map(|row| Vec::from_iter(row.split_whitespace())));
+    assert_eq!(
+        rows,
+        [
+            ["api.example.com", "allowed", "DENIED", "allowed"],
+            ["ads.example.net", "allowed", "DENIED", "DENIED"]
+        ]
+    );
     let denials: Vec<_> =
-        text.split("from \\ to").skip(1).map(|matrix| matrix.matches("DENIED").count()).collect();
+        matrices.split("from \\ to").skip(1).map(|matrix| matrix.matches("DENIED").count()).collect();
     assert_eq!(denials, [0, 9, 8, 6, 7], "{text}");
     assert!(!text.contains(" only"), "{text}");
     assert_eq!(fs::read_dir(&scratch).unwrap().count(), 0);

@@ -89,7 +89,7 @@ pub fn load(host: &Host, script: &str) {
 
 /// The `nftables` crate cannot name these types of a set's keys or a map's values, so they become one that it can.
 pub fn with_known_types(json: &str) -> String {
-    let types = [r#""iface_index""#, r#""nf_proto""#, r#""verdict""#];
+    let types = [r#""iface_index""#, r#""nf_proto""#, r#""verdict""#, r#""classid""#];
     types.into_iter().fold(json.into(), |json, name| json.replace(name, r#""mark""#))
 }
 

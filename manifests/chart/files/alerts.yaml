@@ -104,6 +104,15 @@ groups:
         annotations:
           summary: >-
             Another program changed the table on {{ $labels.instance }}. The log names it.
+      - alert: PodfenceLookupsNotLearned
+        expr: |
+          rate(podfence_dns_unread_packets_total[5m]) + rate(podfence_dns_lost_answers_total[5m])
+          + ignoring (outcome) rate(podfence_dns_answers_total{outcome="over_limit"}[5m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            Some DNS answers on {{ $labels.instance }} are lost, or open nothing for a domain rule. Run podfence status.
       - alert: PodfenceBootNotCovered
         expr: podfence_boot_covered == 0 and podfence_closure_active == 1
         for: 15m

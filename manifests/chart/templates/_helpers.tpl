@@ -156,9 +156,11 @@ securityContext:
   "AUDIT" .Values.audit
   "COUNT_RULES" .Values.countRules
   "DENY_ACTION" .Values.denyAction
+  "DNS_SERVERS" (join "," .Values.dnsServers)
   "EVENTS" .Values.events
   "FLOW_RATE" (ternary (toString .Values.flowRate) "" (hasKey .Values "flowRate"))
   "HEALTH_PORT" (toString .Values.health.port)
+  "HOLD_DNS_ANSWERS" (ternary (toString .Values.holdDNSAnswers) "" (hasKey .Values "holdDNSAnswers"))
   "KUBE_ROUTER_METRICS" .Values.metrics.kubeRouter
   "LABEL_NODE" .Values.labelNode
   "LOG_FORMAT" .Values.log.format

@@ -10,7 +10,7 @@ use std::{
 
 use compiler::dns::{tag, timeouts};
 use dns::{Cache, Exchanges, Learned, Limits, Opening, Outcome, Packet, Patterns};
-use nft::{Family, Priority};
+use nft::{Family, Priority, TaggedPair};
 use parking_lot::{Mutex, MutexGuard};
 use policy::{DomainName, DomainPattern, Id, Uid};
 
@@ -22,8 +22,6 @@ const WARNING_TIME: Duration = Duration::from_secs(60);
 pub(super) const NOT_HELD: &str = "DNS answers are not held, so first packets may be lost";
 
 pub(super) type PodKey = (Id, Uid);
-/// An element of the sets: the pod's address, the other and a tag.
-pub(super) type Element = (IpAddr, IpAddr, Priority);
 
 /// A handle for any thread. Whoever works through many pods takes the lock for one at a time.
 #[derive(Clone, Default)]
@@ -36,7 +34,7 @@ pub(super) struct Clients {
     /// What an earlier agent left, until the pods are known: for each pair of addresses, the tags and when they close.
     pub adopted: HashMap<(IpAddr, IpAddr), Vec<(Priority, Instant)>>,
     /// What the main loop is to delete.
-    pub discarded: Vec<Element>,
+    pub discarded: Vec<TaggedPair>,
     /// Whether the table is there to hold answers, and the agent to send them on.
     pub is_holding: bool,
     commands: Commands,

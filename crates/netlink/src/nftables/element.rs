@@ -7,7 +7,8 @@ use netlink_packet_netfilter::nftables::{
     DataAttribute, SetAttribute, SetDescription, SetElementAttribute, SetElementFlags, SetFlags,
 };
 use nft::{
-    Element, Family, Key, METER_MEMORY, METER_SIZE, Priority, RECENT_TIME, SetKind, UNBOUNDED_SIZE, Verdict,
+    Element, Family, Key, METER_MEMORY, METER_SIZE, Priority, RECENT_TIME, SetKind, TaggedPair,
+    UNBOUNDED_SIZE, Verdict,
 };
 use policy::step;
 
@@ -217,7 +218,7 @@ pub(crate) fn assemble(kind: SetKind, mut entries: Vec<Entry>) -> Option<BTreeMa
 }
 
 /// The key of an element of a [`SetKind::Tagged`].
-pub(crate) fn tagged(key: &[u8]) -> Option<(IpAddr, IpAddr, Priority)> {
+pub(crate) fn tagged(key: &[u8]) -> Option<TaggedPair> {
     let (addresses, tag) = key.split_last_chunk()?;
     let (source, destination) = addresses.split_at(addresses.len() / 2);
     Some((address(source)?, address(destination)?, Priority(u32::from_ne_bytes(*tag))))

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, net::IpAddr, time::Duration};
 
-use nft::{Name, Priority, TableId};
+use nft::{Name, TableId, TaggedPair};
 
 use super::{
     attributes::{ELEMENT_EXPRESSION, counter},
@@ -40,7 +40,7 @@ impl Nftables {
         &mut self,
         table: TableId,
         set: &str,
-    ) -> Result<HashMap<(IpAddr, IpAddr, Priority), Option<Duration>>, Error> {
+    ) -> Result<HashMap<TaggedPair, Option<Duration>>, Error> {
         let mut elements = HashMap::new();
         for _ in 0..READ_ATTEMPTS {
             let known = elements.len();

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use policy::{Action, DomainName, DomainPattern, Peer, Port, Rule};
+use policy::{Action, DomainName, Peer, Port, Rule};
 
 use crate::{cluster_names::is_internal, ports::FlowPort};
 
@@ -11,8 +11,7 @@ pub(super) const MOST_ITEMS: usize = 25;
 
 /// The peer for a name, unless the API would refuse it or it would match no packet.
 pub(super) fn domain_peer(name: &DomainName) -> Option<Peer> {
-    let is_valid = !name.as_str().split('.').any(|label| label.ends_with('_'));
-    (is_valid && !is_internal(name.as_str())).then(|| Peer::Domain(DomainPattern::from(name.clone())))
+    name.as_str().parse().ok().filter(|_| !is_internal(name.as_str())).map(Peer::Domain)
 }
 
 /// Domain names with the same ports share a rule. Any other peer has its own.

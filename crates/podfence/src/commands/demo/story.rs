@@ -8,6 +8,9 @@ pub const PORT: u16 = 8080;
 /// Namespace and name. The name is also the `app` label.
 pub const PODS: [(&str, &str); 4] = [("shop", "web"), ("shop", "api"), ("shop", "db"), ("ops", "monitor")];
 
+/// Outside the cluster. The first pod looks them up.
+pub const SITES: [&str; 2] = ["api.example.com", "ads.example.net"];
+
 pub struct Step {
     pub title: &'static str,
     /// Added to those before it.
@@ -34,15 +37,23 @@ pub const STEPS: [Step; 5] = [
     },
 ];
 
-pub fn cluster(node: &Node, pods: &[Host]) -> Value {
+/// It follows the others, and is shown with the sites.
+pub const BY_NAME: Step = Step {
+    title: "Let the web pod leave the cluster only for api.example.com.",
+    policy: Some(include_str!("web-by-name.yaml")),
+};
+
+pub fn cluster(node: &Node, pods: &[Host], dns_pod: &Host) -> Value {
     let ranges = node.ranges.map(|range| range.to_string());
     let node =
         json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": NODE}, "spec": {"podCIDRs": ranges}});
-    let pods = PODS.iter().zip(pods).map(|((namespace, name), pod)| {
+    let all = PODS.iter().zip(pods).chain([(&("kube-system", "kube-dns"), dns_pod)]);
+    let pods = all.map(|((namespace, name), pod)| {
+        let key = if *namespace == "kube-system" { "k8s-app" } else { "app" };
         json!({
             "apiVersion": "v1",
             "kind": "Pod",
-            "metadata": {"namespace": namespace, "name": name, "labels": {"app": name}},
+            "metadata": {"namespace": namespace, "name": name, "labels": {key: name}},
             "spec": {"nodeName": NODE, "containers": [{"ports": [{"name": "main", "containerPort": PORT}]}]},
             "status": {"podIPs": pod.addresses.map(|address| json!({"ip": address}))},
         })
