@@ -39,7 +39,8 @@ impl Connection {
             let (asked, real) = (front.addresses[family], server.addresses[family]);
             let sockets = match service {
                 Service::Tcp(port) => {
-                    let listener = server.netns.enter(|| TcpListener::bind((real, port))).unwrap();
+                    // A process that another test has just forked may still hold the last listener.
+                    let listener = eventually(|| server.netns.enter(|| TcpListener::bind((real, port))));
                     let connect =
                         || TcpStream::connect_timeout(&SocketAddr::new(asked, port), Duration::from_secs(30));
                     [client.netns.enter(connect).unwrap(), listener.accept().unwrap().0].map(|stream| {

@@ -61,10 +61,10 @@ impl ControlPlane {
 
     pub const SERVER: SocketAddr = SocketAddr::new(IpAddr::V4(ADDRESS), 6443);
 
-    /// One of the process's two control planes, emptied, for as long as the guard lives. With two,
+    /// One of the process's three control planes, emptied, for as long as the guard lives. With several,
     /// a test that mostly waits holds no other up.
     pub fn take() -> MutexGuard<'static, Self> {
-        static SHARED: [OnceLock<Option<Mutex<ControlPlane>>>; 2] = [const { OnceLock::new() }; 2];
+        static SHARED: [OnceLock<Option<Mutex<ControlPlane>>>; 3] = [const { OnceLock::new() }; 3];
         let start = || {
             let (sender, started) = mpsc::channel();
             // The servers, and the memory that holds their files, end with this thread, which

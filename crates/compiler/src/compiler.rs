@@ -207,6 +207,7 @@ impl Compiler {
         self.dns_chains.write(&self.settings, dns.as_ref(), &mut self.desired);
         if dns.is_some() != was_written {
             deny::write(&self.settings, TableFamily::Inet, Cause::all(), dns.is_some(), &mut self.desired);
+            self.write_bridge();
         }
     }
 

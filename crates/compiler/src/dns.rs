@@ -12,10 +12,7 @@ use sha2::{Digest as _, Sha256};
 
 pub const PORT: u16 = 53;
 pub const NFLOG_GROUP: u16 = 20245;
-/// How many packets of one address are logged in a second, as questions and again as answers. The others pass, and
-/// open nothing.
-pub const RATE: u32 = 5_000;
-/// Counts those others.
+/// Counts the packets that were too many or too large to be logged. They pass, and open nothing.
 pub const OVER_RATE: &str = "dns_over_rate";
 
 /// That of an answer which the agent sends on.
@@ -32,6 +29,8 @@ pub const RELEASE_TIME: Duration = Duration::from_millis(20);
 /// One to this port has an address known and not opened.
 pub const KNOWN_PORT: u16 = 20302;
 
+pub const FORGERY_PERIOD: Duration = Duration::from_millis(100);
+
 /// The prefix of a logged packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::EnumString)]
 pub enum Logged {
@@ -42,6 +41,10 @@ pub enum Logged {
     /// It has been dropped, and the agent is to send it on.
     #[strum(to_string = "podfence held answer")]
     HeldAnswer,
+    /// A pause or audit mode is letting a forged packet from port 53 through, which will look like any answer. One
+    /// is logged at least every [`FORGERY_PERIOD`] while that goes on.
+    #[strum(to_string = "podfence forged answer")]
+    ForgedAnswer,
 }
 
 /// The ports that open an address, each with its time, the shortest first.

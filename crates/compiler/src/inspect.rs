@@ -3,10 +3,10 @@
 use std::{collections::BTreeSet, net::IpAddr, sync::LazyLock};
 
 use ipnet::IpNet;
-use nft::{Element, Family, Match, Name, Op, Table};
-use policy::Direction;
+use nft::{Element, Family, Key, Match, Name, Op, Rule, Table};
+use policy::{Direction, DomainPattern};
 
-use crate::{Cause, names};
+use crate::{Cause, dns, names};
 
 /// Each direction's maps hold every local address.
 static MAPS: LazyLock<[Name; 2]> =
@@ -71,6 +71,22 @@ fn interfaces(table: &Table, set: &str) -> impl Iterator<Item = u32> {
         Element::Interface(index) => Some(*index),
         _ => None,
     })
+}
+
+/// The patterns of its domain rules, as far as their comments have room for them.
+pub fn domain_patterns(table: &Table) -> BTreeSet<DomainPattern> {
+    let pattern = |rule: &Rule| {
+        let Some(Match::In(Key::Tagged(_, tag), _)) = rule.matches.last() else { return None };
+        rule.comment
+            .as_ref()?
+            .as_str()
+            .rsplit(' ')
+            .next()?
+            .parse()
+            .ok()
+            .filter(|pattern| dns::tag(pattern) == *tag)
+    };
+    table.chains.values().flat_map(|chain| &chain.rules).filter_map(pattern).collect()
 }
 
 /// The index of one of the pod interfaces.

@@ -45,6 +45,8 @@ pub(crate) const PARTIAL: &str = "cluster_policies_unread";
 pub(crate) const POD_INTERFACES: &str = "pod_interfaces";
 /// It has UDP while an agent is there to send held answers on.
 pub(crate) const DNS_HOLDING: &str = "dns_holding";
+/// It has TCP for a moment after an answer by TCP, which nothing holds.
+pub(crate) const DNS_TCP_ANSWERED: &str = "dns_tcp_answered";
 pub(crate) const HOST_INTERFACES: &str = "host_interfaces";
 
 /// The chains of the inet table whose rules lapse when podfence is removed.
@@ -116,8 +118,8 @@ pub(crate) fn dns_servers(family: Family) -> Name {
     format!("dns_servers{}", digit(family)).into()
 }
 
-pub(crate) fn dns_meter(side: Side, family: Family) -> Name {
-    format!("{}{}", side.pick("dns_questions", "dns_answers"), digit(family)).into()
+pub(crate) fn in_family(name: &str, family: Family) -> Name {
+    format!("{name}{}", digit(family)).into()
 }
 
 pub(crate) fn hairpin(family: Family) -> Name {

@@ -69,7 +69,12 @@ impl Linux {
         let heartbeat = metrics.heartbeat.clone();
         nftables.on_batch(move || heartbeat.beat());
         let reconcilers = TABLES.map(|ids| (ids.0, Reconciler::new(ids, metrics.clone()))).into();
-        let learner = Learner::adopt(&mut nftables, scanner.clone(), metrics.clone())?;
+        let of_answers = scanner.clone();
+        let learner = Learner::adopt(
+            &mut nftables,
+            Arc::new(move |addresses| of_answers.opened(addresses)),
+            metrics.clone(),
+        )?;
         scanner.send(Message::DnsLookups(learner.lookups.clone()));
         let mut linux = Self {
             learner,
@@ -118,6 +123,7 @@ impl Linux {
             let Some(found) = self.nftables.read(table)? else { continue };
             if table == TABLE {
                 self.topology.adopt(&found.table);
+                self.learner.found_patterns = inspect::domain_patterns(&found.table);
             }
             let Some(desired) = compiler::adopt(table.family, found.table.clone()) else {
                 tracing::warn!(%table, "the table has parts that are not understood, so it is not repaired for now");
@@ -180,8 +186,10 @@ impl Linux {
                 if forgets {
                     reuse::forget_connections(own.iter().chain(later), metrics);
                 }
-                let ops = own.iter().chain(later).flat_map(|commit| &commit.ops).filter(|_| table == TABLE);
-                of_lookups = learner.forget(nftables, ops.flat_map(inspect::binds));
+                let ops = own.iter().chain(later).flat_map(|commit| &commit.ops);
+                if table == TABLE {
+                    of_lookups = learner.forget(nftables, ops.flat_map(inspect::binds));
+                }
                 of_lookups.is_ok()
             });
             reuse::forget_neighbours(later, &bridges);
@@ -263,6 +271,9 @@ impl Dataplane for Linux {
                 self.reconciler(table).0.resync(Resync::Edited, parts);
             }
         } else {
+            if edit.is_some() {
+                self.learner.note_emptied(TABLE);
+            }
             let reason = if edit.is_some() { Resync::Routine } else { Resync::Periodic };
             self.reconcilers.values_mut().for_each(|reconciler| reconciler.resync(reason, None));
         }

@@ -24,8 +24,6 @@ const NODE_ADDRESSES: usize = 65_536;
 const POD_ADDRESSES: (usize, usize) = (512, 4096);
 /// How many names an address with a connection keeps, beside one for each pattern.
 const NAMES_OF_A_CONNECTION: usize = 4;
-/// For the way from the agent to the pod, and the kernel's rounding.
-const MARGIN: Duration = Duration::from_secs(1);
 
 pub type Patterns = Arc<BTreeSet<DomainPattern>>;
 
@@ -87,13 +85,44 @@ struct Record {
     is_adopted: bool,
 }
 
+struct Address {
+    /// The latest answer comes last.
+    records: Vec<Record>,
+    /// Those that any of their names matches. It is kept because the scanner asks for each connection.
+    patterns: Vec<DomainPattern>,
+}
+
+impl Address {
+    fn match_again(&mut self, patterns: &BTreeSet<DomainPattern>) {
+        let all = self.records.iter().flat_map(|record| matching(patterns, &record.name));
+        self.patterns = BTreeSet::from_iter(all).into_iter().collect();
+    }
+
+    /// For each of these patterns that a name matches, the longest time that the answers allow.
+    fn timeouts(
+        &mut self,
+        patterns: &BTreeSet<DomainPattern>,
+        timeouts: &[Duration],
+        now: Instant,
+    ) -> BTreeMap<DomainPattern, Option<Duration>> {
+        let mut longest = BTreeMap::new();
+        for record in &mut self.records {
+            let timeout = timeout(timeouts, record.closed_by, now);
+            for pattern in matching(patterns, &record.name) {
+                record.open_until = record.open_until.min(now + timeout.unwrap_or_default());
+                longest.entry(pattern).and_modify(|known| *known = timeout.max(*known)).or_insert(timeout);
+            }
+        }
+        longest
+    }
+}
+
 pub struct Cache {
     /// Those that the kernel can give, the shortest first. Each is less than twice the one before.
     timeouts: Arc<[Duration]>,
     pub limits: Limits,
     patterns: Patterns,
-    /// The latest answer comes last.
-    records: HashMap<IpAddr, Vec<Record>>,
+    addresses: HashMap<IpAddr, Address>,
     /// With the number of records that have each.
     names: HashMap<DomainName, usize>,
     size: usize,
@@ -105,7 +134,7 @@ impl Cache {
             timeouts,
             limits: Limits::among(1),
             patterns: Patterns::default(),
-            records: HashMap::new(),
+            addresses: HashMap::new(),
             names: HashMap::new(),
             size: 0,
         }
@@ -120,32 +149,33 @@ impl Cache {
         (self.names.len(), self.size)
     }
 
-    /// Takes an answer that came no earlier than `received`.
+    /// Takes an answer that came no earlier than `received`. A repeated one gives its openings again, so an element
+    /// that the kernel has lost comes back with the next lookup.
     pub fn learn(&mut self, answer: &Answer, received: Instant, now: Instant) -> (Outcome, Vec<Opening>) {
-        let patterns = matching(&self.patterns, &answer.name);
+        let patterns = BTreeSet::from_iter(matching(&self.patterns, &answer.name));
         let (mut outcome, mut openings) =
             (if patterns.is_empty() { Outcome::Unmatched } else { Outcome::Opened }, Vec::new());
         for &(address, ttl) in &answer.addresses {
-            let time = Duration::from_secs(ttl.into()).min(LONGEST_TTL) + GRACE;
-            let (closed_by, records) = (received + 2 * time, self.of(address));
-            let old = records.iter().position(|record| record.name == answer.name);
+            let is_known = self.of(address).iter().any(|record| record.name == answer.name);
             // Names that no rule matches must leave room for those that one does.
-            if old.is_none() && !self.has_room(&answer.name, if patterns.is_empty() { 3 } else { 4 }) {
+            if !is_known && !self.has_room(&answer.name, if patterns.is_empty() { 3 } else { 4 }) {
                 outcome = if patterns.is_empty() { outcome } else { Outcome::OverLimit };
                 continue;
             }
-            let timeout = self.timeout(closed_by, now);
-            let lasts = old.is_some_and(|at| records[at].open_until >= now + time + MARGIN);
-            let open_until = now + timeout.filter(|_| !lasts).unwrap_or_default();
-            for pattern in patterns.iter().filter(|_| !lasts) {
-                // The kernel would take a shorter time too.
-                let others = records.iter().filter(|record| pattern.matches(&record.name));
-                if others.map(|record| record.open_until).max().is_none_or(|known| known < open_until) {
-                    openings.push(Opening { address, pattern: pattern.clone(), timeout });
-                }
-            }
+            let closed_by = received + 2 * (Duration::from_secs(ttl.into()).min(LONGEST_TTL) + GRACE);
+            let open_until = now + timeout(&self.timeouts, closed_by, now).unwrap_or_default();
             let name = answer.name.clone();
             self.put(address, Record { name, answered: received, open_until, closed_by, is_adopted: false });
+            let Some(known) = self.addresses.get_mut(&address) else { continue };
+            for (pattern, timeout) in known.timeouts(&patterns, &self.timeouts, now) {
+                // The kernel would take a shorter time too, and how much of an adopted one is owed is not known.
+                let shortens = known.records.iter().any(|record| {
+                    record.is_adopted
+                        && record.name.as_str() == pattern.as_str()
+                        && record.closed_by > now + timeout.unwrap_or_default()
+                });
+                openings.extend((!shortens).then_some(Opening { address, pattern, timeout }));
+            }
         }
         (outcome, openings)
     }
@@ -171,6 +201,7 @@ impl Cache {
         let mut lost = self.in_kernel();
         lost.retain(|(_, pattern)| !patterns.contains(pattern));
         let added = &*patterns - &self.patterns;
+        self.addresses.values_mut().for_each(|address| address.match_again(&patterns));
         self.patterns = patterns;
         (self.reopen(&added, |_, _| true, now), lost)
     }
@@ -183,18 +214,18 @@ impl Cache {
 
     /// Each address with each pattern that one of its names matches.
     pub fn in_kernel(&self) -> Vec<(IpAddr, DomainPattern)> {
-        let of =
-            |&address: &IpAddr| self.patterns_of(address).into_iter().map(move |pattern| (address, pattern));
-        self.records.keys().flat_map(of).collect()
+        let all = self.addresses.iter();
+        all.flat_map(|(address, known)| known.patterns.iter().map(|pattern| (*address, pattern.clone())))
+            .collect()
     }
 
     /// Those that one of the address's names matches, whether or not it is still open.
-    pub fn patterns_of(&self, address: IpAddr) -> BTreeSet<DomainPattern> {
-        self.of(address).iter().flat_map(|record| matching(&self.patterns, &record.name)).collect()
+    pub fn patterns_of(&self, address: IpAddr) -> &[DomainPattern] {
+        self.addresses.get(&address).map_or(&[], |known| &known.patterns)
     }
 
     pub fn has(&self, address: IpAddr) -> bool {
-        self.records.contains_key(&address)
+        self.addresses.contains_key(&address)
     }
 
     /// The name for which the address was last given, and those that have not expired.
@@ -228,8 +259,8 @@ impl Cache {
     /// Takes the addresses that had a connection, in a search that began at `began`. Drops what had closed by then,
     /// and past the limits the oldest, but nothing that a connection rests on. Returns what the kernel is to lose.
     pub fn sweep(&mut self, connected: &HashSet<IpAddr>, began: Instant) -> Vec<(IpAddr, DomainPattern)> {
-        let (mut candidates, mut before) = (Vec::new(), HashMap::new());
-        for (&address, records) in &self.records {
+        let (mut candidates, mut lost) = (Vec::new(), self.in_kernel());
+        for (&address, Address { records, .. }) in &self.addresses {
             let mut seen = BTreeSet::new();
             for (rank, record) in records.iter().rev().enumerate() {
                 let patterns = matching(&self.patterns, &record.name);
@@ -248,7 +279,6 @@ impl Cache {
                     ));
                 }
             }
-            before.insert(address, seen);
         }
         candidates.sort_unstable();
         for (Reverse(has_closed), .., address, name) in candidates {
@@ -257,11 +287,10 @@ impl Cache {
             }
             self.remove(address, &name);
         }
-        self.records.shrink_to(2 * self.records.len());
-        let lost = |(address, before): (IpAddr, BTreeSet<DomainPattern>)| {
-            (&before - &self.patterns_of(address)).into_iter().map(move |pattern| (address, pattern))
-        };
-        before.into_iter().flat_map(lost).collect()
+        self.addresses.shrink_to(2 * self.addresses.len());
+        self.addresses.values_mut().for_each(|address| address.match_again(&self.patterns));
+        lost.retain(|(address, pattern)| !self.patterns_of(*address).contains(pattern));
+        lost
     }
 
     fn reopen(
@@ -270,35 +299,18 @@ impl Cache {
         is_chosen: impl Fn(IpAddr, bool) -> bool,
         now: Instant,
     ) -> Vec<Opening> {
-        let (mut records, mut openings) = (std::mem::take(&mut self.records), Vec::new());
-        for (&address, records) in &mut records {
-            if patterns.is_empty() || !is_chosen(address, records.iter().any(|record| record.is_adopted)) {
-                continue;
+        let mut openings = Vec::new();
+        for (&address, known) in self.addresses.iter_mut().filter(|_| !patterns.is_empty()) {
+            if is_chosen(address, known.records.iter().any(|record| record.is_adopted)) {
+                let longest = known.timeouts(patterns, &self.timeouts, now);
+                openings.extend(longest.into_iter().map(|(pattern, timeout)| Opening {
+                    address,
+                    pattern,
+                    timeout,
+                }));
             }
-            let mut longest = BTreeMap::new();
-            for record in records {
-                let timeout = self.timeout(record.closed_by, now);
-                for pattern in matching(patterns, &record.name) {
-                    record.open_until = record.open_until.min(now + timeout.unwrap_or_default());
-                    longest
-                        .entry(pattern)
-                        .and_modify(|known| *known = timeout.max(*known))
-                        .or_insert(timeout);
-                }
-            }
-            openings.extend(longest.into_iter().map(|(pattern, timeout)| Opening {
-                address,
-                pattern,
-                timeout,
-            }));
         }
-        self.records = records;
         openings
-    }
-
-    /// The longest that ends in time. It is more than half of what is left, so it lasts out the TTL and the grace.
-    fn timeout(&self, closed_by: Instant, now: Instant) -> Option<Duration> {
-        self.timeouts.iter().copied().rfind(|timeout| now + *timeout <= closed_by)
     }
 
     /// Whether another record stays within so many halves of the limits.
@@ -308,11 +320,13 @@ impl Cache {
     }
 
     fn of(&self, address: IpAddr) -> &[Record] {
-        self.records.get(&address).map_or(&[], Vec::as_slice)
+        self.addresses.get(&address).map_or(&[], |known| &known.records)
     }
 
     fn all(&self) -> impl Iterator<Item = (IpAddr, &Record)> {
-        self.records.iter().flat_map(|(address, records)| records.iter().map(|record| (*address, record)))
+        self.addresses
+            .iter()
+            .flat_map(|(address, known)| known.records.iter().map(|record| (*address, record)))
     }
 
     /// An earlier answer for the name keeps its time.
@@ -326,14 +340,20 @@ impl Cache {
         record.name = name.key().clone();
         *name.or_default() += 1;
         self.size += 1;
-        self.records.entry(address).or_insert_with(|| Vec::with_capacity(1)).push(record);
+        let new = || Address { records: Vec::with_capacity(1), patterns: Vec::with_capacity(1) };
+        let known = self.addresses.entry(address).or_insert_with(new);
+        for pattern in matching(&self.patterns, &record.name) {
+            known.patterns.extend((!known.patterns.contains(&pattern)).then_some(pattern));
+        }
+        known.records.push(record);
     }
 
+    /// The address keeps its patterns.
     fn remove(&mut self, address: IpAddr, name: &DomainName) -> Option<Record> {
-        let records = self.records.get_mut(&address)?;
+        let records = &mut self.addresses.get_mut(&address)?.records;
         let record = records.remove(records.iter().position(|record| record.name == *name)?);
         if records.is_empty() {
-            self.records.remove(&address);
+            self.addresses.remove(&address);
         }
         self.size -= 1;
         let users = self.names.get_mut(name)?;
@@ -343,6 +363,11 @@ impl Cache {
         }
         Some(record)
     }
+}
+
+/// The longest that ends in time. It is more than half of what is left, so it lasts out the TTL and the grace.
+fn timeout(timeouts: &[Duration], closed_by: Instant, now: Instant) -> Option<Duration> {
+    timeouts.iter().copied().rfind(|timeout| now + *timeout <= closed_by)
 }
 
 /// A pod chooses the name, so with few patterns its labels are not counted out.

@@ -168,6 +168,19 @@ fn an_address_is_open_for_its_time_and_closed_by_twice_that_whatever_happens_mea
 }
 
 #[test]
+fn a_repeated_answer_opens_its_address_again_but_shortens_no_adopted_time() {
+    let now = Instant::now();
+    let mut cache = cache(&["b.a.test", "*.a.test"], now);
+    cache.adopt(address(1), &"b.a.test".parse().unwrap(), now + Duration::from_secs(400), now);
+    let mut opened = |ttl| {
+        let openings = cache.learn(&answer("b.a.test", &[(address(1), ttl)]), now, now).1;
+        Vec::from_iter(openings.iter().map(|each| format!("{} {:?}", each.pattern, each.timeout.unwrap())))
+    };
+    assert_eq!(opened(0), ["*.a.test 211s"]);
+    assert_eq!([opened(300), opened(300), opened(0)], [["*.a.test 419s", "b.a.test 419s"]; 3]);
+}
+
+#[test]
 fn an_expired_address_is_kept_for_its_connection_and_no_longer() {
     let now = Instant::now();
     let (mut cache, later) = (cache(&["*.a.test"], now), now + 3 * GRACE);
@@ -177,7 +190,7 @@ fn an_expired_address_is_kept_for_its_connection_and_no_longer() {
     });
     let pattern: DomainPattern = "*.a.test".parse().unwrap();
     assert_eq!(cache.sweep(&[address(1)].into(), later), [(address(2), pattern.clone())]);
-    assert_eq!((cache.patterns_of(address(1)), cache.size()), ([pattern.clone()].into(), (5, 5)));
+    assert_eq!((cache.patterns_of(address(1)), cache.size()), (std::slice::from_ref(&pattern), (5, 5)));
     assert_eq!((cache.sweep(&HashSet::new(), later), cache.size()), (vec![(address(1), pattern)], (0, 0)));
 }
 

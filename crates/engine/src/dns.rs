@@ -9,7 +9,7 @@ use std::{
 
 use policy::{Action, DomainPattern, Id, PodSelector, Policy, Uid};
 
-use crate::{Change, Group, members::Peers};
+use crate::{Group, members::Peers};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Dns {
@@ -42,7 +42,8 @@ impl DomainPolicies {
         }
     }
 
-    pub fn change(&mut self, peers: &Peers, local_pods_changed: bool) -> Option<Change> {
+    /// The new state, if it differs from the last.
+    pub fn change(&mut self, peers: &Peers, local_pods_changed: bool) -> Option<Dns> {
         if !mem::take(&mut self.have_changed) && (self.policies.is_empty() || !local_pods_changed) {
             return self.announce(self.announced.clients.clone(), peers);
         }
@@ -64,14 +65,14 @@ impl DomainPolicies {
         self.announce(Arc::new(clients.collect()), peers)
     }
 
-    fn announce(&mut self, clients: Arc<BTreeMap<(Id, Uid), DnsClient>>, peers: &Peers) -> Option<Change> {
+    fn announce(&mut self, clients: Arc<BTreeMap<(Id, Uid), DnsClient>>, peers: &Peers) -> Option<Dns> {
         let servers = (!clients.is_empty())
             .then(|| Group::Pods(Action::Accept, vec![PodSelector::cluster_dns()]).list_members(peers));
         let servers = servers.into_iter().flatten().map(|member| member.address).collect();
         let dns = Dns { clients, servers };
         (dns != self.announced).then(|| {
             self.announced = dns.clone();
-            Change::Dns(dns)
+            dns
         })
     }
 }

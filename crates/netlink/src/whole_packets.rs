@@ -16,8 +16,8 @@ use crate::{
 
 /// The longest packet, with the attributes around it.
 const BUFFER: usize = 68 << 10;
-/// Room for some ten thousand small packets. It is used only while nobody reads.
-const QUEUE: usize = 8 << 20;
+/// Room for the bursts of a dozen pods. It is used only while nobody reads.
+const QUEUE: usize = 32 << 20;
 
 pub struct WholePacketLog {
     socket: Socket,

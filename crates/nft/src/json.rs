@@ -131,6 +131,7 @@ fn condition(condition: &Match) -> Value {
         condition,
         Match::Marked(_)
             | Match::PriorityBits(_)
+            | Match::LengthBits(_)
             | Match::NotAddressType(..)
             | Match::NotEtherType(_)
             | Match::NotIn(..)
@@ -150,6 +151,7 @@ fn condition(condition: &Match) -> Value {
         Match::Reply => (json!({"ct": {"key": "direction"}}), json!("reply")),
         Match::Priority(priority) => (meta("priority"), json!(priority.to_string())),
         Match::PriorityBits(bits) => (json!({"&": [meta("priority"), bits.to_string()]}), json!("none")),
+        Match::LengthBits(bits) => (json!({"&": [meta("length"), bits]}), json!(0)),
         Match::SourcePort(transport, port) => (payload(transport, "sport"), json!(port)),
         Match::Protocol(number) => (meta("l4proto"), json!(number)),
         Match::Port(transport, ports) => (payload(transport, "dport"), range(ports)),

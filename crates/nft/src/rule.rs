@@ -178,6 +178,9 @@ pub enum Match {
     Priority(Priority),
     #[display("meta priority & {_0} != 0:0")]
     PriorityBits(Priority),
+    /// The packet's length has one of these bits.
+    #[display("meta length & {_0} != 0")]
+    LengthBits(u32),
     #[display("{_0} sport {_1}")]
     SourcePort(Transport, u16),
     #[display("meta l4proto {}", protocol_text(*_0))]

@@ -11,7 +11,7 @@ use crate::{
 const MAX_DEPTH: usize = 16;
 
 /// An IP packet, with what the kernel knows about it. Nothing is known of its payload, of the Ethernet
-/// addresses, of its source port and its priority, or of the interfaces' names, so no match on those holds.
+/// addresses, of its length, its source port and its priority, or of the interfaces' names, so no match on those holds.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Packet {
     pub source: IpAddr,
@@ -279,7 +279,11 @@ impl<'t, S: Source<'t>> Walk<'t, '_, S> {
             Match::Veth(side) => packet.on_veths && side.pick(packet.input, packet.output).is_some(),
             Match::NotEtherType(kind) => *kind != family.pick(EtherType::Ip, EtherType::Ip6),
             Match::InterfaceName(..) | Match::ArpProbe | Match::Target(_) | Match::Vni(_) => false,
-            Match::Reply | Match::Priority(_) | Match::PriorityBits(_) | Match::SourcePort(..) => false,
+            Match::Reply
+            | Match::Priority(_)
+            | Match::PriorityBits(_)
+            | Match::SourcePort(..)
+            | Match::LengthBits(_) => false,
             Match::In(Key::Tagged(wanted, tag), _) => family == *wanted && packet.tags.contains(tag),
             Match::In(key, set) => self.lookup(*key, set).is_some(),
             Match::NotIn(key, set) => packet.element(*key).is_some() && self.lookup(*key, set).is_none(),

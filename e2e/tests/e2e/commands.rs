@@ -52,9 +52,9 @@ fn listing(objects: &[Value], flags: &[&str]) -> String {
 
     let netns = Netns::new().unwrap();
     Agent::start(&netns, &args).await_ready();
-    // These go by the links, which `compile` does not read.
+    // These go by the links, which `compile` does not read. Nor has it the agent's heartbeat.
     nft(&netns, &["flush set inet podfence held4; flush set inet podfence held6"], "");
-    let written = list(&netns);
+    let written = list(&netns).replace("\t\telements = { udp timeout 600ms }\n", "");
     for (format, load) in [("nft", &["-f", "/dev/stdin"][..]), ("json", &["-j", "-f", "/dev/stdin"])] {
         let netns = Netns::new().unwrap();
         let output = netns.command(podfence()).args(["compile", "-o", format]).args(&args).output().unwrap();

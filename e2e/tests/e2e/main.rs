@@ -1,4 +1,4 @@
-//! One test binary, so that all the tests share two API servers.
+//! One test binary, so that all the tests share three API servers.
 
 mod agent;
 mod api_faults;

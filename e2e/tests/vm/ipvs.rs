@@ -5,7 +5,11 @@ use netns::{
     Host, Probe, Service,
     Service::{Tcp, Udp},
 };
-use podfence_e2e::{Agent, BRIDGED, Bed, Process, ROUTED, eventually, tool};
+use podfence_e2e::{
+    Agent, BRIDGED, Bed, Process, ROUTED,
+    dns::{Resolver, allow_only, serve_zone},
+    eventually, tool,
+};
 use serde_json::{Value, json};
 use socket2::Protocol;
 
@@ -15,7 +19,8 @@ use crate::{
 };
 
 /// Each Service's protocols, ports and target ports.
-const PORTS: [(&str, u16, u16); 8] = [
+const PORTS: [(&str, u16, u16); 9] = [
+    ("UDP", 53, 53),
     ("TCP", 80, 80),
     ("TCP", 81, 81),
     ("UDP", 80, 80),
@@ -214,4 +219,26 @@ fn the_agent_is_not_ready_while_kube_proxy_uses_ipvs_without_conntrack() {
     other.sysctl("ipv4/vs/conntrack", "0").unwrap();
     bed.machines[BRIDGED].agent = Some(Agent::start(&other, bed.agent_args(BRIDGED)));
     bed.agent(BRIDGED).await_ready();
+}
+
+#[test]
+fn only_a_dns_pods_answers_through_a_service_open_addresses() {
+    let mut bed = Bed::start();
+    bed.add_sites();
+    let clients = [BRIDGED, ROUTED].map(|node| {
+        bed.pod_with(&format!("a/client{node}"), node, |pod| pod.labels(json!({"pod": "client"}))).0
+    });
+    let servers = [bed.dns_pod("dns", BRIDGED), bed.pod("a/other", ROUTED)];
+    let (_nameservers, sites) = (servers.each_ref().map(serve_zone), [1, 2].map(|site| bed.site(site)));
+    let services = [BRIDGED, ROUTED].map(|node| publish(&mut bed, node, &servers[node]));
+    let _proxies = [BRIDGED, ROUTED].map(|node| start_proxy(&bed, node));
+    [BRIDGED, ROUTED].into_iter().for_each(|node| await_proxy(&bed, node));
+    let [allowed, denied] =
+        sites.each_ref().map(|site| probes(&clients.each_ref().map(|client| (client, site, WEB))));
+    bed.enforce(&[allow_only("client", &["*.example.com"])], &[], &[&allowed[..], &denied].concat());
+    for (client, family) in clients.iter().flat_map(|client| [(client, 0), (client, 1)]) {
+        Resolver::new(client, &services[1], family).look_up("s2.example.com");
+        Resolver::new(client, &services[0], family).ask(1, "s1.example.com", family).unwrap();
+    }
+    bed.expect(&allowed, &denied);
 }

@@ -32,7 +32,7 @@ use super::{
     multicast,
 };
 use crate::{
-    Cause, ChainRole, DesiredTable, Mode, PodBridges, SetRole, Settings, Topology,
+    Cause, ChainRole, DesiredTable, Mode, PodBridges, SetRole, Settings, Topology, dns,
     names::{self, DESTINATIONS, HOST_INTERFACES, MULTICAST, PAUSED},
 };
 
@@ -60,9 +60,10 @@ pub(crate) fn table(
     bridges: &PodBridges,
     inet: (&DesiredTable, &[&Name]),
 ) -> DesiredTable {
+    let has_domain_rules = inet.0.table().sets.contains_key(&dns::open_set(Family::V4));
     let mut desired = DesiredTable::new(names::BRIDGE_LAYOUT);
     let causes = [(Direction::Egress, Cause::Forged), (Direction::Ingress, Cause::Multicast)];
-    deny::write(settings, TableFamily::Bridge, causes, false, &mut desired);
+    deny::write(settings, TableFamily::Bridge, causes, has_domain_rules, &mut desired);
     put_interfaces(&mut desired, HOST_INTERFACES, SetRole::Exempts, bridges.host_ports.clone());
     let held = topology.held().chain(bridges.node_addresses.iter().copied());
     put_addresses(&mut desired, names::held, SetRole::Restricts, held);

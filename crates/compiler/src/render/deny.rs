@@ -9,16 +9,16 @@
 //! record never names another verdict than the packet got.
 
 use nft::{
-    Action, Comment, Family, Key, Limit, Match, Name, Rule, SetKind, Side, TableFamily,
+    Action, Comment, Family, Key, Limit, Match, Name, Rule, SetKind, Side, TableFamily, Transport,
     Verdict::{Accept, Continue, Drop, Goto, Jump, Return},
     protocol,
 };
 use policy::Direction;
 
-use super::dns;
 use crate::{
     Cause, ChainRole, DenyAction, DesiredTable, LogPrefix, Mode, NFLOG_GROUP, Outcome, SetRole, Settings,
-    names::{self, PAUSED, SUPPRESSED},
+    dns::{self, FORGERY_PERIOD, Logged},
+    names::{self, DNS_TCP_ANSWERED, PAUSED, SUPPRESSED},
 };
 
 /// A burst is what this many seconds allow.
@@ -67,7 +67,10 @@ pub(crate) fn write(
         let by_policy = matches!(cause, Cause::Isolated | Cause::Rule);
         let outcome =
             if settings.mode == Mode::AuditTable { Outcome::AuditedPolicy } else { Outcome::AuditedNode };
-        let passing = chains.recording(prefix(outcome), Disposition::Accept);
+        let mut passing = chains.recording(prefix(outcome), Disposition::Accept);
+        if cause == Cause::Forged && settings.mode != Mode::AuditTable {
+            passing.splice(..0, chains.forged_answers(has_domain_rules));
+        }
         let audit = Goto(chains.put(names::deny_chain("audit", direction, cause), passing));
         let rules = match settings.mode {
             Mode::Audit | Mode::AuditTable => vec![Rule::new([], audit)],
@@ -82,7 +85,7 @@ pub(crate) fn write(
                 if direction == Direction::Egress && disposition == Disposition::Reject {
                     let dropping = chains.recording(prefix(Outcome::Denied), Disposition::Drop);
                     let dropping = Goto(chains.put(names::deny_chain("drop", direction, cause), dropping));
-                    let signs = has_domain_rules.then(dns::may_be_early).into_iter().flatten();
+                    let signs = has_domain_rules.then(may_be_early).into_iter().flatten();
                     rules.extend(signs.map(|sign| Rule::new(sign, dropping.clone())));
                 }
                 [rules, chains.recording(prefix(Outcome::Denied), disposition)].concat()
@@ -90,6 +93,13 @@ pub(crate) fn write(
         };
         chains.desired.put_chain(names::deny_chain("stop", direction, cause), ChainRole::Denies, rules);
     }
+}
+
+/// The signs of a packet that follows an answer by TCP, and so may come before its address is open. It is sent
+/// again only if it is dropped, and not rejected.
+fn may_be_early() -> [[Match; 2]; 2] {
+    let is_client = |family| Match::In(Key::Address(family, Side::Source), names::dns_clients(family));
+    Family::ALL.map(|family| [Match::In(Key::Protocol, DNS_TCP_ANSWERED.into()), is_client(family)])
 }
 
 struct DenyChains<'a> {
@@ -103,6 +113,20 @@ impl DenyChains<'_> {
         let name = name.into();
         self.desired.put_chain(name.clone(), ChainRole::Dispatches, rules);
         name
+    }
+
+    /// Tells the agent of those that are let through, since what they open would outlast the pause.
+    fn forged_answers(&mut self, has_domain_rules: bool) -> Vec<Rule> {
+        const CHAIN: &str = "dns_forged";
+        if !has_domain_rules {
+            self.desired.remove_chain(CHAIN.into());
+            return Vec::new();
+        }
+        let limit = Limit { per_second: 1000 / FORGERY_PERIOD.subsec_millis(), burst: 5 };
+        let log = Action::Log(dns::NFLOG_GROUP, Comment::new(Logged::ForgedAnswer.into()));
+        let chain = self.put(CHAIN, vec![Rule::new([Match::Over(limit)], Return), Rule::new([], log)]);
+        let of = |transport| Rule::new([Match::SourcePort(transport, dns::PORT)], Jump(chain.clone()));
+        [Transport::Udp, Transport::Tcp].map(of).into()
     }
 
     /// A forged source is not the sender's, so that address is charged with nothing. Nor is a group's.

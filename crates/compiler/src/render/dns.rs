@@ -29,11 +29,16 @@ use super::{addresses::put_addresses, base::goto};
 use crate::{
     ChainRole, DenyAction, DesiredTable, Mode, SetRole, Settings,
     dns::{self, COMMAND, KNOWN_PORT, Logged, OVER_RATE, PORT, RESENT},
-    names::{self, DNS_HOLDING},
+    names::{self, DNS_HOLDING, DNS_TCP_ANSWERED, PAUSED},
 };
 
-/// It has TCP for this long after an answer by TCP, which nothing holds.
-const TCP_ANSWERED: (&str, Duration) = ("dns_tcp_answered", Duration::from_millis(300));
+/// How long [`DNS_TCP_ANSWERED`] has TCP.
+const TCP_ANSWER_TIME: Duration = Duration::from_millis(300);
+/// A packet of this many bytes counts as large, since each is copied whole into one socket for all pods. No question
+/// is that large.
+const LARGE: Match = Match::LengthBits(!2047);
+const LIMIT: Limit = Limit { per_second: 10_000, burst: 2_000 };
+const LARGE_LIMIT: Limit = Limit { per_second: 200, burst: 32 };
 /// Before anything else in the hook, so that no firewall and no conntrack sees a command.
 const OUTPUT_PRIORITY: i32 = -450;
 
@@ -66,12 +71,6 @@ impl DnsChains {
             desired.put_counter(OVER_RATE.into(), false);
         }
     }
-}
-
-/// The signs of a packet that follows an answer by TCP, and so may come before its address is open. It is sent
-/// again only if it is dropped, and not rejected.
-pub(crate) fn may_be_early() -> [[Match; 2]; 2] {
-    Family::ALL.map(|family| [In(Key::Protocol, TCP_ANSWERED.0.into()), client(family, Source)])
 }
 
 struct Writer<'a> {
@@ -151,8 +150,13 @@ impl Writer<'_> {
         self.addresses(names::dns_servers, SetRole::Exempts, servers.copied());
         self.desired.put_counter(OVER_RATE.into(), true);
 
-        let within_rate = self.within_rate(Source);
-        self.chain("dns_question", None, within_rate.into_iter().chain([log(Logged::Question)]));
+        let too_large = Rule::new([LARGE], Return).counter(OVER_RATE);
+        let within_rate = self.within("dns_questions", Source, LIMIT, None);
+        self.chain(
+            "dns_question",
+            None,
+            [too_large].into_iter().chain(within_rate).chain([log(Logged::Question)]),
+        );
         let mut questions = each_kind(|transport, family| {
             Rule::new([Port(transport, PORT..=PORT), client(family, Source)], goto("dns_question"))
         });
@@ -186,23 +190,30 @@ impl Writer<'_> {
     }
 
     fn answers(&mut self, name: &str, hold: &str, disposal: impl IntoIterator<Item = Rule>) {
-        let mut rules = Vec::from(self.within_rate(Destination));
+        let mut rules = [
+            self.within("dns_large_answers", Destination, LARGE_LIMIT, Some(LARGE)),
+            self.within("dns_answers", Destination, LIMIT, None),
+        ]
+        .concat();
         if self.settings.deny_action == DenyAction::Reject {
-            let (set, time) = (self.dynamic_set(TCP_ANSWERED.0, SetKind::Recent), Some(TCP_ANSWERED.1));
+            let (set, time) = (self.dynamic_set(DNS_TCP_ANSWERED, SetKind::Recent), Some(TCP_ANSWER_TIME));
             rules.push(Rule::new([Protocol(protocol::TCP)], Action::Update(Key::Protocol, set, time)));
         }
         if self.settings.hold_dns_answers {
             self.chain(hold, None, [log(Logged::HeldAnswer)].into_iter().chain(disposal));
-            rules.push(Rule::new([In(Key::Protocol, DNS_HOLDING.into())], goto(hold)));
+            // A pause must end whatever podfence does to packets.
+            let holds = [In(Key::Protocol, DNS_HOLDING.into()), Match::NotIn(Key::Family, PAUSED.into())];
+            rules.push(Rule::new(holds, goto(hold)));
         }
         self.chain(name, None, rules.into_iter().chain([log(Logged::Answer)]));
     }
 
-    fn within_rate(&mut self, side: Side) -> [Rule; 2] {
+    /// Lets a pod's packets go unlogged while those with the sign are over the limit.
+    fn within(&mut self, meter: &str, side: Side, limit: Limit, sign: Option<Match>) -> [Rule; 2] {
         Family::ALL.map(|family| {
-            let meter = self.dynamic_set(names::dns_meter(side, family), SetKind::Meter(family));
-            let limit = Limit { per_second: dns::RATE, burst: dns::RATE };
-            Rule::new([Match::MeterOver(Key::Address(family, side), meter, limit)], Return).counter(OVER_RATE)
+            let meter = self.dynamic_set(names::in_family(meter, family), SetKind::Meter(family));
+            let is_over = Match::MeterOver(Key::Address(family, side), meter, limit);
+            Rule::new(Vec::from_iter(sign.clone().into_iter().chain([is_over])), Return).counter(OVER_RATE)
         })
     }
 }

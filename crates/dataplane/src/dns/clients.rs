@@ -1,7 +1,7 @@
 //! What each pod with a domain rule has looked up, and its copy in the tables' sets.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     io, mem,
     net::IpAddr,
     sync::Arc,
@@ -19,6 +19,7 @@ use super::commands::Commands;
 /// How long a fault is shown after it last occurred.
 const WARNING_TIME: Duration = Duration::from_secs(60);
 
+const STUCK_TIME: Duration = Duration::from_secs(10);
 pub(super) const NOT_HELD: &str = "DNS answers are not held, so first packets may be lost";
 
 pub(super) type PodKey = (Id, Uid);
@@ -46,6 +47,8 @@ pub(super) struct Client {
     pub addresses: Vec<IpAddr>,
     pub cache: Cache,
     exchanges: Exchanges,
+    /// Its connections have kept the last sweep from making room, so until then it asks for none.
+    pub is_stuck_until: Option<Instant>,
 }
 
 impl DnsLookups {
@@ -85,7 +88,7 @@ impl DnsLookups {
         let clients = self.lock();
         let patterns = clients.at(pod).into_iter().flat_map(|client| client.cache.patterns_of(address));
         let adopted = clients.adopted.get(&(pod, address)).into_iter().flatten().map(|(tag, _)| *tag);
-        patterns.map(|pattern| tag(&pattern)).chain(adopted).collect()
+        patterns.map(tag).chain(adopted).collect()
     }
 }
 
@@ -131,6 +134,7 @@ impl Clients {
             addresses: Vec::new(),
             cache: Cache::new(timeouts().map(|(_, time)| time).collect()),
             exchanges: Exchanges::default(),
+            is_stuck_until: None,
         };
         let client = self.pods.entry(pod.clone()).or_insert_with(new);
         client.cache.limits = limits;
@@ -155,20 +159,40 @@ impl Clients {
         self.discard(pod, &lost);
     }
 
-    /// Hands what an earlier agent left to the pods that have the pattern, and discards the rest.
-    pub fn claim_adopted(&mut self) {
-        let mut by_tag = HashMap::<PodKey, HashMap<Priority, DomainPattern>>::new();
+    /// Hands what an earlier agent left to the pods, and discards the rest. `found` are the patterns of its table,
+    /// which a pod has as its old ones.
+    pub fn claim_adopted(&mut self, found: &BTreeSet<DomainPattern>) {
+        let mut by_pod = HashMap::<PodKey, Vec<_>>::new();
         for ((own, address), tags) in mem::take(&mut self.adopted) {
-            for (its_tag, until) in tags {
-                let claimed = self.owners.get(&own).and_then(|pod| {
-                    let cache = &mut self.pods.get_mut(pod)?.cache;
-                    let tagged = || cache.patterns().iter().map(|each| (tag(each), each.clone())).collect();
-                    let pattern = by_tag.entry(pod.clone()).or_insert_with(tagged).get(&its_tag)?;
-                    cache.adopt(address, pattern, until, Instant::now());
-                    Some(())
-                });
-                self.discarded.extend(claimed.is_none().then_some((own, address, its_tag)));
+            match self.owners.get(&own) {
+                Some(pod) => by_pod
+                    .entry(pod.clone())
+                    .or_default()
+                    .extend(tags.into_iter().map(|tag| (own, address, tag))),
+                None => self.discarded.extend(tags.into_iter().map(|(tag, _)| (own, address, tag))),
             }
+        }
+        for (pod, elements) in by_pod {
+            let Some(Client { cache, .. }) = self.pods.get_mut(&pod) else { continue };
+            let (now, mut patterns) = (Instant::now(), BTreeSet::clone(cache.patterns()));
+            let by_tag = HashMap::<_, _>::from_iter(
+                found.iter().chain(&patterns).map(|each| (tag(each), each.clone())),
+            );
+            let mut in_kernel = HashSet::new();
+            for (own, address, (tag, until)) in elements {
+                let Some(pattern) = by_tag.get(&tag) else {
+                    self.discarded.push((own, address, tag));
+                    continue;
+                };
+                cache.adopt(address, pattern, until, now);
+                patterns.insert(pattern.clone());
+                in_kernel.insert((address, pattern));
+            }
+            // A pattern that has come while no agent ran may match those names too.
+            cache.set_patterns(patterns.into(), now);
+            let mut openings = cache.restore(|_, _| true, now);
+            openings.retain(|opening| !in_kernel.contains(&(opening.address, &opening.pattern)));
+            self.open(&pod, &openings);
         }
     }
 
@@ -183,6 +207,8 @@ impl Clients {
     pub fn sweep(&mut self, pod: &PodKey, connected: &HashSet<IpAddr>, began: Instant) {
         let Some(client) = self.pods.get_mut(pod) else { return };
         let lost = client.cache.sweep(connected, began);
+        let is_stuck = client.cache.is_over_limit() && lost.len() < client.cache.limits.names / 4;
+        client.is_stuck_until = is_stuck.then(|| began + STUCK_TIME);
         self.discard(pod, &lost);
     }
 

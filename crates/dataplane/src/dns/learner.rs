@@ -21,24 +21,27 @@ use engine::DnsClient;
 use itertools::Itertools;
 use netlink::{Error, Nftables};
 use nft::{Element, Family, Op, TableId};
+use policy::DomainPattern;
 
 use super::{
     DnsLookups,
     clients::{Client, NOT_HELD, PodKey},
-    reader::Reader,
+    reader::{OnOpened, Reader},
     sweeper,
 };
-use crate::{Metrics, conntrack::queue::Sender};
+use crate::Metrics;
 
 pub(crate) struct Learner {
     pub lookups: DnsLookups,
-    scanner: Sender,
+    on_opened: OnOpened,
     metrics: Arc<Metrics>,
     /// Those of the last [`Learner::prepare`], and whether the table has had them.
     clients: Option<(Arc<BTreeMap<PodKey, DnsClient>>, bool)>,
     /// Those whose sets may have lost their elements.
     emptied: BTreeSet<TableId>,
     can_hold: Option<bool>,
+    /// Those of the table that was adopted.
+    pub found_patterns: BTreeSet<DomainPattern>,
     /// The threads start with the first client.
     is_reading: bool,
     is_sweeping: bool,
@@ -46,7 +49,7 @@ pub(crate) struct Learner {
 
 impl Learner {
     /// Takes over what an earlier agent left in the enforced table.
-    pub fn adopt(nftables: &mut Nftables, scanner: Sender, metrics: Arc<Metrics>) -> Result<Self, Error> {
+    pub fn adopt(nftables: &mut Nftables, on_opened: OnOpened, metrics: Arc<Metrics>) -> Result<Self, Error> {
         let mut found = HashMap::new();
         for set in Family::ALL.into_iter().flat_map(|family| [known_set(family), open_set(family)]) {
             let now = Instant::now();
@@ -64,11 +67,12 @@ impl Learner {
         let emptied = BTreeSet::new();
         Ok(Self {
             lookups,
-            scanner,
+            on_opened,
             metrics,
             clients: None,
             emptied,
             can_hold: None,
+            found_patterns: BTreeSet::new(),
             is_reading: false,
             is_sweeping: false,
         })
@@ -98,13 +102,18 @@ impl Learner {
                 let both = if old.is_subset(&patterns) { patterns } else { Arc::new(&**old | &patterns) };
                 clients.set_patterns(pod, both);
             }
-            self.lookups.lock().claim_adopted();
+            self.lookups.lock().claim_adopted(&mem::take(&mut self.found_patterns));
             if wanted.is_empty() {
                 self.release();
+            } else if self.clients.is_some() {
+                // Only an adopted table has to be brought up to date first, since it may trust what is no server any more.
+                _ = self.start();
             }
             self.clients = Some((wanted.clone(), false));
         }
-        self.delete_discarded(nftables)
+        // A failure must not hold up the commits that deny. [`Learner::forget`] stops the others.
+        _ = self.delete_discarded(nftables);
+        Ok(())
     }
 
     /// Takes addresses that are about to be given to another veth. Whatever was looked up by the last is closed.
@@ -198,7 +207,7 @@ impl Learner {
             self.is_sweeping = true;
         }
         if !self.is_reading {
-            let reader = Reader::open(self.lookups.clone(), self.scanner.clone(), self.metrics.clone())?;
+            let reader = Reader::open(self.lookups.clone(), self.on_opened.clone(), self.metrics.clone())?;
             spawn("dns").spawn(move || reader.run()).map_err(Error::Thread)?;
             self.is_reading = true;
         }
@@ -244,7 +253,12 @@ impl Learner {
                     true => nftables.commit(table, &[Op::Discard(set, elements.clone())]),
                     false => Ok(()),
                 });
-                outcome.inspect_err(|_| self.lookups.lock().discarded.extend(&discarded))?;
+                match outcome {
+                    Err(error) if table == AUDIT_TABLE => {
+                        self.lookups.lock().warn("audit may miss some denials", error)
+                    }
+                    outcome => outcome.inspect_err(|_| self.lookups.lock().discarded.extend(&discarded))?,
+                }
             }
         }
         // An answer may have brought some of them back meanwhile.

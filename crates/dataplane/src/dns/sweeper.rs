@@ -2,6 +2,7 @@
 
 use std::{
     collections::{HashMap, HashSet},
+    net::IpAddr,
     sync::Arc,
     thread,
     time::{Duration, Instant},
@@ -9,7 +10,10 @@ use std::{
 
 use netlink::{Conntrack, Error, Filter, Flow};
 
-use super::DnsLookups;
+use super::{
+    DnsLookups,
+    clients::{Client, PodKey},
+};
 use crate::Metrics;
 
 const TICK: Duration = Duration::from_millis(500);
@@ -21,18 +25,21 @@ const PAUSE_FACTOR: u32 = 10;
 pub(super) fn run(lookups: &DnsLookups, metrics: &Arc<Metrics>) -> ! {
     let mut checked = Instant::now();
     loop {
-        let (now, mut is_due, mut totals) = (Instant::now(), false, (0, 0));
+        let (now, mut due, mut totals) = (Instant::now(), HashMap::new(), (0, 0));
         let is_routine = now - checked >= PERIOD;
         lookups.for_each_pod(|clients, pod| {
-            let cache = &clients.pods[pod].cache;
-            is_due |= cache.is_over_limit() || is_routine && cache.has_expired(now);
+            let Client { cache, is_stuck_until, .. } = &clients.pods[pod];
+            let needs_room = cache.is_over_limit() && is_stuck_until.is_none_or(|time| time < now);
+            due.extend(
+                (needs_room || is_routine && cache.has_expired(now)).then(|| (pod.clone(), HashSet::new())),
+            );
             totals = (totals.0 + cache.size().0, totals.1 + cache.size().1);
         });
         metrics.dns.names.set(totals.0 as i64);
         metrics.dns.addresses.set(totals.1 as i64);
         // What the main loop has not deleted yet must not pile up.
-        if is_due && lookups.lock().discarded.is_empty() {
-            _ = sweep(lookups, metrics)
+        if !due.is_empty() && lookups.lock().discarded.is_empty() {
+            _ = sweep(due, lookups, metrics)
                 .inspect_err(|error| lookups.lock().warn("old lookups are not dropped", error));
         }
         if is_routine {
@@ -42,19 +49,26 @@ pub(super) fn run(lookups: &DnsLookups, metrics: &Arc<Metrics>) -> ! {
     }
 }
 
-fn sweep(lookups: &DnsLookups, metrics: &Metrics) -> Result<(), Error> {
-    let (began, mut connected) = (Instant::now(), HashMap::<_, HashSet<_>>::new());
+/// Takes the pods, each with an empty set for the addresses that it has connections to.
+fn sweep(
+    mut pods: HashMap<PodKey, HashSet<IpAddr>>,
+    lookups: &DnsLookups,
+    metrics: &Metrics,
+) -> Result<(), Error> {
+    let began = Instant::now();
     metrics.conntrack_dumps.inc();
     Conntrack::open()?.scan(Filter::All, |flows| {
         let clients = lookups.lock();
         for &Flow { source, destination, .. } in flows.iter().filter(|flow| !flow.has_ended) {
-            if let Some(pod) = clients.owner(source).filter(|pod| clients.pods[*pod].cache.has(destination)) {
-                connected.entry(pod.clone()).or_default().insert(destination);
-            }
+            let pod = clients.owner(source).filter(|pod| clients.pods[*pod].cache.has(destination));
+            pod.and_then(|pod| pods.get_mut(pod))
+                .into_iter()
+                .for_each(|connected| _ = connected.insert(destination));
         }
         Vec::new()
     })?;
-    lookups
-        .for_each_pod(|clients, pod| clients.sweep(pod, &connected.remove(pod).unwrap_or_default(), began));
+    lookups.for_each_pod(|clients, pod| {
+        pods.get(pod).into_iter().for_each(|connected| clients.sweep(pod, connected, began))
+    });
     Ok(())
 }

@@ -24,7 +24,7 @@ impl DnsMetrics {
             unread: counter(
                 registry,
                 "dns_unread_packets_total",
-                "DNS packets that came too fast to be read.",
+                "DNS packets that came too fast to be read, or just after a forged one.",
             )?,
             lost: counter(registry, "dns_lost_answers_total", "Held answers that could not be sent on.")?,
             names: gauge(registry, "dns_names", "Names that are kept for pods with a domain rule.")?,

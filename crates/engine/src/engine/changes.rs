@@ -63,7 +63,9 @@ impl Engine {
 
         self.local_revision += u64::from(!self.dirty_addresses.is_empty());
         self.changes.extend(self.ranges.change());
-        self.changes.extend(self.domain_policies.change(&self.peers, !self.dirty_addresses.is_empty()));
+        self.changes.extend(
+            self.domain_policies.change(&self.peers, !self.dirty_addresses.is_empty()).map(Change::Dns),
+        );
         let Self { policies, peers, sandboxes, loads, .. } = self;
         let selections = mem::take(&mut self.dirty_addresses).into_iter().map(|address| {
             let holder = peers.pods.holder(address).filter(|pod| peers.pods.is_local(pod));

@@ -99,7 +99,11 @@ fn guesses(ahead: &[Expr]) -> Vec<Match> {
                 guesses.extend([Match::Established, Match::Translated, Match::Reply]);
             }
             Expr::Mask(mask) if let Ok(bits) = mask[..].try_into().map(u32::from_ne_bytes) => {
-                guesses.extend([Match::Marked(bits), Match::PriorityBits(Priority(bits))]);
+                guesses.extend([
+                    Match::Marked(bits),
+                    Match::LengthBits(bits),
+                    Match::PriorityBits(Priority(bits)),
+                ]);
             }
             Expr::Constant(tag, _) if let Some(Expr::Lookup(set)) = ahead.get(at + 1) => {
                 guesses.extend(

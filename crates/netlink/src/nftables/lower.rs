@@ -66,6 +66,7 @@ impl Program {
             Match::Reply => self.equals(Expr::Conntrack { key: CT_DIRECTION }, [1]),
             Match::Priority(priority) => self.equals(meta(MetaKey::Priority, 0), priority.0.to_ne_bytes()),
             Match::PriorityBits(bits) => self.has_any(meta(MetaKey::Priority, 0), bits.0),
+            Match::LengthBits(bits) => self.has_any(meta(MetaKey::Length, 0), *bits),
             Match::SourcePort(transport, port) => {
                 self.protocol(transport.number());
                 self.equals(payload(TRANSPORT_HEADER, 0, 2, 0), port.to_be_bytes());

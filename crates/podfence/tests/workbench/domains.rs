@@ -103,6 +103,11 @@ fn a_name_is_denied_to_a_pod_that_cannot_look_it_up() {
     shop("lint", &without_dns).says(1, &["see dns-blocked at NetworkPolicy shop/web"]);
     let cached = without_dns + &admin("cache", 11, "{action: Accept, to: [{networks: [169.254.20.10/32]}]}");
     assert_eq!(shop(&format!("{line} -o json"), &cached).says(0, &["--dns-servers"]).json()["guess"], true);
+    let on_host = "---\n{apiVersion: v1, kind: Pod, metadata: {namespace: kube-system, name: dns, labels: {k8s-app: kube-dns}},
+      spec: {hostNetwork: true, containers: [{name: dns}]}, status: {podIP: 192.0.2.1}}\n";
+    let to_host = admin("host", 9, "{action: Accept, to: [{networks: [192.0.2.1/32]}]}");
+    let answer = shop(&format!("{line} -o json"), &format!("{}{to_host}{on_host}", example()));
+    assert_eq!(answer.says(0, &["on the host's network"]).json()["guess"], true);
 }
 
 #[test]

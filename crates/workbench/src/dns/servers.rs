@@ -4,7 +4,7 @@ use std::{borrow::Cow, collections::BTreeMap, net::IpAddr};
 
 use itertools::Itertools;
 use loader::implied_namespace;
-use policy::{Block, Cluster, Direction, Id, Labels, NamedPort, Pod, Policy, Protocol, Verdict};
+use policy::{Block, Cluster, Direction, Id, Labels, NamedPort, Pod, PodSelector, Policy, Protocol, Verdict};
 
 use super::query::{PORT, Query, Terms, query, through_cache};
 use crate::{
@@ -42,7 +42,7 @@ pub(crate) fn is_server(pod: &Pod) -> bool {
 
 /// Whether the agent opens the addresses in its answers.
 fn is_trusted(pod: &Pod) -> bool {
-    pod.id.namespace == SYSTEM && pod.labels.get("k8s-app").is_some_and(|app| app == "kube-dns")
+    PodSelector::cluster_dns().matches(&implied_namespace(&pod.id.namespace).labels, &pod.labels)
 }
 
 pub(crate) struct Servers<'a> {
@@ -66,6 +66,8 @@ pub(crate) enum Doubt {
     NoAddress,
     /// Only a node's cache in this block answers.
     Cache(Block),
+    /// The server is on its node's network, where the agent does not know it as a pod.
+    HostNetwork,
 }
 
 impl<'a> Servers<'a> {
@@ -104,6 +106,9 @@ impl<'a> Servers<'a> {
         let is_assumed = self.known_to(terms).next().is_none();
         let (verdict, doubt) = match (best.verdict.allowed(), through_cache(terms, &best.flow)) {
             (false, Some((block, verdict))) => (verdict, terms.needs_trust.then_some(Doubt::Cache(block))),
+            _ if terms.needs_trust && best.verdict.allowed() && best.flow.destination.pod.is_none() => {
+                (best.verdict.clone(), Some(Doubt::HostNetwork))
+            }
             _ => (best.verdict.clone(), (!best.is_sure).then_some(Doubt::NoAddress)),
         };
         Some(Lookup { verdict, doubt, is_assumed })

@@ -42,6 +42,7 @@ pub(super) fn client<'a>(Probe { from, flow, .. }: &Probe<'a>) -> Option<Member<
 pub(super) fn doubt(lookup: &Lookup) -> Option<String> {
     Some(match lookup.doubt.as_ref()? {
         Doubt::NoAddress => "whether DNS can be reached depends on an address that a pod does not have yet; --pod-cidrs can settle that".into(),
+        Doubt::HostNetwork => "the DNS pods are on the host's network, and the agent's --dns-servers is taken to name their nodes".into(),
         Doubt::Cache(block) => format!("only a node's DNS cache can be reached, and the agent's --dns-servers is taken to name it ({})", block.cidr),
     })
 }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use nix::sys::signal::Signal;
-use podfence_e2e::StoppedThread;
+use podfence_e2e::{Connection, StoppedThread};
 
 use super::*;
 
@@ -44,6 +44,35 @@ fn dns_flows_a_second_after_the_agent_is_killed_or_frozen_and_a_new_agent_keeps_
     stage.look_up("s6.example.com");
     stage.expect(&[1, 5, 6], &[]);
     assert_eq!(stage.total("podfence_commits_total"), 0.0);
+}
+
+#[test]
+fn a_rule_that_is_widened_while_the_agent_is_away_keeps_its_addresses_and_connections() {
+    let mut stage = Stage::allowing(&["s1.example.com", "s2.example.org"]);
+    ["s1.example.com", "s2.example.org"].into_iter().for_each(|name| stage.look_up(name));
+    let mut connections = Connection::both(&stage.clients[ROUTED], &stage.bed.site(1), WEB);
+    stage.bed.machines.iter_mut().for_each(|machine| machine.agent = None);
+    start_enforcing(&mut stage.bed, &[allow_only("client", &["*.example.com"])]);
+    stage.settle();
+    stage.expect(&[1], &[2]);
+    connections.iter_mut().for_each(Connection::expect_open);
+    assert_eq!(stage.total("podfence_restored_flows_total"), 0.0);
+}
+
+#[test]
+fn a_pause_holds_no_answer() {
+    let stage = Stage::allowing(&["*.example.com"]);
+    let (agent, resolver) =
+        (stage.bed.agent(ROUTED), Resolver::new(&stage.clients[ROUTED], &stage.service, 0));
+    // The agent cannot tell that this loses what it sends on.
+    load(
+        &stage.bed.node(ROUTED),
+        "table inet lossy { chain out { type filter hook output priority 0; udp sport 53 udp dport set 9; }; }",
+    );
+    resolver.socket.set_read_timeout(Some(Duration::from_millis(200))).unwrap();
+    assert!(resolver.ask(1, "s1.example.com", 0).is_err());
+    agent.run(&["pause", "--for", "1h"]).unwrap();
+    stage.look_up("s1.example.com");
 }
 
 #[test]

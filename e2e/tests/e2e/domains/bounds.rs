@@ -53,8 +53,10 @@ fn a_flood_of_queries_costs_another_pod_no_answer_and_no_first_packet() {
     let client = stage.clients[ROUTED].clone();
     thread::scope(|scope| {
         scope.spawn(|| {
-            for _ in (0..10_000_000).take_while(|_| !is_over.load(Relaxed)) {
-                _ = flood.socket.send_to(&question, (flood.server, 53));
+            for count in (0..10_000_000).take_while(|_| !is_over.load(Relaxed)) {
+                _ = flood
+                    .socket
+                    .send_to(if count % 20 == 0 { &[0; 60_000] } else { &question }, (flood.server, 53));
             }
         });
         let unread = || stage.bed.agent(ROUTED).metric("podfence_dns_unread_packets_total");

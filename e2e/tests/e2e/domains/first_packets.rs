@@ -12,9 +12,15 @@ use netns::dns;
 use podfence_e2e::{
     StoppedThread,
     dns::{site_addresses, zone},
+    eventually,
 };
 
 use super::*;
+
+/// A process that another test has just forked may still hold the last one.
+fn listen(host: &Host, port: u16) -> TcpListener {
+    eventually(|| host.netns.enter(|| TcpListener::bind(("::", port))))
+}
 
 /// Returns how many connections in a row, each to a fresh address, were made with their first SYN.
 pub fn connect_at_once(
@@ -24,7 +30,7 @@ pub fn connect_at_once(
     family: usize,
     sites: std::ops::Range<u16>,
 ) -> usize {
-    let listener = stage.bed.outside.netns.enter(|| TcpListener::bind("[::]:80")).unwrap();
+    let listener = listen(&stage.bed.outside, 80);
     let resolver = Resolver::new(client, server, family);
     let connects = |site: &u16| {
         let address = resolver.ask(*site, "fresh.example.com", family).unwrap()[0];
@@ -78,7 +84,7 @@ fn an_answer_waits_for_no_commit_and_one_in_fragments_is_sent_on_whole() {
 
 /// The server writes each answer in pieces, and the client asks twice before it reads.
 fn look_up_by_tcp(client: &Host, server: &Host, front: IpAddr, name: &str, then: impl FnOnce() + Send) {
-    let listener = server.netns.enter(|| TcpListener::bind("[::]:53")).unwrap();
+    let listener = listen(server, 53);
     let framed = |message: dns::Message| {
         let bytes = message.to_vec().unwrap();
         [&(bytes.len() as u16).to_be_bytes()[..], &bytes].concat()
@@ -114,7 +120,7 @@ fn hundreds_of_addresses_by_tcp_are_opened_and_no_early_connection_is_refused() 
     let mut stage = Stage::new();
     stage.bed.settings.deny_action = DenyAction::Reject;
     stage.start(&[allow_only("client", &["*.example.com"])]);
-    let _listener = stage.bed.outside.netns.enter(|| TcpListener::bind("[::]:80")).unwrap();
+    let _listener = listen(&stage.bed.outside, 80);
     let connect = |site, family: usize| {
         TcpStream::connect_timeout(&(site_addresses(site)[family], 80).into(), Duration::from_secs(10))
     };
@@ -200,9 +206,14 @@ fn a_firewall_that_drops_what_the_agent_sends_on_ends_the_holding_and_not_dns() 
     let (client, agent) = (stage.clients[ROUTED].clone(), stage.bed.agent(ROUTED));
     let resolver = Resolver::new(&client, &stage.service, 0);
     resolver.socket.set_read_timeout(Some(Duration::from_millis(100))).unwrap();
-    podfence_e2e::eventually(|| resolver.ask(1, "s1.example.com", 0));
-    agent.process.await_log("a firewall on the node has dropped one");
+    eventually(|| resolver.ask(1, "s1.example.com", 0));
+    agent.process.await_log("a firewall on the node drops those");
     stage.look_up("s2.example.com");
     let site = stage.bed.site(2);
     stage.bed.await_verdicts(&probes(&[(&client, &site, WEB)]), &[]);
+
+    load(&stage.bed.node(ROUTED), "delete table inet firewall");
+    let holding =
+        || podfence_e2e::nft(&stage.bed.node(ROUTED).netns, &["list set inet podfence dns_holding"], "");
+    eventually(|| holding().contains("udp").then_some(()).ok_or("answers are not held again"));
 }

@@ -11,7 +11,10 @@ use netns::{
     Service::Tcp,
     dns::{self, Message},
 };
-use podfence_e2e::dns::{site_addresses, zone};
+use podfence_e2e::{
+    dns::{site_addresses, zone},
+    eventually,
+};
 use serde_json::json;
 
 use super::*;
@@ -95,7 +98,7 @@ fn crooked(question: &Message) -> Vec<Message> {
 fn only_the_end_of_the_chain_from_the_name_that_was_asked_is_opened() {
     let mut stage = Stage::allowing(&["*.example.com"]);
     stage.nameserver = None;
-    stage.nameserver = Some(Nameserver::start(&stage.dns_pod, crooked).unwrap());
+    stage.nameserver = Some(eventually(|| Nameserver::start(&stage.dns_pod, crooked)));
     let allowed = ["circle", "failed", "stray", "swapped", "chain"].map(|name| format!("{name}.example.com"));
     for (client, family) in stage.clients.iter().flat_map(|client| [(client, 0), (client, 1)]) {
         for name in ["into.evil.test"].into_iter().chain(allowed.iter().map(String::as_str)) {
@@ -148,7 +151,7 @@ fn an_answer_that_was_not_asked_for_or_has_a_forged_source_opens_nothing() {
     let silent = stage.bed.dns_pod("silent", BRIDGED);
     let forger = forging(&forger, silent.addresses);
     let bind = |host: &Host, family: usize| {
-        host.netns.enter(|| UdpSocket::bind((host.addresses[family], 53))).unwrap()
+        eventually(|| host.netns.enter(|| UdpSocket::bind((host.addresses[family], 53))))
     };
     // Whether an answer arrives that is sent from the silent server's address, to a question or to none.
     let arrives = |client: &Host, sender: &Host, family: usize, site: u16, asks: bool| {
@@ -175,6 +178,14 @@ fn an_answer_that_was_not_asked_for_or_has_a_forged_source_opens_nothing() {
         assert!(arrives(&client, &silent, family, 3, false) && arrives(&client, &silent, family, 4, true));
     }
     stage.expect(&[4], &[2, 3]);
+
+    // A pause lets the forgery through, and what it says must not outlast that.
+    stage.bed.agent(BRIDGED).run(&["pause", "--for", "1h"]).unwrap();
+    let client = stage.clients[BRIDGED].clone();
+    assert!([0, 1].into_iter().all(|family| arrives(&client, &forger, family, 5, true)));
+    stage.bed.agent(BRIDGED).await_metric("podfence_dns_unread_packets_total", 2.0);
+    stage.bed.agent(BRIDGED).run(&["resume"]).unwrap();
+    stage.expect(&[4], &[5]);
 }
 
 #[test]
@@ -191,7 +202,7 @@ fn the_next_pod_at_an_address_inherits_nothing_with_or_without_an_agent() {
             stage.bed.control.api.delete(&pod);
             stage.clients[node] = stage.bed.wire(node, number);
             stage.bed.control.api.apply(&pod);
-            stage.bed.node(node).netns.forget_neighbours().unwrap();
+            eventually(|| stage.bed.node(node).netns.forget_neighbours());
             if is_away {
                 stage.bed.start_agent(node);
                 stage.bed.agent(node).await_ready();

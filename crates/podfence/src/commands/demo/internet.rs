@@ -1,14 +1,15 @@
 //! The demo's DNS pod, and the sites outside the cluster whose names it knows.
 
-use std::{io, net::UdpSocket};
+use std::{io, net::UdpSocket, time::Duration};
 
 use netns::{
     Host, Netns, Node,
     dns::{self, Message, Nameserver},
 };
 
-use super::{DEADLINE, story::SITES};
+use super::story::SITES;
 
+const PATIENCE: Duration = Duration::from_secs(20);
 const UPLINK: &str = "uplink";
 
 pub struct Internet {
@@ -49,7 +50,7 @@ impl Internet {
     /// Has a pod ask for every site's addresses.
     pub fn look_up(&self, pod: &Host) -> io::Result<()> {
         let socket = pod.netns.enter(|| UdpSocket::bind((pod.addresses[0], 0)))?;
-        socket.set_read_timeout(Some(DEADLINE))?;
+        socket.set_read_timeout(Some(PATIENCE))?;
         let questions = SITES.into_iter().flat_map(|name| [(name, false), (name, true)]);
         (1..).zip(questions).try_for_each(|(id, (name, is_ipv6))| {
             dns::ask(&socket, self.dns_pod.addresses[0], &dns::question(id, name, is_ipv6)?).map(drop)

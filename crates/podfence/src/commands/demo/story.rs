@@ -39,7 +39,7 @@ pub const STEPS: [Step; 5] = [
 
 /// It follows the others, and is shown with the sites.
 pub const BY_NAME: Step = Step {
-    title: "Let the web pod leave the cluster only for api.example.com.",
+    title: "Outside the cluster, let the web pod reach api.example.com and nothing else.",
     policy: Some(include_str!("web-by-name.yaml")),
 };
 
