@@ -39,7 +39,8 @@ pub fn zone(question: &Message) -> Message {
 }
 
 pub fn serve_zone(host: &Host) -> Nameserver {
-    Nameserver::start(host, |question| vec![zone(question)]).unwrap()
+    Nameserver::start(host, |question| Vec::from_iter((!question.queries.is_empty()).then(|| zone(question))))
+        .unwrap()
 }
 
 /// Lets the pods of this name use any DNS server, and reach these names on port 80 and nothing else.

@@ -13,7 +13,10 @@ use std::{
 
 use policy::{DomainName, DomainPattern};
 
-use crate::Answer;
+use crate::{
+    Answer,
+    address::{Address, Record, matching, timeout},
+};
 
 /// An address is open for its TTL and this, and closed by twice that sum.
 pub const GRACE: Duration = Duration::from_secs(30);
@@ -72,49 +75,6 @@ pub struct Learned {
     pub addresses: Vec<IpAddr>,
     /// When the last of them closes, at the earliest.
     pub until: Instant,
-}
-
-struct Record {
-    name: DomainName,
-    answered: Instant,
-    /// The kernel has it open at least so long, for each pattern that the name matches.
-    open_until: Instant,
-    /// And for this record no longer than this.
-    closed_by: Instant,
-    /// From an earlier agent, so that its TTL is not known.
-    is_adopted: bool,
-}
-
-struct Address {
-    /// The latest answer comes last.
-    records: Vec<Record>,
-    /// Those that any of their names matches. It is kept because the scanner asks for each connection.
-    patterns: Vec<DomainPattern>,
-}
-
-impl Address {
-    fn match_again(&mut self, patterns: &BTreeSet<DomainPattern>) {
-        let all = self.records.iter().flat_map(|record| matching(patterns, &record.name));
-        self.patterns = BTreeSet::from_iter(all).into_iter().collect();
-    }
-
-    /// For each of these patterns that a name matches, the longest time that the answers allow.
-    fn timeouts(
-        &mut self,
-        patterns: &BTreeSet<DomainPattern>,
-        timeouts: &[Duration],
-        now: Instant,
-    ) -> BTreeMap<DomainPattern, Option<Duration>> {
-        let mut longest = BTreeMap::new();
-        for record in &mut self.records {
-            let timeout = timeout(timeouts, record.closed_by, now);
-            for pattern in matching(patterns, &record.name) {
-                record.open_until = record.open_until.min(now + timeout.unwrap_or_default());
-                longest.entry(pattern).and_modify(|known| *known = timeout.max(*known)).or_insert(timeout);
-            }
-        }
-        longest
-    }
 }
 
 pub struct Cache {
@@ -362,18 +322,5 @@ impl Cache {
             self.names.remove(name);
         }
         Some(record)
-    }
-}
-
-/// The longest that ends in time. It is more than half of what is left, so it lasts out the TTL and the grace.
-fn timeout(timeouts: &[Duration], closed_by: Instant, now: Instant) -> Option<Duration> {
-    timeouts.iter().copied().rfind(|timeout| now + *timeout <= closed_by)
-}
-
-/// A pod chooses the name, so with few patterns its labels are not counted out.
-fn matching(patterns: &BTreeSet<DomainPattern>, name: &DomainName) -> Vec<DomainPattern> {
-    match patterns.len() {
-        ..=64 => patterns.iter().filter(|pattern| pattern.matches(name)).cloned().collect(),
-        _ => name.patterns().filter(|pattern| patterns.contains(pattern)).collect(),
     }
 }

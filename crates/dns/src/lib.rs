@@ -6,6 +6,7 @@
 //!
 //! Whoever gives it an answer's packet vouches for the server.
 
+mod address;
 mod cache;
 mod exchanges;
 mod message;

@@ -1,6 +1,6 @@
 //! What `podfence status` shows. Its JSON is a stable interface.
 
-use std::{collections::BTreeMap, fmt, net::IpAddr, sync::Arc, time::Instant};
+use std::{collections::BTreeMap, fmt, net::IpAddr, sync::Arc};
 
 use engine::Profile;
 use itertools::Itertools;
@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use policy::{Direction, Id, names::printable};
 use serde::{Deserialize, Serialize};
 
+use super::learned::Learned;
 use crate::snapshot::{Snapshot, fault_line};
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,23 +46,6 @@ pub struct Pod {
     /// It is there if a domain rule selects the pod.
     #[serde(skip_serializing_if = "Option::is_none")]
     learned: Option<Learned>,
-}
-
-/// What answers have opened for a pod.
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Learned {
-    names: Vec<LearnedName>,
-    /// How many names are left out.
-    more_names: usize,
-}
-
-#[derive(Serialize, Deserialize)]
-struct LearnedName {
-    name: String,
-    addresses: Vec<IpAddr>,
-    /// When the last of them closes, at the earliest.
-    until: Timestamp,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -130,40 +114,6 @@ impl From<&Snapshot> for Status {
             paused_until: snapshot.paused_until,
             audited_policies: snapshot.audited.iter().map(Id::to_string).collect(),
         }
-    }
-}
-
-impl Learned {
-    const MOST_NAMES: usize = 100;
-    /// In the text.
-    const MOST_ADDRESSES: usize = 4;
-
-    fn of(pod: IpAddr, snapshot: &Snapshot) -> Option<Self> {
-        let (all, now) = (snapshot.lookups.learned(pod)?, Timestamp::now());
-        let more_names = all.len().saturating_sub(Self::MOST_NAMES);
-        let names = all.into_iter().take(Self::MOST_NAMES).map(|each| LearnedName {
-            name: each.name.to_string(),
-            addresses: each.addresses,
-            until: now.checked_add(each.until.saturating_duration_since(Instant::now())).unwrap_or(now),
-        });
-        Some(Self { names: names.collect(), more_names })
-    }
-
-    /// The name, the time and the addresses.
-    fn rows(&self) -> impl Iterator<Item = [String; 3]> {
-        let names = self.names.iter().map(|LearnedName { name, addresses, until }| {
-            let mut listed = addresses.iter().take(Self::MOST_ADDRESSES).join(",");
-            if let more @ 1.. = addresses.len().saturating_sub(Self::MOST_ADDRESSES) {
-                listed += &format!(" and {more} more");
-            }
-            [name.clone(), until.strftime("%FT%TZ").to_string(), listed]
-        });
-        let last = match (self.names.len(), self.more_names) {
-            (0, _) => Some("(none yet)".into()),
-            (_, 0) => None,
-            (_, more) => Some(format!("({more} more)")),
-        };
-        names.chain(last.map(|text| [text, String::new(), String::new()]))
     }
 }
 

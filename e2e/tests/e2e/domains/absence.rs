@@ -56,7 +56,7 @@ fn a_rule_that_is_widened_while_the_agent_is_away_keeps_its_addresses_and_connec
     stage.settle();
     stage.expect(&[1], &[2]);
     connections.iter_mut().for_each(Connection::expect_open);
-    assert_eq!(stage.total("podfence_restored_flows_total"), 0.0);
+    assert_eq!(stage.total("podfence_revoked_flows_total"), 0.0);
 }
 
 #[test]

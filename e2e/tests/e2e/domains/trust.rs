@@ -214,3 +214,19 @@ fn the_next_pod_at_an_address_inherits_nothing_with_or_without_an_agent() {
         stage.expect(&[3], &[site]);
     }
 }
+
+#[test]
+fn two_patterns_of_a_pod_that_have_the_same_tag_open_nothing() {
+    let alike = ["s1.h45791.example.com", "s1.h81847.example.com"];
+    let mut stage = Stage::allowing(&alike[..1]);
+    stage.look_up(alike[0]);
+    stage.expect(&[1], &[]);
+    // What the first has opened does not pass to the second.
+    for names in [&alike[1..], &alike] {
+        stage.bed.apply(&[allow_only("client", names)]);
+        stage.settle();
+        stage.look_up(alike[0]);
+        stage.expect(&[], &[1]);
+    }
+    stage.bed.agent(ROUTED).process.await_log(&alike.join(" and "));
+}
