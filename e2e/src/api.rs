@@ -16,7 +16,8 @@ pub(crate) const GROUP: &str = "policy.networking.k8s.io";
 const NEWEST: &str = "policy.networking.k8s.io/v1beta1";
 
 /// Each kind with its API and its plural, those that depend on others first.
-const KINDS: [(&str, &str, &str); 7] = [
+const KINDS: [(&str, &str, &str); 8] = [
+    ("ConfigMap", "/api/v1", "configmaps"),
     ("ClusterNetworkPolicy", "/apis/policy.networking.k8s.io/v1beta1", "clusternetworkpolicies"),
     ("NetworkPolicy", "/apis/networking.k8s.io/v1", "networkpolicies"),
     ("Pod", "/api/v1", "pods"),

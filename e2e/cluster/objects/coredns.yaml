@@ -10,9 +10,8 @@ data:
         fd00:30::201 api.example.com
         172.30.0.202 other.example.com
         fd00:30::202 other.example.com
-        fallthrough
       }
-      template IN ANY {
+      template IN ANY cluster.local {
         rcode NXDOMAIN
       }
     }

@@ -2,8 +2,8 @@
 
 use std::{fs, net::TcpListener};
 
-use podfence_e2e::{Api, crd, dns::allow_only, tool, within};
-use serde_json::{Value, json};
+use podfence_e2e::{crd, dns::allow_only, tool, within};
+use serde_json::json;
 
 use crate::support::{
     Defer, await_eq,
@@ -41,7 +41,7 @@ fn an_allowed_name_works_and_another_on_the_same_server_does_not() {
     let _sites = TcpListener::bind("[::]:80").unwrap();
     let (definition, policy) = (crd::usual(), allow_only("resolver", &["api.example.com"]));
     let _undo = Defer(|| {
-        _ = API.try_request("DELETE", &Api::path(&policy), &Value::Null);
+        _ = try_run!("kubectl delete crd clusternetworkpolicies.policy.networking.k8s.io");
         _ = try_run!("kubectl -n open delete pods -l pod=resolver --wait=false");
         _ = try_run!(
             "kubectl -n kube-system delete pod/coredns service/kube-dns configmap/coredns --wait=false"

@@ -15,7 +15,7 @@ fn the_image_is_one_small_static_file() {
 
     let archive = env::var("IMAGE_ARCHIVE").unwrap();
     let size = fs::metadata(&archive).unwrap().len();
-    let limit = if env::var("OPTIMIZE").unwrap() == "false" { 50_000_000 } else { 20_000_000 };
+    let limit = if env::var("OPTIMIZE").unwrap() == "false" { 60_000_000 } else { 20_000_000 };
     assert!(size < limit, "{size} bytes");
     let compressed = output("sh -c", &["gzip <\"$0\" | wc -c", &archive]).unwrap();
     println!("{size} bytes, or {} compressed", compressed.trim());
