@@ -82,7 +82,7 @@ fn main() {
         let server = dns_pod.netns.enter(|| UdpSocket::bind((dns_pod.addresses[0], 53))).unwrap();
 
         println!(
-            "\n{form}: a query, µs      plain  with a domain rule  added  added at p99  commits meanwhile"
+            "\n{form}: a query, µs      plain  with a domain rule  added  added at p99  rounds of commits"
         );
         let row = |name, client: &Host, work: &(dyn Fn(usize) + Sync)| {
             delay(name, [&plain[0], client].map(|pod| Asker::new(pod, &service)), &server, work);

@@ -8,7 +8,7 @@ source e2e/vm/tools.sh
 source e2e/vm/image.sh
 
 readonly WORD=${1-} OUT=$PWD/target/vm LIMIT=${E2E_VM_SECONDS:-5400} VMS=${E2E_VMS:-2}
-readonly USUAL='audit|bindings|cluster_policies|conntrack|domains|flows|meaning|multicast|neighbours|netlink|new_pods|no_agent|node|overlay|packets|pause|random|repair|revocation|scenarios|upgrade'
+readonly USUAL='audit|bindings|cluster_policies|conntrack|domains::(absence|first_packets|names|time|trust)|flows|meaning|multicast|neighbours|netlink|new_pods|no_agent|node|overlay|packets|pause|random|repair|revocation|scenarios|upgrade'
 
 # Prints the path of each program.
 build() {
