@@ -24,7 +24,7 @@ pub struct KnownKind {
 pub const GATEWAY_GROUP: &str = "gateway.networking.k8s.io";
 const GATEWAY_VERSION: &str = "gateway.networking.k8s.io/v1";
 
-pub const KINDS: [KnownKind; 21] = [
+pub const KINDS: [KnownKind; 23] = [
     cluster_scoped::<core::Namespace>(),
     cluster_scoped::<core::Node>(),
     namespaced::<core::Pod>(),
@@ -50,6 +50,8 @@ pub const KINDS: [KnownKind; 21] = [
     KnownKind { kind: "GRPCRoute", api_version: GATEWAY_VERSION, namespaced: true },
     KnownKind { kind: "ReferenceGrant", api_version: GATEWAY_VERSION, namespaced: true },
     KnownKind { kind: "BackendTLSPolicy", api_version: GATEWAY_VERSION, namespaced: true },
+    cluster_scoped::<k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration>(),
+    cluster_scoped::<k8s_openapi::api::admissionregistration::v1::ValidatingWebhookConfiguration>(),
 ];
 
 /// Each kind of policy, with its versions and the fields of `spec` that only it has.

@@ -39,6 +39,9 @@ pub trait Loader {
 
     fn add(&mut self, object: &Object<'_>) -> Result<(), Error>;
 
+    /// Is told of each object of a kind that is not read.
+    fn pass_over(&mut self, _manifest: &Manifest<'_>) {}
+
     /// Reads files, folders or standard input, and returns how many objects of any kind each path had.
     fn read_paths(&mut self, paths: &[PathBuf], progress: &dyn Fn(&Path)) -> Result<Vec<usize>, Error> {
         let mut read = |input: Input| {
@@ -72,6 +75,8 @@ pub trait Loader {
             if let Some(object) = object(manifest, &self.namespace(), Self::PURPOSE, self.warnings())? {
                 self.add(&object)?;
                 self.warnings().extend(object.check_audit_annotation());
+            } else {
+                self.pass_over(&manifest);
             }
         }
         Ok(count)

@@ -25,6 +25,7 @@ pub struct InventoryBuilder {
     /// The one being read. An object of a later layer replaces that of an earlier one.
     layer: usize,
     entries: BTreeMap<ObjectRef, Entry>,
+    details: super::model::Details,
     pub(super) gaps: Vec<Gap>,
     pub(super) unread: Vec<&'static str>,
     pub(super) served: BTreeMap<&'static str, String>,
@@ -65,6 +66,10 @@ impl Loader for InventoryBuilder {
         &mut self.warnings
     }
 
+    fn pass_over(&mut self, manifest: &loader::Manifest<'_>) {
+        self.details.pass_over(manifest);
+    }
+
     fn add(&mut self, object: &Object<'_>) -> Result<(), Error> {
         self.insert(object, Some(object.manifest.file.to_string_lossy().into()))
     }
@@ -73,8 +78,8 @@ impl Loader for InventoryBuilder {
 impl InventoryBuilder {
     /// `namespace` is for objects that name none.
     pub fn new(namespace: Name) -> Self {
-        let (entries, gaps, served, warnings) = Default::default();
-        Self { namespace, layer: 0, entries, gaps, unread: vec!["Secret"], served, warnings }
+        let (entries, details, gaps, served, warnings) = Default::default();
+        Self { namespace, layer: 0, entries, details, gaps, unread: vec!["Secret"], served, warnings }
     }
 
     /// Lays files and folders over what has been read, and returns how many objects they had.
@@ -92,6 +97,7 @@ impl InventoryBuilder {
     pub(super) fn insert(&mut self, object: &Object<'_>, file: Option<Name>) -> Result<(), Error> {
         let Object { manifest, id, .. } = object;
         let mut extractor = Extractor { object, tree: manifest.tree, id, file, warnings: &mut self.warnings };
+        self.details.add(&mut extractor);
         let Some(item) = Item::extract(&mut extractor) else { return Ok(()) };
         let field = extractor.field(String::new(), manifest.tree);
         let mut entry = Entry { item, field, is_in_current_layer: true, changed_in_layer: self.layer };
@@ -144,7 +150,7 @@ impl InventoryBuilder {
         for (id, endpoints) in slices {
             services.entry(id).and_modify(|service| service.endpoints.extend(endpoints));
         }
-        Inventory { workloads: workloads::group_by_owner(&templates), ..inventory }
+        Inventory { workloads: workloads::group_by_owner(&templates), details: self.details, ..inventory }
     }
 }
 
@@ -181,6 +187,7 @@ impl Item {
             kind if kinds::pod_template(tree).is_some() || kinds::is_controller(kind) => {
                 Self::Pods(extractor.controller()?.into())
             }
+            kind if kind.ends_with("WebhookConfiguration") => return None,
             "Service" => Self::Service(extractor.service().into()),
             "EndpointSlice" => {
                 let service = tree["metadata"]["labels"]["kubernetes.io/service-name"].name()?;

@@ -36,6 +36,7 @@ pub enum Scope {
     Workloads,
     Services,
     Routing,
+    Webhooks,
 }
 
 impl Scope {
@@ -43,6 +44,7 @@ impl Scope {
         match (known.kind, known.group()) {
             ("Service" | "EndpointSlice", _) => Self::Services,
             ("Ingress" | "IngressClass", _) | (_, GATEWAY_GROUP) => Self::Routing,
+            (_, "admissionregistration.k8s.io") => Self::Webhooks,
             _ => Self::Workloads,
         }
     }
