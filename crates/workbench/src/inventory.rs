@@ -4,6 +4,7 @@
 //! warns of the rest.
 
 mod builder;
+mod details;
 mod extractor;
 mod listing;
 mod model;

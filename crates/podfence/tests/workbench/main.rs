@@ -4,6 +4,7 @@ mod diff;
 mod domains;
 mod explain;
 mod graph;
+mod lint;
 mod lists;
 mod text;
 

@@ -27,6 +27,7 @@ pub struct Inventory {
     pub services: BTreeMap<Id, Service>,
     /// Ingresses, gateways, routes, and the objects that they refer to apart from Services.
     pub routing: BTreeMap<ObjectRef, RoutingObject>,
+    pub details: Details,
     pub gaps: Vec<Gap>,
     /// The kinds that were not asked for, on purpose.
     pub unread: Vec<&'static str>,
@@ -205,6 +206,10 @@ pub struct Service {
     pub ports: Vec<ServicePort>,
     /// Cluster, external and load-balancer addresses.
     pub addresses: Vec<IpAddr>,
+    /// Its ClusterIPs alone.
+    pub cluster_addresses: Vec<IpAddr>,
+    /// Clients outside the cluster reach it through a node: it is a NodePort or a LoadBalancer.
+    pub is_published: bool,
     pub external_name: Option<Name>,
     /// Its clients connect to the pods themselves, so no port is translated.
     pub headless: bool,
@@ -299,4 +304,62 @@ pub struct Listener {
     /// The routes that may attach. `None` is those of no namespace.
     pub namespaces: Option<Selector>,
     pub kinds: Vec<Name>,
+}
+
+/// What changes no verdict, and matters to lints.
+#[derive(Clone, Debug, Default)]
+pub struct Details {
+    pub objects: BTreeMap<ObjectRef, Written>,
+    /// The kinds whose pods a chart or an operator makes, by namespace. An empty name is any.
+    pub installers: BTreeMap<Name, BTreeSet<&'static str>>,
+}
+
+impl Details {
+    /// A kind that may put pods in a namespace which the input does not show.
+    pub fn installer_in(&self, namespace: &str) -> Option<&'static str> {
+        [namespace, ""].into_iter().find_map(|name| self.installers.get(name)?.first().copied())
+    }
+
+    /// Without `metadata.namespace`, kustomize or kubectl may put an object anywhere.
+    pub fn names_namespace(&self, object: &ObjectRef) -> bool {
+        self.objects.get(object).is_none_or(|written| written.names_namespace)
+    }
+}
+
+/// How one object was written.
+#[derive(Clone, Debug, Default)]
+pub struct Written {
+    pub names_namespace: bool,
+    /// The ids in its `podfence/lint-ignore`.
+    pub ignored_lints: BTreeSet<Name>,
+    /// Where a string is needed, and kubectl reads a boolean or a number.
+    pub unquoted: Vec<Unquoted>,
+    /// By the direction and index of the rule.
+    pub empty_peers: BTreeMap<(Direction, usize), EmptyPeers>,
+    /// The `egress` of a NetworkPolicy that has neither `policyTypes` nor `ingress`.
+    pub lone_egress: Option<Field>,
+    pub webhooks: Vec<Webhook>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Unquoted {
+    pub field: Field,
+    pub text: Name,
+    pub is_boolean: bool,
+}
+
+/// A `from` or `to` that is there, and has no entry.
+#[derive(Clone, Debug)]
+pub struct EmptyPeers {
+    pub field: Field,
+    pub is_null: bool,
+}
+
+/// An admission webhook behind a Service.
+#[derive(Clone, Debug)]
+pub struct Webhook {
+    pub field: Field,
+    pub service: Id,
+    pub port: u16,
+    pub fails_closed: bool,
 }

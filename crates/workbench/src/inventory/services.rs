@@ -1,7 +1,7 @@
 //! Services, and the EndpointSlices of those that have no selector.
 
 use loader::yaml::Tree;
-use policy::Requirement;
+use policy::{Requirement, parse_address};
 
 use super::{
     extractor::Extractor,
@@ -19,7 +19,16 @@ impl Extractor<'_> {
         let places =
             ["spec.clusterIP", "spec.clusterIPs[]", "spec.externalIPs[]", "status.loadBalancer.ingress[].ip"];
         let addresses = places.iter().filter(|_| !headless).flat_map(|pattern| tree.find(pattern));
+        let cluster_addresses = places[..2].iter().flat_map(|pattern| tree.find(pattern));
+        // This load balancer sends to the pods themselves.
+        let target =
+            &tree["metadata"]["annotations"]["service.beta.kubernetes.io/aws-load-balancer-nlb-target-type"];
         Service {
+            cluster_addresses: cluster_addresses
+                .filter_map(|(_, address)| parse_address(address.text()?).ok())
+                .collect(),
+            is_published: matches!(spec["type"].text(), Some("NodePort" | "LoadBalancer"))
+                && target.text() != Some("ip"),
             selector: (selector.len() > 0).then(|| selector.collect()),
             ports: spec["ports"].items().iter().filter_map(|port| self.service_port(port)).collect(),
             addresses: addresses.filter_map(|(_, address)| self.address(address)).collect(),

@@ -5,14 +5,17 @@ use serde::Serialize;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Lint {
     pub id: &'static str,
+    /// In a finding it may be lower than here.
     pub level: Level,
     #[serde(skip)]
     pub summary: &'static str,
     pub remedy: &'static str,
 }
 
-/// Named as SARIF names them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
+/// Named as SARIF names them, the gravest first.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display, strum::EnumString,
+)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Level {
@@ -112,8 +115,62 @@ impl Lint {
         summary: "No policy can deny anything to or from a workload",
         remedy: "Select it with a NetworkPolicy, such as one that denies by default in its namespace.",
     };
+    pub const SERVICE_ADDRESS: Self = Self {
+        id: "service-address",
+        level: Level::Error,
+        summary: "A block names a Service's ClusterIP",
+        remedy: "Name the Service's backends and their port, since policy is judged after the Service has translated the address.",
+    };
+    pub const SPLIT_RULE: Self = Self {
+        id: "split-rule",
+        level: Level::Warning,
+        summary: "Two rules stand where one with both peers and ports was probably meant",
+        remedy: "Remove the dash that starts the second rule.",
+    };
+    pub const EMPTY_PEERS: Self = Self {
+        id: "empty-peers",
+        level: Level::Warning,
+        summary: "An empty list of peers admits everyone",
+        remedy: "List the peers, or delete the rule to admit nobody. If everyone is meant, leave the key out.",
+    };
+    pub const IMPLIED_INGRESS: Self = Self {
+        id: "implied-ingress",
+        level: Level::Warning,
+        summary: "A policy for egress closes ingress too",
+        remedy: "Set spec.policyTypes to the directions that are meant.",
+    };
+    pub const HOST_NETWORK: Self = Self {
+        id: "host-network",
+        level: Level::Warning,
+        summary: "A selector matches only pods on the host's network",
+        remedy: "Such a pod has its node's addresses. As a peer, name those in a block. As a subject, it needs a firewall on the node.",
+    };
+    pub const UNREACHABLE_BACKEND: Self = Self {
+        id: "unreachable-backend",
+        level: Level::Warning,
+        summary: "The callers of a webhook, an Ingress or a route cannot reach its Service",
+        remedy: "Allow the target port at the backend: from the controller's pods, or for a webhook from the API servers' addresses.",
+    };
+    pub const MASQUERADED_SOURCE: Self = Self {
+        id: "masqueraded-source",
+        level: Level::Warning,
+        summary: "A block names clients whose address a Service hides",
+        remedy: "Set externalTrafficPolicy: Local on the Service, or limit the clients with its loadBalancerSourceRanges.",
+    };
+    pub const NODE_PORT_BYPASS: Self = Self {
+        id: "node-port-bypass",
+        level: Level::Warning,
+        summary: "A node port or host port leads around a denial between pods",
+        remedy: "Deny those pods that port of the nodes, or do not publish it.",
+    };
+    pub const UNQUOTED_VALUE: Self = Self {
+        id: "unquoted-value",
+        level: Level::Error,
+        summary: "kubectl reads a boolean or a number where a string is needed",
+        remedy: "Put the value in quotes.",
+    };
 
-    pub const ALL: [Self; 15] = [
+    pub const ALL: [Self; 24] = [
         Self::DNS_BLOCKED,
         Self::DOMAIN_WITHOUT_DNS,
         Self::SERVICE_DOMAIN,
@@ -129,5 +186,20 @@ impl Lint {
         Self::EQUAL_PRIORITY,
         Self::OLD_CIDR,
         Self::UNISOLATED,
+        Self::SERVICE_ADDRESS,
+        Self::SPLIT_RULE,
+        Self::EMPTY_PEERS,
+        Self::IMPLIED_INGRESS,
+        Self::HOST_NETWORK,
+        Self::UNREACHABLE_BACKEND,
+        Self::MASQUERADED_SOURCE,
+        Self::NODE_PORT_BYPASS,
+        Self::UNQUOTED_VALUE,
     ];
+
+    /// A finding that may well be meant, or that rests on what the input lacks, is only a note.
+    #[must_use]
+    pub(super) fn note_if(self, is_doubtful: bool) -> Self {
+        if is_doubtful { Self { level: Level::Note, ..self } } else { self }
+    }
 }

@@ -6,7 +6,10 @@ use podfence_workbench::{
     lint::{Finding, Lint, lint},
 };
 
-use crate::support::{inventory, inventory_of, model, objects, with_matrix};
+use crate::{
+    lint_causes,
+    support::{inventory, inventory_of, model, objects, with_matrix},
+};
 
 const APPLICATION: &str = "
 {apiVersion: v1, kind: Namespace, metadata: {name: ops, labels: {team: ops}}}
@@ -289,7 +292,7 @@ fn each_lint_fires_on_its_examples_and_not_on_those_near_them() {
         let fields = |example: &str| {
             let found = findings(&inventory_of(&format!("{APPLICATION}{}", expand(example))))
                 .into_iter()
-                .filter(|finding| finding.lint == *lint);
+                .filter(|finding| finding.lint.id == lint.id);
             Vec::from_iter(found.map(|finding| finding.at.field.path))
         };
         assert_eq!(fields(example), [*field], "{}: {example}", lint.id);
@@ -298,7 +301,8 @@ fn each_lint_fires_on_its_examples_and_not_on_those_near_them() {
     let docs = include_str!("../../../../docs/lint.md");
     for lint in Lint::ALL {
         assert!(
-            EXAMPLES.iter().any(|(tested, ..)| *tested == lint) && docs.contains(&format!("`{}`", lint.id)),
+            (EXAMPLES.iter().any(|(tested, ..)| *tested == lint) || lint_causes::TESTED.contains(&lint))
+                && docs.contains(&format!("`{}`", lint.id)),
             "{}",
             lint.id
         );
@@ -310,9 +314,14 @@ fn policies_alone_are_checked_for_what_needs_no_pod() {
     let ids = |example| {
         Vec::from_iter(findings(&inventory_of(&expand(example))).iter().map(|finding| finding.lint.id))
     };
-    assert_eq!(ids("np a WEB, egress: [{to: [{DB}], ports: [{port: sql}]}]"), ["dns-blocked"]);
     assert_eq!(
-        ids("np a WEB, egress: [{to: [{DB}]}] \n np b egress: [{to: [{namespaceSelector: {}, DNS}]}]"),
+        ids("np a WEB, egress: [{to: [{DB}], ports: [{port: sql}]}]"),
+        ["implied-ingress", "dns-blocked"]
+    );
+    assert_eq!(
+        ids(
+            "np a WEB, egress: [{to: [{DB}]}] \n np b ingress: [], egress: [{to: [{namespaceSelector: {}, DNS}]}]"
+        ),
         [""; 0]
     );
 }

@@ -3,5 +3,6 @@ mod cost;
 mod domains;
 mod drafts;
 mod inventory;
+mod lint_causes;
 mod lints;
 mod support;

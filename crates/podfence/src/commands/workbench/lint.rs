@@ -1,18 +1,18 @@
 //! `podfence lint`
 
-use std::ops::RangeInclusive;
+use std::{env, ops::RangeInclusive};
 
-use clap::builder::PossibleValuesParser;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use workbench::{
     inventory::Scope,
-    lint::{Finding, Lint, lint},
+    lint::{Finding, Level, Lint, Unchecked, lint, unknown_ids},
     matrix::Matrix,
     render::lint::{json, sarif, text},
 };
 
 use super::{
     input::{Input, check_gaps},
-    output::{Answer, Progress, print},
+    output::{Answer, Progress, print, warn},
 };
 use crate::flags::values;
 
@@ -25,6 +25,10 @@ pub struct Args {
     /// Leave these lints out
     #[arg(long, env = "PODFENCE_IGNORE", value_name = "ID,...", value_delimiter = ',', value_parser = PossibleValuesParser::new(Lint::ALL.map(|lint| lint.id)))]
     ignore: Vec<String>,
+
+    /// The lowest level of finding that makes the exit code 1
+    #[arg(long, env = "PODFENCE_FAIL_ON", value_name = "LEVEL", default_value = "note", value_parser = PossibleValuesParser::new(["error", "warning", "note"]).try_map(|level| level.parse::<Level>()))]
+    fail_on: Level,
 
     /// The cluster's node ports
     #[arg(long, env = "PODFENCE_SERVICE_NODE_PORT_RANGE", value_name = "FIRST-LAST", default_value = values::NODE_PORTS, allow_hyphen_values = true, value_parser = values::port_range)]
@@ -42,8 +46,9 @@ enum Format {
 }
 
 pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
-    let loaded = args.input.load(Scope::Services, &[])?;
-    let (classes, unknown) = (loaded.classes(), &loaded.inventory.gaps);
+    let loaded = args.input.load(Scope::Webhooks, &[])?;
+    let classes = loaded.classes();
+    unknown_ids(&loaded.inventory).for_each(warn);
     let is_known = |kind| loaded.inventory.gap(kind, args.input.namespace()).is_none();
     let is_complete = check_gaps(&[&classes])? && is_known("NetworkPolicy") && is_known("Service");
     let mut findings =
@@ -52,10 +57,14 @@ pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
         !args.ignore.iter().any(|id| id == lint.id)
             && args.input.namespace().is_none_or(|namespace| [namespace, ""].contains(&&*at.object.namespace))
     });
+    let unchecked = Unchecked::of(&loaded.inventory, args.input.namespace());
+    let mut unknown = loaded.inventory.gaps.clone();
+    unknown.extend(unchecked.as_ref().map(Unchecked::gap));
     print(|out| match args.output {
-        Format::Text => text(out, &findings),
-        Format::Json => json(out, &findings, unknown),
-        Format::Sarif => sarif(out, &findings, unknown),
+        Format::Text => text(out, &findings, unchecked.as_ref()),
+        Format::Json => json(out, &findings, &unknown),
+        Format::Sarif => sarif(out, &findings, &unknown, &env::current_dir().unwrap_or_default()),
     })?;
-    Ok(Answer::of(!findings.is_empty(), is_complete))
+    let fails = findings.iter().any(|finding| finding.lint.level <= args.fail_on);
+    Ok(Answer::of(fails, is_complete && unchecked.is_none_or(|unchecked| !unchecked.hides_answer())))
 }

@@ -8,10 +8,10 @@ use policy::{
 };
 
 use crate::{
-    citation::Citation,
+    citation::{Citation, object_of},
     describe,
     dns::{PORT, is_server, may_be_cache, usual_server, with_system},
-    inventory::new_pod,
+    inventory::{ObjectRef, new_pod},
     lint::{catalogue::Lint, linter::Linter},
 };
 
@@ -47,10 +47,12 @@ pub fn dns_blocked(linter: &mut Linter<'_>) {
         names: &[],
     }));
 
+    let is_wanted = |object: &ObjectRef| !linter.is_ignored(Lint::DNS_BLOCKED, object);
     let clients = classes.iter().enumerate().filter_map(|(index, class)| {
         let pod = class.flow_end.pod.filter(|pod| !is_server(pod))?;
         let policies = matrix.policies_of(index, Direction::Egress).map(|compiled| compiled.policy);
-        let names = class.workloads.iter().map(|workload| inventory.workloads[*workload].id.to_string());
+        let names = class.workloads.iter().map(|workload| &inventory.workloads[*workload].id);
+        let names = names.filter(|id| is_wanted(id)).map(ToString::to_string);
         Some((pod, Vec::from_iter(policies), Vec::from_iter(names)))
     });
     let without_pods = cluster.policies.values().filter(|policy| {
@@ -65,6 +67,10 @@ pub fn dns_blocked(linter: &mut Linter<'_>) {
     // The evaluator scans every policy that it has, so it is given only the client's.
     let mut reduced = Cluster { policies: BTreeMap::new(), ..Cluster::clone(&cluster) };
     for (pod, policies, names) in clients.chain(assumed) {
+        let isolating = policies.iter().filter(|policy| policy.tier == Tier::Namespace);
+        if names.is_empty() || !isolating.map(|policy| object_of(policy)).all(|object| is_wanted(&object)) {
+            continue;
+        }
         let shared = policies.iter().map(|policy| (policy.id.clone(), cluster.policies[&policy.id].clone()));
         reduced.policies = shared.collect();
         let denial = denial(&reduced, FlowEndpoint { pod: Some(pod), at: anywhere, names: &[] }, &servers);

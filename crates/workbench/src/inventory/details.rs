@@ -1,0 +1,159 @@
+//! What changes no verdict, and matters to lints.
+
+use std::collections::BTreeMap;
+
+use loader::{
+    Manifest,
+    yaml::{Shape, Tree},
+};
+use policy::{Direction, Id, Name};
+
+use super::{
+    extractor::Extractor,
+    model::{Details, EmptyPeers, Field, Unquoted, Webhook, Written},
+};
+
+/// Each by its group, with where it says which namespace its pods go to. Without that they go to its own.
+const INSTALLERS: [(&str, &str, &str); 14] = [
+    ("helm.toolkit.fluxcd.io", "HelmRelease", "spec.targetNamespace"),
+    ("helm.cattle.io", "HelmChart", "spec.targetNamespace"),
+    ("argoproj.io", "Application", "spec.destination.namespace"),
+    ("argoproj.io", "ApplicationSet", "spec.template.spec.destination.namespace"),
+    ("monitoring.coreos.com", "Prometheus", ""),
+    ("monitoring.coreos.com", "Alertmanager", ""),
+    ("postgresql.cnpg.io", "Cluster", ""),
+    ("acid.zalan.do", "postgresql", ""),
+    ("k8s.mariadb.com", "MariaDB", ""),
+    ("dragonflydb.io", "Dragonfly", ""),
+    ("kafka.strimzi.io", "Kafka", ""),
+    ("rabbitmq.com", "RabbitmqCluster", ""),
+    ("elasticsearch.k8s.elastic.co", "Elasticsearch", ""),
+    ("grafana.integreatly.org", "Grafana", ""),
+];
+
+/// kubectl reads YAML 1.1, where these are booleans beside `true` and `false`.
+const BOOLEANS: [&str; 16] =
+    ["y", "Y", "yes", "Yes", "YES", "n", "N", "no", "No", "NO", "on", "On", "ON", "off", "Off", "OFF"];
+
+impl Details {
+    pub(super) fn add(&mut self, extractor: &mut Extractor<'_>) {
+        let metadata = &extractor.tree["metadata"];
+        let ignored = metadata["annotations"]["podfence/lint-ignore"].text().unwrap_or_default();
+        let mut written = Written {
+            names_namespace: extractor.id.namespace.is_empty() || metadata["namespace"].name().is_some(),
+            ignored_lints: ignored
+                .split(',')
+                .map(str::trim)
+                .filter(|id| !id.is_empty())
+                .map(Name::from)
+                .collect(),
+            webhooks: extractor.webhooks(),
+            ..Written::default()
+        };
+        if extractor.file.is_some() {
+            written.unquoted = extractor.unquoted();
+        }
+        if extractor.id.kind == "NetworkPolicy" {
+            (written.empty_peers, written.lone_egress) = (extractor.empty_peers(), extractor.lone_egress());
+        }
+        self.objects.insert(extractor.id.clone(), written);
+    }
+
+    pub(super) fn pass_over(&mut self, Manifest { tree, api_version, kind, .. }: &Manifest<'_>) {
+        let group = api_version.split('/').next().unwrap_or_default();
+        let Some((_, kind, target)) = INSTALLERS.iter().find(|each| (each.0, each.1) == (group, kind)) else {
+            return;
+        };
+        let target = tree.find(target).first().and_then(|(_, name)| name.name());
+        let namespace = target.or(tree["metadata"]["namespace"].name());
+        let namespace = namespace.filter(|name| policy::names::is_dns_label(name)).unwrap_or_default();
+        self.installers.entry(namespace).or_default().insert(kind);
+    }
+}
+
+impl Extractor<'_> {
+    fn webhooks(&mut self) -> Vec<Webhook> {
+        let tree = self.tree;
+        let webhook = |(path, webhook): (String, &Tree<'_>)| {
+            let service = &webhook["clientConfig"]["service"];
+            Some(Webhook {
+                field: self.field(format!("{path}.clientConfig.service"), service),
+                service: Id::new(service["namespace"].name()?, service["name"].name()?),
+                port: self.port(&service["port"]).unwrap_or(443),
+                fails_closed: webhook["failurePolicy"].text() != Some("Ignore"),
+            })
+        };
+        tree.find("webhooks[]").into_iter().filter_map(webhook).collect()
+    }
+
+    fn empty_peers(&self) -> BTreeMap<(Direction, usize), EmptyPeers> {
+        let mut found = BTreeMap::new();
+        for direction in Direction::ALL {
+            let key = direction.pick("to", "from");
+            for (index, rule) in self.tree["spec"][&direction.to_string()].items().iter().enumerate() {
+                if let Some(peers) = rule.get(key).filter(|peers| peers.items().is_empty()) {
+                    let field = self.field(format!("spec.{direction}[{index}].{key}"), peers);
+                    found.insert((direction, index), EmptyPeers { field, is_null: peers.is_null() });
+                }
+            }
+        }
+        found
+    }
+
+    fn lone_egress(&self) -> Option<Field> {
+        let spec = &self.tree["spec"];
+        let is_lone = spec["policyTypes"].items().is_empty() && spec.get("ingress").is_none();
+        spec.get("egress").filter(|_| is_lone).map(|egress| self.field("spec.egress".into(), egress))
+    }
+
+    fn unquoted(&self) -> Vec<Unquoted> {
+        let mut found = Vec::new();
+        self.find_unquoted(self.tree, &mut Vec::new(), &mut found);
+        found
+    }
+
+    fn find_unquoted<'t>(&self, tree: &'t Tree<'t>, path: &mut Vec<Step<'t>>, found: &mut Vec<Unquoted>) {
+        if let Shape::Plain(text) = &tree.shape
+            && needs_string(&self.id.kind, path)
+        {
+            let value = tree.to_value();
+            let is_boolean = value.is_boolean() || BOOLEANS.contains(&&**text);
+            if is_boolean || value.is_number() || text.bytes().all(|byte| byte.is_ascii_digit()) {
+                let steps = path.iter().map(|step| match step {
+                    Step::Key(key) if key.contains('.') => format!("[{key}]"),
+                    Step::Key(key) => format!(".{key}"),
+                    Step::Index(index) => format!("[{index}]"),
+                });
+                let field = self.field(String::from_iter(steps).trim_start_matches('.').into(), tree);
+                found.push(Unquoted { field, text: text.as_ref().into(), is_boolean });
+            }
+        }
+        let fields = tree.fields().iter().map(|(key, field)| (Step::Key(key), field));
+        for (step, child) in
+            fields.chain(tree.items().iter().enumerate().map(|(at, item)| (Step::Index(at), item)))
+        {
+            path.push(step);
+            self.find_unquoted(child, path, found);
+            path.pop();
+        }
+    }
+}
+
+enum Step<'a> {
+    Key(&'a str),
+    Index(usize),
+}
+
+/// The places that decide what a policy selects: names, labels and selectors.
+fn needs_string(kind: &str, path: &[Step<'_>]) -> bool {
+    use Step::{Index, Key};
+    match path {
+        [Key("metadata"), Key("name" | "namespace")]
+        | [Key("metadata"), Key("annotations"), Key("podfence/audit")]
+        | [.., Key("metadata"), Key("labels"), Key(_)]
+        | [.., Key("matchLabels"), Key(_)]
+        | [.., Key("matchExpressions"), Index(_), Key("values"), Index(_)] => true,
+        [Key("spec"), Key("selector"), Key(_)] => kind == "Service",
+        _ => false,
+    }
+}
