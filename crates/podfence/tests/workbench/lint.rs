@@ -22,6 +22,15 @@ fn fail_on_sets_the_lowest_level_that_fails() {
 }
 
 #[test]
+fn a_webhook_is_read_without_a_warning_and_is_not_drawn() {
+    let input = format!(
+        "{POD}---\n{{apiVersion: admissionregistration.k8s.io/v1, kind: MutatingWebhookConfiguration, metadata: {{name: hook}}, webhooks: []}}"
+    );
+    assert_eq!(podfence("lint -f -", &input).err, "");
+    assert!(!podfence("graph --view declarations -f -", &input).says(0, &[]).out.contains("hook"));
+}
+
+#[test]
 fn a_run_without_workloads_is_not_called_clean() {
     let alone = policy("a/p", "podSelector: {matchLabels: {app: b}}");
     assert!(

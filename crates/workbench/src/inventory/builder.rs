@@ -97,7 +97,7 @@ impl InventoryBuilder {
     pub(super) fn insert(&mut self, object: &Object<'_>, file: Option<Name>) -> Result<(), Error> {
         let Object { manifest, id, .. } = object;
         let mut extractor = Extractor { object, tree: manifest.tree, id, file, warnings: &mut self.warnings };
-        self.details.add(&mut extractor);
+        self.details.add(&mut extractor, self.layer);
         let Some(item) = Item::extract(&mut extractor) else { return Ok(()) };
         let field = extractor.field(String::new(), manifest.tree);
         let mut entry = Entry { item, field, is_in_current_layer: true, changed_in_layer: self.layer };
@@ -171,6 +171,10 @@ impl Item {
         if let Some(policy) = &object.policy {
             return Some(Self::Policy(policy.clone().into(), extractor.policy_source(policy).into()));
         }
+        // It is only in the details.
+        if id.kind.ends_with("WebhookConfiguration") {
+            return None;
+        }
         extractor.check_metadata()?;
         Some(match &*id.kind {
             "Namespace" => {
@@ -187,7 +191,6 @@ impl Item {
             kind if kinds::pod_template(tree).is_some() || kinds::is_controller(kind) => {
                 Self::Pods(extractor.controller()?.into())
             }
-            kind if kind.ends_with("WebhookConfiguration") => return None,
             "Service" => Self::Service(extractor.service().into()),
             "EndpointSlice" => {
                 let service = tree["metadata"]["labels"]["kubernetes.io/service-name"].name()?;

@@ -36,7 +36,7 @@ const BOOLEANS: [&str; 16] =
     ["y", "Y", "yes", "Yes", "YES", "n", "N", "no", "No", "NO", "on", "On", "ON", "off", "Off", "OFF"];
 
 impl Details {
-    pub(super) fn add(&mut self, extractor: &mut Extractor<'_>) {
+    pub(super) fn add(&mut self, extractor: &mut Extractor<'_>, layer: usize) {
         let metadata = &extractor.tree["metadata"];
         let ignored = metadata["annotations"]["podfence/lint-ignore"].text().unwrap_or_default();
         let mut written = Written {
@@ -48,6 +48,7 @@ impl Details {
                 .map(Name::from)
                 .collect(),
             webhooks: extractor.webhooks(),
+            layer,
             ..Written::default()
         };
         if extractor.file.is_some() {
@@ -56,7 +57,19 @@ impl Details {
         if extractor.id.kind == "NetworkPolicy" {
             (written.empty_peers, written.lone_egress) = (extractor.empty_peers(), extractor.lone_egress());
         }
-        self.objects.insert(extractor.id.clone(), written);
+        match self.objects.get_mut(extractor.id).filter(|first| first.layer == layer) {
+            // Either may be a patch of the other, which takes nothing away.
+            Some(first) => {
+                first.is_repeated = true;
+                first.names_namespace |= written.names_namespace;
+                first.ignored_lints.extend(written.ignored_lints);
+                first.unquoted.extend(written.unquoted);
+                if !written.webhooks.is_empty() {
+                    first.webhooks = written.webhooks;
+                }
+            }
+            None => _ = self.objects.insert(extractor.id.clone(), written),
+        }
     }
 
     pub(super) fn pass_over(&mut self, Manifest { tree, api_version, kind, .. }: &Manifest<'_>) {

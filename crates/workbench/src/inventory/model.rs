@@ -315,9 +315,9 @@ pub struct Details {
 }
 
 impl Details {
-    /// A kind that may put pods in a namespace which the input does not show.
-    pub fn installer_in(&self, namespace: &str) -> Option<&'static str> {
-        [namespace, ""].into_iter().find_map(|name| self.installers.get(name)?.first().copied())
+    /// The kinds that may put pods in a namespace which the input does not show, as text.
+    pub fn installer_in(&self, namespace: &str) -> Option<String> {
+        [namespace, ""].into_iter().find_map(|name| Some(self.installers.get(name)?.iter().join(" or ")))
     }
 
     /// Without `metadata.namespace`, kustomize or kubectl may put an object anywhere.
@@ -330,6 +330,9 @@ impl Details {
 #[derive(Clone, Debug, Default)]
 pub struct Written {
     pub names_namespace: bool,
+    pub(super) layer: usize,
+    /// Another manifest of its layer has its name, as where a folder has several projects or overlays.
+    pub is_repeated: bool,
     /// The ids in its `podfence/lint-ignore`.
     pub ignored_lints: BTreeSet<Name>,
     /// Where a string is needed, and kubectl reads a boolean or a number.

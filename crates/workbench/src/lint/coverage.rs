@@ -7,7 +7,7 @@ use crate::inventory::{Gap, Inventory};
 /// The files have no workload, so the lints that need pods are silent.
 pub struct Unchecked {
     /// A kind in the input that stands for workloads.
-    installer: Option<&'static str>,
+    installer: Option<String>,
     has_policies: bool,
 }
 
@@ -17,7 +17,7 @@ impl Unchecked {
         let workloads = namespace.map_or(&inventory.workloads[..], |name| inventory.workloads_in(name));
         let installer = match namespace {
             Some(name) => inventory.details.installer_in(name),
-            None => inventory.details.installers.values().flatten().next().copied(),
+            None => inventory.details.installers.values().flatten().next().map(ToString::to_string),
         };
         let has_policies = !inventory.cluster.policies.is_empty();
         (workloads.is_empty() && inventory.served.is_empty()).then_some(Self { installer, has_policies })

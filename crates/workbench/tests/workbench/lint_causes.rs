@@ -207,6 +207,7 @@ fn a_webhook_needs_an_address_to_be_admitted() {
     webhook.with("@relay", "ipBlock: {cidr: 172.20.5.0/24}").is_silent();
     webhook.with("@relay", "namespaceSelector: {}").says(&["note"]);
     webhook.with("{@queue", "{@relay").is_silent();
+    webhook.and(BACKEND).says(&["note"]);
     for object in
         ["MutatingWebhookConfiguration /hook", "Service mail/queue", "Pod mail/queue", "NetworkPolicy mail/p"]
     {
@@ -337,6 +338,7 @@ fn an_annotation_on_the_policy_or_the_workload_silences_one_lint() {
     sealed.says(&["mail/Pod/queue, mail/Pod/relay"]);
     sealed.ignored_by("NetworkPolicy mail/p").is_silent();
     sealed.ignored_by("Pod mail/queue").says(&["denied for mail/Pod/relay"]);
+    sealed.ignored_by("Pod mail/queue").and("Pod mail/queue").says(&["denied for mail/Pod/relay"]);
     sealed.ignored_by("Pod mail/queue").ignored_by("Pod mail/relay").is_silent();
     let other = sealed.ignored_by("NetworkPolicy mail/p").with("dns-blocked", "dns-blokked");
     other.says(&["error"]);
@@ -347,4 +349,17 @@ fn an_annotation_on_the_policy_or_the_workload_silences_one_lint() {
         Example::new(Lint::IMPLIED_INGRESS, "NetworkPolicy mail/p | spec: {podSelector: {}, egress: [{}]}");
     lone.ignored_by("Pod mail/queue").says(&["warning"]);
     lone.ignored_by("Pod mail/queue").ignored_by("Pod mail/relay").is_silent();
+}
+
+#[test]
+fn dns_by_a_label_of_a_namespace_that_the_input_lacks_is_a_note() {
+    let by_label = Example::new(
+        Lint::DNS_BLOCKED,
+        "NetworkPolicy mail/p | spec: {@relay, egress: [{to: [{namespaceSelector: {matchLabels: {role: core}}}], ports: [{port: 53, protocol: UDP}]}]}",
+    );
+    by_label.says(&["note", "unless kube-system has role=core"]);
+    by_label.with("UDP", "TCP").says(&["error"]);
+    by_label.with("role", "kubernetes.io/metadata.name").says(&["error"]);
+    by_label.and("Namespace /kube-system").says(&["error"]);
+    by_label.and("Namespace /kube-system labels: {role: core}").is_silent();
 }

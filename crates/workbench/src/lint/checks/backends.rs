@@ -21,6 +21,8 @@ struct Closed<'a> {
     admitted: Vec<&'a PodSelector>,
     /// A backend, its port, and a policy that isolates it.
     cause: String,
+    /// The input has the Service twice, so the caller and the policy may be of different projects.
+    is_doubtful: bool,
 }
 
 fn closed<'a>(linter: &Linter<'a>, id: &Id, wanted: Option<&PortName>) -> Option<Closed<'a>> {
@@ -60,7 +62,10 @@ fn closed<'a>(linter: &Linter<'a>, id: &Id, wanted: Option<&PortName>) -> Option
             format!("{} on TCP/{target}, which NetworkPolicy {} isolates", member.workload.id, isolating.id)
         });
     }
-    Some(Closed { admitted, cause: cause? }).filter(|_| !is_ignored(&ObjectRef::new("Service", id)))
+    let object = ObjectRef::new("Service", id);
+    let is_doubtful =
+        linter.inventory.details.objects.get(&object).is_some_and(|written| written.is_repeated);
+    Some(Closed { admitted, cause: cause?, is_doubtful }).filter(|_| !is_ignored(&object))
 }
 
 pub fn unreachable_webhook(linter: &mut Linter<'_>) {
@@ -72,7 +77,7 @@ pub fn unreachable_webhook(linter: &mut Linter<'_>) {
             let found = known
                 .entry((service, port))
                 .or_insert_with(|| closed(linter, service, Some(&PortName::Number(*port))));
-            let Some(Closed { admitted, cause }) = found else { continue };
+            let Some(Closed { admitted, cause, is_doubtful }) = found else { continue };
             if !reported.insert((service, port, fails_closed)) {
                 continue;
             }
@@ -84,7 +89,7 @@ pub fn unreachable_webhook(linter: &mut Linter<'_>) {
                 "an API server on another node cannot call the webhook, so {effect}: no address may reach {cause}"
             );
             linter.report(
-                Lint::UNREACHABLE_BACKEND.note_if(may_be_proxied),
+                Lint::UNREACHABLE_BACKEND.note_if(may_be_proxied || *is_doubtful),
                 Citation::of(object, field),
                 message,
             );
@@ -105,7 +110,7 @@ fn may_be_proxy(linter: &Linter<'_>, pods: &PodSelector, namespace: &str, has_lo
 }
 
 pub fn unreachable_route(linter: &mut Linter<'_>) {
-    let mut known = HashMap::new();
+    let (mut known, mut proxies) = (HashMap::new(), HashMap::new());
     for (object, route) in &linter.inventory.routing {
         let parents = || route.references.iter().filter(|reference| reference.role == Role::Parent);
         // In a mesh a route's parent is a Service, and its callers are any pods.
@@ -121,17 +126,24 @@ pub fn unreachable_route(linter: &mut Linter<'_>) {
             let key = (&backend.to, port.map(PortName::to_string), gateways.contains(&&id.namespace));
             let found = known.entry(key.clone()).or_insert_with(|| {
                 closed(linter, &id, port).filter(|found| {
-                    !found.admitted.iter().any(|pods| may_be_proxy(linter, pods, &id.namespace, key.2))
+                    !found.admitted.iter().any(|pods| {
+                        let judge = || may_be_proxy(linter, pods, &id.namespace, key.2);
+                        *proxies.entry((*pods, &backend.to.namespace, key.2)).or_insert_with(judge)
+                    })
                 })
             });
-            if let Some(Closed { cause, .. }) = found
+            if let Some(Closed { cause, is_doubtful, .. }) = found
                 && reported.insert(key)
             {
                 let message = format!(
                     "its controller cannot reach the Service {id}: nothing outside {} may reach {cause}",
                     id.namespace
                 );
-                linter.report(Lint::UNREACHABLE_BACKEND, Citation::of(object, &backend.field), message);
+                linter.report(
+                    Lint::UNREACHABLE_BACKEND.note_if(*is_doubtful),
+                    Citation::of(object, &backend.field),
+                    message,
+                );
             }
         }
     }

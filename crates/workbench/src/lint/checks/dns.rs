@@ -2,17 +2,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use loader::implied_namespace;
 use policy::{
-    Action, Block, Cluster, Decision, Direction, FlowEndpoint, Id, Location, Name, Operator, Peer, Pod,
-    Policy, Protocol, ResolvedFlow, Tier,
+    Action, Block, Cluster, Decision, Direction, FlowEndpoint, Id, Location, NAMESPACE_NAME_LABEL, Name,
+    Operator, Peer, Pod, PodSelector, Policy, Protocol, ResolvedFlow, Tier,
 };
 
 use crate::{
     citation::{Citation, object_of},
+    cluster_names::SYSTEM,
     describe,
     dns::{PORT, is_server, may_be_cache, usual_server, with_system},
     inventory::{ObjectRef, new_pod},
     lint::{catalogue::Lint, linter::Linter},
+    ports::Ports,
 };
 
 /// A pod that has just the labels which a policy asks for.
@@ -63,7 +66,9 @@ pub fn dns_blocked(linter: &mut Linter<'_>) {
         (pod, cluster.policies_of(pod, Direction::Egress, false), vec![describe::pods(&policy.subject)])
     });
 
-    let mut blocked = BTreeMap::<Citation, BTreeSet<String>>::new();
+    let knows_labels = !inventory.served.is_empty()
+        || inventory.details.objects.contains_key(&ObjectRef::new("Namespace", &Id::new("", SYSTEM)));
+    let mut blocked = BTreeMap::<(Citation, Option<String>), BTreeSet<String>>::new();
     // The evaluator scans every policy that it has, so it is given only the client's.
     let mut reduced = Cluster { policies: BTreeMap::new(), ..Cluster::clone(&cluster) };
     for (pod, policies, names) in clients.chain(assumed) {
@@ -75,12 +80,38 @@ pub fn dns_blocked(linter: &mut Linter<'_>) {
         reduced.policies = shared.collect();
         let denial = denial(&reduced, FlowEndpoint { pod: Some(pod), at: anywhere, names: &[] }, &servers);
         let Some(at) = denial.and_then(|decision| inventory.cite_decision(&decision)) else { continue };
-        blocked.entry(at).or_default().extend(names);
+        let needed = needed_labels(&policies, &usual).filter(|_| !knows_labels);
+        blocked.entry((at, needed)).or_default().extend(names);
     }
-    for (at, names) in blocked {
-        let message = format!("UDP/53 to the cluster's DNS is denied for {}", describe::first_few(names));
-        linter.report(Lint::DNS_BLOCKED, at, message);
+    for ((at, needed), names) in blocked {
+        let unless =
+            needed.as_ref().map(|labels| format!(", unless {SYSTEM} has {labels}")).unwrap_or_default();
+        let message =
+            format!("UDP/53 to the cluster's DNS is denied for {}{unless}", describe::first_few(names));
+        linter.report(Lint::DNS_BLOCKED.note_if(needed.is_some()), at, message);
     }
+}
+
+/// What a rule that is meant for DNS asks of the labels of its namespace, beside the name.
+fn needed_labels(policies: &[&Policy], server: &Pod) -> Option<String> {
+    let system = implied_namespace(&SYSTEM.into());
+    let rules = policies.iter().flat_map(|policy| policy.rules.egress.iter().flatten());
+    rules.filter(|rule| rule.action == Action::Accept).find_map(|rule| {
+        let has_port =
+            rule.ports.iter().any(|port| Ports::of(port, Some(server)).contains(Some((Protocol::Udp, PORT))));
+        rule.peers.iter().find_map(|peer| {
+            let Peer::Pods(PodSelector { namespaces, pods }) = peer else { return None };
+            let wanted = namespaces.requirements();
+            let names_system =
+                wanted.iter().filter_map(|each| each.operator.values()).any(|values| values.contains(SYSTEM));
+            let is_meant =
+                has_port || rule.ports.is_empty() && (names_system || !pods.requirements().is_empty());
+            let may_match =
+                wanted.iter().all(|each| each.key != NAMESPACE_NAME_LABEL || each.matches(&system.labels));
+            (is_meant && may_match && !namespaces.matches(&system.labels) && pods.matches(&server.labels))
+                .then(|| describe::selector(namespaces))
+        })
+    })
 }
 
 /// What denies a query to the first server, unless one to any server may pass.

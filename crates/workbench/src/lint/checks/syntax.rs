@@ -80,7 +80,8 @@ fn has_public_ports(linter: &Linter<'_>, Rule { compiled, entry, direction, .. }
 }
 
 fn empty_list<'a>(linter: &Linter<'a>, rule: &Rule<'_>) -> Option<&'a EmptyPeers> {
-    linter.written(rule.entry.policy)?.empty_peers.get(&(rule.direction, rule.entry.index))
+    let written = linter.written(rule.entry.policy).filter(|_| rule.entry.rule.peers.is_empty())?;
+    written.empty_peers.get(&(rule.direction, rule.entry.index))
 }
 
 pub fn split_rule(linter: &mut Linter<'_>) {
