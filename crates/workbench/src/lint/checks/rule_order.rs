@@ -1,8 +1,9 @@
 //! Lints of rules that others make useless, and of orders that are left open.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
-use policy::{Action, Direction, Policy, Tier};
+use itertools::Itertools;
+use policy::{Action, Direction, Name, Operator, Policy, Tier};
 
 use crate::{
     citation::Citation,
@@ -23,8 +24,9 @@ pub fn covered_rule(linter: &mut Linter<'_>) {
             }
         }
         for tier in namespaces.values().chain([&admin, &baseline]) {
+            let subjects = Subjects::new(tier);
             for (index, entry) in tier.iter().enumerate() {
-                if let Some(wide) = covering(tier, index, &admin) {
+                if let Some(wide) = covering(tier, &subjects.around(entry.policy), index, &admin) {
                     report_covered(linter, direction, entry, wide);
                 }
             }
@@ -32,25 +34,59 @@ pub fn covered_rule(linter: &mut Linter<'_>) {
     }
 }
 
-/// The rule that leaves nothing to do for the one at `index` of its tier.
+/// The rules of a tier by the rarest label that their subject needs, so that not every pair is compared.
+struct Subjects<'a>(HashMap<Option<(&'a Name, &'a Name)>, Vec<usize>>);
+
+/// For each requirement of a subject that lists values, the labels that meet it.
+fn needed_labels(policy: &Policy) -> impl Iterator<Item = Vec<(&Name, &Name)>> {
+    policy.subject.pods.requirements().iter().filter_map(|requirement| match &requirement.operator {
+        Operator::In(values) => Some(values.iter().map(|value| (&requirement.key, value)).collect()),
+        _ => None,
+    })
+}
+
+impl<'a> Subjects<'a> {
+    fn new(tier: &[&RuleEntry<'a>]) -> Self {
+        let counts = tier.iter().flat_map(|entry| needed_labels(entry.policy)).flatten().counts();
+        let keyed = tier.iter().enumerate().flat_map(|(index, entry)| {
+            let rarest = needed_labels(entry.policy)
+                .min_by_key(|labels| labels.iter().map(|label| counts[label]).sum::<usize>());
+            let keys = rarest.map_or(vec![None], |labels| labels.into_iter().map(Some).collect());
+            keys.into_iter().map(move |key| (key, index))
+        });
+        Self(keyed.into_group_map())
+    }
+
+    /// The indexes, in order, of the rules whose subject may include this one's.
+    fn around(&self, policy: &'a Policy) -> Vec<usize> {
+        let keys = needed_labels(policy).flatten().map(Some).chain([None]);
+        keys.filter_map(|key| self.0.get(&key)).flatten().copied().sorted_unstable().dedup().collect()
+    }
+}
+
+/// The rule among `candidates` that leaves nothing to do for the one at `index` of its tier.
 fn covering<'a>(
     tier: &[&'a RuleEntry<'a>],
+    candidates: &[usize],
     index: usize,
     admin: &[&'a RuleEntry<'a>],
 ) -> Option<&'a RuleEntry<'a>> {
     let entry = tier[index];
+    let (before, after) = candidates.split_at(candidates.partition_point(|other| *other < index));
     // An audited rule makes no enforced one useless.
     let replaces = |wide: &RuleEntry<'_>, narrow: &RuleEntry<'_>| {
         (narrow.policy.audited || !wide.policy.audited) && covers(wide, narrow)
     };
-    let earlier = || tier[..index].iter().copied().find(|wide| replaces(wide, entry));
+    let earlier = || before.iter().map(|other| tier[*other]).find(|wide| replaces(wide, entry));
     let admin_deny = || {
         let at = admin.iter().position(|wide| wide.rule.action == Action::Deny && replaces(wide, entry))?;
         let passes = admin[..at].iter().any(|pass| pass.rule.action == Action::Pass && may_meet(pass, entry));
         (!passes).then_some(admin[at])
     };
     // The order of NetworkPolicy rules means nothing, so of two equal ones only the later is named.
-    let later = || tier[index..].iter().copied().find(|wide| replaces(wide, entry) && !replaces(entry, wide));
+    let later = || {
+        after.iter().map(|other| tier[*other]).find(|wide| replaces(wide, entry) && !replaces(entry, wide))
+    };
     match entry.policy.tier {
         Tier::Admin(_) => earlier(),
         Tier::Namespace => admin_deny().or_else(earlier).or_else(later),
