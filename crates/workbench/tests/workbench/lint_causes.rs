@@ -1,6 +1,12 @@
 //! The lints that need more than policies and pods, and what lowers or silences a finding.
 
-use podfence_workbench::lint::{Finding, Lint, lint, unknown_ids};
+use std::path::Path;
+
+use podfence_workbench::{
+    lint::{Finding, Lint, lint, unknown_ids},
+    render,
+};
+use serde_json::{Value, json};
 
 use crate::support::{inventory_of, with_matrix};
 
@@ -362,4 +368,17 @@ fn dns_by_a_label_of_a_namespace_that_the_input_lacks_is_a_note() {
     by_label.with("role", "kubernetes.io/metadata.name").says(&["error"]);
     by_label.and("Namespace /kube-system").says(&["error"]);
     by_label.and("Namespace /kube-system labels: {role: core}").is_silent();
+}
+
+#[test]
+fn a_finding_in_a_cluster_has_a_physical_location_in_sarif() {
+    let mut findings =
+        with_matrix(&inventory_of(&manifests("Pod mail/relay")), None, |matrix| lint(matrix, 30000..=32767));
+    (findings[0].at.field.file, findings[0].at.field.line) = (None, None);
+    let mut out = Vec::new();
+    render::lint::sarif(&mut out, &findings, &[], Path::new("/")).unwrap();
+    assert_eq!(
+        serde_json::from_slice::<Value>(&out).unwrap()["runs"][0]["results"][0]["locations"][0]["physicalLocation"],
+        json!({"artifactLocation": {"uri": "cluster/mail/Pod/relay"}, "region": {"startLine": 1}})
+    );
 }

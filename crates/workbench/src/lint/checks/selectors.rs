@@ -2,7 +2,7 @@
 
 use std::{cell::LazyCell, collections::HashMap};
 
-use policy::{Direction, Operator, Peer, PodSelector, Policy, Selector};
+use policy::{Operator, Peer, PodSelector, Policy, Selector};
 
 use crate::{
     citation::{Citation, object_of},
@@ -37,8 +37,7 @@ pub fn unmatched_selector(linter: &mut Linter<'_>) {
                 Peer::Pods(selector) if linter.matrix.sets.selected(selector).is_empty() => {
                     let place =
                         if *form == PeerForm::OnlyPodSelector { Place::LocalPeer } else { Place::Peer };
-                    let is_dns = rule.direction == Direction::Egress && is_dns(selector);
-                    selectors.push((rule.entry.policy, selector, place, at, has_addresses && !is_dns));
+                    selectors.push((rule.entry.policy, selector, place, at, has_addresses));
                 }
                 Peer::Nodes(selector)
                     if !cluster.nodes.is_empty()
