@@ -32,4 +32,9 @@ impl Error {
     pub fn new(file: &Path, line: Option<u32>, message: impl fmt::Display) -> Self {
         Self { position: Position { file: file.into(), line }, message: message.to_string() }
     }
+
+    /// Without the position, and not escaped.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
 }

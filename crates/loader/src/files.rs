@@ -12,7 +12,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use tempfile::SpooledTempFile;
 use walkdir::{DirEntry, WalkDir};
 
-use crate::error::Error;
+use crate::{error::Error, exclude::Exclude};
 
 /// The path that means standard input.
 pub const STDIN: &str = "-";
@@ -23,19 +23,26 @@ const TOO_LARGE_TOGETHER: &str = "with the files before it, it is larger than th
 const SPOOL_IN_MEMORY: usize = 32 << 20;
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 
-/// A file itself, or the manifests in a folder and its subfolders.
-fn find(path: &Path) -> Result<Vec<PathBuf>, Error> {
+/// A file itself, or the manifests in a folder and its subfolders. `tolerate` is asked about each entry
+/// that cannot be looked at.
+fn find(
+    path: &Path,
+    exclude: &[Exclude],
+    mut tolerate: impl FnMut(&walkdir::Error) -> bool,
+) -> Result<Vec<PathBuf>, Error> {
     if path == Path::new(STDIN) {
         return Ok(vec![path.into()]);
     }
     let mut files = Vec::new();
-    for entry in walk(path) {
-        let entry = entry.map_err(|error| {
-            let cause = error.io_error().map_or_else(|| error.to_string(), io::Error::to_string);
-            Error::new(error.path().unwrap_or(path), None, cause)
-        })?;
-        if !entry.file_type().is_dir() && (entry.depth() == 0 || is_manifest(entry.path())) {
-            files.push(entry.into_path());
+    for entry in walk_without(path, exclude) {
+        match entry {
+            Ok(entry) if entry.file_type().is_dir() => {}
+            Ok(entry) if entry.depth() == 0 || is_manifest(entry.path()) => files.push(entry.into_path()),
+            Err(error) if !tolerate(&error) => {
+                let cause = error.io_error().map_or_else(|| error.to_string(), io::Error::to_string);
+                return Err(Error::new(error.path().unwrap_or(path), None, cause));
+            }
+            _ => {}
         }
     }
     Ok(files)
@@ -46,8 +53,33 @@ pub fn measure(paths: &[PathBuf]) -> Result<Vec<Vec<Input>>, Error> {
     let mut room = MAX_SIZE;
     paths
         .iter()
-        .map(|path| find(path)?.iter().map(|file| Input::measure(file, &mut room)).collect())
+        .map(|path| find(path, &[], |_| false)?.iter().map(|file| Input::measure(file, &mut room)).collect())
         .collect()
+}
+
+pub struct Found {
+    pub inputs: Vec<Input>,
+    pub broken_links: Vec<PathBuf>,
+}
+
+/// The same past links that lead nowhere, or to a folder that is being read.
+pub fn measure_tolerantly(paths: &[PathBuf], exclude: &[Exclude]) -> Result<Vec<Found>, Error> {
+    let mut room = MAX_SIZE;
+    let measure = |path: &PathBuf| {
+        let mut broken_links = Vec::new();
+        let files = find(path, exclude, |error| {
+            let is_denied =
+                error.io_error().is_some_and(|error| error.kind() == io::ErrorKind::PermissionDenied);
+            let link = error
+                .path()
+                .filter(|link| error.depth() > 0 && !is_denied && link.is_symlink() && !link.exists());
+            broken_links.extend(link.map(PathBuf::from));
+            link.is_some() || error.loop_ancestor().is_some()
+        })?;
+        let inputs = files.iter().map(|file| Input::measure(file, &mut room)).collect::<Result<_, _>>()?;
+        Ok(Found { inputs, broken_links })
+    };
+    paths.iter().map(measure).collect()
 }
 
 /// The text of one file, with its name for errors.
@@ -84,6 +116,10 @@ impl Input {
         let refusal = if size > MAX_SIZE { TOO_LARGE } else { TOO_LARGE_TOGETHER };
         *room = room.checked_sub(size).ok_or_else(|| Error::new(name, None, refusal))?;
         Ok(Self { name: name.into(), stream })
+    }
+
+    pub fn name(&self) -> &Path {
+        &self.name
     }
 
     pub fn open(self) -> Result<(PathBuf, Box<dyn Read>), Error> {
@@ -125,11 +161,17 @@ pub fn read_text(file: &Path, reader: impl Read) -> Result<String, Error> {
 
 /// Hidden entries are editors' scratch files, or the versions behind a ConfigMap's links.
 pub fn walk(root: &Path) -> impl Iterator<Item = walkdir::Result<DirEntry>> {
+    walk_without(root, &[])
+}
+
+fn walk_without(root: &Path, exclude: &[Exclude]) -> impl Iterator<Item = walkdir::Result<DirEntry>> {
     let entries = WalkDir::new(root).follow_links(true).sort_by_file_name().into_iter();
+    let is_left_out =
+        move |path: &Path| is_hidden(path) || exclude.iter().any(|glob| glob.matches(root, path));
     // A dangling link, such as Emacs's lock, fails before the filter sees it.
-    let dangling = |error: &walkdir::Error| error.depth() > 0 && error.path().is_some_and(is_hidden);
+    let dangling = move |error: &walkdir::Error| error.depth() > 0 && error.path().is_some_and(is_left_out);
     entries
-        .filter_entry(|entry| entry.depth() == 0 || !is_hidden(entry.path()))
+        .filter_entry(move |entry| entry.depth() == 0 || !is_left_out(entry.path()))
         .filter(move |entry| !entry.as_ref().is_err_and(dangling))
 }
 

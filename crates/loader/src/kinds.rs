@@ -163,6 +163,15 @@ pub(crate) fn check_skipped(manifest: &Manifest<'_>) -> Result<Option<Error>, Er
     Err(manifest.error(error))
 }
 
+/// The kind of policy that this is, or is a typo of.
+pub(crate) fn policy_like(kind: &str) -> Option<&'static str> {
+    POLICIES
+        .into_iter()
+        .map(|(meant, ..)| meant)
+        .find(|meant| is_like(kind, *meant))
+        .map(|meant| meant.into_str())
+}
+
 fn is_like(kind: &str, meant: Kind) -> bool {
     strsim::levenshtein(kind, meant.into_str()) <= MAX_EDITS
 }

@@ -7,8 +7,10 @@
 //!
 //! Everything up to [`Loader::add`] is one path, so every command finds the same policies and
 //! refuses the same mistakes. [`Purpose`] names the two checks whose severity depends on the command.
+//! The workbench enters that path through [`repository`], which reads past what is refused and keeps a record of it.
 
 mod error;
+mod exclude;
 mod files;
 pub mod inotify;
 pub mod kinds;
@@ -17,12 +19,14 @@ mod manifest;
 mod model;
 mod object;
 mod records;
+pub mod repository;
 pub mod spelling;
 mod validation;
 mod watch;
 pub mod yaml;
 
 pub use error::{Error, Position};
+pub use exclude::Exclude;
 pub use files::STDIN;
 pub use loader::{Loader, Purpose};
 pub use manifest::Manifest;

@@ -57,25 +57,32 @@ pub trait Loader {
 
     /// The same for one object, a `List`, or a bare sequence of those.
     fn read_document(&mut self, file: &Path, document: &Tree<'_>) -> Result<usize, Error> {
-        let token = &document["metadata"]["continue"];
-        if token.name().is_some() {
-            return Err(Error::new(file, token.line, "this is only one page of a list"));
-        }
-        let trees = if let Shape::List(items) = &document.shape { items } else { slice::from_ref(document) };
-        let (mut manifests, mut count) = (Vec::new(), 0);
-        trees.iter().try_for_each(|tree| Manifest::new(file, tree).flatten(&mut manifests))?;
-        for manifest in manifests {
-            if !is_object(&manifest, Self::PURPOSE, self.warnings()) {
-                continue;
-            }
-            count += 1;
-            if let Some(object) = object(manifest, &self.namespace(), Self::PURPOSE, self.warnings())? {
-                self.add(&object)?;
-                self.warnings().extend(object.check_audit_annotation());
-            }
-        }
-        Ok(count)
+        manifests(file, document)?.into_iter().map(|manifest| self.read_manifest(manifest)).sum()
     }
+
+    /// The same for one object.
+    fn read_manifest(&mut self, manifest: Manifest<'_>) -> Result<usize, Error> {
+        if !is_object(&manifest, Self::PURPOSE, self.warnings()) {
+            return Ok(0);
+        }
+        if let Some(object) = object(manifest, &self.namespace(), Self::PURPOSE, self.warnings())? {
+            self.add(&object)?;
+            self.warnings().extend(object.check_audit_annotation());
+        }
+        Ok(1)
+    }
+}
+
+/// The objects of one document.
+pub(crate) fn manifests<'a>(file: &'a Path, document: &'a Tree<'a>) -> Result<Vec<Manifest<'a>>, Error> {
+    let token = &document["metadata"]["continue"];
+    if token.name().is_some() {
+        return Err(Error::new(file, token.line, "this is only one page of a list"));
+    }
+    let trees = if let Shape::List(items) = &document.shape { items } else { slice::from_ref(document) };
+    let mut manifests = Vec::new();
+    trees.iter().try_for_each(|tree| Manifest::new(file, tree).flatten(&mut manifests))?;
+    Ok(manifests)
 }
 
 /// Warns of the files that lie beside manifests: a kustomization, or a chart's values.

@@ -48,6 +48,8 @@ pub struct Documents<'a> {
     parser: Parser<'a, StrInput<'a>>,
     /// That of the last event.
     line: Option<u32>,
+    /// The lines of the file before the text.
+    above: u32,
     anchors: HashMap<usize, Tree<'a>>,
     copied: usize,
 }
@@ -65,7 +67,16 @@ impl<'a> Documents<'a> {
         let mut options = Options::default();
         options.set_emit_comments(false);
         let parser = Parser::new_from_str_with_options(text, options);
-        Self { file, parser, line: None, anchors: HashMap::new(), copied: 0 }
+        Self { file, parser, line: None, above: 0, anchors: HashMap::new(), copied: 0 }
+    }
+
+    /// Goes on with a part of the same file that has so many lines above it. The limit on aliases is not reset.
+    pub fn restart(&mut self, text: &'a str, above: u32) {
+        *self = Self { above, copied: self.copied, ..Self::new(self.file, text) };
+    }
+
+    fn in_file(&self, line: usize) -> Option<u32> {
+        u32::try_from(line).ok()?.checked_add(self.above)
     }
 
     /// The next document, or `None` at the end of the stream.
@@ -82,7 +93,7 @@ impl<'a> Documents<'a> {
     fn event(&mut self) -> Result<Event<'a>, Error> {
         match self.parser.next_event() {
             Some(Ok((event, span))) => {
-                self.line = span.start.line().try_into().ok();
+                self.line = self.in_file(span.start.line());
                 Ok(event)
             }
             Some(Err(error)) => {
@@ -92,7 +103,7 @@ impl<'a> Documents<'a> {
                 } else {
                     ""
                 };
-                Err(Error::new(self.file, error.marker().line().try_into().ok(), info + hint))
+                Err(Error::new(self.file, self.in_file(error.marker().line()), info + hint))
             }
             None => Err(self.error("the text ends too soon")),
         }

@@ -1,0 +1,231 @@
+//! Reads folders in which manifests lie among templates, patches and other files.
+//!
+//! Only the workbench reads so. It can say that an answer is unknown, and enforcement cannot.
+
+mod kustomize;
+mod skipped;
+mod source;
+mod unknown;
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use kustomize::Kustomizations;
+pub use kustomize::Patch;
+use skipped::{Reason, Skipped};
+pub use unknown::Unknown;
+
+use crate::{
+    error::Error,
+    exclude::Exclude,
+    files::{self, Input},
+    loader::{Loader, manifests},
+    manifest::Manifest,
+    yaml::{Documents, Tree},
+};
+
+/// What was found beside the objects that went to the loader.
+#[derive(Default)]
+pub struct Reading {
+    /// How many objects each path had, those that could not be read included.
+    pub counts: Vec<usize>,
+    pub unknown: Vec<Unknown>,
+    pub patches: Vec<Patch>,
+}
+
+/// A file that is named must be a manifest, and only a policy with a variable is read past in it.
+pub fn read(
+    loader: &mut impl Loader,
+    paths: &[PathBuf],
+    exclude: &[Exclude],
+    progress: &dyn Fn(&Path),
+) -> Result<Reading, Error> {
+    let found = files::measure_tolerantly(paths, exclude)?;
+    let kustomizations = Kustomizations::read(found.iter().flat_map(|found| &found.inputs).map(Input::name));
+    let mut reading = Reading::default();
+    for (path, found) in paths.iter().zip(found) {
+        let before = reading.unknown.len();
+        let mut reader = Reader {
+            loader,
+            kustomizations: &kustomizations,
+            reading: &mut reading,
+            is_folder: path != Path::new(files::STDIN) && path.is_dir(),
+            skipped: Skipped::default(),
+            count: 0,
+        };
+        found.broken_links.iter().for_each(|link| reader.broken_link(link));
+        for input in found.inputs {
+            progress(input.name());
+            reader.file(input)?;
+        }
+        let Reader { skipped, count, .. } = reader;
+        // First, since a long list of warnings is cut.
+        loader.warnings().splice(..0, skipped.summary(path));
+        reading.counts.push(count + reading.unknown.len() - before);
+    }
+    reading.patches.extend(kustomizations.into_patches());
+    Ok(reading)
+}
+
+/// Reads the files of one path.
+struct Reader<'a, L> {
+    loader: &'a mut L,
+    kustomizations: &'a Kustomizations,
+    reading: &'a mut Reading,
+    is_folder: bool,
+    skipped: Skipped,
+    count: usize,
+}
+
+impl<L: Loader> Reader<'_, L> {
+    fn broken_link(&mut self, link: &Path) {
+        self.skipped.add(Reason::BrokenLink, link);
+        if files::is_manifest(link) {
+            let cause = Error::new(link, None, "the link is broken, and may stand for policies");
+            self.reading.unknown.push(Unknown::new(unknown::NETWORK_POLICY, cause));
+        }
+    }
+
+    fn file(&mut self, input: Input) -> Result<(), Error> {
+        if self.is_folder && self.kustomizations.has(input.name()) {
+            self.skipped.add(Reason::Kustomize, input.name());
+            return Ok(());
+        }
+        let (file, reader) = input.open()?;
+        let text = match files::read_text(&file, reader) {
+            Ok(text) => text,
+            Err(error) if self.is_folder => {
+                let bytes = fs::read(&file).map_err(|_| error.clone())?;
+                return self.unparsed(&file, &String::from_utf8_lossy(&bytes), 0, error);
+            }
+            Err(error) => return Err(error),
+        };
+        if self.is_folder && text.contains("{{") && is_in_chart(&file) {
+            // The kind may stand in a named template, as in `include "common.networkPolicy"`.
+            let is_included =
+                || text.to_ascii_lowercase().contains("networkpolicy").then_some(unknown::NETWORK_POLICY);
+            self.unrendered(Reason::Template, &file, source::policy_kind(&text).or_else(is_included));
+            return Ok(());
+        }
+        self.documents(&file, &text)
+    }
+
+    /// After a syntax error, each of the remaining documents is parsed by itself.
+    fn documents(&mut self, file: &Path, text: &str) -> Result<(), Error> {
+        let (mut documents, mut done) = (Documents::new(file, text), None);
+        let error = loop {
+            match documents.next() {
+                None => return Ok(()),
+                Some(Err(error)) => break error,
+                Some(Ok(document)) => {
+                    done = document.line;
+                    self.document(file, &document)?;
+                }
+            }
+        };
+        if !self.is_folder && source::variable(text).is_none() {
+            return Err(error);
+        }
+        for (lines, part) in source::documents(text).filter(|(lines, _)| Some(lines.end) >= done) {
+            documents.restart(part, lines.start);
+            while let Some(document) = documents.next() {
+                match document {
+                    Ok(document) if document.line > done => self.document(file, &document)?,
+                    Ok(_) => {}
+                    Err(error) => {
+                        self.unparsed(file, part, lines.start, error)?;
+                        break;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// `above` is the number of lines before `text` in the file.
+    fn unparsed(&mut self, file: &Path, text: &str, above: u32, error: Error) -> Result<(), Error> {
+        let policy = source::policy_kind(text);
+        if self.is_folder && source::is_template(text) {
+            self.unrendered(Reason::Template, file, policy);
+        } else if let Some((kind, (line, variable))) = policy.zip(source::variable(text)) {
+            let cause = unknown::unsubstituted(file, Some(above + line), variable);
+            self.reading.unknown.push(Unknown::invalid(kind, cause));
+        } else if !self.is_folder {
+            return Err(error);
+        } else if let Some(kind) = policy {
+            self.reading.unknown.push(Unknown::invalid(kind, error));
+        } else if let Some(kind) = source::kinds(text).find_map(unknown::deciding_kind) {
+            self.reading.unknown.push(Unknown::new(kind, error));
+        } else {
+            self.skipped.add(Reason::NoManifest, file);
+        }
+        Ok(())
+    }
+
+    fn document(&mut self, file: &Path, document: &Tree<'_>) -> Result<(), Error> {
+        match manifests(file, document) {
+            Ok(manifests) => manifests.into_iter().try_for_each(|manifest| self.manifest(manifest)),
+            Err(error) => self.refused(file, document, error),
+        }
+    }
+
+    fn manifest(&mut self, manifest: Manifest<'_>) -> Result<(), Error> {
+        let Manifest { file, tree, api_version, kind } = manifest;
+        if self.is_folder {
+            let policy = || unknown::policy_kind(tree);
+            // SOPS can leave all but a few fields readable, as it may in a Deployment.
+            let is_sealed = || kind.is_empty() || kind == "Secret" || kind.starts_with("ENC[");
+            if !tree["sops"].fields().is_empty() && (is_sealed() || policy().is_some()) {
+                self.unrendered(Reason::Encrypted, file, policy());
+                return Ok(());
+            } else if api_version.starts_with("kustomize.config.k8s.io/") {
+                self.skipped.add(Reason::Kustomize, file);
+                return Ok(());
+            } else if kind.is_empty() && policy().or_else(|| unknown::lost_kind(tree)).is_none() {
+                self.skipped.add(Reason::NoManifest, file);
+                return Ok(());
+            }
+        }
+        match self.loader.read_manifest(manifest) {
+            Ok(count) => self.count += count,
+            Err(error) => self.refused(file, tree, error)?,
+        }
+        Ok(())
+    }
+
+    fn refused(&mut self, file: &Path, tree: &Tree<'_>, error: Error) -> Result<(), Error> {
+        let policy = unknown::policy_kind(tree);
+        if let Some((kind, (line, variable))) = policy.zip(unknown::find_in(tree, &source::variable_in)) {
+            let cause = unknown::unsubstituted(file, line, variable);
+            self.reading.unknown.push(Unknown::invalid(kind, cause).named_as(tree));
+        } else if !self.is_folder {
+            return Err(error);
+        } else if unknown::find_in(tree, &|text| text.contains("{{").then_some(text)).is_some() {
+            self.unrendered(Reason::Template, file, policy);
+        } else if let Some(kind) = policy {
+            self.reading.unknown.push(Unknown::invalid(kind, error).named_as(tree));
+        } else if let Some(kind) = unknown::lost_kind(tree) {
+            self.reading.unknown.push(Unknown::new(kind, error));
+        } else {
+            self.skipped.add(Reason::NoManifest, file);
+        }
+        Ok(())
+    }
+
+    /// `policy` is the kind of a policy that the file holds.
+    fn unrendered(&mut self, reason: Reason, file: &Path, policy: Option<&'static str>) {
+        self.skipped.add(reason, file);
+        if let Some(kind) = policy {
+            let cause = Error::new(file, None, reason.remedy_for_policy());
+            self.reading.unknown.push(Unknown::new(kind, cause));
+        }
+    }
+}
+
+fn is_in_chart(file: &Path) -> bool {
+    let file = std::path::absolute(file).unwrap_or_else(|_| file.into());
+    file.ancestors()
+        .any(|folder| folder.ends_with("templates") && folder.with_file_name("Chart.yaml").exists())
+}

@@ -1,0 +1,100 @@
+//! The patches that kustomizations name. Nothing is applied.
+
+use std::{
+    collections::BTreeSet,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use policy::Id;
+use serde_json::Value;
+
+use crate::{
+    error::Position,
+    files::read_one,
+    object::ObjectRef,
+    yaml::{Documents, Tree},
+};
+
+pub struct Patch {
+    pub position: Position,
+    /// A part that is not given is empty. The name may be a regular expression.
+    pub target: ObjectRef,
+    /// A partial object, or the list of operations of a JSON patch.
+    pub body: Value,
+}
+
+#[derive(Default)]
+pub(super) struct Kustomizations {
+    /// The kustomizations and the files of their patches, as canonical paths.
+    files: BTreeSet<PathBuf>,
+    /// What one kustomization lists as a resource is a manifest, even if another patches with it.
+    resources: BTreeSet<PathBuf>,
+    patches: Vec<Patch>,
+}
+
+impl Kustomizations {
+    /// One that does not parse is left to be read as any other file.
+    pub fn read<'a>(files: impl Iterator<Item = &'a Path>) -> Self {
+        let mut all = Self::default();
+        for file in files.filter(|file| file.file_stem().is_some_and(|stem| stem == "kustomization")) {
+            let Some(text) = read_regular(file) else { continue };
+            let Ok(trees) = Documents::new(file, &text).collect::<Result<Vec<_>, _>>() else { continue };
+            // Flux has a kind of the same name, and its files may hold other objects too.
+            let is_kustomize = |tree: &Tree<'_>| {
+                tree["apiVersion"]
+                    .text()
+                    .is_none_or(|version| version.starts_with("kustomize.config.k8s.io/"))
+                    && tree.get("spec").is_none()
+            };
+            if trees.iter().all(is_kustomize) {
+                all.files.extend(fs::canonicalize(file));
+                trees.iter().for_each(|tree| all.add(file, tree));
+            }
+        }
+        all
+    }
+
+    pub fn has(&self, file: &Path) -> bool {
+        !self.files.is_empty()
+            && fs::canonicalize(file)
+                .is_ok_and(|file| self.files.contains(&file) && !self.resources.contains(&file))
+    }
+
+    pub fn into_patches(self) -> Vec<Patch> {
+        self.patches
+    }
+
+    fn add(&mut self, file: &Path, kustomization: &Tree<'_>) {
+        let resources = kustomization["resources"].items().iter().filter_map(Tree::text);
+        self.resources.extend(resources.flat_map(|path| fs::canonicalize(file.with_file_name(path))));
+        let lists = ["patches", "patchesJson6902", "patchesStrategicMerge"];
+        for entry in lists.into_iter().flat_map(|key| kustomization[key].items()) {
+            // A bare entry is a path, or else the patch itself.
+            let path = entry["path"].text().or(entry.text()).map(|path| file.with_file_name(path));
+            if let Some((path, text)) = path.and_then(|path| read_regular(&path).map(|text| (path, text))) {
+                self.files.extend(fs::canonicalize(&path));
+                self.add_patches(&text, entry, |line| Position { file: path.clone(), line });
+            } else if let Some(text) = entry["patch"].text().or(entry.text()) {
+                self.add_patches(text, entry, |_| Position { file: file.into(), line: entry.line });
+            }
+        }
+    }
+
+    fn add_patches(&mut self, text: &str, entry: &Tree<'_>, position: impl Fn(Option<u32>) -> Position) {
+        for body in Documents::new(Path::new(""), text).map_while(Result::ok).filter(|body| !body.is_null()) {
+            let (kind, names) = match entry.get("target") {
+                Some(target) => (target["kind"].name().or(body["kind"].name()), target),
+                None => (body["kind"].name(), &body["metadata"]),
+            };
+            let [namespace, name] = ["namespace", "name"].map(|key| names[key].name().unwrap_or_default());
+            let target = ObjectRef::new(kind.unwrap_or_default(), &Id::new(namespace, name));
+            self.patches.push(Patch { position: position(body.line), target, body: body.to_value() });
+        }
+    }
+}
+
+/// A kustomization can name any path, and a device or a pipe might never end.
+fn read_regular(path: &Path) -> Option<String> {
+    path.is_file().then(|| read_one(path).ok()).flatten().map(|(_, text)| text)
+}
