@@ -7,12 +7,15 @@ mod builder;
 mod extractor;
 mod listing;
 mod model;
+mod patches;
 mod policies;
 mod routing;
 mod services;
+mod unknown;
 mod workloads;
 
 pub use builder::InventoryBuilder;
 pub use listing::{Lister, Scope};
 pub use loader::ObjectRef;
 pub use model::*;
+pub use unknown::GapSource;

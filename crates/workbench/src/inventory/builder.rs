@@ -1,7 +1,10 @@
 //! Collects objects in layers, as `--with` lays files over a cluster.
 
+mod overlays;
+
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -10,12 +13,17 @@ use k8s::{
     fault::decode,
     objects::{self, Object as _},
 };
-use loader::{Error, Loader, Object, ObjectRef, Position, Purpose, implied_namespace, kinds};
+use loader::{
+    Error, Exclude, Loader, Object, ObjectRef, Purpose, implied_namespace, kinds,
+    repository::{self, Reading, Unknown},
+};
 use policy::{Id, Interner, Labels, Name, Namespace, Node, Policy};
 
 use super::{
     extractor::Extractor,
     model::{Field, Gap, Inventory, PolicySource, RoutingObject, Service, SliceEndpoint},
+    patches::{Completeness, PodPatch},
+    unknown::GapSource,
     workloads::{self, Template},
 };
 
@@ -29,6 +37,8 @@ pub struct InventoryBuilder {
     pub(super) unread: Vec<&'static str>,
     pub(super) served: BTreeMap<&'static str, String>,
     pub warnings: Vec<Error>,
+    /// What is left out of folders.
+    pub exclude: Vec<Exclude>,
 }
 
 #[derive(Clone)]
@@ -39,6 +49,11 @@ struct Entry {
     is_in_current_layer: bool,
     /// The last layer that changed it. A controller that changed later than its pods replaces them.
     changed_in_layer: usize,
+    completeness: Completeness,
+    /// For a partial pod or controller.
+    patch: Option<Box<PodPatch>>,
+    /// A hash of the manifest, for an item that cannot be compared.
+    content: Option<u64>,
 }
 
 #[derive(Clone)]
@@ -73,8 +88,8 @@ impl Loader for InventoryBuilder {
 impl InventoryBuilder {
     /// `namespace` is for objects that name none.
     pub fn new(namespace: Name) -> Self {
-        let (entries, gaps, served, warnings) = Default::default();
-        Self { namespace, layer: 0, entries, gaps, unread: vec!["Secret"], served, warnings }
+        let (entries, gaps, served, warnings, exclude) = Default::default();
+        Self { namespace, layer: 0, entries, gaps, unread: vec!["Secret"], served, warnings, exclude }
     }
 
     /// Lays files and folders over what has been read, and returns how many objects they had.
@@ -82,7 +97,10 @@ impl InventoryBuilder {
     pub fn add_layer(&mut self, paths: &[PathBuf], progress: &dyn Fn(&Path)) -> Result<usize, Error> {
         self.layer += 1;
         self.entries.values_mut().for_each(|entry| entry.is_in_current_layer = false);
-        let counts = self.read_paths(paths, progress)?;
+        let exclude = self.exclude.clone();
+        let Reading { counts, unknown, patches } = repository::read(self, paths, &exclude, progress)?;
+        unknown.into_iter().for_each(|unknown| self.add_gap(unknown));
+        patches.iter().for_each(|patch| self.check_patch(patch));
         let empty = paths.iter().zip(&counts).filter(|(_, count)| **count == 0);
         self.warnings.extend(empty.map(|(path, _)| Error::new(path, None, "it has no object")));
         Ok(counts.iter().sum())
@@ -94,24 +112,25 @@ impl InventoryBuilder {
         let mut extractor = Extractor { object, tree: manifest.tree, id, file, warnings: &mut self.warnings };
         let Some(item) = Item::extract(&mut extractor) else { return Ok(()) };
         let field = extractor.field(String::new(), manifest.tree);
-        let mut entry = Entry { item, field, is_in_current_layer: true, changed_in_layer: self.layer };
-        match self.entries.get(id) {
-            Some(old) if old.is_same(&entry) => entry.changed_in_layer = old.changed_in_layer,
-            Some(Entry { field: Field { file, line, .. }, is_in_current_layer: true, .. }) => {
-                let first = Position { file: file.as_deref().unwrap_or_default().into(), line: *line };
-                if object.policy.is_some() {
-                    return Err(manifest.error(format!(
-                        "{} {} is defined differently at {first}",
-                        id.kind,
-                        id.id()
-                    )));
-                }
-                self.warnings.push(manifest.error(format!("{id} replaces its definition at {first}")));
-            }
-            _ => {}
+        let entry = Entry::new(object, item, field, self.layer);
+        if let Some(entry) = self.reconcile(object, entry)? {
+            self.entries.insert(id.clone(), entry);
         }
-        self.entries.insert(id.clone(), entry);
         Ok(())
+    }
+
+    fn add_gap(&mut self, Unknown { kind, id, cause, is_invalid }: Unknown) {
+        let source = GapSource {
+            namespace: id.namespace,
+            name: id.name,
+            file: cause.position.file.to_string_lossy().into(),
+            line: cause.position.line,
+            fault: is_invalid.then(|| cause.message().into()),
+        };
+        let gap = Gap { kind, except: BTreeSet::new(), cause: cause.to_string(), source: Some(source) };
+        if self.gaps.last() != Some(&gap) {
+            self.gaps.push(gap);
+        }
     }
 
     pub fn finish(self) -> Inventory {
@@ -144,17 +163,42 @@ impl InventoryBuilder {
         for (id, endpoints) in slices {
             services.entry(id).and_modify(|service| service.endpoints.extend(endpoints));
         }
+        for source in inventory.gaps.iter().filter_map(|gap| gap.source.as_ref()) {
+            if !source.namespace.is_empty() {
+                inventory
+                    .cluster
+                    .namespaces
+                    .entry(source.namespace.clone())
+                    .or_insert_with_key(implied_namespace);
+            }
+        }
         Inventory { workloads: workloads::group_by_owner(&templates), ..inventory }
     }
 }
 
 impl Entry {
+    fn new(Object { manifest, id, .. }: &Object<'_>, item: Item, field: Field, layer: usize) -> Self {
+        let (kind, tree, is_in_file) = (&*id.kind, manifest.tree, field.file.is_some());
+        let completeness = if is_in_file { Completeness::of(kind, tree) } else { Completeness::Whole };
+        let (patch, content) = match &item {
+            Item::Pods(pods) if completeness < Completeness::Whole => {
+                (Some(PodPatch::new(kind, tree, pods.instance.clone()).into()), None)
+            }
+            Item::Namespace(_) | Item::Policy(..) | Item::Pods(_) => (None, None),
+            _ => (
+                None,
+                is_in_file.then(|| BuildHasherDefault::<DefaultHasher>::new().hash_one(tree.to_value())),
+            ),
+        };
+        Self { item, field, is_in_current_layer: true, changed_in_layer: layer, completeness, patch, content }
+    }
+
     fn is_same(&self, other: &Self) -> bool {
         match (&self.item, &other.item) {
             (Item::Namespace(ours), Item::Namespace(theirs)) => ours == theirs,
             (Item::Policy(ours, _), Item::Policy(theirs, _)) => ours == theirs,
             (Item::Pods(ours), Item::Pods(theirs)) => ours.makes_the_pods_of(theirs),
-            _ => self.field == other.field,
+            _ => self.content == other.content,
         }
     }
 }

@@ -82,7 +82,7 @@ impl Lister<'_> {
             None | Some(UNAUTHORIZED) if !matches!(error, RequestError::Version(_)) => {
                 Err(ListingError::Request(plural, error))
             }
-            _ => Ok(Some(Gap { kind: known.kind, except, cause: error.to_string() })),
+            _ => Ok(Some(Gap { kind: known.kind, except, cause: error.to_string(), source: None })),
         };
         let served = match known.is_custom() {
             true => served_versions(&self.client, known.group(), known.kind).await,

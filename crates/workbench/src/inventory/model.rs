@@ -16,6 +16,8 @@ use policy::{
 };
 use serde::Serialize;
 
+use super::unknown::GapSource;
+
 #[derive(Clone, Debug, Default)]
 pub struct Inventory {
     /// The namespaces, nodes and policies. The pods are those of the workloads.
@@ -77,7 +79,12 @@ impl Inventory {
 
     /// Why objects of a kind may be missing from a namespace, or from any.
     pub fn gap(&self, kind: &str, namespace: Option<&str>) -> Option<&Gap> {
-        let hides = |gap: &Gap| namespace.is_none_or(|namespace| !gap.except.contains(namespace));
+        let hides = |gap: &Gap| {
+            namespace.is_none_or(|namespace| {
+                !gap.except.contains(namespace)
+                    && gap.source.as_ref().is_none_or(|source| source.may_be_in(namespace))
+            })
+        };
         self.gaps.iter().find(|gap| gap.kind == kind && hides(gap))
     }
 }
@@ -102,6 +109,9 @@ pub struct Gap {
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub except: BTreeSet<Name>,
     pub cause: String,
+    /// `None` for what an API server refuses.
+    #[serde(flatten)]
+    pub source: Option<GapSource>,
 }
 
 impl fmt::Display for Gap {
@@ -109,6 +119,9 @@ impl fmt::Display for Gap {
         write!(f, "{} objects", self.kind)?;
         if !self.except.is_empty() {
             write!(f, " outside {}", self.except.iter().join(", "))?;
+        }
+        if let Some(source) = self.source.as_ref().filter(|source| !source.namespace.is_empty()) {
+            write!(f, " in {}", source.namespace)?;
         }
         write!(f, " are unknown: {}", self.cause)
     }

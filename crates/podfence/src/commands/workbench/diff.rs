@@ -13,7 +13,7 @@ use workbench::{
 };
 
 use super::{
-    input::{Input, add_layer, check_gaps, path},
+    input::{Input, check_gaps, path},
     output::{Answer, Progress, print},
 };
 
@@ -66,11 +66,12 @@ pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
 
 fn sides(Args { sets, input, .. }: &Args) -> anyhow::Result<[InventoryBuilder; 2]> {
     input.check_stdin(sets)?;
-    let over =
-        |mut builder: InventoryBuilder, paths: &[PathBuf]| add_layer(&mut builder, paths).map(|_| builder);
+    let over = |mut builder: InventoryBuilder, paths: &[PathBuf]| {
+        input.add_layer(&mut builder, paths).map(|_| builder)
+    };
     // A render that failed must not pass for a change that does nothing.
     let applied = |mut builder: InventoryBuilder, paths: &[PathBuf]| {
-        ensure!(add_layer(&mut builder, paths)? > 0 || paths.is_empty(), "the change has no object");
+        ensure!(input.add_layer(&mut builder, paths)? > 0 || paths.is_empty(), "the change has no object");
         Ok(builder)
     };
     let base = || input.base(Scope::Workloads, &[]);

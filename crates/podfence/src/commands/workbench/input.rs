@@ -1,7 +1,7 @@
 //! What the commands read: a cluster or files, and other files over that.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
 };
 
@@ -9,12 +9,12 @@ use anyhow::{Context as _, bail, ensure};
 use clap::builder::{PathBufValueParser, PossibleValuesParser, TypedValueParser};
 use itertools::Itertools;
 use k8s::DEFAULT_NAMESPACE;
-use loader::{Loader, STDIN};
+use loader::{Exclude, Loader, STDIN};
 use policy::Name;
 use workbench::{
     addressing::{Addressing, Family},
     endpoints::namespace_for,
-    inventory::{Inventory, InventoryBuilder, Lister, Scope},
+    inventory::{Gap, Inventory, InventoryBuilder, Lister, Scope},
     pod_classes::PodClasses,
 };
 
@@ -40,6 +40,10 @@ pub struct Input {
     /// Lay this file or folder over the input, as if it were applied; may be repeated
     #[arg(long, env = "PODFENCE_WITH", value_name = "PATH", value_parser = path())]
     pub with: Vec<PathBuf>,
+
+    /// Leave out the files and subfolders whose name or path matches, such as charts or '**/test/*.yaml'; may be repeated
+    #[arg(long, env = "PODFENCE_EXCLUDE", value_name = "GLOB")]
+    exclude: Vec<Exclude>,
 
     /// The namespace to show, and that of objects and names that have none
     #[arg(short, long, env = "PODFENCE_NAMESPACE", value_name = "NAME", value_parser = values::node_name)]
@@ -96,7 +100,7 @@ impl Input {
     pub fn load(&self, scope: Scope, mentioned: &[&str]) -> anyhow::Result<Loaded> {
         self.check_stdin([])?;
         let mut builder = self.base(scope, mentioned)?;
-        add_layer(&mut builder, &self.with)?;
+        self.add_layer(&mut builder, &self.with)?;
         let default_namespace = builder.namespace();
         let [inventory] = self.finish([builder])?;
         Ok(Loaded { addressing: self.addressing(&[&inventory]), inventory, default_namespace })
@@ -109,7 +113,7 @@ impl Input {
 
     pub fn files(&self) -> anyhow::Result<InventoryBuilder> {
         let mut builder = InventoryBuilder::new(self.namespace.clone().unwrap_or(DEFAULT_NAMESPACE));
-        add_layer(&mut builder, &self.filename)?;
+        self.add_layer(&mut builder, &self.filename)?;
         Ok(builder)
     }
 
@@ -129,15 +133,9 @@ impl Input {
 
     /// Prints the warnings, and refuses input that would make any answer an empty one.
     pub fn finish<const N: usize>(&self, builders: [InventoryBuilder; N]) -> anyhow::Result<[Inventory; N]> {
-        let warnings = builders.iter().flat_map(|builder| &builder.warnings).map(ToString::to_string);
-        let warnings = Vec::from_iter(warnings.unique());
-        warnings.iter().take(MAX_WARNINGS).for_each(warn);
-        if let more @ 1.. = warnings.len().saturating_sub(MAX_WARNINGS) {
-            warn(format!("and {more} more"));
-        }
+        warn_of_all(builders.iter().flat_map(|builder| &builder.warnings).map(ToString::to_string));
         let mut inventories = builders.map(InventoryBuilder::finish);
-        let gaps = inventories.iter().flat_map(|inventory| &inventory.gaps).map(ToString::to_string);
-        BTreeSet::from_iter(gaps).iter().for_each(warn);
+        warn_of_gaps(inventories.iter().flat_map(|inventory| &inventory.gaps));
         if self.include_audited {
             let policies =
                 inventories.iter_mut().flat_map(|inventory| inventory.cluster.policies.values_mut());
@@ -159,21 +157,62 @@ impl Input {
     pub fn addressing(&self, inventories: &[&Inventory]) -> Addressing {
         Addressing::new(inventories, &self.pod_cidrs.concat(), self.family)
     }
+
+    /// Returns how many objects there were.
+    pub fn add_layer(&self, builder: &mut InventoryBuilder, paths: &[PathBuf]) -> anyhow::Result<usize> {
+        let progress = Progress::start();
+        builder.exclude.clone_from(&self.exclude);
+        Ok(builder.add_layer(paths, &|file| progress.say(format!("reading {}", file.display())))?)
+    }
 }
 
-/// Returns how many objects there were.
-pub fn add_layer(builder: &mut InventoryBuilder, paths: &[PathBuf]) -> anyhow::Result<usize> {
-    let progress = Progress::start();
-    Ok(builder.add_layer(paths, &|file| progress.say(format!("reading {}", file.display())))?)
+/// Of many templates of one chart, the first is enough.
+fn warn_of_gaps<'a>(gaps: impl Iterator<Item = &'a Gap>) {
+    let whole_file = |gap: &'a Gap| {
+        let source = gap.source.as_ref().filter(|source| source.line.is_none())?;
+        Some((gap.kind, gap.cause.rsplit_once(&*source.file)?.1))
+    };
+    let mut groups = BTreeMap::<_, BTreeSet<_>>::new();
+    for gap in gaps {
+        groups.entry(whole_file(gap).ok_or_else(|| gap.to_string())).or_default().insert(gap.to_string());
+    }
+    warn_of_all(groups.values().filter_map(|group| match (group.first()?, group.len() - 1) {
+        (only, 0) => Some(only.clone()),
+        (first, more) => Some(format!("{first} (and {more} more like it)")),
+    }));
+}
+
+fn warn_of_all(messages: impl Iterator<Item = String>) {
+    let mut messages = messages.unique();
+    messages.by_ref().take(MAX_WARNINGS).for_each(warn);
+    if let more @ 1.. = messages.count() {
+        warn(format!("and {more} more"));
+    }
 }
 
 /// For answers about all workloads: fails if any might be wrong, and says whether none is missing.
 pub fn check_gaps(sides: &[&PodClasses<'_>]) -> anyhow::Result<bool> {
     for classes in sides {
-        let namespaces = classes.inventory.workloads.iter().map(|workload| &workload.id.namespace);
-        if let Some(gap) = classes.deciding_gaps(namespaces).first() {
+        // A policy counts even in a namespace that has no workload in the files.
+        let gaps =
+            classes.deciding_gaps(classes.inventory.cluster.namespaces.keys().chain([&DEFAULT_NAMESPACE]));
+        if let Some(gap) = gaps.iter().find(|gap| gap.source.is_some()) {
             bail!("there is no answer while {} objects are unknown", gap.kind);
         }
+    }
+    check_listed(sides)
+}
+
+/// The same for `lint`, which checks the rest of the files if a part cannot be read.
+pub fn check_listed(sides: &[&PodClasses<'_>]) -> anyhow::Result<bool> {
+    let mut is_readable = true;
+    for classes in sides {
+        let namespaces = classes.inventory.workloads.iter().map(|workload| &workload.id.namespace);
+        let gaps = classes.deciding_gaps(namespaces);
+        if let Some(gap) = gaps.iter().find(|gap| gap.source.is_none()) {
+            bail!("there is no answer while {} objects are unknown", gap.kind);
+        }
+        is_readable &= gaps.is_empty();
     }
     if sides.iter().any(|classes| classes.has_guesses()) {
         warn(
@@ -184,5 +223,5 @@ pub fn check_gaps(sides: &[&PodClasses<'_>]) -> anyhow::Result<bool> {
     if is_complete && sides.iter().all(|classes| classes.inventory.workloads.is_empty()) {
         warn("the input has no workload");
     }
-    Ok(is_complete)
+    Ok(is_complete && is_readable)
 }
