@@ -112,8 +112,14 @@ impl Lint {
         summary: "No policy can deny anything to or from a workload",
         remedy: "Select it with a NetworkPolicy, such as one that denies by default in its namespace.",
     };
+    pub const UNREADABLE_POLICY: Self = Self {
+        id: "unreadable-policy",
+        level: Level::Error,
+        summary: "A policy cannot be read",
+        remedy: "Correct or render it, or leave its file out with --exclude. The other findings are made without it.",
+    };
 
-    pub const ALL: [Self; 15] = [
+    pub const ALL: [Self; 16] = [
         Self::DNS_BLOCKED,
         Self::DOMAIN_WITHOUT_DNS,
         Self::SERVICE_DOMAIN,
@@ -129,5 +135,6 @@ impl Lint {
         Self::EQUAL_PRIORITY,
         Self::OLD_CIDR,
         Self::UNISOLATED,
+        Self::UNREADABLE_POLICY,
     ];
 }

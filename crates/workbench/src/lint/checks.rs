@@ -7,6 +7,7 @@ mod ports;
 mod rule_order;
 mod selectors;
 mod syntax;
+mod unreadable;
 
 use super::linter::Linter;
 
@@ -24,4 +25,5 @@ pub const ALL: &[fn(&mut Linter<'_>)] = &[
     syntax::ignored_rules,
     syntax::old_cidr,
     syntax::split_peer,
+    unreadable::unreadable_policy,
 ];

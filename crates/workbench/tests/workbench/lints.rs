@@ -297,11 +297,10 @@ fn each_lint_fires_on_its_examples_and_not_on_those_near_them() {
     }
     let docs = include_str!("../../../../docs/lint.md");
     for lint in Lint::ALL {
-        assert!(
-            EXAMPLES.iter().any(|(tested, ..)| *tested == lint) && docs.contains(&format!("`{}`", lint.id)),
-            "{}",
-            lint.id
-        );
+        // That one needs a folder, and is tested with the commands.
+        let is_tested =
+            lint == Lint::UNREADABLE_POLICY || EXAMPLES.iter().any(|(tested, ..)| *tested == lint);
+        assert!(is_tested && docs.contains(&format!("`{}`", lint.id)), "{}", lint.id);
     }
 }
 

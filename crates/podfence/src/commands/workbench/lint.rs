@@ -11,7 +11,7 @@ use workbench::{
 };
 
 use super::{
-    input::{Input, check_gaps},
+    input::{Input, check_listed},
     output::{Answer, Progress, print},
 };
 use crate::flags::values;
@@ -45,7 +45,7 @@ pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
     let loaded = args.input.load(Scope::Services, &[])?;
     let (classes, unknown) = (loaded.classes(), &loaded.inventory.gaps);
     let is_known = |kind| loaded.inventory.gap(kind, args.input.namespace()).is_none();
-    let is_complete = check_gaps(&[&classes])? && is_known("NetworkPolicy") && is_known("Service");
+    let is_complete = check_listed(&[&classes])? && is_known("NetworkPolicy") && is_known("Service");
     let mut findings =
         Progress::during("checking", || lint(&Matrix::new(&classes), args.service_node_port_range.clone()));
     findings.retain(|Finding { at, lint, .. }| {
