@@ -5,6 +5,7 @@ mod domains;
 mod explain;
 mod graph;
 mod lists;
+mod repositories;
 mod text;
 
 use std::{
