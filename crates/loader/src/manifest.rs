@@ -38,7 +38,14 @@ impl<'a> Manifest<'a> {
             Shape::Fields(_) => self.check_keys(tree)?,
             _ => {
                 let start: String = tree.to_value().to_string().chars().take(40).collect();
-                return Err(self.error(format!("an object with fields is needed, and this reads as {start}")));
+                let hint = if start.contains('\u{a0}') {
+                    " (a no-break space, U+00A0, is no space in YAML)"
+                } else {
+                    ""
+                };
+                return Err(
+                    self.error(format!("an object with fields is needed, and this reads as {start}{hint}"))
+                );
             }
         }
         let api_version = tree["apiVersion"].text().unwrap_or(self.api_version);

@@ -166,6 +166,10 @@ impl<L: Loader> Reader<'_, L> {
 
     fn document(&mut self, file: &Path, document: &Tree<'_>) -> Result<(), Error> {
         match manifests(file, document) {
+            // Without the spaces after its colons, a whole object is one scalar.
+            Err(error) if let Some(text) = document.text() => {
+                self.unparsed(file, text, document.line.unwrap_or(1).saturating_sub(1), error)
+            }
             Ok(manifests) => manifests.into_iter().try_for_each(|manifest| self.manifest(manifest)),
             Err(error) => self.refused(file, document, error),
         }

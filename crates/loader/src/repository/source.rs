@@ -29,7 +29,7 @@ fn lines(text: &str) -> impl Iterator<Item = (u32, &str)> {
 
 /// The value of each key `kind`, at any depth.
 pub fn kinds(text: &str) -> impl Iterator<Item = &str> {
-    const PADDING: [char; 4] = [' ', '\t', '"', '\''];
+    const PADDING: [char; 5] = [' ', '\u{a0}', '\t', '"', '\''];
     lines(text).flat_map(|(_, line)| line.split("kind").skip(1)).filter_map(|rest| {
         let value = rest.trim_start_matches(PADDING).strip_prefix(':')?.trim_start_matches(PADDING);
         value.split(|c: char| !c.is_ascii_alphanumeric()).next()

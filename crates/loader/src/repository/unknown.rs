@@ -83,7 +83,26 @@ pub(super) fn lost_kind(tree: &Tree<'_>) -> Option<&'static str> {
     (kinds.filter_map(|(_, kind)| kind.text()))
         .find_map(|kind| deciding_kind(kind.trim_end_matches("List")))
         .or_else(|| pod_template(tree).and(tree.get("metadata")).map(|_| "Pod"))
+        .or_else(|| core_kind(tree))
         .or_else(|| tree.items().iter().find_map(lost_kind))
+}
+
+/// Tells an object of the core group by its fields, where its kind is missing or garbled.
+fn core_kind(tree: &Tree<'_>) -> Option<&'static str> {
+    let is_named =
+        tree["kind"].name().is_some_and(|kind| kind.bytes().all(|byte| byte.is_ascii_alphanumeric()));
+    if is_named || tree["apiVersion"].text() != Some("v1") || tree["metadata"]["name"].is_null() {
+        return None;
+    }
+    let signs = [
+        ("spec", "containers", "Pod"),
+        ("spec", "ports", "Service"),
+        ("spec", "podCIDR", "Node"),
+        ("spec", "podCIDRs", "Node"),
+        ("status", "addresses", "Node"),
+        ("metadata", "labels", "Namespace"),
+    ];
+    signs.into_iter().find(|(part, field, _)| tree[part].get(field).is_some()).map(|(.., kind)| kind)
 }
 
 /// Apart from policies, the kinds on which a verdict can rest.

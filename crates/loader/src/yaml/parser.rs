@@ -45,6 +45,7 @@ fn is_bulk(key: &str) -> bool {
 pub struct Documents<'a> {
     /// For errors.
     file: &'a Path,
+    text: &'a str,
     parser: Parser<'a, StrInput<'a>>,
     /// That of the last event.
     line: Option<u32>,
@@ -67,7 +68,7 @@ impl<'a> Documents<'a> {
         let mut options = Options::default();
         options.set_emit_comments(false);
         let parser = Parser::new_from_str_with_options(text, options);
-        Self { file, parser, line: None, above: 0, anchors: HashMap::new(), copied: 0 }
+        Self { file, text, parser, line: None, above: 0, anchors: HashMap::new(), copied: 0 }
     }
 
     /// Goes on with a part of the same file that has so many lines above it. The limit on aliases is not reset.
@@ -98,12 +99,19 @@ impl<'a> Documents<'a> {
             }
             Some(Err(error)) => {
                 let info = error.info();
+                // The parser may notice a fault only on the next line.
+                let line = error.marker().line();
+                let near = || self.text.lines().take(line).skip(line.saturating_sub(2));
                 let hint = if info.contains("<document start>") {
                     " (several objects need `---` between them, or a list around them)"
+                } else if near().any(|line| line.starts_with("```")) {
+                    " (remove the Markdown fence)"
+                } else if near().any(|line| line.contains('\u{a0}')) {
+                    " (a no-break space, U+00A0, is no space in YAML)"
                 } else {
                     ""
                 };
-                Err(Error::new(self.file, self.in_file(error.marker().line()), info + hint))
+                Err(Error::new(self.file, self.in_file(line), info + hint))
             }
             None => Err(self.error("the text ends too soon")),
         }

@@ -91,6 +91,9 @@ fn a_policy_that_cannot_be_read_is_a_finding_and_no_verdict_rests_on_it() {
         (selecting("a").replace("matchLabels", "matchLables"), "unknown field", 6),
         (selecting("a").replace("kind: NetworkPolicy", "kind: NetworkPolcy"), "NetworkPolcy", 2),
         (selecting("a").replace("kind: NetworkPolicy\n", ""), "kind: missing", 1),
+        (selecting("a").replace(": ", ":\u{a0}"), "no-break space", 1),
+        (selecting("a").replace("kind: ", "kind:\u{a0}"), "no-break space", 2),
+        (format!("```yaml\n{}```\n", selecting("a")), "Markdown fence", 1),
         (selecting("a: b"), "mapping values are not allowed", 7),
         (policy("mill/more", "ingress: [{ports: [{port: ${PORT}}]}]"), "the variable ${PORT} is", 2),
     ] {
@@ -160,6 +163,16 @@ fn a_workload_that_does_not_parse_is_unknown() {
     repository
         .run("reach -f DIR")
         .says(2, &["Pod objects are unknown", "more.yaml:2", "barn/Deployment/loft"]);
+}
+
+#[test]
+fn no_verdict_rests_on_a_namespace_that_lost_its_kind() {
+    let from_team = policy("mill/team", "ingress: [{from: [{namespaceSelector: {matchLabels: {team: a}}}]}]");
+    let namespace = "{apiVersion: v1, kind: Namespace, metadata: {name: barn, labels: {team: a}}}";
+    for (kind, code) in [("kind: Namespace,", 0), ("kind: Namespace.,", 2), ("", 2)] {
+        let files = [("a.yaml", &*from_team), ("b.yaml", &namespace.replace("kind: Namespace,", kind))];
+        Repository::with(&files).run("explain barn/loft mill/wheel -p 80 -f DIR").says(code, &[]);
+    }
 }
 
 #[test]
