@@ -130,7 +130,7 @@ impl<L: Loader> Reader<'_, L> {
         }
         for (lines, part) in source::documents(text).filter(|(lines, _)| Some(lines.end) >= done) {
             documents.restart(part, lines.start);
-            while let Some(document) = documents.next() {
+            for document in documents.by_ref() {
                 match document {
                     Ok(document) if document.line > done => self.document(file, &document)?,
                     Ok(_) => {}
