@@ -8,12 +8,15 @@ mod details;
 mod extractor;
 mod listing;
 mod model;
+mod patches;
 mod policies;
 mod routing;
 mod services;
+mod unknown;
 mod workloads;
 
 pub use builder::InventoryBuilder;
 pub use listing::{Lister, Scope};
 pub use loader::ObjectRef;
 pub use model::*;
+pub use unknown::GapSource;

@@ -45,9 +45,12 @@ fn is_bulk(key: &str) -> bool {
 pub struct Documents<'a> {
     /// For errors.
     file: &'a Path,
+    text: &'a str,
     parser: Parser<'a, StrInput<'a>>,
     /// That of the last event.
     line: Option<u32>,
+    /// The lines of the file before the text.
+    above: u32,
     anchors: HashMap<usize, Tree<'a>>,
     copied: usize,
 }
@@ -65,7 +68,16 @@ impl<'a> Documents<'a> {
         let mut options = Options::default();
         options.set_emit_comments(false);
         let parser = Parser::new_from_str_with_options(text, options);
-        Self { file, parser, line: None, anchors: HashMap::new(), copied: 0 }
+        Self { file, text, parser, line: None, above: 0, anchors: HashMap::new(), copied: 0 }
+    }
+
+    /// Goes on with a part of the same file that has so many lines above it. The limit on aliases is not reset.
+    pub fn restart(&mut self, text: &'a str, above: u32) {
+        *self = Self { above, copied: self.copied, ..Self::new(self.file, text) };
+    }
+
+    fn in_file(&self, line: usize) -> Option<u32> {
+        u32::try_from(line).ok()?.checked_add(self.above)
     }
 
     /// The next document, or `None` at the end of the stream.
@@ -82,17 +94,24 @@ impl<'a> Documents<'a> {
     fn event(&mut self) -> Result<Event<'a>, Error> {
         match self.parser.next_event() {
             Some(Ok((event, span))) => {
-                self.line = span.start.line().try_into().ok();
+                self.line = self.in_file(span.start.line());
                 Ok(event)
             }
             Some(Err(error)) => {
                 let info = error.info();
+                // The parser may notice a fault only on the next line.
+                let line = error.marker().line();
+                let near = || self.text.lines().take(line).skip(line.saturating_sub(2));
                 let hint = if info.contains("<document start>") {
                     " (several objects need `---` between them, or a list around them)"
+                } else if near().any(|line| line.starts_with("```")) {
+                    " (remove the Markdown fence)"
+                } else if near().any(|line| line.contains('\u{a0}')) {
+                    " (a no-break space, U+00A0, is no space in YAML)"
                 } else {
                     ""
                 };
-                Err(Error::new(self.file, error.marker().line().try_into().ok(), info + hint))
+                Err(Error::new(self.file, self.in_file(line), info + hint))
             }
             None => Err(self.error("the text ends too soon")),
         }

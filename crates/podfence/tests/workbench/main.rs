@@ -6,6 +6,7 @@ mod explain;
 mod graph;
 mod lint;
 mod lists;
+mod repositories;
 mod text;
 
 use std::{

@@ -169,8 +169,14 @@ impl Lint {
         summary: "kubectl reads a boolean or a number where a string is needed",
         remedy: "Put the value in quotes.",
     };
+    pub const UNREADABLE_POLICY: Self = Self {
+        id: "unreadable-policy",
+        level: Level::Error,
+        summary: "A policy cannot be read",
+        remedy: "Correct or render it, or leave its file out with --exclude. The other findings are made without it.",
+    };
 
-    pub const ALL: [Self; 24] = [
+    pub const ALL: [Self; 25] = [
         Self::DNS_BLOCKED,
         Self::DOMAIN_WITHOUT_DNS,
         Self::SERVICE_DOMAIN,
@@ -195,6 +201,7 @@ impl Lint {
         Self::MASQUERADED_SOURCE,
         Self::NODE_PORT_BYPASS,
         Self::UNQUOTED_VALUE,
+        Self::UNREADABLE_POLICY,
     ];
 
     /// A finding that may well be meant, or that rests on what the input lacks, is only a note.

@@ -10,6 +10,7 @@ mod rule_order;
 mod selectors;
 mod service_addresses;
 mod syntax;
+mod unreadable;
 
 use super::linter::Linter;
 
@@ -36,4 +37,5 @@ pub const ALL: &[fn(&mut Linter<'_>)] = &[
     syntax::split_peer,
     syntax::split_rule,
     syntax::unquoted_value,
+    unreadable::unreadable_policy,
 ];

@@ -29,7 +29,7 @@ impl Unchecked {
     }
 
     pub fn gap(&self) -> Gap {
-        Gap { kind: "Pod", except: BTreeSet::new(), cause: self.to_string() }
+        Gap { kind: "Pod", except: BTreeSet::new(), cause: self.to_string(), source: None }
     }
 }
 

@@ -300,12 +300,11 @@ fn each_lint_fires_on_its_examples_and_not_on_those_near_them() {
     }
     let docs = include_str!("../../../../docs/lint.md");
     for lint in Lint::ALL {
-        assert!(
-            (EXAMPLES.iter().any(|(tested, ..)| *tested == lint) || lint_causes::TESTED.contains(&lint))
-                && docs.contains(&format!("`{}`", lint.id)),
-            "{}",
-            lint.id
-        );
+        // That one needs a folder, and is tested with the commands.
+        let is_tested = lint == Lint::UNREADABLE_POLICY
+            || lint_causes::TESTED.contains(&lint)
+            || EXAMPLES.iter().any(|(tested, ..)| *tested == lint);
+        assert!(is_tested && docs.contains(&format!("`{}`", lint.id)), "{}", lint.id);
     }
 }
 
