@@ -1,8 +1,14 @@
 //! The connections that a change opens and closes.
 
+mod clauses;
+mod conditions;
+mod search;
+mod selectors;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use policy::Direction;
+pub use selectors::SelectorChange;
 use serde::Serialize;
 
 use crate::{
@@ -14,9 +20,22 @@ use crate::{
 };
 
 #[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Diff<'a> {
     pub opened: Vec<Connection<'a>>,
     pub closed: Vec<Connection<'a>>,
+    /// What changes for other pods than those of the input.
+    pub opened_selectors: Vec<SelectorChange<'a>>,
+    pub closed_selectors: Vec<SelectorChange<'a>>,
+}
+
+impl Diff<'_> {
+    pub fn is_empty(&self) -> bool {
+        self.opened.is_empty()
+            && self.closed.is_empty()
+            && self.opened_selectors.is_empty()
+            && self.closed_selectors.is_empty()
+    }
 }
 
 /// The classes that some pods of a workload have before and after, in one family.
@@ -87,6 +106,8 @@ pub fn diff<'a>(sides: [&'a Matrix<'a>; 2], namespace: Option<&'a str>) -> Diff<
             connections.extend(with_names(id, by_name));
         }
     }
+    [diff.closed_selectors, diff.opened_selectors] =
+        selectors::changes(sides, namespace, [&diff.closed, &diff.opened]);
     diff
 }
 

@@ -19,6 +19,7 @@ pub mod endpoints;
 pub mod explain;
 pub mod graph;
 mod implication;
+mod intervals;
 pub mod inventory;
 pub mod lint;
 pub mod matrix;

@@ -126,7 +126,7 @@ fn pod_selectors(cluster: &Cluster) -> impl Iterator<Item = &PodSelector> {
 }
 
 /// The addresses that some peer may treat differently from the one before, in order.
-fn boundaries(cluster: &Cluster) -> Vec<IpAddr> {
+pub(crate) fn boundaries(cluster: &Cluster) -> Vec<IpAddr> {
     let blocks =
         peers(cluster).filter_map(|peer| if let Peer::Block(block) = peer { Some(block) } else { None });
     let ranges = blocks

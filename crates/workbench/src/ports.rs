@@ -2,8 +2,10 @@
 
 use std::{fmt, ops::RangeInclusive};
 
+use itertools::Itertools;
 use policy::{Pod, Port, Protocol};
-use smallvec::SmallVec;
+
+use crate::intervals::{self, Edges};
 
 /// That of one flow. `None` is any protocol that has no ports.
 pub type FlowPort = Option<(Protocol, u16)>;
@@ -13,9 +15,8 @@ const SPAN: u32 = 1 << 16;
 /// The one number that stands for every protocol which a rule cannot name.
 const OTHER: u32 = 3 * SPAN + 1;
 
-/// The sorted numbers at which membership changes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Ports(SmallVec<[u32; 8]>);
+pub struct Ports(Edges);
 
 impl Ports {
     pub fn all() -> Self {
@@ -50,7 +51,7 @@ impl Ports {
 
     pub fn contains(&self, port: FlowPort) -> bool {
         let point = port.map_or(OTHER, |(protocol, number)| protocol as u32 * SPAN + u32::from(number));
-        self.0.partition_point(|edge| *edge <= point) % 2 == 1
+        intervals::contains(&self.0, point)
     }
 
     #[must_use]
@@ -73,15 +74,7 @@ impl Ports {
     }
 
     fn combine(&self, other: &Self, keep: impl Fn(bool, bool) -> bool) -> Self {
-        let (mut ours, mut theirs, mut edges) = (0, 0, SmallVec::new());
-        while let Some(&edge) = self.0.get(ours).into_iter().chain(other.0.get(theirs)).min() {
-            ours += usize::from(self.0.get(ours) == Some(&edge));
-            theirs += usize::from(other.0.get(theirs) == Some(&edge));
-            if keep(ours % 2 == 1, theirs % 2 == 1) != (edges.len() % 2 == 1) {
-                edges.push(edge);
-            }
-        }
-        Self(edges)
+        Self(intervals::combine(&self.0, &other.0, keep))
     }
 
     /// Whether it has every port, whatever it says of other protocols.
@@ -112,15 +105,9 @@ impl Ports {
 
 impl FromIterator<Self> for Ports {
     fn from_iter<I: IntoIterator<Item = Self>>(sets: I) -> Self {
-        let mut runs = SmallVec::<[[u32; 2]; 8]>::new();
-        sets.into_iter().for_each(|set| runs.extend(set.0.chunks(2).map(|run| [run[0], run[1]])));
-        runs.sort_unstable();
-        runs.dedup_by(|next, kept| {
-            let joins = next[0] <= kept[1];
-            kept[1] = if joins { kept[1].max(next[1]) } else { kept[1] };
-            joins
-        });
-        Self(runs.into_iter().flatten().collect())
+        Self(intervals::union(
+            sets.into_iter().flat_map(|set| set.0.into_iter().tuples::<(_, _)>().map(<[u32; 2]>::from)),
+        ))
     }
 }
 

@@ -61,7 +61,7 @@ pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
         Format::Markdown => render::diff::markdown(out, &diff, unknown),
         Format::Json => out.json_with_gaps(&diff, unknown),
     })?;
-    Ok(Answer::of(!diff.opened.is_empty() || !diff.closed.is_empty(), is_complete))
+    Ok(Answer::of(!diff.is_empty(), is_complete))
 }
 
 fn sides(Args { sets, input, .. }: &Args) -> anyhow::Result<[InventoryBuilder; 2]> {
