@@ -332,6 +332,8 @@ fn what_files_lack_is_a_note_unless_something_there_is_nearly_it() {
     let subject = Example::new(Lint::UNMATCHED_SELECTOR, "NetworkPolicy mail/p | spec: {@spool}");
     subject.says(&["warning", "it selects nothing"]);
     subject.and("HelmRelease mail/spool").says(&["note"]);
+    subject.and("Pod /spool").says(&["note"]);
+    subject.and("Pod mail/relay").says(&["note"]);
     subject.with("@spool", "podSelector: {matchLabels: {operator: spool}}").says(&["note"]);
 }
 

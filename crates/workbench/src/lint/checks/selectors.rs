@@ -50,12 +50,17 @@ pub fn unmatched_selector(linter: &mut Linter<'_>) {
             }
         }
     }
+    // Otherwise kustomize is still to move or relabel workloads, or the folder has several projects.
+    let is_rendered = inventory.workloads.iter().all(|workload| {
+        let written = inventory.details.objects.get(&workload.id);
+        written.is_none_or(|written| written.names_namespace && !written.is_repeated)
+    });
     let (near_misses, mut judged) = (LazyCell::new(|| NearMisses::new(inventory, pods)), HashMap::new());
     for (policy, selector, place, at, has_addresses) in selectors {
         if !linter.matrix.sets.selected(selector).is_empty() {
             continue;
         }
-        let is_placed = inventory.details.names_namespace(&object_of(policy));
+        let is_placed = is_rendered && inventory.details.names_namespace(&object_of(policy));
         let found = judged.entry((selector, place, is_placed)).or_insert_with(|| {
             host_network(linter, selector, place).or_else(|| {
                 matches_nothing(linter, selector)
@@ -118,8 +123,7 @@ fn unmatched(
         let anywhere = PodSelector { namespaces: Selector::default(), pods: selector.pods.clone() };
         let is_wanted = place == Place::LocalPeer && is_shown && is_placed && !anywhere.is_negative();
         let found = is_wanted.then(|| linter.pods.matching(&anywhere).next())??;
-        let workload = &found.workload.id;
-        inventory.details.names_namespace(workload).then(|| format!("{workload} is in another namespace"))
+        Some(format!("{} is in another namespace", found.workload.id))
     };
     // The workloads beside the policy are told apart by this label, and none has this value.
     let is_stale = || {
