@@ -1,3 +1,4 @@
+mod absent_pods;
 mod against_evaluator;
 mod cost;
 mod domains;
