@@ -125,6 +125,12 @@ impl AddressSet {
         self.0[..after].last().is_some_and(|(_, last)| address <= *last)
     }
 
+    /// Whether it has every address of a range.
+    pub fn covers(&self, range: &IpNet) -> bool {
+        let after = self.0.partition_point(|(first, _)| *first <= range.network());
+        self.0[..after].last().is_some_and(|(_, last)| range.broadcast() <= *last)
+    }
+
     pub fn ranges(&self) -> &[(IpAddr, IpAddr)] {
         &self.0
     }

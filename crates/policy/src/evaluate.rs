@@ -6,8 +6,8 @@ use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 use ipnet::IpNet;
 
 use crate::{
-    Action, Block, Direction, DomainName, Event, Id, Name, Namespace, Node, Origin, Peer, PerDirection, Pod,
-    Policy, Port, Protocol, Rule, Tier,
+    Action, AddressSet, Block, Direction, DomainName, Event, Id, Name, Namespace, Node, Origin, Peer,
+    PerDirection, Pod, Policy, Port, Protocol, Rule, Tier,
 };
 
 /// A snapshot of the model.
@@ -64,6 +64,17 @@ impl Location<'_> {
         match self {
             Self::Address(address) => block.contains(address),
             Self::Within(ranges) => ranges.iter().all(|range| block.covers(range)),
+        }
+    }
+
+    /// Whether one or another of a rule's blocks is sure to match.
+    pub fn is_in_blocks_of(self, rule: &Rule) -> bool {
+        match self {
+            Self::Address(address) => rule.blocks().any(|block| block.contains(address)),
+            Self::Within(ranges) => {
+                let addresses = AddressSet::union(rule.blocks());
+                ranges.iter().all(|range| addresses.covers(range))
+            }
         }
     }
 
@@ -228,7 +239,9 @@ impl Cluster {
 
     pub fn applies(&self, rule: &Rule, direction: Direction, flow: &ResolvedFlow<'_>) -> bool {
         let other = flow.subject(direction.opposite());
-        (rule.peers.is_empty() || rule.peers.iter().any(|peer| self.is_peer(peer, other)))
+        (rule.peers.is_empty()
+            || other.at.is_in_blocks_of(rule)
+            || rule.peers.iter().any(|peer| self.is_peer(peer, other)))
             && flow.has_port_of(rule)
     }
 

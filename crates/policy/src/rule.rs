@@ -154,6 +154,10 @@ pub struct Rule {
 }
 
 impl Rule {
+    pub fn blocks(&self) -> impl Iterator<Item = &Block> {
+        self.peers.iter().filter_map(|peer| if let Peer::Block(block) = peer { Some(block) } else { None })
+    }
+
     /// What ClusterNetworkPolicy makes of a rule that is not understood. One that accepts matches
     /// nothing, and any other denies everything.
     pub fn closed(action: Action, name: Option<Name>) -> Self {

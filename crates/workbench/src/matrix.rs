@@ -201,7 +201,7 @@ fn compile<'a>(
         }
     }
     let addresses = AddressSet::union(&blocks);
-    peers.extend((!blocks.is_empty()).then(|| sets.at(&addresses, &blocks)));
+    peers.extend((!blocks.is_empty()).then(|| sets.at(&addresses, rule)));
     let numbers = if rule.ports.is_empty() {
         Ports::all()
     } else {

@@ -108,15 +108,20 @@ impl<'a> PodClasses<'a> {
     pub fn has_guesses(&self) -> bool {
         let places = self.classes.iter().map(|class| class.flow_end.at);
         let places = Vec::from_iter(places.filter(|at| matches!(at, Location::Within(_))).unique());
-        peers(self.cluster)
-            .any(|peer| matches!(peer, Peer::Block(block) if places.iter().any(|at| at.straddles(block))))
+        rules(self.cluster)
+            .cartesian_product(places)
+            .any(|(rule, at)| rule.blocks().any(|block| at.straddles(block)) && !at.is_in_blocks_of(rule))
     }
 }
 
-fn peers(cluster: &Cluster) -> impl Iterator<Item = &Peer> {
+fn rules(cluster: &Cluster) -> impl Iterator<Item = &Rule> {
     let rules =
         cluster.policies.values().flat_map(|policy| Direction::ALL.map(|direction| &policy.rules[direction]));
-    rules.flatten().flatten().flat_map(|rule: &Rule| &*rule.peers)
+    rules.flatten().flatten()
+}
+
+fn peers(cluster: &Cluster) -> impl Iterator<Item = &Peer> {
+    rules(cluster).flat_map(|rule| &*rule.peers)
 }
 
 fn pod_selectors(cluster: &Cluster) -> impl Iterator<Item = &PodSelector> {

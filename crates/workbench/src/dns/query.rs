@@ -43,8 +43,8 @@ pub(crate) fn may_be_cache(block: &Block) -> bool {
     matches!(block.cidr.addr(), IpAddr::V4(address) if address.is_link_local() && address != METADATA)
 }
 
-/// A pod that has no address yet is tried at each that it could get, since the usual Deny of the private ranges
-/// holds all of them in no single block.
+/// A pod that has no address yet is tried at each that it could get, since several rules may share the private ranges
+/// among them.
 pub(super) fn query<'a>(terms: Terms<'_>, [from, to]: [Endpoint<'a>; 2], protocol: Protocol) -> Query<'a> {
     let Terms { cluster, with_audited, .. } = terms;
     let flow = from.flow(&to, Some((protocol, PORT)));

@@ -46,8 +46,12 @@ pub(super) fn nearest<'a>(
         .take_while(|(_, origin, _)| Some(origin) != until)
         .filter(|(.., rule)| rule.action == Action::Accept);
     let misses = rules.map(|(policy, origin, rule)| {
-        let peers =
-            rule.peers.iter().map(|peer| of_peer(inventory, peer, flow.subject(direction.opposite())));
+        let other = flow.subject(direction.opposite());
+        let is_covered = other.at.is_in_blocks_of(rule);
+        let peers = rule.peers.iter().map(|peer| match peer {
+            Peer::Block(block) if is_covered && other.at.straddles(block) => Vec::new(),
+            peer => of_peer(inventory, peer, other),
+        });
         let (peer, mut reasons) =
             peers.enumerate().min_by_key(|(_, reasons)| distance(reasons)).unwrap_or_default();
         let rule_ref = inventory.rule_ref(policy, direction, origin.rule);

@@ -129,7 +129,7 @@ fn uncertain_blocks(inventory: &Inventory, probe: &Probe<'_>, direction: Directi
         for (origin, rule) in policy.rules(direction).filter(|(_, rule)| is_contrary(rule.action)) {
             let is_uncertain = |peer: &Peer| matches!(peer, Peer::Block(block) if other.at.straddles(block));
             let uncertain = rule.peers.iter().position(is_uncertain);
-            if uncertain.is_some() && flow.has_port_of(rule) {
+            if uncertain.is_some() && !other.at.is_in_blocks_of(rule) && flow.has_port_of(rule) {
                 let block = inventory.rule_ref(policy, direction, origin.rule).peer(uncertain);
                 notes.push(format!("the other end has no address yet, and is taken to be outside the block of {block}; --pod-cidrs can settle that"));
             }

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, net::IpAddr, ops::Index};
 
-use policy::{AddressSet, Block, Labels, Location, Name, Operator, PodSelector, Selector};
+use policy::{AddressSet, Labels, Location, Name, Operator, PodSelector, Rule, Selector};
 
 use crate::pod_classes::PodClasses;
 
@@ -109,10 +109,9 @@ impl<'a> Sets<'a> {
         self.by_selector.get(selector).map_or(&[], |id| &self[*id])
     }
 
-    /// `addresses` is the union of `blocks`.
-    pub fn at(&mut self, addresses: &AddressSet, blocks: &[Block]) -> SetId {
-        let sure =
-            Vec::from_iter(self.unplaced.iter().map(|(at, _)| blocks.iter().any(|block| at.is_in(block))));
+    /// `addresses` are those of the blocks and nodes of `rule`.
+    pub fn at(&mut self, addresses: &AddressSet, rule: &Rule) -> SetId {
+        let sure = Vec::from_iter(self.unplaced.iter().map(|(at, _)| at.is_in_blocks_of(rule)));
         let key = (addresses.clone(), sure);
         if let Some(known) = self.by_addresses.get(&key) {
             return *known;

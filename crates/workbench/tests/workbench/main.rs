@@ -1,5 +1,6 @@
 mod absent_pods;
 mod against_evaluator;
+mod blocks;
 mod cost;
 mod domains;
 mod drafts;
