@@ -95,6 +95,10 @@ impl Addressing {
         self.only.is_none_or(|only| only == family)
     }
 
+    pub(crate) fn pod_ranges(&self) -> impl Iterator<Item = (IpAddr, IpAddr)> {
+        self.pod_ranges.iter().flatten().map(|range| (range.network(), range.broadcast()))
+    }
+
     /// Where a new pod would be, in the first family that there is.
     pub(crate) fn anywhere(&self) -> Location<'_> {
         Location::Within(&self.pod_ranges[usize::from(self.pod_ranges[0].is_empty())])

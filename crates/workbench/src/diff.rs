@@ -88,7 +88,9 @@ pub fn diff<'a>(sides: [&'a Matrix<'a>; 2], namespace: Option<&'a str>) -> Diff<
                     pairs_of[to].iter().filter(|to| to.0 == from.0).map(move |to| (&from.1, &to.1))
                 });
                 let between = |side: usize, from: &[usize], to: &[usize]| {
-                    from.iter().flat_map(|from| to.iter().map(|to| sides[side].between(*from, *to))).collect()
+                    from.iter()
+                        .flat_map(|from| to.iter().map(|to| sides[side].between_anywhere(*from, *to)))
+                        .collect()
                 };
                 let summary = PortSummary::from_iter(
                     pairs.map(|(from, to)| gained([0, 1].map(|side| between(side, &from[side], &to[side])))),

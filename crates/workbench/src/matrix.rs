@@ -4,8 +4,11 @@ mod sets;
 
 use std::{cell::Cell, net::IpAddr};
 
+use ipnet::IpNet;
+use itertools::Itertools;
 use policy::{
-    Action, AddressSet, Block, Direction, DomainName, Peer, PerDirection, Pod, Policy, Port, Rule, Tier,
+    Action, AddressSet, Block, Direction, DomainName, Location, Peer, PerDirection, Pod, Policy, Port, Rule,
+    Tier,
 };
 
 pub(crate) use self::sets::{SetId, Sets};
@@ -43,6 +46,8 @@ pub(crate) struct RuleEntry<'a> {
 #[derive(Clone, Copy)]
 pub(crate) enum Remote<'a> {
     Class(usize),
+    /// A class with no address yet, if it got this one.
+    Placed(usize, IpAddr),
     /// One that no pod has.
     Address(IpAddr),
     /// The same, which the source was given for a name.
@@ -123,6 +128,31 @@ impl<'a> Matrix<'a> {
         egress.and(&self.allowed(destination, Direction::Ingress, Remote::Class(source)))
     }
 
+    /// The same, with no guess on a port whose verdict is one wherever a pod with no address yet may be. So
+    /// it does not matter how blocks are spread over rules.
+    pub(crate) fn between_anywhere(&self, source: usize, destination: usize) -> Ports {
+        let end = |class, direction, other| {
+            let guess = self.allowed(class, direction, Remote::Class(other));
+            let Location::Within(ranges) = self.classes[other].flow_end.at else { return guess };
+            if self.boundaries(class, direction).nth(1).is_none() {
+                return guess;
+            }
+            let is_possible = |address: &IpAddr| ranges.iter().any(|range| range.contains(address));
+            let firsts = self
+                .boundaries(class, direction)
+                .filter(is_possible)
+                .chain(ranges.iter().map(IpNet::network));
+            let each =
+                firsts.unique().map(|address| self.allowed(class, direction, Remote::Placed(other, address)));
+            let (always, ever) = each.fold((Ports::all(), Ports::default()), |(always, ever), ports| {
+                (always.and(&ports), ever.or(&ports))
+            });
+            guess.or(&always).and(&ever)
+        };
+        let egress = end(source, Direction::Egress, destination);
+        if egress.is_empty() { egress } else { egress.and(&end(destination, Direction::Ingress, source)) }
+    }
+
     /// What one end lets through.
     pub(crate) fn allowed(&self, class: usize, direction: Direction, other: Remote<'_>) -> Ports {
         self.trace(class, direction, other, |_, _| {})
@@ -139,11 +169,16 @@ impl<'a> Matrix<'a> {
         self.evaluated.update(|count| count + 1);
         let destination = match (direction, other) {
             (Direction::Ingress, _) => self.classes[class].flow_end.pod,
-            (Direction::Egress, Remote::Class(other)) => self.classes[other].flow_end.pod,
+            (Direction::Egress, Remote::Class(other) | Remote::Placed(other, _)) => {
+                self.classes[other].flow_end.pod
+            }
             (Direction::Egress, Remote::Address(_) | Remote::Name(..)) => None,
         };
         let matches = |entry: &&RuleEntry<'_>| match other {
             Remote::Class(other) => entry.sets.iter().any(|set| self.sets.has(*set, other)),
+            Remote::Placed(other, address) => {
+                entry.has_address(address) || entry.sets.iter().any(|set| self.sets.has(*set, other))
+            }
             Remote::Address(address) => entry.has_address(address),
             Remote::Name(address, name) => entry.has_address(address) || entry.has_name(name),
         };

@@ -13,7 +13,20 @@ fn cache(rules: &str) -> String {
 
 #[test]
 fn it_shows_connections_and_not_text() {
-    shop("diff", &cache("{ports: [{port: 6379}], from: [{podSelector: {matchExpressions: [{key: app, operator: In, values: [cart]}]}}]}")).says(0, &["No connection changes."]);
+    let cart = "from: [{podSelector: {matchExpressions: [{key: app, operator: In, values: [cart]}]}}]";
+    shop("diff", &cache(&format!("{{ports: [{{port: redis}}], {cart}}}")))
+        .says(0, &["No connection changes."]);
+    // Another pod may give that name to another port.
+    let by_number = cache(&format!("{{ports: [{{port: 6379}}], {cart}}}"));
+    shop("diff -o markdown", &by_number).says(
+        1,
+        &["No connection between the workloads of the input changes.", "#### Opened for other pods"],
+    );
+    let pods = |app| json!({"namespaceSelector": "kubernetes.io/metadata.name=shop", "podSelector": format!("app={app}")});
+    assert_eq!(
+        shop("diff -o json", &by_number).says(1, &[]).json()["closedSelectors"],
+        json!([{"direction": "ingress", "from": pods("cart"), "to": pods("cache"), "ports": ["TCP/redis"]}])
+    );
     let change = cache("{from: [{ipBlock: {cidr: 203.0.113.0/24}}], ports: [{port: 6379}, {port: 6380}]}");
     let [cart, cache] =
         ["cart", "cache"].map(|name| json!({"namespace": "shop", "kind": "Deployment", "name": name}));
@@ -22,6 +35,8 @@ fn it_shows_connections_and_not_text() {
         json!({
             "opened": [{"from": {"cidrs": ["203.0.113.0/24"]}, "to": cache, "ports": ["TCP/6379-6380"]}],
             "closed": [{"from": cart, "to": cache, "ports": ["TCP/6379"]}],
+            "openedSelectors": [],
+            "closedSelectors": [],
             "unknown": [],
         })
     );

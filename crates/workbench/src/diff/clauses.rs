@@ -1,6 +1,8 @@
 //! The policies of one direction as a flat list, with one peer in each item.
 
-use policy::{Action, Cluster, Direction, Id, Peer, PodSelector, Policy, Port, Rule, Tier};
+use std::collections::HashSet;
+
+use policy::{Action, Cluster, Direction, Peer, PodSelector, Policy, Port, Rule, Tier};
 
 use super::conditions::{Condition, End, Variables};
 use crate::ports::Ports;
@@ -14,24 +16,22 @@ pub(super) enum Stage {
     Baseline,
 }
 
-/// All that matters to a verdict. Equal ones before and after are not part of a change.
+/// All that matters to a verdict, apart from the order.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Effect<'a> {
+pub(super) struct Effect {
     pub stage: Stage,
-    /// The priority, policy and rule, in a tier that has an order.
-    order: Option<(u16, &'a Id, usize)>,
     pub action: Action,
     pub condition: Condition,
     pub ports: Ports,
 }
 
 pub(super) struct Clause<'a> {
-    pub effect: Effect<'a>,
+    pub effect: Effect,
     pub subject: &'a PodSelector,
     /// `None` is every address.
     pub peer: Option<&'a Peer>,
     pub named_port: Option<&'a Port>,
-    /// The other side has none with its effect.
+    /// The other side has none with its effect, or has it in another order.
     pub is_changed: bool,
 }
 
@@ -48,12 +48,12 @@ pub(super) fn clauses<'a>(
     for policy in policies.into_iter().filter(|policy| !policy.audited) {
         let Some(rules) = &policy.rules[direction] else { continue };
         let subjects = variables.pods(End::Subject, &policy.subject, side);
-        let (stage, priority) = match policy.tier {
-            Tier::Admin(priority) => (Stage::Admin, Some(priority)),
-            Tier::Namespace => (Stage::Namespace, None),
-            Tier::Baseline(priority) => (Stage::Baseline, Some(priority)),
+        let stage = match policy.tier {
+            Tier::Admin(_) => Stage::Admin,
+            Tier::Namespace => Stage::Namespace,
+            Tier::Baseline(_) => Stage::Baseline,
         };
-        let mut add = |effect: Effect<'a>, peer, named_port| {
+        let mut add = |effect: Effect, peer, named_port| {
             let each = subjects.iter().map(|subject| subject.and(&effect.condition));
             clauses.extend(each.filter(Condition::is_possible).map(|condition| Clause {
                 effect: Effect { condition, ..effect.clone() },
@@ -65,14 +65,9 @@ pub(super) fn clauses<'a>(
         };
         if stage == Stage::Namespace {
             let (condition, ports) = (Condition::default(), Ports::all());
-            add(
-                Effect { stage: Stage::Isolation, order: None, action: Action::Deny, condition, ports },
-                None,
-                None,
-            );
+            add(Effect { stage: Stage::Isolation, action: Action::Deny, condition, ports }, None, None);
         }
-        for (index, rule) in rules.iter().enumerate() {
-            let order = priority.map(|priority| (priority, &policy.id, index));
+        for rule in rules {
             let mut peers = Vec::from_iter(rule.peers.is_empty().then(|| (None, Condition::default())));
             for peer in &*rule.peers {
                 peers.extend(variables.peer(peer, cluster, side).into_iter().map(|each| (Some(peer), each)));
@@ -80,7 +75,7 @@ pub(super) fn clauses<'a>(
             for (named_port, of_port, ports) in ports_of(variables, rule, direction) {
                 for (peer, of_peer) in &peers {
                     let (condition, ports) = (of_peer.and(&of_port), ports.clone());
-                    add(Effect { stage, order, action: rule.action, condition, ports }, *peer, named_port);
+                    add(Effect { stage, action: rule.action, condition, ports }, *peer, named_port);
                 }
             }
         }
@@ -105,4 +100,28 @@ fn ports_of<'a>(
         }
     }
     all
+}
+
+/// Those that it leaves unmarked are the same before and after, and in the same order where that matters.
+pub(super) fn mark_changed(lists: &mut [Vec<Clause<'_>>; 2]) {
+    let changed = [0, 1].map(|side| {
+        let others = HashSet::<_>::from_iter(lists[1 - side].iter().map(|clause| &clause.effect));
+        Vec::from_iter(lists[side].iter().map(|clause| !others.contains(&clause.effect)))
+    });
+    for (clause, is_changed) in lists.iter_mut().flatten().zip(changed.into_iter().flatten()) {
+        clause.is_changed = is_changed;
+    }
+    for stage in [Stage::Admin, Stage::Baseline] {
+        let [mut before, mut after] = lists.each_mut().map(|list| {
+            Vec::from_iter(
+                list.iter_mut().filter(|clause| clause.effect.stage == stage && !clause.is_changed),
+            )
+        });
+        let first = before.iter().zip(&after).take_while(|(one, other)| one.effect == other.effect).count();
+        let from_the_end = before[first..].iter().rev().zip(after[first..].iter().rev());
+        let last = from_the_end.take_while(|(one, other)| one.effect == other.effect).count();
+        for kept in [&mut before, &mut after] {
+            kept[first..].iter_mut().rev().skip(last).for_each(|clause| clause.is_changed = true);
+        }
+    }
 }

@@ -7,14 +7,14 @@ use std::{
     net::IpAddr,
 };
 
-use itertools::Itertools;
+use itertools::{Either, Itertools};
 use policy::{
     AddressSet, Cluster, DomainName, DomainPattern, Labels, NAMESPACE_NAME_LABEL, Name, Operator, Peer,
     PodSelector, Port, Selector,
 };
 
 use crate::{
-    addressing::Family,
+    addressing::{Addressing, Family, edges},
     intervals::{self, Edges},
     pod_classes::boundaries,
 };
@@ -111,19 +111,24 @@ pub(super) struct Variables<'a> {
     addresses: Vec<IpAddr>,
     /// One for each pattern.
     names: Vec<DomainName>,
-    /// The namespaces whose labels change, with those before and after.
-    relabelled: Vec<(&'a Name, [&'a Labels; 2])>,
+    /// The namespaces whose labels change, with those before and after. One that is not there has only its name.
+    relabelled: Vec<(&'a Name, [Labels; 2])>,
 }
 
 impl<'a> Variables<'a> {
-    pub fn new(clusters: [&'a Cluster; 2]) -> Self {
+    pub fn new(clusters: [&'a Cluster; 2], addressing: &Addressing) -> Self {
         let firsts = Family::ALL.map(|family| family.everywhere()[0].network());
+        let firsts = addressing.pod_ranges().flat_map(edges).chain(firsts);
         let addresses = clusters.into_iter().flat_map(boundaries).chain(firsts).sorted_unstable().dedup();
         let policies = clusters.into_iter().flat_map(|cluster| cluster.policies.values());
         let patterns = policies.flat_map(|policy| policy.domain_patterns()).unique();
-        let relabelled = clusters[0].namespaces.iter().filter_map(|(name, before)| {
-            let after = clusters[1].namespaces.get(name)?;
-            (before.labels != after.labels).then_some((name, [&before.labels, &after.labels]))
+        let names = clusters.into_iter().flat_map(|cluster| cluster.namespaces.keys()).unique();
+        let relabelled = names.filter_map(|name| {
+            let labels = clusters.map(|cluster| match cluster.namespaces.get(name) {
+                Some(namespace) => namespace.labels.clone(),
+                None => Labels::of_namespace(name, BTreeMap::new()),
+            });
+            (labels[0] != labels[1]).then_some((name, labels))
         });
         Self {
             indexes: HashMap::new(),
@@ -191,16 +196,21 @@ impl<'a> Variables<'a> {
         if selector.namespaces.requirements().iter().all(|each| each.key == NAMESPACE_NAME_LABEL) {
             return vec![pods.and(&namespaces)];
         }
-        let relabelled = self.relabelled.clone();
-        let matching = relabelled.iter().filter(|(_, labels)| selector.namespaces.matches(labels[side]));
-        let mut conditions = Vec::from_iter(matching.map(|(name, _)| self.in_namespace(end, name)));
-        let known = self.numbers_of(relabelled.iter().map(|(name, _)| &***name));
-        self.require(&mut namespaces, Variable::NamespaceLabel(end, NAMESPACE_NAME_LABEL), &known, false);
-        conditions.push(namespaces);
-        conditions.iter().map(|namespaces| pods.and(namespaces)).collect()
+        let (matching, others): (Vec<_>, Vec<_>) = self.relabelled.iter().partition_map(|(name, labels)| {
+            if selector.namespaces.matches(&labels[side]) {
+                Either::Left(&***name)
+            } else {
+                Either::Right(&***name)
+            }
+        });
+        let name = || Variable::NamespaceLabel(end, NAMESPACE_NAME_LABEL);
+        let [matching, others] = [matching, others].map(|names| self.numbers_of(names));
+        self.require(&mut namespaces, name(), &matching, false);
+        self.require(&mut namespaces, name(), &others, false);
+        vec![pods.and(&namespaces), pods.and(&self.only(name(), &matching))]
     }
 
-    fn at(&mut self, ranges: impl Iterator<Item = (IpAddr, IpAddr)>) -> Condition {
+    pub fn at(&mut self, ranges: impl Iterator<Item = (IpAddr, IpAddr)>) -> Condition {
         let before = |address: IpAddr| self.addresses.partition_point(|first| *first < address) as u32;
         let after = |last: IpAddr| self.addresses.partition_point(|first| *first <= last) as u32;
         let values = intervals::union(ranges.map(|(first, last)| [before(first), after(last)]));

@@ -8,7 +8,7 @@ use serde::{Serialize, Serializer, ser::SerializeMap};
 use serde_json::{Value, json};
 
 use super::{
-    clauses::{Clause, Stage, clauses},
+    clauses::{Clause, clauses, mark_changed},
     conditions::{End, Variables},
     search::search,
 };
@@ -40,11 +40,14 @@ pub(super) fn changes<'a>(
     listed: [&[Connection<'a>]; 2],
 ) -> [Vec<SelectorChange<'a>>; 2] {
     let clusters = sides.map(|matrix| matrix.classes.cluster);
-    let mut variables = Variables::new(clusters);
+    let addressing = sides[0].classes.addressing;
+    let mut variables = Variables::new(clusters, addressing);
     let always = variables.always();
     let scopes = match namespace {
         Some(name) => {
-            [End::Subject, End::Peer].map(|end| variables.in_namespace(end, name).and(&always)).into()
+            let [subject, peer] =
+                [End::Subject, End::Peer].map(|end| variables.in_namespace(end, name).and(&always));
+            vec![subject, peer.and(&variables.at(addressing.pod_ranges()))]
         }
         None => vec![always],
     };
@@ -96,16 +99,6 @@ pub(super) fn changes<'a>(
     changes.map(|changes| changes.into_values().collect())
 }
 
-fn mark_changed(lists: &mut [Vec<Clause<'_>>; 2]) {
-    let changed = [0, 1].map(|side| {
-        let others = HashSet::<_>::from_iter(lists[1 - side].iter().map(|clause| &clause.effect));
-        Vec::from_iter(lists[side].iter().map(|clause| !others.contains(&clause.effect)))
-    });
-    for (clause, is_changed) in lists.iter_mut().flatten().zip(changed.into_iter().flatten()) {
-        clause.is_changed = is_changed;
-    }
-}
-
 /// The places of clauses in their list, by the one namespace that their subject names.
 struct ByNamespace<'c, 'a>(&'c [Clause<'a>], HashMap<Option<&'a Name>, Vec<usize>>);
 
@@ -127,7 +120,7 @@ impl<'c, 'a> ByNamespace<'c, 'a> {
     }
 }
 
-/// The ports of the listed connections between workloads that a clause selects.
+/// The ports of the listed connections that stand for a clause. None stands for a peer in many namespaces.
 fn shown<'a>(
     matrix: &'a Matrix<'a>,
     clause: &Clause<'a>,
@@ -139,13 +132,22 @@ fn shown<'a>(
             matrix.sets.selected(selector).iter().flat_map(|class| &matrix.classes[*class].workloads);
         indexes.map(|index| &matrix.classes.inventory.workloads[*index].id).collect()
     };
-    let peers = if let Some(Peer::Pods(selector)) = clause.peer { Some(workloads(selector)) } else { None };
-    let is_peer =
-        |connection: &&&Connection<'a>| match (direction.pick(&connection.to, &connection.from), &peers) {
-            _ if clause.effect.stage == Stage::Isolation => true,
-            (ConnectionPeer::Workload(id), Some(peers)) => peers.contains(id),
-            (_, peers) => peers.is_none(),
-        };
+    let peers = match clause.peer {
+        Some(Peer::Pods(selector)) if describe::named_namespace(&selector.namespaces).is_some() => {
+            workloads(selector)
+        }
+        _ => HashSet::new(),
+    };
+    let is_peer = |each: &&&Connection<'a>| match (direction.pick(&each.to, &each.from), clause.peer) {
+        (ConnectionPeer::Workload(id), _) => peers.contains(id),
+        (ConnectionPeer::Ranges { cidrs }, Some(Peer::Block(block))) => {
+            cidrs.iter().any(|cidr| block.touches(cidr))
+        }
+        (ConnectionPeer::Ranges { .. }, peer) => peer.is_none(),
+        (ConnectionPeer::Domain { pattern }, peer) => {
+            matches!(peer, Some(Peer::Domain(own)) if own == *pattern)
+        }
+    };
     let own =
         workloads(clause.subject).into_iter().filter_map(|id| listed.get(&ConnectionPeer::Workload(id)));
     own.flatten().filter(is_peer).map(|connection| connection.ports.clone()).collect()

@@ -72,7 +72,7 @@ fn reasons(matrix: &Matrix<'_>, connection: &Connection<'_>) -> Vec<String> {
             };
             for other in others {
                 let (flow_end, passes) = match other {
-                    Remote::Class(far) => (
+                    Remote::Class(far) | Remote::Placed(far, _) => (
                         classes[far].flow_end,
                         matrix.allowed(far, direction.opposite(), Remote::Class(class)),
                     ),

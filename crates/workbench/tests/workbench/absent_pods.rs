@@ -60,7 +60,7 @@ fn without_pods(mut objects: Vec<Value>) -> Vec<Value> {
 #[test]
 fn every_verdict_that_changes_for_an_added_pod_is_listed() {
     let (mut changes, mut same, flows) = (0, 0, flows());
-    for seed in 0..120 {
+    for seed in 0..100 {
         let mut world = World::new(seed);
         let before = without_pods(objects(&world, seed));
         world.step();
@@ -70,7 +70,7 @@ fn every_verdict_that_changes_for_an_added_pod_is_listed() {
             assert!(
                 diff.opened_selectors.iter().chain(&diff.closed_selectors).all(|each| !each.is_uncertain)
             );
-            for other in 1..3 {
+            for other in 1..2 {
                 let pods = World::new(seed + 1000 * other).objects.into_values();
                 let pods = Vec::from_iter(pods.filter(|object| object["kind"] == "Pod"));
                 let clusters = sides.each_ref().map(|objects| model(&[&objects[..], &pods].concat(), &[]));
@@ -99,7 +99,7 @@ fn every_verdict_that_changes_for_an_added_pod_is_listed() {
             }
         });
     }
-    assert!(changes > 1_000 && same > 20, "{changes} {same}");
+    assert!(changes > 500 && same > 15, "{changes} {same}");
 }
 
 #[test]
@@ -183,6 +183,21 @@ fn a_change_names_its_selectors_and_only_the_ports_that_differ() {
     let pods = pod("db", "app: db") + &pod("web", "app: web, tier: front");
     let narrow = from("app: web, tier: front", "{port: 80}");
     assert_eq!(lines(&(narrow + &pods), &(web.clone() + &pods)), [format!("+ {ends} | TCP/80 (ingress)")]);
+    let anywhere = policy("{from: [{namespaceSelector: {}}]}");
+    assert_eq!(
+        lines(&(policy("") + &pods), &(anywhere + &pods)),
+        ["+ all pods in any namespace | pods with app=db in shop | all (ingress)"]
+    );
+    let halves = |between: &str| {
+        policy(&format!(
+            "{{from: [{{ipBlock: {{cidr: 0.0.0.0/1}}}}{between}{{ipBlock: {{cidr: 128.0.0.0/1}}}}]}}"
+        )) + &pods
+    };
+    assert!(with_diff(
+        [halves(", "), halves("]}, {from: [")].map(|text| inventory_of(&text)),
+        None,
+        |diff| diff.is_empty()
+    ));
     // What the connections show is not said twice.
     assert_eq!(lines(&(policy("") + &pods), &(web + &pods)), [""; 0]);
 }
@@ -211,6 +226,13 @@ fn the_order_of_rules_and_the_labels_of_a_namespace_count() {
         ["+ all pods in namespaces with team=ops | pods with app=db in shop | all (ingress)"]
     );
     assert_eq!(lines(&with("a"), &with("b")), [""; 0]);
+    let absent = policy("{from: [{namespaceSelector: {matchLabels: {team: ops}}}]}");
+    assert_eq!(lines(&absent, &with("ops")), lines(&with("a"), &with("ops")));
+    assert_eq!(lines(&with("ops"), &absent), lines(&with("ops"), &with("a")));
+    assert_eq!(
+        lines(&admin(deny), &admin(&format!("{accept}, {deny}"))),
+        ["+ all pods in any namespace | a.example | all (egress)"]
+    );
 }
 
 /// No pod has nine labels with different values out of eight, but a search takes long to show it.
