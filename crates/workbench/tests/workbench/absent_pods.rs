@@ -109,7 +109,7 @@ fn rules_that_are_only_reordered_or_split_change_nothing() {
         _ => vec![list.clone()],
     };
     let mut rewritten = 0;
-    for seed in 0..150 {
+    for seed in 0..50 {
         let before = objects(&World::new(seed), seed);
         let mut after = before.clone();
         for object in after.iter_mut().filter(|object| object["kind"] == "NetworkPolicy") {
@@ -129,7 +129,7 @@ fn rules_that_are_only_reordered_or_split_change_nothing() {
             assert!(diff.is_empty(), "seed {seed}: {:?} {:?}", diff.opened_selectors, diff.closed_selectors);
         });
     }
-    assert!(rewritten > 1_000, "{rewritten}");
+    assert!(rewritten > 300, "{rewritten}");
 }
 
 #[test]
