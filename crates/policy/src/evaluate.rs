@@ -239,9 +239,10 @@ impl Cluster {
 
     pub fn applies(&self, rule: &Rule, direction: Direction, flow: &ResolvedFlow<'_>) -> bool {
         let other = flow.subject(direction.opposite());
+        let mut selectors_and_names = rule.peers.iter().filter(|peer| !matches!(peer, Peer::Block(_)));
         (rule.peers.is_empty()
             || other.at.is_in_blocks_of(rule)
-            || rule.peers.iter().any(|peer| self.is_peer(peer, other)))
+            || selectors_and_names.any(|peer| self.is_peer(peer, other)))
             && flow.has_port_of(rule)
     }
 

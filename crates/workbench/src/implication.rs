@@ -49,17 +49,15 @@ pub(crate) fn covers(wide: &RuleEntry<'_>, narrow: &RuleEntry<'_>) -> bool {
         matches!(port, Port::Numbers(..)) || wide.rule.ports.contains(port) || wide.numbers.has_every_port()
     };
     // A name can have any address, in either family.
-    let has_every_address = Family::ALL.iter().all(|family| {
-        let [whole] = family.everywhere();
-        wide.addresses.ranges().binary_search(&(whole.network(), whole.broadcast())).is_ok()
-    });
+    let has_every_address =
+        || Family::ALL.iter().all(|family| wide.addresses.covers(&family.everywhere()[0]));
     let has_peer = |peer: &Peer| {
         wide.rule.peers.iter().any(|other| match (peer, other) {
             (Peer::Pods(narrow), Peer::Pods(wide)) => selects_within(narrow, wide),
             (Peer::Nodes(narrow), Peer::Nodes(wide)) => is_within(narrow, wide),
             (Peer::Block(narrow), Peer::Block(wide)) => narrow == wide || wide.covers(&narrow.cidr),
             (Peer::Domain(narrow), Peer::Domain(wide)) => wide.covers(narrow),
-            (Peer::Domain(_), Peer::Block(_)) => has_every_address,
+            (Peer::Domain(_), Peer::Block(_)) => has_every_address(),
             _ => false,
         })
     };

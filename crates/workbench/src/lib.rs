@@ -21,6 +21,7 @@ pub mod graph;
 mod implication;
 mod intervals;
 pub mod inventory;
+mod label_index;
 pub mod lint;
 pub mod matrix;
 pub mod pod_classes;

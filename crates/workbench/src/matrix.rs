@@ -237,10 +237,5 @@ fn compile<'a>(
     }
     let addresses = AddressSet::union(&blocks);
     peers.extend((!blocks.is_empty()).then(|| sets.at(&addresses, rule)));
-    let numbers = if rule.ports.is_empty() {
-        Ports::all()
-    } else {
-        rule.ports.iter().map(|port| Ports::of(port, None)).collect()
-    };
-    RuleEntry { policy, index, rule, sets: peers, addresses, numbers }
+    RuleEntry { policy, index, rule, sets: peers, addresses, numbers: Ports::numbers_of(rule) }
 }

@@ -120,21 +120,17 @@ fn rules(cluster: &Cluster) -> impl Iterator<Item = &Rule> {
     rules.flatten().flatten()
 }
 
-fn peers(cluster: &Cluster) -> impl Iterator<Item = &Peer> {
-    rules(cluster).flat_map(|rule| &*rule.peers)
-}
-
 fn pod_selectors(cluster: &Cluster) -> impl Iterator<Item = &PodSelector> {
-    let peers =
-        peers(cluster).filter_map(|peer| if let Peer::Pods(selector) = peer { Some(selector) } else { None });
+    let peers = rules(cluster)
+        .flat_map(|rule| &*rule.peers)
+        .filter_map(|peer| if let Peer::Pods(selector) = peer { Some(selector) } else { None });
     cluster.policies.values().map(|policy| &policy.subject).chain(peers)
 }
 
 /// The addresses that some peer may treat differently from the one before, in order.
 pub(crate) fn boundaries(cluster: &Cluster) -> Vec<IpAddr> {
-    let blocks =
-        peers(cluster).filter_map(|peer| if let Peer::Block(block) = peer { Some(block) } else { None });
-    let ranges = blocks
+    let ranges = rules(cluster)
+        .flat_map(Rule::blocks)
         .flat_map(|block| block.except.iter().chain([&block.cidr]))
         .map(|net| (net.network(), net.broadcast()));
     let by_node = cluster.policies.values().any(|policy| policy.selects_nodes());

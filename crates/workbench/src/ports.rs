@@ -3,7 +3,7 @@
 use std::{fmt, ops::RangeInclusive};
 
 use itertools::Itertools;
-use policy::{Pod, Port, Protocol};
+use policy::{Pod, Port, Protocol, Rule};
 
 use crate::intervals::{self, Edges};
 
@@ -42,6 +42,15 @@ impl Ports {
                 .flat_map(|pod| pod.resolve(name))
                 .map(|number| Self::one(name.protocol, number))
                 .collect(),
+        }
+    }
+
+    /// Those of a rule, apart from the named ones.
+    pub(crate) fn numbers_of(rule: &Rule) -> Self {
+        if rule.ports.is_empty() {
+            Self::all()
+        } else {
+            rule.ports.iter().map(|port| Self::of(port, None)).collect()
         }
     }
 

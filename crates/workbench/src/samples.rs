@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use itertools::Itertools;
-use policy::{AddressSet, Cluster, Decision, Direction, Location, Peer, ResolvedFlow, step};
+use policy::{AddressSet, Cluster, Decision, Direction, Location, ResolvedFlow, Rule, step};
 
 use crate::addressing::{Family, edges};
 
@@ -61,8 +61,7 @@ pub(crate) fn decisions(
     let pod = flow.subject(direction).pod;
     let policies = pod.into_iter().flat_map(|pod| cluster.policies_of(pod, direction, with_audited));
     let rules = policies.flat_map(|policy| policy.rules[direction].iter().flatten());
-    let peers = rules.filter(|rule| flow.has_port_of(rule)).flat_map(|rule| &*rule.peers);
-    let blocks = peers.filter_map(|peer| if let Peer::Block(block) = peer { Some(block) } else { None });
+    let blocks = rules.filter(|rule| flow.has_port_of(rule)).flat_map(Rule::blocks);
     let nets = blocks.flat_map(|block| block.except.iter().chain([&block.cidr]));
     let boundaries = nets.flat_map(|net| edges((net.network(), net.broadcast())));
     let decide = |sample: Sample| {

@@ -90,8 +90,7 @@ fn ports_of<'a>(
     rule: &'a Rule,
     direction: Direction,
 ) -> Vec<(Option<&'a Port>, Condition, Ports)> {
-    let numbers = rule.ports.iter().map(|port| Ports::of(port, None));
-    let numbers = if rule.ports.is_empty() { Ports::all() } else { numbers.collect() };
+    let numbers = Ports::numbers_of(rule);
     let mut all = Vec::from_iter((!numbers.is_empty()).then(|| (None, Condition::default(), numbers)));
     for port in &*rule.ports {
         if let Port::Named(name) = port {

@@ -3,8 +3,8 @@
 use std::net::{IpAddr, Ipv4Addr};
 
 use policy::{
-    Action, AddressSet, Block, Cluster, Decision, Direction, FlowEndpoint, Location, Peer, PerDirection,
-    Protocol, ResolvedFlow, Verdict,
+    Action, AddressSet, Block, Cluster, Decision, Direction, FlowEndpoint, Location, PerDirection, Protocol,
+    ResolvedFlow, Rule, Verdict,
 };
 
 use crate::{endpoints::Endpoint, samples::decisions};
@@ -78,8 +78,7 @@ pub(super) fn query<'a>(terms: Terms<'_>, [from, to]: [Endpoint<'a>; 2], protoco
 pub(super) fn through_cache(terms: Terms<'_>, flow: &ResolvedFlow<'_>) -> Option<(Block, Verdict)> {
     let policies = terms.cluster.policies_of(flow.source.pod?, Direction::Egress, terms.with_audited);
     let rules = policies.into_iter().flat_map(|policy| policy.rules.egress.iter().flatten());
-    rules.filter(|rule| rule.action == Action::Accept).flat_map(|rule| &*rule.peers).find_map(|peer| {
-        let Peer::Block(block) = peer else { return None };
+    rules.filter(|rule| rule.action == Action::Accept).flat_map(Rule::blocks).find_map(|block| {
         let destination = FlowEndpoint { pod: None, at: Location::Address(block.cidr.addr()), names: &[] };
         let ask =
             || terms.cluster.evaluate_resolved(&ResolvedFlow { destination, ..*flow }, terms.with_audited);

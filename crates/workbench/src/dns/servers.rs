@@ -17,8 +17,13 @@ use crate::{
     pod_classes::PodClasses,
 };
 
-pub(crate) fn dns_labels() -> Labels {
+fn dns_labels() -> Labels {
     BTreeMap::from([("k8s-app".into(), "kube-dns".into())]).into()
+}
+
+/// Whether a selector asks for the label of the DNS pods, and not just for any pod.
+pub(crate) fn selects_dns(selector: &PodSelector) -> bool {
+    selector.pods.matches(&dns_labels()) && !selector.pods.requirements().is_empty()
 }
 
 /// What is assumed where the input has no DNS pod.

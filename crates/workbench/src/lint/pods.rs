@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 
 use itertools::Itertools;
-use policy::{Id, Labels, Name, Operator, PodSelector, Protocol, Selector};
+use policy::{Id, Labels, PodSelector, Protocol, Selector};
 
 use crate::{
     inventory::{Instance, Service, Workload},
+    label_index::LabelIndex,
     pod_classes::PodClasses,
 };
 
@@ -30,14 +31,10 @@ pub struct Published<'a> {
     pub target: (Protocol, u16),
 }
 
-/// The members that have a label, and under no value those that have its key.
-type LabelIndex<'a> = HashMap<(&'a str, Option<&'a str>), Vec<usize>>;
-
 #[derive(Default)]
 pub struct Pods<'a> {
     members: Vec<Member<'a>>,
     by_label: LabelIndex<'a>,
-    by_namespace_label: LabelIndex<'a>,
     published: HashMap<usize, Vec<Published<'a>>>,
 }
 
@@ -77,17 +74,7 @@ impl<'a> Pods<'a> {
     }
 
     fn add(&mut self, member: Member<'a>) {
-        let indexes = [
-            (&mut self.by_label, &member.instance.pod.labels),
-            (&mut self.by_namespace_label, member.namespace),
-        ];
-        for (index, labels) in indexes {
-            for (key, value) in labels.iter() {
-                for value in [Some(value.as_str()), None] {
-                    index.entry((key, value)).or_default().push(self.members.len());
-                }
-            }
-        }
+        self.by_label.add(member.namespace, &member.instance.pod.labels, self.members.len());
         self.members.push(member);
     }
 
@@ -96,9 +83,7 @@ impl<'a> Pods<'a> {
     }
 
     pub fn matching<'s>(&'s self, selector: &'s PodSelector) -> impl Iterator<Item = Member<'a>> + 's {
-        let choices = narrow(&self.by_namespace_label, &selector.namespaces)
-            .chain(narrow(&self.by_label, &selector.pods));
-        let fewest = choices.min_by_key(|lists| lists.iter().map(|list| list.len()).sum::<usize>());
+        let fewest = self.by_label.candidates(selector);
         let every = 0..if fewest.is_none() { self.members.len() } else { 0 };
         let candidates = fewest.into_iter().flatten().flatten().copied().chain(every);
         candidates
@@ -116,18 +101,4 @@ impl<'a> Pods<'a> {
     pub fn published(&self, class: usize) -> &[Published<'a>] {
         self.published.get(&class).map_or(&[], Vec::as_slice)
     }
-}
-
-/// For each requirement that needs a label, disjoint lists of the members that have it.
-fn narrow<'s>(index: &'s LabelIndex<'s>, selector: &'s Selector) -> impl Iterator<Item = Vec<&'s [usize]>> {
-    selector.requirements().iter().filter_map(|requirement| {
-        let list = |value| index.get(&(requirement.key.as_str(), value)).map_or(&[][..], Vec::as_slice);
-        match &requirement.operator {
-            Operator::In(values) => {
-                Some(values.iter().map(|value| list(Some(Name::as_str(value)))).collect())
-            }
-            Operator::Exists => Some(vec![list(None)]),
-            Operator::NotIn(_) | Operator::DoesNotExist => None,
-        }
-    })
 }

@@ -2,9 +2,9 @@
 
 use std::{collections::HashMap, net::IpAddr, ops::Index};
 
-use policy::{AddressSet, Labels, Location, Name, Operator, PodSelector, Rule, Selector};
+use policy::{AddressSet, Labels, Location, PodSelector, Rule};
 
-use crate::pod_classes::PodClasses;
+use crate::{label_index::LabelIndex, pod_classes::PodClasses};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct SetId(usize);
@@ -15,37 +15,10 @@ pub(crate) struct Sets<'a> {
     members: Vec<Vec<usize>>,
     by_selector: HashMap<&'a PodSelector, SetId>,
     by_addresses: HashMap<(AddressSet, Vec<bool>), SetId>,
-    by_pod_label: LabelIndex<'a>,
-    by_namespace_label: LabelIndex<'a>,
+    by_label: LabelIndex<'a>,
     addressed: Vec<(IpAddr, usize)>,
     /// The classes with no address yet, by the few places where they may get one.
     unplaced: Vec<(Location<'a>, Vec<usize>)>,
-}
-
-/// The classes that have a label, and under no value those that have its key.
-#[derive(Default)]
-struct LabelIndex<'a>(HashMap<(&'a Name, Option<&'a Name>), Vec<usize>>);
-
-impl<'a> LabelIndex<'a> {
-    fn add(&mut self, labels: &'a Labels, class: usize) {
-        for (key, value) in labels.iter() {
-            for value in [Some(value), None] {
-                self.0.entry((key, value)).or_default().push(class);
-            }
-        }
-    }
-
-    /// For each requirement that needs a label, disjoint lists of the classes that have it.
-    fn narrow(&self, selector: &'a Selector) -> impl Iterator<Item = Vec<&[usize]>> {
-        selector.requirements().iter().filter_map(|requirement| {
-            let list = |value| self.0.get(&(&requirement.key, value)).map_or(&[][..], Vec::as_slice);
-            match &requirement.operator {
-                Operator::In(values) => Some(values.iter().map(|value| list(Some(value))).collect()),
-                Operator::Exists => Some(vec![list(None)]),
-                Operator::NotIn(_) | Operator::DoesNotExist => None,
-            }
-        })
-    }
 }
 
 impl<'a> Sets<'a> {
@@ -62,15 +35,13 @@ impl<'a> Sets<'a> {
             members: vec![all.collect(), hosts, pods],
             by_selector: HashMap::new(),
             by_addresses: HashMap::new(),
-            by_pod_label: LabelIndex::default(),
-            by_namespace_label: LabelIndex::default(),
+            by_label: LabelIndex::default(),
             addressed: Vec::new(),
             unplaced: Vec::new(),
         };
         for (index, class) in classes.iter().enumerate() {
             if let Some((namespace, pod)) = sets.labels(index) {
-                sets.by_namespace_label.add(namespace, index);
-                sets.by_pod_label.add(pod, index);
+                sets.by_label.add(namespace, pod, index);
             }
             match (class.flow_end.at, sets.unplaced.iter_mut().find(|(at, _)| *at == class.flow_end.at)) {
                 (Location::Address(address), _) => sets.addressed.push((address, index)),
@@ -91,9 +62,7 @@ impl<'a> Sets<'a> {
         if let Some(known) = self.by_selector.get(selector) {
             return *known;
         }
-        let by_namespace = self.by_namespace_label.narrow(&selector.namespaces);
-        let choices = by_namespace.chain(self.by_pod_label.narrow(&selector.pods));
-        let fewest = choices.min_by_key(|lists| lists.iter().map(|list| list.len()).sum::<usize>());
+        let fewest = self.by_label.candidates(selector);
         let candidates = fewest.unwrap_or_else(|| vec![&self[Self::PODS]]).into_iter().flatten().copied();
         let matches = |class: &usize| {
             self.labels(*class).is_some_and(|(namespace, pod)| selector.matches(namespace, pod))

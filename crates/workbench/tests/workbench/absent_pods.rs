@@ -70,31 +70,26 @@ fn every_verdict_that_changes_for_an_added_pod_is_listed() {
             assert!(
                 diff.opened_selectors.iter().chain(&diff.closed_selectors).all(|each| !each.is_uncertain)
             );
-            for other in 1..2 {
-                let pods = World::new(seed + 1000 * other).objects.into_values();
-                let pods = Vec::from_iter(pods.filter(|object| object["kind"] == "Pod"));
-                let clusters = sides.each_ref().map(|objects| model(&[&objects[..], &pods].concat(), &[]));
-                for flow in flows.iter().filter(|flow| flow.source != flow.destination) {
-                    let [was, is] = clusters.each_ref().map(|cluster| cluster.evaluate(flow));
-                    for direction in
-                        Direction::ALL.into_iter().filter(|end| was[*end].passes() != is[*end].passes())
-                    {
-                        let pod = clusters[0].holder(direction.pick(flow.source, flow.destination)).unwrap();
-                        let listed = if is[direction].passes() {
-                            &diff.opened_selectors
-                        } else {
-                            &diff.closed_selectors
-                        };
-                        let is_about = |change: &SelectorChange<'_>| {
-                            let mut labels =
-                                clusters.iter().map(|each| &each.namespaces[&pod.id.namespace].labels);
-                            change.direction == direction
-                                && labels.any(|labels| change.subject.matches(labels, &pod.labels))
-                                && (change.ports.contains(flow.port) || !change.named_ports.is_empty())
-                        };
-                        assert!(listed.iter().any(is_about), "seed {seed}: {direction} of {flow:?}");
-                        changes += 1;
-                    }
+            let pods = World::new(seed + 1000).objects.into_values();
+            let pods = Vec::from_iter(pods.filter(|object| object["kind"] == "Pod"));
+            let clusters = sides.each_ref().map(|objects| model(&[&objects[..], &pods].concat(), &[]));
+            for flow in flows.iter().filter(|flow| flow.source != flow.destination) {
+                let [was, is] = clusters.each_ref().map(|cluster| cluster.evaluate(flow));
+                for direction in
+                    Direction::ALL.into_iter().filter(|end| was[*end].passes() != is[*end].passes())
+                {
+                    let pod = clusters[0].holder(direction.pick(flow.source, flow.destination)).unwrap();
+                    let listed =
+                        if is[direction].passes() { &diff.opened_selectors } else { &diff.closed_selectors };
+                    let is_about = |change: &SelectorChange<'_>| {
+                        let mut labels =
+                            clusters.iter().map(|each| &each.namespaces[&pod.id.namespace].labels);
+                        change.direction == direction
+                            && labels.any(|labels| change.subject.matches(labels, &pod.labels))
+                            && (change.ports.contains(flow.port) || !change.named_ports.is_empty())
+                    };
+                    assert!(listed.iter().any(is_about), "seed {seed}: {direction} of {flow:?}");
+                    changes += 1;
                 }
             }
         });

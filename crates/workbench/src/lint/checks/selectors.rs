@@ -7,7 +7,8 @@ use policy::{Operator, Peer, PodSelector, Policy, Selector};
 use crate::{
     citation::{Citation, object_of},
     cluster_names::SYSTEM,
-    describe, dns,
+    describe,
+    dns::selects_dns,
     inventory::PeerForm,
     lint::{catalogue::Lint, linter::Linter, near_miss::NearMisses},
 };
@@ -78,10 +79,6 @@ pub fn unmatched_selector(linter: &mut Linter<'_>) {
     }
 }
 
-fn is_dns(selector: &PodSelector) -> bool {
-    selector.pods.matches(&dns::dns_labels()) && !selector.pods.requirements().is_empty()
-}
-
 /// For a selector that matches no pod with an address of its own.
 fn host_network(linter: &Linter<'_>, selector: &PodSelector, place: Place) -> Option<(Lint, String)> {
     let found = linter.pods.matching(selector).find(|member| member.instance.host_network)?;
@@ -149,7 +146,7 @@ fn unmatched(
 /// Files seldom hold the cluster's own pods, and files of policies alone say nothing of any.
 fn matches_nothing(linter: &Linter<'_>, selector: &PodSelector) -> bool {
     let (inventory, namespace) = (linter.inventory, describe::named_namespace(&selector.namespaces));
-    let is_system = namespace.map_or(is_dns(selector), |name| name == SYSTEM);
+    let is_system = namespace.map_or(selects_dns(selector), |name| name == SYSTEM);
     // A selector of whole namespaces has done its part if one of them exists.
     let is_future = || {
         let (all, matches) = (&inventory.cluster.namespaces, |labels| selector.namespaces.matches(labels));
@@ -161,7 +158,8 @@ fn matches_nothing(linter: &Linter<'_>, selector: &PodSelector) -> bool {
     };
     let is_unseen = inventory.workloads.is_empty()
         || is_system
-            && (inventory.workloads_in(SYSTEM).is_empty() || is_dns(selector) && inventory.served.is_empty())
+            && (inventory.workloads_in(SYSTEM).is_empty()
+                || selects_dns(selector) && inventory.served.is_empty())
         || inventory.gap("Pod", namespace.map(|name| &**name)).is_some();
     !is_unseen && !is_future()
 }

@@ -104,7 +104,7 @@ pub fn split_rule(linter: &mut Linter<'_>) {
             *form == OnlyPodSelector
                 && matches!(peer, Peer::Pods(pods) if pods.pods.requirements().is_empty())
         });
-        let is_dns = |peer: &Peer| matches!(peer, Peer::Pods(pods) if !pods.pods.requirements().is_empty() && pods.pods.matches(&dns::dns_labels()));
+        let is_dns = |peer: &Peer| matches!(peer, Peer::Pods(pods) if dns::selects_dns(pods));
         let is_for_dns =
             |port: &Port| matches!(port, Port::Numbers(_, range) if *range == (dns::PORT..=dns::PORT));
         if is_own_namespace || ports.iter().all(is_for_dns) && !peers.iter().all(is_dns) {
