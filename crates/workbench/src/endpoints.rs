@@ -6,6 +6,7 @@ mod name;
 mod port_spec;
 mod resolver;
 
+pub(crate) use destination::Entry;
 pub(crate) use endpoint::{Endpoint, Member};
 pub use name::namespace_for;
 pub use port_spec::PortSpec;

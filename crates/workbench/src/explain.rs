@@ -3,8 +3,11 @@
 mod address;
 mod cases;
 mod domain;
+mod nat;
 mod nearest_miss;
 mod side;
+
+use std::collections::BTreeSet;
 
 use cases::{Probe, cases};
 pub use domain::Dns;
@@ -33,7 +36,7 @@ const USUAL_DNS: &str = "the input has no pod with k8s-app=kube-dns in kube-syst
 pub enum Verdict {
     Allowed,
     Denied,
-    /// For some pods, or in one address family.
+    /// For some pods, through some nodes, or in one address family.
     Partly,
     Unknown,
 }
@@ -56,12 +59,19 @@ pub struct Explanation<'a> {
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Path {
     pub source: String,
     pub destination: String,
     pub port: String,
     pub families: Vec<Family>,
     pub allowed: bool,
+    /// What egress is judged by, where only another node translates the destination.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sent_to: Option<String>,
+    /// The addresses of nodes, one of which ingress is judged by in place of the source's.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub seen_as: BTreeSet<String>,
     pub egress: Side,
     pub ingress: Side,
     /// For a pod that connects to a domain name.
@@ -92,12 +102,12 @@ impl<'a> Explainer<'a> {
         let is_name = self.resolver.is_domain_name(destination);
         self.resolver.notes.clear();
         let name = is_name.then(|| self.resolver.domain_name(destination)).transpose()?;
-        let targets = match &name {
-            Some(name) => self.resolver.behind(name, port)?,
+        let (targets, entries) = match &name {
+            Some(name) => (self.resolver.behind(name, port)?, Vec::new()),
             None => self.resolver.destination(destination, port)?,
         };
         let dns = is_name.then(|| (Servers::new(classes), with_system(classes.cluster)));
-        let cases = cases(classes, sources, targets);
+        let cases = cases(classes, sources, targets, &entries);
         if cases.is_empty() {
             return Err(NoAnswer(format!("{source} and {destination} have no address family in common")));
         }
@@ -112,7 +122,13 @@ impl<'a> Explainer<'a> {
                 for direction in Direction::ALL {
                     notes.extend(if_audited(classes.cluster, probe, direction));
                     if !is_allowed && !verdict[direction].passes() {
-                        drafter.allow(direction, [from, to], flow, &verdict[direction], false);
+                        drafter.allow(
+                            direction,
+                            probe.ends(direction),
+                            &probe.seen[direction],
+                            &verdict[direction],
+                            false,
+                        );
                     }
                 }
                 let is_one_workload =
@@ -138,8 +154,7 @@ impl<'a> Explainer<'a> {
                 let path = Path::new(inventory, probe, lookup.as_ref());
                 allowed_cases += usize::from(index == 0 && path.allowed);
                 match paths.iter_mut().find(|known| known.is_like(&path)) {
-                    Some(known) if known.families != path.families => known.families = Family::ALL.into(),
-                    Some(_) => {}
+                    Some(known) => known.join(path),
                     None => paths.push(path),
                 }
             }
@@ -200,18 +215,31 @@ fn guesses_of(inventory: &Inventory, probe: &Probe<'_>, lookup: Option<&Lookup>)
 
 impl Path {
     fn new(inventory: &Inventory, probe: &Probe<'_>, lookup: Option<&Lookup>) -> Self {
-        let Probe { from, names, flow, verdict, .. } = probe;
+        let Probe { from, names, flow, route, verdict, .. } = probe;
         let [egress, ingress] =
             [Direction::Egress, Direction::Ingress].map(|each| side(inventory, probe, each));
         let [source, destination] = names.clone();
         let (port, families) = (describe::port(flow.port), vec![from.family]);
         let dns = lookup.map(|lookup| Dns::new(inventory, lookup));
         let allowed = verdict.allowed() && dns.as_ref().is_none_or(|dns| dns.allowed);
-        Self { source, destination, port, families, allowed, egress, ingress, dns }
+        let name =
+            |node: Endpoint<'_>| node.address().map_or(node.to_string(), |address| address.to_string());
+        let sent_to =
+            route.first_destination.map(|(node, port)| format!("{} on {}", name(node), describe::port(port)));
+        let seen_as = route.last_source.map(name).into_iter().collect();
+        Self { source, destination, port, families, allowed, sent_to, seen_as, egress, ingress, dns }
+    }
+
+    fn join(&mut self, other: Self) {
+        if self.families != other.families {
+            self.families = Family::ALL.into();
+        }
+        self.seen_as.extend(other.seen_as);
     }
 
     fn is_like(&self, other: &Self) -> bool {
         (&self.source, &self.destination, &self.port, &self.egress, &self.ingress, &self.dns)
             == (&other.source, &other.destination, &other.port, &other.egress, &other.ingress, &other.dns)
+            && (&self.sent_to, self.seen_as.is_empty()) == (&other.sent_to, other.seen_as.is_empty())
     }
 }

@@ -6,6 +6,7 @@ mod explain;
 mod graph;
 mod lint;
 mod lists;
+mod nat;
 mod repositories;
 mod text;
 

@@ -18,16 +18,35 @@ use crate::{
 
 pub(super) type Targets<'a> = Vec<(Endpoint<'a>, FlowPort)>;
 
+/// A node port, a host port or an external address, which a node translates to a pod's.
+pub(crate) struct Entry<'a> {
+    /// The node that has the address. Without one, a load balancer picks any.
+    pub node: Option<Endpoint<'a>>,
+    pub port: FlowPort,
+    /// A client in the cluster has it translated by its own node.
+    pub is_on_every_node: bool,
+    /// `externalTrafficPolicy` is `Cluster`.
+    pub masquerades: bool,
+}
+
 pub(super) fn port_is_needed() -> NoAnswer {
     NoAnswer("a port is needed, such as 5432/tcp".into())
 }
 
 impl<'a> Resolver<'a> {
-    pub fn destination(&mut self, text: &str, spec: Option<&PortSpec>) -> Result<Targets<'a>, NoAnswer> {
+    /// With the entries that lead to them, if any. There is one for each family.
+    pub fn destination(
+        &mut self,
+        text: &str,
+        spec: Option<&PortSpec>,
+    ) -> Result<(Targets<'a>, Vec<Entry<'a>>), NoAnswer> {
         let (services, address) = (&self.inventory.services, parse_address(text).ok());
         let endpoints = match self.find(text)? {
             Resolved::Service(id, service) => {
-                return self.follow(id, service, service_port(id, service, spec)?, |_| true);
+                return Ok((
+                    self.follow(id, service, service_port(id, service, spec)?, |_| true)?,
+                    Vec::new(),
+                ));
             }
             Resolved::Endpoints(endpoints) => endpoints,
         };
@@ -39,11 +58,20 @@ impl<'a> Resolver<'a> {
             .filter(|(_, service)| address.is_some_and(|address| service.addresses.contains(&address)));
         let node =
             endpoints.iter().find(|endpoint| endpoint.member.is_none()).and_then(|endpoint| endpoint.node);
+        let entries = |port, is_on_every_node, masquerades| {
+            let nodes = endpoints.iter().map(|endpoint| node.map(|_| *endpoint));
+            Vec::from_iter(nodes.map(|node| Entry { node, port, is_on_every_node, masquerades }))
+        };
         // A load balancer may give several Services one address, even a node's.
         let by_port =
             at_address.clone().find(|(_, service)| spec.and_then(|spec| by_port(service, spec)).is_some());
         if let Some((id, service)) = by_port.or_else(|| at_address.next().filter(|_| node.is_none())) {
-            return self.follow(id, service, service_port(id, service, spec)?, is_there);
+            let targets = self.follow(id, service, service_port(id, service, spec)?, is_there)?;
+            let is_external = address.is_some_and(|address| !service.cluster_addresses.contains(&address));
+            return Ok((
+                targets,
+                if is_external { entries(None, true, !service.local_traffic) } else { Vec::new() },
+            ));
         }
         if endpoints.iter().all(|endpoint| endpoint.member.is_none()) {
             self.gaps.extend(self.inventory.gap("Service", None));
@@ -52,21 +80,23 @@ impl<'a> Resolver<'a> {
         for (id, service) in services.iter().filter(|_| node.is_some()) {
             let Some(port) = by_node_port(service, spec) else { continue };
             self.notes.push(format!("{spec} is a node port of the Service {id}"));
-            if !service.local_traffic {
-                self.notes.push("a backend on another node sees an address of this one as the source: ask with the node as the source for that".into());
-            }
             let is_local = |Member { instance, .. }: Member<'_>| {
                 instance.pod.node.is_empty() || node == Some(&instance.pod.node)
             };
-            return self.follow(id, service, port, |backend| {
+            let targets = self.follow(id, service, port, |backend| {
                 is_there(backend) && (!service.local_traffic || backend.member.is_none_or(is_local))
-            });
+            })?;
+            let outer = port.node_port.map(|number| (port.protocol, number));
+            return Ok((targets, entries(outer, false, !service.local_traffic)));
         }
         let mut targets = node.map(|node| self.behind_host_port(node, spec)).unwrap_or_default();
         targets.retain(|(backend, _)| is_there(backend));
-        if !targets.is_empty() {
+        if let (Some((_, Some((protocol, _)))), PortSpec::Port(_, PortName::Number(outer))) =
+            (targets.first(), spec)
+        {
+            let entries = entries(Some((*protocol, *outer)), false, false);
             self.notes.push(format!("{spec} is a host port, which leads to a pod"));
-            return Ok(targets);
+            return Ok((targets, entries));
         }
         for endpoint in endpoints {
             match spec {
@@ -85,7 +115,7 @@ impl<'a> Resolver<'a> {
                 }
             }
         }
-        Ok(targets)
+        Ok((targets, Vec::new()))
     }
 
     fn behind_host_port(&self, node: &str, spec: &PortSpec) -> Targets<'a> {

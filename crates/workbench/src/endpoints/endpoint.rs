@@ -76,7 +76,8 @@ impl fmt::Display for Endpoint<'_> {
             (Some(member), ..) => member.workload.id.fmt(f),
             (_, Some(node), _) => write!(f, "node/{}", node.escape_debug()),
             _ if let [name] = self.flow_end.names => name.fmt(f),
-            (.., address) => address.iter().try_for_each(|address| address.fmt(f)),
+            (.., Some(address)) => address.fmt(f),
+            (.., None) => f.write_str("a node that the input lacks"),
         }
     }
 }

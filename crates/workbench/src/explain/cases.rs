@@ -2,11 +2,14 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use policy::{ResolvedFlow, Verdict};
+use policy::{Direction, PerDirection, ResolvedFlow, Verdict};
 
-use super::address::{Assumed, place};
+use super::{
+    address::{Assumed, place},
+    nat::{Route, routes},
+};
 use crate::{
-    endpoints::{Endpoint, Member},
+    endpoints::{Endpoint, Entry, Member},
     pod_classes::PodClasses,
     ports::FlowPort,
 };
@@ -16,10 +19,23 @@ pub struct Probe<'a> {
     pub from: Endpoint<'a>,
     pub to: Endpoint<'a>,
     pub names: [String; 2],
+    /// From the source to the pod or host that it reaches in the end.
     pub flow: ResolvedFlow<'a>,
+    pub(super) route: Route<'a>,
+    /// The same as each end's node sees it.
+    pub seen: PerDirection<ResolvedFlow<'a>>,
     pub verdict: Verdict,
     /// Of the address that `flow` has for a domain name.
     pub assumed: Assumed,
+}
+
+impl<'a> Probe<'a> {
+    /// The source and the destination that one end's node sees.
+    pub(super) fn ends(&self, direction: Direction) -> [&Endpoint<'a>; 2] {
+        let Route { first_destination, last_source } = &self.route;
+        let to = first_destination.as_ref().map_or(&self.to, |(to, _)| to);
+        direction.pick([&self.from, to], [last_source.as_ref().unwrap_or(&self.from), &self.to])
+    }
 }
 
 /// A case has a second probe only where the families are assumed. That is IPv6, which the cluster may lack.
@@ -27,25 +43,43 @@ pub(super) fn cases<'a>(
     classes: &PodClasses<'a>,
     mut sources: Vec<Endpoint<'a>>,
     targets: Vec<(Endpoint<'a>, FlowPort)>,
+    entries: &[Entry<'a>],
 ) -> Vec<Vec<Probe<'a>>> {
     let mut seen = HashSet::new();
-    sources.retain(|endpoint| seen.insert((endpoint.key(), endpoint.family, endpoint.node)));
+    let home =
+        |endpoint: &Endpoint<'a>| endpoint.flow_end.pod.filter(|_| !entries.is_empty()).map(|pod| &pod.node);
+    sources.retain(|endpoint| seen.insert((endpoint.key(), endpoint.family, endpoint.node, home(endpoint))));
     let (name_source, name_target) = (namer(sources.iter()), namer(targets.iter().map(|(to, _)| to)));
     let (mut cases, mut seen) = (BTreeMap::<_, Vec<_>>::new(), HashSet::new());
     for (index, from) in sources.iter().enumerate() {
-        for (to, port) in targets.iter().filter(|(to, _)| to.family == from.family) {
+        let entry = entries.iter().find(|entry| entry.node.is_none_or(|node| node.family == from.family));
+        let ways = targets.iter().filter(|(to, _)| to.family == from.family).flat_map(|(to, port)| {
+            routes(classes.inventory, [from, to], entry)
+                .into_iter()
+                .enumerate()
+                .map(move |way| (to, port, way))
+        });
+        for (to, port, (way, route)) in ways {
             let mut flow = from.flow(to, *port);
             let is_own_node = flow.destination.pod.is_some_and(|pod| from.node == Some(&pod.node));
-            if seen.insert((index, to.key(), *port, is_own_node, flow.to_itself)) {
+            let changes =
+                (route.first_destination.is_some(), route.last_source.map(|source| source.flow_end.at));
+            if seen.insert((index, to.key(), *port, is_own_node, flow.to_itself, changes)) {
                 let pods = [from, to].map(|endpoint| {
                     endpoint.member.map(|member| (&member.workload.id, &member.instance.pod.id))
                 });
                 let either = classes.addressing.families_assumed && from.address().or(to.address()).is_none();
                 let names = [name_source(from), name_target(to)];
                 let assumed = place(classes, &mut flow, to.family);
-                let verdict = classes.cluster.evaluate_resolved(&flow, false);
-                let probe = Probe { from: *from, to: *to, names, flow, verdict, assumed };
-                cases.entry((pods, *port, (!either).then_some(seen.len()))).or_default().push(probe);
+                let flows = PerDirection {
+                    egress: route.first_destination.map_or(flow, |(node, port)| from.flow(&node, port)),
+                    ingress: route.last_source.map_or(flow, |node| node.flow(to, *port)),
+                };
+                let verdict = PerDirection::from_fn(|direction| {
+                    classes.cluster.evaluate_resolved(&flows[direction], false)[direction].clone()
+                });
+                let probe = Probe { from: *from, to: *to, names, flow, route, seen: flows, verdict, assumed };
+                cases.entry((pods, *port, way, (!either).then_some(seen.len()))).or_default().push(probe);
             }
         }
     }

@@ -35,8 +35,8 @@ pub enum Cause {
     Isolated,
 }
 
-pub fn side(inventory: &Inventory, Probe { flow, verdict, .. }: &Probe<'_>, direction: Direction) -> Side {
-    let (cluster, decision) = (&inventory.cluster, &verdict[direction]);
+pub fn side(inventory: &Inventory, Probe { seen, verdict, .. }: &Probe<'_>, direction: Direction) -> Side {
+    let (cluster, flow, decision) = (&inventory.cluster, &seen[direction], &verdict[direction]);
     let other = flow.subject(direction.opposite());
     let pod = flow.subject(direction).pod;
     let selecting = pod.map(|pod| cluster.policies_of(pod, direction, false)).unwrap_or_default();
@@ -90,7 +90,8 @@ pub fn if_audited(cluster: &Cluster, probe: &Probe<'_>, direction: Direction) ->
     let audited = cluster.policies_of(pod, direction, true).into_iter().filter(|policy| policy.audited);
     let audited = describe::first_few(audited.map(|policy| &policy.id));
     let outcome = if passes { "denied" } else { "allowed" };
-    (!audited.is_empty() && cluster.evaluate_resolved(&probe.flow, true)[direction].passes() != passes)
+    (!audited.is_empty()
+        && cluster.evaluate_resolved(&probe.seen[direction], true)[direction].passes() != passes)
         .then(|| format!("{direction} would be {outcome} if the audited {audited} were enforced"))
 }
 
@@ -118,7 +119,7 @@ pub fn assumptions(inventory: &Inventory, probe: &Probe<'_>) -> Vec<String> {
 
 /// The blocks that would turn the verdict if the other end got an address in them.
 fn uncertain_blocks(inventory: &Inventory, probe: &Probe<'_>, direction: Direction) -> Vec<String> {
-    let (flow, decision) = (&probe.flow, &probe.verdict[direction]);
+    let (flow, decision) = (&probe.seen[direction], &probe.verdict[direction]);
     let other = flow.subject(direction.opposite());
     let Some(pod) = flow.subject(direction).pod.filter(|_| *decision != Decision::Exempt) else {
         return Vec::new();
@@ -131,7 +132,10 @@ fn uncertain_blocks(inventory: &Inventory, probe: &Probe<'_>, direction: Directi
             let uncertain = rule.peers.iter().position(is_uncertain);
             if uncertain.is_some() && !other.at.is_in_blocks_of(rule) && flow.has_port_of(rule) {
                 let block = inventory.rule_ref(policy, direction, origin.rule).peer(uncertain);
-                notes.push(format!("the other end has no address yet, and is taken to be outside the block of {block}; --pod-cidrs can settle that"));
+                notes.push(match probe.route.last_source.filter(|_| direction == Direction::Ingress) {
+                    Some(node) => format!("the address of {node} is not known, and is taken to be outside the block of {block}; the Nodes can settle that"),
+                    None => format!("the other end has no address yet, and is taken to be outside the block of {block}; --pod-cidrs can settle that"),
+                });
             }
         }
     }

@@ -1,4 +1,4 @@
-//! What changes no verdict, and matters to lints.
+//! What the agent does not read of objects, and lints or `explain` need.
 
 use std::collections::BTreeMap;
 
@@ -48,6 +48,10 @@ impl Details {
                 .map(Name::from)
                 .collect(),
             webhooks: extractor.webhooks(),
+            has_flannel_tunnel: matches!(
+                metadata["annotations"]["flannel.alpha.coreos.com/backend-type"].text(),
+                Some("vxlan" | "wireguard")
+            ),
             layer,
             ..Written::default()
         };
@@ -62,6 +66,7 @@ impl Details {
             Some(first) => {
                 first.is_repeated = true;
                 first.names_namespace |= written.names_namespace;
+                first.has_flannel_tunnel |= written.has_flannel_tunnel;
                 first.ignored_lints.extend(written.ignored_lints);
                 first.unquoted.extend(written.unquoted);
                 if !written.webhooks.is_empty() {

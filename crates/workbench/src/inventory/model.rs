@@ -355,6 +355,8 @@ pub struct Written {
     /// The `egress` of a NetworkPolicy that has neither `policyTypes` nor `ingress`.
     pub lone_egress: Option<Field>,
     pub webhooks: Vec<Webhook>,
+    /// It is a Node whose own traffic to other nodes' pods leaves through flannel's VXLAN or WireGuard interface.
+    pub has_flannel_tunnel: bool,
 }
 
 #[derive(Clone, Debug)]

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::text::Out;
 use crate::{
+    describe,
     draft::manifest,
     explain::{Cause, Dns, Explanation, Path, Side, Verdict},
 };
@@ -44,14 +45,28 @@ pub(super) fn paths(out: &mut impl Out, explanation: &Explanation<'_>, indent: &
     match (explanation.verdict, explanation.paths.len()) {
         (Verdict::Unknown, _) => line("unknown: what could not be read may decide it".into())?,
         (_, 1) => {}
-        (Verdict::Partly, _) => line("partly allowed: it depends on the pod or the address family".into())?,
+        (Verdict::Partly, _) => {
+            line("partly allowed: it depends on the pod, the node or the address family".into())?
+        }
         (Verdict::Allowed, paths) => line(format!("allowed, over {paths} paths"))?,
         (Verdict::Denied, paths) => line(format!("denied, over {paths} paths"))?,
     }
     for path in &explanation.paths {
         let verdict = if path.allowed { "allowed" } else { "denied" };
         line(heading(&if is_known { verdict.into() } else { format!("by the rest, {verdict}") }, path))?;
-        let sides = [("egress ", sentences(&path.egress)), ("ingress", sentences(&path.ingress))];
+        let (mut egress, mut ingress) = (sentences(&path.egress), sentences(&path.ingress));
+        egress.extend(
+            path.sent_to
+                .iter()
+                .map(|node| format!("the destination is seen as {node}, which only that node translates")),
+        );
+        if !path.seen_as.is_empty() {
+            ingress.push(format!(
+                "the source is seen as {}, since it comes from another node",
+                describe::first_few(&path.seen_as)
+            ));
+        }
+        let sides = [("egress ", egress), ("ingress", ingress)];
         for (part, sentences) in sides.into_iter().chain(path.dns.iter().map(|dns| ("dns    ", lookup(dns))))
         {
             for (index, text) in sentences.into_iter().enumerate() {

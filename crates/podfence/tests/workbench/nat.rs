@@ -1,0 +1,90 @@
+//! `explain` where the source or the destination changes on the way.
+
+use serde_json::json;
+
+use crate::{podfence, policy};
+
+fn cluster(backend_type: &str, traffic_policy: &str) -> String {
+    let node = |index| {
+        format!(
+            "---\n{{kind: Node, metadata: {{name: n{index}, annotations: {{flannel.alpha.coreos.com/backend-type: {backend_type}}}}}, \
+             spec: {{podCIDRs: [10.42.{index}.0/24]}}, status: {{addresses: [{{type: InternalIP, address: 192.0.2.1{index}}}]}}}}\n"
+        )
+    };
+    let pod = |name, index, ports| {
+        format!(
+            "---\n{{kind: Pod, metadata: {{name: {name}, labels: {{app: {name}}}}}, spec: {{nodeName: n{index}, \
+             containers: [{{ports: [{ports}]}}]}}, status: {{podIP: 10.42.{index}.5}}}}\n"
+        )
+    };
+    let service = format!(
+        "---\n{{kind: Service, metadata: {{name: front}}, spec: {{type: LoadBalancer, clusterIP: 10.43.0.5, \
+         externalTrafficPolicy: {traffic_policy}, selector: {{app: web}}, ports: [{{port: 80, targetPort: 8080, nodePort: 30080}}]}}, \
+         status: {{loadBalancer: {{ingress: [{{ip: 192.0.2.200}}]}}}}}}\n"
+    );
+    [node(0), node(1), pod("client", 0, ""), pod("web", 1, "{containerPort: 8080, hostPort: 81}"), service]
+        .concat()
+}
+
+#[test]
+fn the_destination_is_judged_by_the_source_that_its_node_sees_and_the_fix_names_that() {
+    let closed = policy("default/closed", "podSelector: {}, policyTypes: [Ingress, Egress]");
+    for (backend_type, traffic_policy, ends, seen_as) in [
+        ("vxlan", "Cluster", "n0 web -p 8080", vec![Some("10.42.0.0")]),
+        ("wireguard", "Cluster", "192.0.2.10 10.43.0.5 -p 80", vec![Some("10.42.0.0")]),
+        ("host-gw", "Cluster", "n0 web -p 8080", vec![None]),
+        ("vxlan", "Cluster", "203.0.113.1 n0 -p 30080", vec![Some("10.42.0.0")]),
+        ("host-gw", "Cluster", "203.0.113.1 n0 -p 30080", vec![Some("192.0.2.10")]),
+        ("vxlan", "Cluster", "203.0.113.1 n1 -p 30080", vec![None]),
+        ("vxlan", "Cluster", "203.0.113.1 192.0.2.200 -p 80", vec![Some("10.42.0.0"), None]),
+        ("vxlan", "Local", "203.0.113.1 192.0.2.200 -p 80", vec![None]),
+        ("vxlan", "Cluster", "client 10.43.0.5 -p 80", vec![None]),
+        ("vxlan", "Cluster", "client 192.0.2.200 -p 80", vec![Some("10.42.0.0")]),
+        ("vxlan", "Local", "client 192.0.2.200 -p 80", vec![None]),
+        ("vxlan", "Cluster", "client n0 -p 30080", vec![Some("10.42.0.0")]),
+        ("vxlan", "Local", "client n1 -p 30080", vec![Some("192.0.2.10")]),
+        ("vxlan", "Cluster", "client n1 -p 81", vec![Some("192.0.2.10")]),
+    ] {
+        let (command, files) =
+            (format!("explain {ends} -f -"), cluster(backend_type, traffic_policy) + &closed);
+        let answer = podfence(&format!("{command} -o json"), &files).says(1, &[]).json();
+        let seen =
+            Vec::from_iter(answer["paths"].as_array().unwrap().iter().map(|path| path["seenAs"][0].as_str()));
+        assert_eq!(seen, seen_as, "{backend_type} {traffic_policy} {ends}");
+        let fix = answer["fix"].to_string();
+        assert!(seen.iter().flatten().all(|address| fix.contains(&format!("{address}/32"))), "{ends}: {fix}");
+        podfence(&command, &format!("{files}\n---\n{fix}")).says(0, &[]);
+    }
+}
+
+#[test]
+fn a_rule_for_the_source_as_it_was_sent_does_not_match() {
+    let from = |peer: &str| {
+        let spec = format!("podSelector: {{matchLabels: {{app: web}}}}, ingress: [{{from: [{peer}]}}]");
+        cluster("vxlan", "Cluster") + &policy("default/web", &spec)
+    };
+    podfence("explain n0 web -p 8080 -f -", &from("{ipBlock: {cidr: 192.0.2.10/32}}"))
+        .says(1, &["seen as 10.42.0.0"]);
+    podfence("explain n1 web -p 8080 -f -", &from("{ipBlock: {cidr: 192.0.2.10/32}}"))
+        .says(0, &["its own pods"]);
+    podfence("explain client front -f -", &from("{podSelector: {}}")).says(0, &[]);
+    podfence("explain client n1 -p 30080 -f -", &from("{podSelector: {}}")).says(1, &["seen as 192.0.2.10"]);
+    podfence("explain 203.0.113.1 192.0.2.200 -p 80 -f -", &from("{ipBlock: {cidr: 203.0.113.0/24}}"))
+        .says(1, &["partly allowed"]);
+}
+
+#[test]
+fn the_source_is_judged_by_another_nodes_port_and_by_the_backend_of_its_own_nodes() {
+    let files = cluster("vxlan", "Cluster")
+        + &policy(
+            "default/client",
+            "podSelector: {matchLabels: {app: client}}, policyTypes: [Egress], egress: [{to: [{podSelector: {}}]}]",
+        );
+    podfence("explain client n0 -p 30080 -f -", &files).says(0, &[]);
+    let answer = podfence("explain client n1 -p 30080 -f - -o json", &files).says(1, &[]).json();
+    assert_eq!(answer["paths"][0]["sentTo"], "192.0.2.11 on TCP/30080");
+    assert_eq!(
+        answer["fix"][0]["spec"]["egress"],
+        json!([{"to": [{"ipBlock": {"cidr": "192.0.2.11/32"}}], "ports": [{"port": 30080, "protocol": "TCP"}]}])
+    );
+}
