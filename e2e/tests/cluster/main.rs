@@ -11,6 +11,7 @@ mod agent_downtime;
 mod chart;
 mod cni_results;
 mod domains;
+mod explain;
 mod image;
 mod install;
 mod kube_proxy;
