@@ -1,9 +1,12 @@
 //! A cluster as its users think of it: workloads, Services and routes, and where each was written.
 
+mod details;
+mod routing;
+mod service;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
-    net::IpAddr,
     ops::Range,
 };
 
@@ -11,11 +14,11 @@ use itertools::Itertools;
 use k8s::objects::{ClusterNetworkPolicy, Object};
 use loader::ObjectRef;
 use policy::{
-    Cluster, Direction, Id, Labels, Name, NamedPort, PerDirection, Phase, Pod, Protocol, Selector,
-    names::deployment_of,
+    Cluster, Direction, Id, Labels, Name, NamedPort, PerDirection, Phase, Pod, Protocol, names::deployment_of,
 };
 use serde::Serialize;
 
+pub use self::{details::*, routing::*, service::*};
 use super::unknown::GapSource;
 
 #[derive(Clone, Debug, Default)]
@@ -210,174 +213,4 @@ pub enum PeerForm {
     OnlyNamespaceSelector,
     OnlyPodSelector,
     Other,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Service {
-    pub field: Field,
-    pub selector: Option<Selector>,
-    pub ports: Vec<ServicePort>,
-    /// Cluster, external and load-balancer addresses.
-    pub addresses: Vec<IpAddr>,
-    /// Its ClusterIPs alone.
-    pub cluster_addresses: Vec<IpAddr>,
-    /// Clients outside the cluster reach it through a node: it is a NodePort or a LoadBalancer.
-    pub is_published: bool,
-    pub external_name: Option<Name>,
-    /// Its clients connect to the pods themselves, so no port is translated.
-    pub headless: bool,
-    /// A node port leads only to the backends on its own node.
-    pub local_traffic: bool,
-    /// What EndpointSlices give a Service that has no selector.
-    pub endpoints: Vec<SliceEndpoint>,
-}
-
-#[derive(Clone, Debug)]
-pub struct ServicePort {
-    pub name: Name,
-    pub protocol: Protocol,
-    pub number: u16,
-    pub target: PortName,
-    pub node_port: Option<u16>,
-}
-
-impl ServicePort {
-    /// A pod that lacks a named target port is no backend for it.
-    pub(crate) fn target_on(&self, pod: &Pod) -> Option<u16> {
-        match &self.target {
-            PortName::Number(number) => Some(*number),
-            PortName::Name(name) => {
-                pod.resolve(&NamedPort { protocol: self.protocol, name: name.clone() }).next()
-            }
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
-pub enum PortName {
-    Number(u16),
-    #[display("{}", _0.escape_debug())]
-    Name(Name),
-}
-
-#[derive(Clone, Debug)]
-pub struct SliceEndpoint {
-    pub address: IpAddr,
-    /// That of the Service's port.
-    pub port_name: Name,
-    pub port: u16,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct RoutingObject {
-    pub field: Field,
-    pub references: Vec<Reference>,
-    /// A route's.
-    pub hostnames: Vec<Name>,
-    /// A Gateway's.
-    pub listeners: Vec<Listener>,
-    /// A ReferenceGrant's: the kinds that may refer, each with its namespace as the name,
-    pub grantees: Vec<ObjectRef>,
-    /// and what they may refer to. An empty name is any.
-    pub granted: Vec<ObjectRef>,
-    /// An IngressClass that serves the Ingresses that name none.
-    pub is_default: bool,
-}
-
-#[derive(Clone, Debug)]
-pub struct Reference {
-    pub role: Role,
-    /// A kind of a group that is not known is `Kind.group`. An empty name is the default class.
-    pub to: ObjectRef,
-    /// A Service's port, or a Gateway's.
-    pub port: Option<PortName>,
-    /// A Gateway's listener.
-    pub section: Option<Name>,
-    pub field: Field,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
-#[strum(serialize_all = "kebab-case", const_into_str)]
-pub enum Role {
-    Class,
-    Parent,
-    Backend,
-    Tls,
-    /// The Service of a BackendTLSPolicy.
-    TlsTarget,
-    /// Its certificate authority.
-    TlsCa,
-}
-
-#[derive(Clone, Debug)]
-pub struct Listener {
-    pub name: Name,
-    pub port: Option<u16>,
-    pub hostname: Option<Name>,
-    /// The routes that may attach. `None` is those of no namespace.
-    pub namespaces: Option<Selector>,
-    pub kinds: Vec<Name>,
-}
-
-/// What changes no verdict, and matters to lints.
-#[derive(Clone, Debug, Default)]
-pub struct Details {
-    pub objects: BTreeMap<ObjectRef, Written>,
-    /// The kinds whose pods a chart or an operator makes, by namespace. An empty name is any.
-    pub installers: BTreeMap<Name, BTreeSet<&'static str>>,
-}
-
-impl Details {
-    /// The kinds that may put pods in a namespace which the input does not show, as text.
-    pub fn installer_in(&self, namespace: &str) -> Option<String> {
-        [namespace, ""].into_iter().find_map(|name| Some(self.installers.get(name)?.iter().join(" or ")))
-    }
-
-    /// Without `metadata.namespace`, kustomize or kubectl may put an object anywhere.
-    pub fn names_namespace(&self, object: &ObjectRef) -> bool {
-        self.objects.get(object).is_none_or(|written| written.names_namespace)
-    }
-}
-
-/// How one object was written.
-#[derive(Clone, Debug, Default)]
-pub struct Written {
-    pub names_namespace: bool,
-    pub(super) layer: usize,
-    /// Another manifest of its layer has its name, as where a folder has several projects or overlays.
-    pub is_repeated: bool,
-    /// The ids in its `podfence/lint-ignore`.
-    pub ignored_lints: BTreeSet<Name>,
-    /// Where a string is needed, and kubectl reads a boolean or a number.
-    pub unquoted: Vec<Unquoted>,
-    /// By the direction and index of the rule.
-    pub empty_peers: BTreeMap<(Direction, usize), EmptyPeers>,
-    /// The `egress` of a NetworkPolicy that has neither `policyTypes` nor `ingress`.
-    pub lone_egress: Option<Field>,
-    pub webhooks: Vec<Webhook>,
-    /// It is a Node whose own traffic to other nodes' pods leaves through flannel's VXLAN or WireGuard interface.
-    pub has_flannel_tunnel: bool,
-}
-
-#[derive(Clone, Debug)]
-pub struct Unquoted {
-    pub field: Field,
-    pub text: Name,
-    pub is_boolean: bool,
-}
-
-/// A `from` or `to` that is there, and has no entry.
-#[derive(Clone, Debug)]
-pub struct EmptyPeers {
-    pub field: Field,
-    pub is_null: bool,
-}
-
-/// An admission webhook behind a Service.
-#[derive(Clone, Debug)]
-pub struct Webhook {
-    pub field: Field,
-    pub service: Id,
-    pub port: u16,
-    pub fails_closed: bool,
 }
