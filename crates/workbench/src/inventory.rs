@@ -3,6 +3,7 @@
 //! Only policies are validated. Of any other object the inventory takes what it can understand, and
 //! warns of the rest.
 
+mod agent;
 mod builder;
 mod details;
 mod extractor;

@@ -5,6 +5,7 @@ mod overlays;
 use std::{
     collections::{BTreeMap, BTreeSet},
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    net::IpAddr,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -16,8 +17,9 @@ use k8s::{
 use loader::{
     Error, Exclude, Loader, Object, ObjectRef, Purpose, implied_namespace, kinds,
     repository::{self, Reading, Unknown},
+    yaml::Tree,
 };
-use policy::{Id, Interner, Labels, Name, Namespace, Node, Policy};
+use policy::{Id, Interner, Labels, Name, Namespace, Node, Policy, parse_address};
 
 use super::{
     extractor::Extractor,
@@ -60,7 +62,8 @@ struct Entry {
 #[derive(Clone)]
 enum Item {
     Namespace(Arc<Namespace>),
-    Node(Arc<Node>),
+    /// With its external addresses.
+    Node(Arc<Node>, Vec<IpAddr>),
     Policy(Arc<Policy>, Box<PolicySource>),
     /// A pod, or a controller.
     Pods(Box<Template>),
@@ -152,7 +155,8 @@ impl InventoryBuilder {
     pub fn finish(self) -> Inventory {
         let mut inventory =
             Inventory { gaps: self.gaps, unread: self.unread, served: self.served, ..Inventory::default() };
-        let Inventory { cluster, sources, services, routing, .. } = &mut inventory;
+        let Inventory { cluster, sources, services, routing, daemon_sets, external_addresses, .. } =
+            &mut inventory;
         let (mut templates, mut slices, mut interner) = (BTreeMap::new(), Vec::new(), Interner::default());
         for (object, Entry { item, field, changed_in_layer, .. }) in self.entries {
             if !object.namespace.is_empty() {
@@ -160,12 +164,16 @@ impl InventoryBuilder {
             }
             match item {
                 Item::Namespace(namespace) => _ = cluster.namespaces.insert(object.name, namespace),
-                Item::Node(node) => _ = cluster.nodes.insert(object.name, node),
+                Item::Node(node, external) => {
+                    external_addresses.extend(external);
+                    cluster.nodes.insert(object.name, node);
+                }
                 Item::Policy(policy, source) => {
                     sources.insert(object.id(), *source);
                     cluster.policies.insert(object.id(), policy);
                 }
                 Item::Pods(mut template) => {
+                    daemon_sets.extend(template.agent.take().map(|agent| (object.clone(), agent)));
                     interner.pod(&mut template.instance.pod);
                     templates.insert(object, (*template, field, changed_in_layer));
                 }
@@ -239,7 +247,7 @@ impl Item {
                 let node = decode::<objects::Node>(&tree.to_value());
                 let node = node.and_then(|node| node.convert(&id.id()).map_err(|rejected| rejected.fault));
                 let skip = |fault| extractor.warn(tree, &format!("it is skipped: {fault}"));
-                Self::Node(node.map_err(skip).ok()??.into())
+                Self::Node(node.map_err(skip).ok()??.into(), external_addresses(tree))
             }
             "Pod" => Self::Pods(extractor.pod().into()),
             kind if kinds::pod_template(tree).is_some() || kinds::is_controller(kind) => {
@@ -253,4 +261,13 @@ impl Item {
             _ => Self::Routing(extractor.routing_object().into()),
         })
     }
+}
+
+fn external_addresses(node: &Tree<'_>) -> Vec<IpAddr> {
+    let of_type = |wanted: &'static str| {
+        let entries = node["status"]["addresses"].items().iter();
+        let entries = entries.filter(move |entry| entry["type"].text() == Some(wanted));
+        entries.filter_map(|entry| parse_address(entry["address"].text()?).ok())
+    };
+    of_type("ExternalIP").filter(|address| !of_type("InternalIP").any(|own| own == *address)).collect()
 }

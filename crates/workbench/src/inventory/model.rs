@@ -1,5 +1,6 @@
 //! A cluster as its users think of it: workloads, Services and routes, and where each was written.
 
+mod agent;
 mod details;
 mod routing;
 mod service;
@@ -7,6 +8,7 @@ mod service;
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
+    net::IpAddr,
     ops::Range,
 };
 
@@ -18,7 +20,7 @@ use policy::{
 };
 use serde::Serialize;
 
-pub use self::{details::*, routing::*, service::*};
+pub use self::{agent::*, details::*, routing::*, service::*};
 use super::unknown::GapSource;
 
 #[derive(Clone, Debug, Default)]
@@ -33,6 +35,11 @@ pub struct Inventory {
     /// Ingresses, gateways, routes, and the objects that they refer to apart from Services.
     pub routing: BTreeMap<ObjectRef, RoutingObject>,
     pub details: Details,
+    /// Those that run the agent.
+    pub daemon_sets: BTreeMap<ObjectRef, AgentContainer>,
+    pub agent: AgentSettings,
+    /// The Nodes' external addresses that are not their internal ones too. They may be behind NAT.
+    pub external_addresses: BTreeSet<IpAddr>,
     pub gaps: Vec<Gap>,
     /// The kinds that were not asked for, on purpose.
     pub unread: Vec<&'static str>,

@@ -10,8 +10,9 @@ use loader::{ObjectRef, kinds, spelling::METADATA_FIELDS, yaml::Tree};
 use policy::{Id, Name, NamedPort, Precedence, names::deployment_of};
 
 use super::{
+    agent::agent_container,
     extractor::Extractor,
-    model::{Field, Instance, Workload, new_pod},
+    model::{AgentContainer, Field, Instance, Workload, new_pod},
 };
 
 /// A StatefulSet's pods have labels of their own. Up to this many are made from its template.
@@ -26,6 +27,7 @@ const PORT_FIELDS: &[&str] = &["containerPort", "hostIP", "hostPort", "name", "p
 #[derive(Clone)]
 pub(super) struct Template {
     pub instance: Instance,
+    pub agent: Option<AgentContainer>,
     owner: Option<ObjectRef>,
     /// It has finished, or is a ReplicaSet of an old revision.
     idle: bool,
@@ -112,7 +114,8 @@ impl Extractor<'_> {
         let ordinals = replicas.filter(|_| self.id.kind == "StatefulSet").unwrap_or(1).clamp(1, MAX_ORDINALS);
         let is_old = self.id.kind == "ReplicaSet" && replicas == Some(0) && template.owner.is_some();
         let idle = self.id.kind == "Job" && ended || is_old;
-        Some(Template { idle, ordinals: first..first + ordinals, ..template })
+        let agent = (self.id.kind == "DaemonSet").then(|| agent_container(written)).flatten();
+        Some(Template { agent, idle, ordinals: first..first + ordinals, ..template })
     }
 
     /// What a pod and a pod template have in common.
@@ -142,7 +145,7 @@ impl Extractor<'_> {
         });
         let host_network = spec["hostNetwork"].is_true();
         let instance = Instance { pod, host_network, declared: Vec::from_iter(declared), host_ports };
-        Template { instance, owner, idle: false, ordinals: 0..1 }
+        Template { instance, agent: None, owner, idle: false, ordinals: 0..1 }
     }
 }
 
