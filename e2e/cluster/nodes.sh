@@ -40,7 +40,7 @@ start_node() {
   kubectl create -f - >/dev/null <<EOT
 apiVersion: v1
 kind: Node
-metadata: {name: node-$node}
+metadata: {name: node-$node, annotations: {flannel.alpha.coreos.com/backend-type: vxlan}}
 spec: {podCIDRs: ["$(pod_range 4 "$node")", "$(pod_range 6 "$node")"]}
 EOT
   daemon "node-$node" boot_node "$node" "$addresses"

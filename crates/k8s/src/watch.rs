@@ -20,8 +20,8 @@ use std::sync::Arc;
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use policy::Kind;
 
-pub use self::replay::Replay;
 use self::{barrier::Barrier, other_nodes::OtherNodes, reflector::Reflector};
+pub use self::{quota::Quota, replay::Replay};
 use crate::{
     Api, Sink, Source,
     objects::{ClusterNetworkPolicy, Namespace, NetworkPolicy, Node, Pod, decode_pod},

@@ -63,6 +63,11 @@ impl Netns {
         Ok(netns)
     }
 
+    /// One that exists, such as `/proc/1/ns/net`.
+    pub fn open(path: impl AsRef<Path>) -> io::Result<Self> {
+        Ok(Self(File::open(path)?.into()))
+    }
+
     /// Runs a function inside the namespace. Sockets that it opens stay there.
     pub fn enter<T: Send>(&self, function: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
         on_own_thread(|| {

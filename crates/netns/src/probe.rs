@@ -49,6 +49,8 @@ pub struct Probe<'a> {
     pub source: IpAddr,
     pub destination: IpAddr,
     pub service: Service,
+    /// Where it is listened for, if a node translates the port.
+    pub target_port: Option<u16>,
     /// The link to send by, for a destination that needs one.
     pub link: Option<&'a str>,
     /// The length of a UDP payload.
@@ -70,6 +72,7 @@ impl<'a> Probe<'a> {
             source: from.addresses[family],
             destination: to.addresses[family],
             service,
+            target_port: None,
             link: None,
             size: 4,
         })
@@ -256,7 +259,12 @@ fn listen(wave: &[Probe<'_>]) -> io::Result<Vec<Server>> {
     let mut wanted = BTreeMap::new();
     for probe in wave.iter().filter(|probe| probe.service != Service::Ping) {
         // One raw socket hears every port.
-        let service = if let Service::Sctp(_) = probe.service { Service::Sctp(0) } else { probe.service };
+        let service = match (probe.service, probe.target_port) {
+            (Service::Sctp(_), _) => Service::Sctp(0),
+            (Service::Tcp(_), Some(port)) => Service::Tcp(port),
+            (Service::Udp(_), Some(port)) => Service::Udp(port),
+            (service, _) => service,
+        };
         wanted
             .entry(key(probe.to))
             .or_insert((probe.to, HashSet::new()))

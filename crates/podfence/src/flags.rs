@@ -1,6 +1,7 @@
 //! The flags that several commands share. A flag of one command alone is in that command's module.
 
 mod agent;
+mod agent_settings;
 mod common;
 mod enforcement;
 mod host;
@@ -11,6 +12,7 @@ mod trusted;
 pub mod values;
 
 pub use agent::{AgentFlags, Credentials};
+pub use agent_settings::AgentOptions;
 pub use common::{NodeName, Output, Report, RunDir, Switch, usage};
 pub use enforcement::Enforcement;
 pub use host::{EtcDir, StateFolder};

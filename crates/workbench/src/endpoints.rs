@@ -1,14 +1,19 @@
-//! Resolves the source, the destination and the port that a user names.
+//! Resolves the source, the destination and the port that a user names, and the way between them.
 
 mod destination;
 mod endpoint;
+mod labels;
 mod name;
+mod nat;
 mod port_spec;
 mod resolver;
+mod service_lb;
 
-pub(crate) use destination::Entry;
+pub(crate) use destination::{Destination, with_ports};
 pub(crate) use endpoint::{Endpoint, Member};
-pub use name::namespace_for;
+pub use labels::add_namespaces;
+pub use name::namespaces_for;
+pub(crate) use nat::Route;
 pub use port_spec::PortSpec;
 pub use resolver::NoAnswer;
 pub(crate) use resolver::{Resolved, Resolver};

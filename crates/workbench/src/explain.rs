@@ -3,91 +3,72 @@
 mod address;
 mod cases;
 mod domain;
-mod nat;
+mod findings;
 mod nearest_miss;
+mod path;
 mod side;
 
-use std::collections::BTreeSet;
+use std::borrow::Cow;
 
-use cases::{Probe, cases};
+use cases::cases;
 pub use domain::Dns;
+use findings::Findings;
+pub use findings::Verdict;
 use itertools::{Itertools, chain};
-use policy::{Direction, Policy};
-use serde::Serialize;
+pub use path::Path;
+use policy::{Cluster, Policy, parse_address};
+use serde::{Serialize, Serializer};
 pub use side::{Cause, Side};
-use side::{assumptions, if_audited, side};
 
 use crate::{
-    addressing::Family,
     cluster_names::SYSTEM,
-    describe,
-    dns::{Lookup, Servers, Terms, with_system},
-    draft::Drafter,
-    endpoints::{Endpoint, NoAnswer, PortSpec, Resolved, Resolver},
-    inventory::{Gap, Inventory},
+    dns::{Servers, with_system},
+    draft::manifest,
+    endpoints::{Destination, Endpoint, NoAnswer, PortSpec, Resolved, Resolver, with_ports},
+    inventory::Gap,
     pod_classes::PodClasses,
 };
 
-const TWO_PODS: &str = "this is about two of the workload's pods: no NetworkPolicy keeps a pod from itself";
-const USUAL_DNS: &str = "the input has no pod with k8s-app=kube-dns in kube-system, so one is assumed";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Verdict {
-    Allowed,
-    Denied,
-    /// For some pods, through some nodes, or in one address family.
-    Partly,
-    Unknown,
-}
+const BEHIND_NAT: &str = "if the node's external address is behind NAT, the connection goes through a pod of ServiceLB, and otherwise it does not";
 
 #[derive(Serialize)]
 pub struct Explanation<'a> {
     pub verdict: Verdict,
     /// One for each different way in which the pods at the two ends are treated.
     pub paths: Vec<Path>,
-    /// Policies to add. With them every path is allowed, and nothing else is denied that was not.
-    #[serde(skip)]
-    pub fix: Vec<Policy>,
-    #[serde(skip)]
-    pub cluster_policy_version: &'a str,
     pub notes: Vec<String>,
     /// The verdict rests on something that is not known, such as where a pod will be. A note says how.
     #[serde(rename = "guess")]
     pub is_guess: bool,
     pub unknown: Vec<&'a Gap>,
+    pub fix: Fix<'a>,
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Path {
-    pub source: String,
-    pub destination: String,
-    pub port: String,
-    pub families: Vec<Family>,
-    pub allowed: bool,
-    /// What egress is judged by, where only another node translates the destination.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub sent_to: Option<String>,
-    /// The addresses of nodes, one of which ingress is judged by in place of the source's.
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    pub seen_as: BTreeSet<String>,
-    pub egress: Side,
-    pub ingress: Side,
-    /// For a pod that connects to a domain name.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub dns: Option<Dns>,
+/// Policies to add. With them every path is allowed, and nothing else is denied that was not.
+pub struct Fix<'a> {
+    pub policies: Vec<Policy>,
+    pub cluster_policy_version: &'a str,
+}
+
+impl Serialize for Fix<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer
+            .collect_seq(self.policies.iter().map(|policy| manifest(policy, self.cluster_policy_version)))
+    }
 }
 
 /// Answers questions about one inventory.
 pub struct Explainer<'a> {
     resolver: Resolver<'a>,
+    servers: Servers<'a>,
+    with_system: Cow<'a, Cluster>,
 }
 
 impl<'a> Explainer<'a> {
     /// `namespace` is that of names that have none.
     pub fn new(classes: &'a PodClasses<'a>, namespace: &'a str) -> Self {
-        Self { resolver: Resolver::new(classes, namespace) }
+        let (servers, with_system) = (Servers::new(classes), with_system(classes.cluster));
+        Self { resolver: Resolver::new(classes, namespace), servers, with_system }
     }
 
     pub fn explain(
@@ -96,150 +77,104 @@ impl<'a> Explainer<'a> {
         destination: &str,
         port: Option<&PortSpec>,
     ) -> Result<Explanation<'a>, NoAnswer> {
-        let Resolver { classes, inventory, .. } = self.resolver;
-        self.resolver.gaps.clear();
-        let sources = self.sources(source)?;
-        let is_name = self.resolver.is_domain_name(destination);
-        self.resolver.notes.clear();
-        let name = is_name.then(|| self.resolver.domain_name(destination)).transpose()?;
-        let (targets, entries) = match &name {
-            Some(name) => (self.resolver.behind(name, port)?, Vec::new()),
-            None => self.resolver.destination(destination, port)?,
+        let Self { resolver, servers, with_system } = self;
+        let Resolver { classes, inventory, .. } = *resolver;
+        resolver.gaps.clear();
+        resolver.guesses.clear();
+        let absent = [resolver.absent_pod(source)?, resolver.absent_pod(destination)?];
+        let sources = match &absent[0] {
+            Some(pod) => resolver.assumed(pod),
+            None => sources(resolver, source)?,
         };
-        let dns = is_name.then(|| (Servers::new(classes), with_system(classes.cluster)));
-        let cases = cases(classes, sources, targets, &entries);
-        if cases.is_empty() {
-            return Err(NoAnswer(format!("{source} and {destination} have no address family in common")));
-        }
-
-        let (mut paths, mut drafter, mut allowed_cases) = (Vec::<Path>::new(), Drafter::new(inventory), 0);
-        let (mut notes, mut guesses) = (std::mem::take(&mut self.resolver.notes), Vec::new());
-        for case in &cases {
-            let is_allowed = case[0].verdict.allowed();
-            for (index, probe @ Probe { from, to, flow, verdict, .. }) in case.iter().enumerate() {
-                notes.extend_from_slice(&probe.assumed.notes);
-                notes.extend(domain::unused_rules(inventory, probe));
-                for direction in Direction::ALL {
-                    notes.extend(if_audited(classes.cluster, probe, direction));
-                    if !is_allowed && !verdict[direction].passes() {
-                        drafter.allow(
-                            direction,
-                            probe.ends(direction),
-                            &probe.seen[direction],
-                            &verdict[direction],
-                            false,
-                        );
-                    }
-                }
-                let is_one_workload =
-                    from.member.zip(to.member).is_some_and(|(from, to)| from.workload.id == to.workload.id);
-                if !verdict.allowed() && !flow.to_itself && is_one_workload {
-                    notes.push(TWO_PODS.into());
-                }
-                let lookup =
-                    dns.as_ref().zip(domain::client(probe)).and_then(|((servers, cluster), client)| {
-                        let terms = Terms::of(cluster, flow, false);
-                        let lookup = servers.look_up(client, terms)?;
-                        if !lookup.verdict.allowed() && (index == 0 || !is_allowed) {
-                            servers.allow(&mut drafter, client, terms);
-                        }
-                        Some(lookup)
-                    });
-                if let Some(lookup) = &lookup {
-                    notes.extend(lookup.is_assumed.then(|| USUAL_DNS.into()));
-                    let unread = inventory.gap("NetworkPolicy", Some(SYSTEM));
-                    self.resolver.gaps.extend(unread.filter(|_| verdict.allowed()));
-                }
-                guesses.extend(guesses_of(inventory, probe, lookup.as_ref()));
-                let path = Path::new(inventory, probe, lookup.as_ref());
-                allowed_cases += usize::from(index == 0 && path.allowed);
-                match paths.iter_mut().find(|known| known.is_like(&path)) {
-                    Some(known) => known.join(path),
-                    None => paths.push(path),
-                }
-            }
-        }
-
-        let unknown = self.unknown(&cases);
-        let verdict = match allowed_cases {
-            _ if !unknown.is_empty() => Verdict::Unknown,
-            _ if paths.iter().all(|path| !path.allowed) => Verdict::Denied,
-            count if count == cases.len() => Verdict::Allowed,
-            _ => Verdict::Partly,
+        let is_name = resolver.is_domain_name(destination);
+        resolver.notes.clear();
+        resolver.notes.extend(absent.iter().flatten().map(|pod| {
+            format!(
+                "no pod of the input matches {}, so this is about one with these labels alone",
+                pod.id.id()
+            )
+        }));
+        let name = is_name.then(|| resolver.domain_name(destination)).transpose()?;
+        let is_outside = sources.iter().all(|source| source.home().is_none());
+        let first = match (&name, &absent[1]) {
+            (Some(name), _) => Destination::direct(resolver.behind(name, port)?),
+            (_, Some(pod)) => with_ports(resolver.assumed(pod), port)?,
+            _ => resolver.destination(destination, port, is_outside)?,
         };
-        let mut fix = drafter.policies();
-        fix.retain(|_| verdict != Verdict::Unknown && !drafter.is_incomplete);
-        let is_guess = !guesses.is_empty();
-        let notes = chain![notes, guesses, drafter.notes()].unique().collect();
-        let cluster_policy_version = self.resolver.classes.inventory.cluster_policy_version();
-        Ok(Explanation { verdict, paths, fix, cluster_policy_version, notes, is_guess, unknown })
-    }
+        let service_lb = resolver.service_lb_pod(&first, port).filter(|_| is_outside);
+        let behind_nat =
+            service_lb.as_ref().zip(port).and_then(|(pod, port)| resolver.behind_nat(pod, &first, port));
 
-    fn sources(&mut self, source: &str) -> Result<Vec<Endpoint<'a>>, NoAnswer> {
-        if self.resolver.is_domain_name(source) {
-            let message = format!(
-                "there is no node, workload or pod {source:?}, and a domain name cannot be a source: give its address"
-            );
-            return Err(NoAnswer(message));
-        }
-        match self.resolver.find(source)? {
-            Resolved::Endpoints(endpoints) => Ok(endpoints),
-            Resolved::Service(id, _) => {
-                Err(NoAnswer(format!("{id} is a Service, which opens no connection: give a workload")))
+        let (mut findings, mut verdicts) = (Findings::new(inventory, servers, with_system), Vec::new());
+        let by_name = !is_name && parse_address(destination.trim_matches(['[', ']'])).is_err();
+        for way in chain([&first], &behind_nat) {
+            let cases = cases(classes, sources.clone(), way);
+            if cases.is_empty() && behind_nat.is_none() {
+                return Err(no_way(&sources, way, [source, destination]));
             }
+            let mut verdict =
+                findings.add(&cases, by_name && way.targets.iter().any(|(to, _)| to.member.is_some()));
+            if let Some(onward) = resolver.past_service_lb(way)? {
+                let pods = cases.iter().flatten().map(|probe| probe.to).collect();
+                verdict = verdict.min(findings.add(&self::cases(classes, pods, &onward), false));
+            }
+            verdicts.push(verdict);
         }
-    }
 
-    fn unknown(&mut self, cases: &[Vec<Probe<'_>>]) -> Vec<&'a Gap> {
-        let classes = self.resolver.classes;
-        let members = cases.iter().flatten().flat_map(|probe| [probe.from.member, probe.to.member]).flatten();
-        let mut namespaces = members.map(|member| &member.workload.id.namespace);
-        let mut unknown = classes.deciding_gaps(namespaces.clone());
-        unknown.extend(namespaces.find_map(|namespace| classes.inventory.gap("Pod", Some(namespace))));
-        unknown.append(&mut self.resolver.gaps);
+        let Findings { paths, mut drafter, mut notes, mut guesses, namespaces, needs_dns, .. } = findings;
+        let mut unknown = classes.deciding_gaps(namespaces.iter().copied());
+        unknown.extend(namespaces.iter().find_map(|namespace| inventory.gap("Pod", Some(namespace))));
+        unknown.extend(inventory.gap("NetworkPolicy", Some(SYSTEM)).filter(|_| needs_dns));
+        unknown.append(&mut resolver.gaps);
         unknown.sort_by_key(|gap| gap.kind);
         unknown.dedup();
-        unknown
-    }
-}
-
-/// A connection to a name needs both the lookup and the flow, so it is no guess if either is sure to fail.
-fn guesses_of(inventory: &Inventory, probe: &Probe<'_>, lookup: Option<&Lookup>) -> Vec<String> {
-    let mut parts = vec![(probe.verdict.allowed(), assumptions(inventory, probe))];
-    parts.extend(lookup.map(|lookup| (lookup.verdict.allowed(), Vec::from_iter(domain::doubt(lookup)))));
-    if parts.iter().any(|(passes, guesses)| !passes && guesses.is_empty()) {
-        return Vec::new();
-    }
-    parts.into_iter().flat_map(|(_, guesses)| guesses).collect()
-}
-
-impl Path {
-    fn new(inventory: &Inventory, probe: &Probe<'_>, lookup: Option<&Lookup>) -> Self {
-        let Probe { from, names, flow, route, verdict, .. } = probe;
-        let [egress, ingress] =
-            [Direction::Egress, Direction::Ingress].map(|each| side(inventory, probe, each));
-        let [source, destination] = names.clone();
-        let (port, families) = (describe::port(flow.port), vec![from.family]);
-        let dns = lookup.map(|lookup| Dns::new(inventory, lookup));
-        let allowed = verdict.allowed() && dns.as_ref().is_none_or(|dns| dns.allowed);
-        let name =
-            |node: Endpoint<'_>| node.address().map_or(node.to_string(), |address| address.to_string());
-        let sent_to =
-            route.first_destination.map(|(node, port)| format!("{} on {}", name(node), describe::port(port)));
-        let seen_as = route.last_source.map(name).into_iter().collect();
-        Self { source, destination, port, families, allowed, sent_to, seen_as, egress, ingress, dns }
-    }
-
-    fn join(&mut self, other: Self) {
-        if self.families != other.families {
-            self.families = Family::ALL.into();
+        let verdict = match verdicts.into_iter().all_equal_value() {
+            _ if !unknown.is_empty() => Verdict::Unknown,
+            Ok(verdict) => {
+                notes.extend(behind_nat.as_ref().map(|_| BEHIND_NAT.into()));
+                verdict
+            }
+            Err(_) => {
+                guesses.push(BEHIND_NAT.into());
+                Verdict::Partly
+            }
+        };
+        if verdict != Verdict::Allowed
+            && inventory.daemon_sets.is_empty()
+            && inventory.gap("DaemonSet", None).is_some()
+        {
+            notes.push("the agent's DaemonSet was not read, so only the flags of this command count".into());
         }
-        self.seen_as.extend(other.seen_as);
+        let mut policies = drafter.policies();
+        policies.retain(|_| verdict != Verdict::Unknown && !drafter.is_incomplete);
+        guesses.append(&mut resolver.guesses);
+        let is_guess = !guesses.is_empty();
+        let notes = chain![resolver.notes.drain(..), notes, guesses, drafter.notes()].unique().collect();
+        let fix = Fix { policies, cluster_policy_version: inventory.cluster_policy_version() };
+        Ok(Explanation { verdict, paths, fix, notes, is_guess, unknown })
     }
+}
 
-    fn is_like(&self, other: &Self) -> bool {
-        (&self.source, &self.destination, &self.port, &self.egress, &self.ingress, &self.dns)
-            == (&other.source, &other.destination, &other.port, &other.egress, &other.ingress, &other.dns)
-            && (&self.sent_to, self.seen_as.is_empty()) == (&other.sent_to, other.seen_as.is_empty())
+fn sources<'a>(resolver: &mut Resolver<'a>, source: &str) -> Result<Vec<Endpoint<'a>>, NoAnswer> {
+    if resolver.is_domain_name(source) {
+        let message = format!(
+            "there is no node, workload or pod {source:?}, and a domain name cannot be a source: give its address"
+        );
+        return Err(NoAnswer(message));
     }
+    match resolver.find(source)? {
+        Resolved::Endpoints(endpoints) => Ok(endpoints),
+        Resolved::Service(id, _) => {
+            Err(NoAnswer(format!("{id} is a Service, which opens no connection: give a workload")))
+        }
+    }
+}
+
+fn no_way(sources: &[Endpoint<'_>], way: &Destination<'_>, [source, destination]: [&str; 2]) -> NoAnswer {
+    NoAnswer(match sources.iter().any(|from| way.targets.iter().any(|(to, _)| to.family == from.family)) {
+        true => format!(
+            "the Service's traffic policy is Local, and the node that {source} gets to has no backend of it"
+        ),
+        false => format!("{source} and {destination} have no address family in common"),
+    })
 }

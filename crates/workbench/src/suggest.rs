@@ -10,8 +10,10 @@ use crate::{
     addressing::Family,
     dns::{Servers, Terms, with_system},
     draft::Drafter,
-    endpoints::{Endpoint, NoAnswer, Resolved, Resolver},
+    endpoints::{Endpoint, NoAnswer, PortSpec, Resolved, Resolver},
+    inventory::PortName,
     pod_classes::PodClasses,
+    ports::FlowPort,
 };
 
 pub struct ObservedFlow {
@@ -90,7 +92,12 @@ pub fn suggest<'a>(classes: &'a PodClasses<'a>, observations: &[ObservedFlow]) -
             let key = ([from.key(), to.key()], to.flow_end.names);
             let flow = from.flow(&to, Some(observed.port));
             if known.insert((key, observed.port, observed.direction, flow.to_itself)) {
-                flows.push((index, from, to, flow, observed.direction));
+                flows.push((index, from, to, flow, Some(observed.direction)));
+                if observed.direction == Direction::Egress {
+                    let onward = past_node(&mut resolver, from, to, observed.port).into_iter();
+                    flows
+                        .extend(onward.map(|(from, to, port)| (index, from, to, from.flow(&to, port), None)));
+                }
             }
         }
     }
@@ -98,6 +105,7 @@ pub fn suggest<'a>(classes: &'a PodClasses<'a>, observations: &[ObservedFlow]) -
     let servers = Servers::new(classes);
     let mut drafter = Drafter::new(classes.inventory);
     for (_, from, to, flow, direction) in &flows {
+        let Some(direction) = direction else { continue };
         let decide = |audited| classes.cluster.evaluate_resolved(flow, audited);
         if [false, true].map(decide).iter().all(|verdict| verdict[*direction] == Decision::Open) {
             drafter.allow(*direction, [from, to], flow, &Decision::Open, false);
@@ -119,7 +127,7 @@ pub fn suggest<'a>(classes: &'a PodClasses<'a>, observations: &[ObservedFlow]) -
         // A domain rule opens nothing for a pod that cannot ask.
         let mut asked = HashSet::new();
         for (_, from, _, flow, _) in flows.iter().filter(|(.., flow, _)| !flow.destination.names.is_empty()) {
-            let terms = Terms::of(&cluster, flow, audited);
+            let terms = Terms::of(&cluster, &classes.inventory.agent, flow, audited);
             if let Some(client) = from.member.filter(|_| terms.needs_trust && asked.insert(from.key()))
                 && servers.look_up(client, terms).is_some_and(|lookup| !lookup.verdict.allowed())
             {
@@ -138,6 +146,24 @@ pub fn suggest<'a>(classes: &'a PodClasses<'a>, observations: &[ObservedFlow]) -
     skipped.dedup();
     let cluster_policy_version = classes.inventory.cluster_policy_version().into();
     Suggestion { policies: drafter.policies(), cluster_policy_version, notes: drafter.notes(), skipped }
+}
+
+/// What the backends' nodes see of a connection to another node's node port or host port.
+fn past_node<'a>(
+    resolver: &mut Resolver<'a>,
+    from: Endpoint<'a>,
+    to: Endpoint<'a>,
+    (protocol, number): (Protocol, u16),
+) -> Vec<(Endpoint<'a>, Endpoint<'a>, FlowPort)> {
+    let spec = PortSpec::Port(Some(protocol), PortName::Number(number));
+    let is_node = to.node.is_some() && to.member.is_none();
+    let Some(Ok(destination)) = is_node.then(|| resolver.at_hosts(vec![to], Some(&spec))) else {
+        return Vec::new();
+    };
+    let ways = destination
+        .ways(resolver.inventory, &from)
+        .filter(|(.., (_, route))| route.first_destination.is_some());
+    ways.filter_map(|(backend, port, (_, route))| Some((route.last_source?, *backend, port))).collect()
 }
 
 /// A pod that has gone is known by its workload. Its address may be another's by now.

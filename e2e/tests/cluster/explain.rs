@@ -1,89 +1,91 @@
-//! `explain` against real packets, where kube-proxy and the pod network change their addresses.
+//! `explain` and `suggest` against real packets, where kube-proxy and the pod network change their addresses.
 
-use std::net::SocketAddr;
+mod pods;
+mod random;
+mod worlds;
 
-use serde_json::Value;
+use std::{fs, net::SocketAddr};
 
+use serde_json::{Value, json};
+
+use self::pods::{explain, netns_of_sleeper, sleeper};
 use crate::support::{
-    await_eq,
-    cluster::{Cluster, Install},
-    command::{in_parallel, json},
-    nodes::{CLIENT, host_addresses, in_netns, with_port},
-    objects::{API, items, set_policies},
+    Defer, await_eq,
+    cluster::{CHART, Cluster},
+    command::json,
+    nodes::{CLIENT, host_addresses},
+    objects::{API, await_ready, items, set_policies},
     probes::*,
+    state_dir,
 };
 
-const OUTSIDE: &str = "outside";
-
-fn send(source: &str, target: SocketAddr) -> String {
-    match source {
-        OUTSIDE => fetch(
-            &format!("curl --interface {}", host_addresses(CLIENT)[usize::from(target.is_ipv6())]),
-            target,
-        ),
-        "node-1" => fetch(&format!("{} curl", in_netns(1)), target),
-        pod => probe(pod, &[target]).remove(0),
-    }
+fn on_node(node: u8, port: u16) -> SocketAddr {
+    SocketAddr::new(host_addresses(node)[0], port)
 }
 
-fn explain(source: &str, target: SocketAddr) -> Value {
-    let client = host_addresses(CLIENT)[usize::from(target.is_ipv6())].to_string();
-    let source = if source == OUTSIDE { &client } else { source };
-    let answer =
-        try_run!("podfence explain {source} {} -p {} -n default -o json", target.ip(), target.port());
-    json(&answer.unwrap_or_else(|failure| failure.output))
+fn from_outside(target: SocketAddr) -> String {
+    fetch(&format!("curl --interface {}", host_addresses(CLIENT)[0]), target)
+}
+
+fn enforce(policies: &Value) {
+    items(policies).iter().for_each(|policy| API.create(policy));
+    run!("podfence wait");
 }
 
 #[test]
-fn a_verdict_and_its_fix_hold_for_the_packet() {
-    let _cluster = Cluster::with(Install::Manifests);
-    run!("kubectl annotate nodes --all --overwrite flannel.alpha.coreos.com/backend-type=vxlan");
-    let [to_first, to_second] = MASQUERADED_NODE_PORT;
-    let on_nodes = [
-        (1, to_first),
-        (1, to_second),
-        (2, to_first),
-        (2, to_second),
-        (2, LOCAL_NODE_PORT[1]),
-        (2, HOST_PORT[1]),
-    ];
-    let on_nodes = on_nodes.map(|(node, port)| with_port(host_addresses(node), port));
-    let mut cases = Vec::from_iter(
-        ["friend-1", "node-1", OUTSIDE]
-            .into_iter()
-            .flat_map(|source| on_nodes.iter().map(move |targets| (source, targets.clone()))),
-    );
-    cases.push(("node-1", with_port(server_addresses(2), 8080)));
-
+fn drafts_let_masqueraded_connections_through() {
+    let _cluster = Cluster::with(CHART);
     set_policies("default", &["deny-all"]);
     run!("podfence wait");
-    let answers = in_parallel(&cases, |(source, targets)| {
-        in_parallel(targets, |target| (explain(source, *target), send(source, *target)))
+    let started = jiff::Timestamp::now().to_string();
+    let (host_port, node_port) = (on_node(2, HOST_PORT[1]), on_node(2, MASQUERADED_NODE_PORT[0]));
+    let outcomes = || [probe("friend-1", &[host_port]).remove(0), from_outside(node_port)];
+    assert_eq!(outcomes(), ["dropped"; 2]);
+
+    let (flows, file) = (run!("podfence flows --all-nodes -o json"), state_dir().join("flows.json"));
+    let is_new =
+        |line: &&str| json(line)["time"].as_str().unwrap() >= &*started && json(line)["protocol"] == "TCP";
+    fs::write(&file, Vec::from_iter(flows.lines().filter(is_new)).join("\n")).unwrap();
+    enforce(&json(&run!("podfence suggest {} -o json", file.display()))["items"]);
+    assert_eq!(outcomes(), ["open"; 2]);
+}
+
+/// The pod gets the rules that klipper-lb makes.
+#[test]
+fn behind_service_lb_the_source_is_its_pod() {
+    let _cluster = Cluster::with(CHART);
+    let _undo = Defer(|| _ = try_run!("kubectl -n open delete pod svclb --wait=false"));
+    let mut proxy = sleeper("open", "svclb", 1, 7100);
+    proxy["metadata"]["labels"] = json!({
+        "svccontroller.k3s.cattle.io/svcname": "server-2",
+        "svccontroller.k3s.cattle.io/svcnamespace": "default",
     });
-    let mut fixed = 0;
-    for ((source, targets), answers) in cases.iter().zip(answers) {
-        set_policies("default", &["deny-all"]);
-        for (family, (answer, outcome)) in answers.iter().enumerate() {
-            let expected = if answer["verdict"] == "allowed" { "open" } else { "dropped" };
-            assert_eq!(outcome, expected, "{source} -> {}: {answer}", targets[family]);
-            for (index, mut policy) in items(&answer["fix"]).iter().cloned().enumerate() {
-                policy["metadata"]["name"] = format!("fix-{family}-{index}").into();
-                API.create(&policy);
-            }
-            fixed += usize::from(outcome == "dropped");
-        }
-        run!("podfence wait");
-        let outcomes = || {
-            Vec::from_iter(
-                targets.iter().map(|target| format!("{source} -> {target}: {}", send(source, *target))),
-            )
-        };
-        await_eq(
-            5,
-            outcomes,
-            Vec::from_iter(targets.iter().map(|target| format!("{source} -> {target}: open"))),
+    proxy["spec"]["containers"][0]["ports"] = json!([{"containerPort": 80, "hostPort": 80}]);
+    API.create(&proxy);
+    await_ready("open", "svccontroller.k3s.cattle.io/svcname", 1);
+    let netns = netns_of_sleeper(7100);
+    netns.sysctl("ipv4/ip_forward", "1").unwrap();
+    for rule in
+        ["PREROUTING -p tcp --dport 80 -j DNAT --to 10.96.1.2:80", "POSTROUTING -d 10.96.1.2 -j MASQUERADE"]
+    {
+        assert!(
+            netns
+                .command("iptables")
+                .args(["-t", "nat", "-A"])
+                .args(rule.split(' '))
+                .status()
+                .unwrap()
+                .success()
         );
     }
-    // Only a node's own pod is open to it without a fix.
-    assert_eq!(fixed, 2 * (cases.len() - 1));
+    let target = on_node(1, 80);
+    assert_eq!(from_outside(target), "dropped");
+
+    let answer = explain(&host_addresses(CLIENT)[0].to_string(), target);
+    assert_eq!(
+        (&answer["verdict"], &answer["paths"][1]["source"]),
+        (&json!("denied"), &json!("open/Pod/svclb"))
+    );
+    enforce(&answer["fix"]);
+    await_eq(5, || from_outside(target), "open");
 }

@@ -73,6 +73,7 @@ fn real_packets_get_the_evaluators_verdict_in_200_random_states() {
             },
             link: None,
             size: 4,
+            target_port: None,
         })
         .collect();
     bed.enforce(&[], &probes, &[]);

@@ -17,7 +17,7 @@ use crate::fault::{Fault, decode, each};
 
 /// Of a spec, counted as its objects and its commas. Decoding takes up to 200 bytes for each, and the API server
 /// takes five times as many.
-const MOST_ENTRIES: usize = 300_000;
+pub const MOST_ENTRIES: usize = 300_000;
 /// A policy that fails closed keeps no subject that takes more bytes than this, and isolates its whole namespace.
 const LARGEST_KEPT_SUBJECT: usize = 2 << 10;
 

@@ -88,6 +88,15 @@ impl From<String> for Time {
     }
 }
 
+/// Why the agent keeps neither the labels nor the ports of a pod.
+pub fn past_a_limit(pod: &policy::Pod) -> Option<Fault> {
+    match (pod.labels.iter().count(), pod.ports.len()) {
+        (..=MOST_LABELS, ..=MOST_NAMED_PORTS) => None,
+        (..=MOST_LABELS, _) => Some(Fault::new(format!("it has more than {MOST_NAMED_PORTS} named ports"))),
+        _ => Some(Fault::new(format!("it has more than {MOST_LABELS} labels"))),
+    }
+}
+
 impl Object for Pod {
     type Model = policy::Pod;
 
@@ -146,11 +155,7 @@ impl Object for Pod {
         if pod.workload.len() > LONGEST_WORKLOAD {
             pod.workload = Name::new();
         }
-        let fault = match (pod.labels.iter().count(), pod.ports.len()) {
-            (..=MOST_LABELS, ..=MOST_NAMED_PORTS) => return Ok(Some(pod)),
-            (..=MOST_LABELS, _) => Fault::new(format!("it has more than {MOST_NAMED_PORTS} named ports")),
-            _ => Fault::new(format!("it has more than {MOST_LABELS} labels")),
-        };
+        let Some(fault) = past_a_limit(&pod) else { return Ok(Some(pod)) };
         let (labels, ports) = Default::default();
         Err(Rejected {
             fault,

@@ -7,7 +7,7 @@ use policy::{Id, Name};
 /// What a namespace may always have, so that no number of ordinary ones is too many.
 const FREE: usize = 256 << 10;
 
-pub(super) struct Quota {
+pub struct Quota {
     pub budget: usize,
     /// What the namespaces hold beyond their free part.
     used: usize,

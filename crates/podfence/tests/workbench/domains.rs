@@ -138,10 +138,8 @@ fn what_is_no_outside_name_keeps_its_meaning_or_is_refused() {
     shop("explain web api.example.com -p 443 -n shop", dotted).says(1, &["-> shop/Pod/api.example.com"]);
     for (ends, said) in [
         ("api.example.com shop/web -p 80", "a domain name cannot be a source"),
-        ("edge/proxy web.shop.svc.cluster.local -p 80", "give the Service as shop/service/web"),
-        ("edge/proxy web.shop.svc -p 80", "give the Service as shop/service/web"),
-        ("edge/proxy web.shop -p 80", "give the Service as shop/service/web"),
-        ("edge/proxy *.svc.cluster.local -p 80", "NAMESPACE/service/NAME"),
+        ("edge/proxy wbe.shop.svc.cluster.local -p 80", "no Service or pod with the name wbe.shop.svc"),
+        ("edge/proxy *.svc.cluster.local -p 80", "no Service or pod with the name"),
         ("shop/web https://example.com -p 443", "no scheme, port or path"),
         ("shop/web example.com:443 -p 443", "no scheme, port or path"),
         ("shop/web 10.0.0.256 -p 443", "there is no pod, workload or Service"),

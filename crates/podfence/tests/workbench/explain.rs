@@ -161,7 +161,7 @@ fn a_question_that_cannot_be_answered_exits_2_and_says_why() {
         ("a b -p sql", "has no container port named sql"),
         ("a front -p 8080", "has no port TCP/8080: it has TCP/80"),
         ("a far -p 1", "is only a name for example.com"),
-        ("a m -p 30080", "there is no pod with app=b"),
+        ("a m -p 30080", "traffic policy is Local"),
         ("front a -p 1", "opens no connection"),
         ("a 10.0.0.0/8 -p 1", "is a range"),
         ("10.0.0.2 fd00::3 -p 1", "no address family in common"),

@@ -1,7 +1,9 @@
 //! The commands that answer questions, on the example application and changes to it.
 
+mod agent;
 mod diff;
 mod domains;
+mod ends;
 mod explain;
 mod graph;
 mod lint;

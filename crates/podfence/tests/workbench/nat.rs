@@ -88,3 +88,58 @@ fn the_source_is_judged_by_another_nodes_port_and_by_the_backend_of_its_own_node
         json!([{"to": [{"ipBlock": {"cidr": "192.0.2.11/32"}}], "ports": [{"port": 30080, "protocol": "TCP"}]}])
     );
 }
+
+#[test]
+fn a_service_by_its_name_is_a_load_balancer_to_an_outside_client() {
+    let clients =
+        policy("default/web", "podSelector: {}, ingress: [{from: [{ipBlock: {cidr: 203.0.113.0/24}}]}]");
+    let command = "explain 203.0.113.1 front -f -";
+    podfence(command, &(cluster("vxlan", "Cluster") + &clients)).says(1, &["seen as 10.42.0.0"]);
+    podfence(command, &(cluster("vxlan", "Local") + &clients)).says(0, &[]);
+}
+
+#[test]
+fn a_local_node_port_leads_anywhere_only_for_its_own_nodes_clients() {
+    let files = cluster("vxlan", "Local");
+    podfence("explain client n0 -p 30080 -f -", &files).says(0, &["-> default/Pod/web"]);
+    podfence("explain n0 n0 -p 30080 -f -", &files).says(0, &["seen as 10.42.0.0"]);
+    podfence("explain 203.0.113.1 n0 -p 30080 -f -", &files).says(2, &["traffic policy is Local"]);
+}
+
+#[test]
+fn an_address_of_a_pod_range_is_the_nodes_or_not_known() {
+    let files = cluster("vxlan", "Cluster") + &policy("default/closed", "podSelector: {}");
+    podfence("explain 10.42.1.1 web -p 1 -f -", &files).says(0, &["its own pods"]);
+    assert_eq!(podfence("explain client 10.42.1.9 -p 1 -f - -o json", &files).json()["guess"], true);
+}
+
+#[test]
+fn a_load_balancer_at_a_nodes_external_address_may_go_through_service_lb() {
+    let external = "{type: InternalIP, address: 192.0.2.11}, {type: ExternalIP, address: 192.0.2.200}";
+    let k3s = cluster("vxlan", "Local").replace("{type: InternalIP, address: 192.0.2.11}", external);
+    let from = |peers: &str| {
+        k3s.clone() + &policy("default/web", &format!("podSelector: {{}}, ingress: [{{from: [{peers}]}}]"))
+    };
+    let clients = "{ipBlock: {cidr: 203.0.113.0/24}}";
+    let system = "{namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: kube-system}}}";
+    let command = "explain 203.0.113.1 192.0.2.200 -p 80 -f -";
+    for peers in [clients, system] {
+        let answer = podfence(&format!("{command} -o json"), &from(peers)).says(1, &["behind NAT"]).json();
+        assert_eq!((&answer["verdict"], &answer["guess"]), (&json!("partly"), &json!(true)));
+        let fixed =
+            podfence(&format!("{command} -o json"), &format!("{}---\n{}", from(peers), answer["fix"]));
+        assert_eq!(fixed.says(0, &["admits every client of default/front"]).json()["guess"], false);
+    }
+}
+
+#[test]
+fn a_draft_for_another_nodes_port_admits_what_the_backend_sees() {
+    let files = cluster("vxlan", "Cluster")
+        + &policy("default/closed", "podSelector: {}, policyTypes: [Ingress, Egress]");
+    let flows = tempfile::NamedTempFile::new().unwrap();
+    let flow = json!({"direction": "egress", "source": {"address": "10.42.0.5"}, "destination": {"address": "192.0.2.11"}, "protocol": "TCP", "port": 30080});
+    std::fs::write(&flows, flow.to_string()).unwrap();
+    let drafts = podfence(&format!("suggest {} -f -", flows.path().display()), &files);
+    podfence("explain client n1 -p 30080 -f -", &(files + &drafts.says(0, &["192.0.2.10/32"]).out))
+        .says(0, &[]);
+}

@@ -3,11 +3,11 @@
 use std::net::{IpAddr, Ipv4Addr};
 
 use policy::{
-    Action, AddressSet, Block, Cluster, Decision, Direction, FlowEndpoint, Location, PerDirection, Protocol,
-    ResolvedFlow, Rule, Verdict,
+    Action, Block, Cluster, Direction, FlowEndpoint, Location, PerDirection, Protocol, ResolvedFlow, Rule,
+    Verdict,
 };
 
-use crate::{endpoints::Endpoint, samples::decisions};
+use crate::{endpoints::Endpoint, inventory::AgentSettings, verdicts::decide};
 
 pub(crate) const PORT: u16 = 53;
 /// The link-local address that clouds use for something else.
@@ -18,6 +18,7 @@ const METADATA: Ipv4Addr = Ipv4Addr::new(169, 254, 169, 254);
 pub(crate) struct Terms<'a> {
     /// It must have the namespace of the servers.
     pub cluster: &'a Cluster,
+    pub agent: &'a AgentSettings,
     pub with_audited: bool,
     /// Only a domain rule can allow the connection, so only an answer that the agent trusts will do.
     pub needs_trust: bool,
@@ -25,10 +26,15 @@ pub(crate) struct Terms<'a> {
 
 impl<'a> Terms<'a> {
     /// For the source of a flow to a name.
-    pub fn of(cluster: &'a Cluster, flow: &ResolvedFlow<'_>, with_audited: bool) -> Self {
+    pub fn of(
+        cluster: &'a Cluster,
+        agent: &'a AgentSettings,
+        flow: &ResolvedFlow<'_>,
+        with_audited: bool,
+    ) -> Self {
         let unnamed = ResolvedFlow { destination: FlowEndpoint { names: &[], ..flow.destination }, ..*flow };
         let needs_trust = !cluster.evaluate_resolved(&unnamed, with_audited).egress.passes();
-        Self { cluster, with_audited, needs_trust }
+        Self { cluster, agent, with_audited, needs_trust }
     }
 }
 
@@ -43,45 +49,35 @@ pub(crate) fn may_be_cache(block: &Block) -> bool {
     matches!(block.cidr.addr(), IpAddr::V4(address) if address.is_link_local() && address != METADATA)
 }
 
-/// A pod that has no address yet is tried at each that it could get, since several rules may share the private ranges
-/// among them.
 pub(super) fn query<'a>(terms: Terms<'_>, [from, to]: [Endpoint<'a>; 2], protocol: Protocol) -> Query<'a> {
-    let Terms { cluster, with_audited, .. } = terms;
+    let Terms { cluster, agent, with_audited, .. } = terms;
     let flow = from.flow(&to, Some((protocol, PORT)));
-    let mut verdict = cluster.evaluate_resolved(&flow, with_audited);
-    let mut varies = PerDirection::<bool>::default();
-    for direction in Direction::ALL {
-        let Location::Within(ranges) = flow.subject(direction.opposite()).at else { continue };
-        let blocks = Vec::from_iter(ranges.iter().map(|cidr| Block { cidr: *cidr, except: Vec::new() }));
-        let each =
-            decisions(cluster, &flow, direction, with_audited, (to.family, &AddressSet::union(&blocks)));
-        let each = each.into_iter().filter(|(sample, _)| sample.likely > 0).map(|(_, decision)| decision);
-        let (passing, denying): (Vec<_>, Vec<_>) = each.partition(Decision::passes);
-        varies[direction] = !passing.is_empty() && !denying.is_empty();
-        let passes = if varies[direction] { verdict[direction].passes() } else { denying.is_empty() };
-        // A draft must come before the earliest Deny.
-        let order = |decision: &Decision| match decision {
-            Decision::Denied(origin) => Ok(cluster.policies[&origin.policy].rank()),
-            _ => Err(()),
-        };
-        if let Some(decision) = if passes { passing } else { denying }.into_iter().min_by_key(order) {
-            verdict[direction] = decision;
-        }
-    }
+    let outcomes = PerDirection::from_fn(|direction| decide(cluster, agent, &flow, direction, with_audited));
+    let verdict = PerDirection::from_fn(|direction| outcomes[direction].decision.clone());
+    let is_sure = |direction| !outcomes[direction].varies && outcomes[direction].possible_exemption.is_none();
     let is_sure = match verdict.allowed() {
-        true => !varies.egress && !varies.ingress,
-        false => Direction::ALL.into_iter().any(|each| !verdict[each].passes() && !varies[each]),
+        true => Direction::ALL.into_iter().all(is_sure),
+        false => Direction::ALL.into_iter().any(|each| !verdict[each].passes() && is_sure(each)),
     };
     Query { flow, verdict, is_sure }
+}
+
+/// The verdict of the first of the agent's `--dns-servers` that the pod can ask.
+pub(super) fn through_named_server(terms: Terms<'_>, flow: &ResolvedFlow<'_>) -> Option<Verdict> {
+    let servers = terms.agent.dns_servers.iter().flatten();
+    servers.map(|address| ask(terms, flow, *address)).find(Verdict::allowed)
+}
+
+fn ask(terms: Terms<'_>, flow: &ResolvedFlow<'_>, server: IpAddr) -> Verdict {
+    let destination = FlowEndpoint { pod: None, at: Location::Address(server), names: &[] };
+    terms.cluster.evaluate_resolved(&ResolvedFlow { destination, ..*flow }, terms.with_audited)
 }
 
 pub(super) fn through_cache(terms: Terms<'_>, flow: &ResolvedFlow<'_>) -> Option<(Block, Verdict)> {
     let policies = terms.cluster.policies_of(flow.source.pod?, Direction::Egress, terms.with_audited);
     let rules = policies.into_iter().flat_map(|policy| policy.rules.egress.iter().flatten());
     rules.filter(|rule| rule.action == Action::Accept).flat_map(Rule::blocks).find_map(|block| {
-        let destination = FlowEndpoint { pod: None, at: Location::Address(block.cidr.addr()), names: &[] };
-        let ask =
-            || terms.cluster.evaluate_resolved(&ResolvedFlow { destination, ..*flow }, terms.with_audited);
-        may_be_cache(block).then(ask).filter(Verdict::allowed).map(|verdict| (block.clone(), verdict))
+        let verdict = may_be_cache(block).then(|| ask(terms, flow, block.cidr.addr()));
+        verdict.filter(Verdict::allowed).map(|verdict| (block.clone(), verdict))
     })
 }

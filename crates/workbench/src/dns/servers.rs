@@ -6,14 +6,14 @@ use itertools::Itertools;
 use loader::implied_namespace;
 use policy::{Block, Cluster, Direction, Id, Labels, NamedPort, Pod, PodSelector, Policy, Protocol, Verdict};
 
-use super::query::{PORT, Query, Terms, query, through_cache};
+use super::query::{PORT, Query, Terms, query, through_cache, through_named_server};
 use crate::{
     addressing::Family,
     citation::Citation,
     cluster_names::SYSTEM,
     draft::Drafter,
     endpoints::{Endpoint, Member},
-    inventory::{Field, Instance, Inventory, ObjectRef, Workload, new_pod},
+    inventory::{Inventory, Workload, new_pod},
     pod_classes::PodClasses,
 };
 
@@ -84,10 +84,7 @@ impl<'a> Servers<'a> {
                 Some(Member { workload, instance, class: *by_family.iter().flatten().next()?, alone: false })
             })
         });
-        let pod = usual_server();
-        let id = ObjectRef::new("Pod", &pod.id);
-        let instance = Instance { pod, host_network: false, declared: Vec::new(), host_ports: Vec::new() };
-        let usual = Workload { id, field: Field::default(), pods: vec![instance] };
+        let usual = Workload::assumed("Pod", usual_server());
         let service = inventory.services.get(&Id::new(SYSTEM, "kube-dns"));
         let mut families = Family::ALL;
         if service.and_then(|service| service.addresses.first()).is_some_and(IpAddr::is_ipv6) {
@@ -109,8 +106,12 @@ impl<'a> Servers<'a> {
         let rank = |query: &&Query<'_>| (query.verdict.allowed(), query.verdict.allowed() == query.is_sure);
         let best = queries.iter().rev().max_by_key(rank)?;
         let is_assumed = self.known_to(terms).next().is_none();
+        let may_be_named = !terms.needs_trust || terms.agent.dns_servers.is_none();
         let (verdict, doubt) = match (best.verdict.allowed(), through_cache(terms, &best.flow)) {
-            (false, Some((block, verdict))) => (verdict, terms.needs_trust.then_some(Doubt::Cache(block))),
+            _ if let Some(verdict) = through_named_server(terms, &best.flow) => (verdict, None),
+            (false, Some((block, verdict))) if may_be_named => {
+                (verdict, terms.needs_trust.then_some(Doubt::Cache(block)))
+            }
             _ if terms.needs_trust && best.verdict.allowed() && best.flow.destination.pod.is_none() => {
                 (best.verdict.clone(), Some(Doubt::HostNetwork))
             }

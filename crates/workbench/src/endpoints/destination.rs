@@ -1,128 +1,174 @@
 //! Follows a destination through Services and node ports to the pods and ports that policy evaluates.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, net::IpAddr};
 
-use policy::{Id, Protocol, parse_address};
+use policy::{Id, Name, Protocol};
 
 use super::{
-    endpoint::{Endpoint, Member},
+    endpoint::Endpoint,
+    nat::{Entry, EntryKind, Route, routes},
     port_spec::PortSpec,
     resolver::{NoAnswer, Resolved, Resolver},
 };
 use crate::{
     addressing::Family,
     describe,
-    inventory::{Instance, PortName, Service, ServicePort},
+    inventory::{Instance, Inventory, PortName, Service, ServicePort},
     ports::FlowPort,
 };
 
 pub(super) type Targets<'a> = Vec<(Endpoint<'a>, FlowPort)>;
 
-/// A node port, a host port or an external address, which a node translates to a pod's.
-pub(crate) struct Entry<'a> {
-    /// The node that has the address. Without one, a load balancer picks any.
-    pub node: Option<Endpoint<'a>>,
-    pub port: FlowPort,
-    /// A client in the cluster has it translated by its own node.
-    pub is_on_every_node: bool,
-    /// `externalTrafficPolicy` is `Cluster`.
-    pub masquerades: bool,
+#[derive(Clone)]
+pub(crate) struct Destination<'a> {
+    pub targets: Targets<'a>,
+    /// What leads to them, if they are not addressed themselves. There is one for each family, or one for all.
+    pub entries: Vec<Entry<'a>>,
+}
+
+impl<'a> Destination<'a> {
+    pub fn direct(targets: Targets<'a>) -> Self {
+        Self { targets, entries: Vec::new() }
+    }
+
+    /// Each target that a source can get to, with each way there and its number.
+    pub fn ways<'s>(
+        &'s self,
+        inventory: &'a Inventory,
+        from: &'s Endpoint<'a>,
+    ) -> impl Iterator<Item = (&'s Endpoint<'a>, FlowPort, (usize, Route<'a>))> {
+        let entry =
+            self.entries.iter().find(|entry| entry.node.is_none_or(|node| node.family == from.family));
+        self.targets.iter().filter(|(to, _)| to.family == from.family).flat_map(move |(to, port)| {
+            routes(inventory, [from, to], entry).into_iter().enumerate().map(move |way| (to, *port, way))
+        })
+    }
 }
 
 pub(super) fn port_is_needed() -> NoAnswer {
     NoAnswer("a port is needed, such as 5432/tcp".into())
 }
 
+/// For ends that are addressed themselves.
+pub(crate) fn with_ports<'a>(
+    endpoints: Vec<Endpoint<'a>>,
+    spec: Option<&PortSpec>,
+) -> Result<Destination<'a>, NoAnswer> {
+    let (spec, mut targets) = (spec.ok_or_else(port_is_needed)?, Vec::new());
+    for endpoint in endpoints {
+        match spec {
+            PortSpec::Icmp => targets.push((endpoint, None)),
+            PortSpec::Port(protocol, PortName::Number(number)) => {
+                targets.push((endpoint, Some((protocol.unwrap_or(Protocol::Tcp), *number))))
+            }
+            PortSpec::Port(..) => {
+                let ports = endpoint.member.into_iter().flat_map(|member| &*member.instance.pod.ports);
+                let ports = ports.filter(|(port, number)| spec.is(port.protocol, *number, &port.name));
+                let before = targets.len();
+                targets.extend(ports.map(|(port, number)| (endpoint, Some((port.protocol, *number)))));
+                if targets.len() == before {
+                    return Err(NoAnswer(format!("{endpoint} has no container port named {spec}")));
+                }
+            }
+        }
+    }
+    Ok(Destination::direct(targets))
+}
+
+fn entries<'a>(hosts: &[Endpoint<'a>], kind: EntryKind, port: FlowPort, is_local: bool) -> Vec<Entry<'a>> {
+    hosts.iter().map(|host| Entry { kind, node: host.node.map(|_| *host), port, is_local }).collect()
+}
+
 impl<'a> Resolver<'a> {
-    /// With the entries that lead to them, if any. There is one for each family.
+    /// A Service's name means its ClusterIP, and for a client outside the cluster its node port or load balancer.
     pub fn destination(
         &mut self,
         text: &str,
         spec: Option<&PortSpec>,
-    ) -> Result<(Targets<'a>, Vec<Entry<'a>>), NoAnswer> {
-        let (services, address) = (&self.inventory.services, parse_address(text).ok());
-        let endpoints = match self.find(text)? {
-            Resolved::Service(id, service) => {
-                return Ok((
-                    self.follow(id, service, service_port(id, service, spec)?, |_| true)?,
-                    Vec::new(),
-                ));
+        from_outside: bool,
+    ) -> Result<Destination<'a>, NoAnswer> {
+        let (id, service) = match self.find(text)? {
+            Resolved::Service(id, service) => (id, service),
+            Resolved::Endpoints(pods) if pods.iter().any(|pod| pod.member.is_some()) => {
+                return with_ports(pods, spec);
             }
-            Resolved::Endpoints(endpoints) => endpoints,
+            Resolved::Endpoints(hosts) => return self.at_hosts(hosts, spec),
         };
+        let targets = self.follow(id, service, service_port(id, service, spec)?, |_| true)?;
+        let entry = match from_outside {
+            _ if service.headless => None,
+            true => service.is_published.then_some((EntryKind::ExternalIp, service.local_traffic)),
+            false => Some((EntryKind::ClusterIp, service.local_internal_traffic)),
+        };
+        let entry = entry.map(|(kind, is_local)| Entry { kind, node: None, port: None, is_local });
+        Ok(Destination { targets, entries: Vec::from_iter(entry) })
+    }
 
-        let is_there =
-            |backend: &Endpoint<'_>| endpoints.iter().any(|endpoint| endpoint.family == backend.family);
-        let mut at_address = services
-            .iter()
-            .filter(|(_, service)| address.is_some_and(|address| service.addresses.contains(&address)));
-        let node =
-            endpoints.iter().find(|endpoint| endpoint.member.is_none()).and_then(|endpoint| endpoint.node);
-        let entries = |port, is_on_every_node, masquerades| {
-            let nodes = endpoints.iter().map(|endpoint| node.map(|_| *endpoint));
-            Vec::from_iter(nodes.map(|node| Entry { node, port, is_on_every_node, masquerades }))
+    /// `hosts` are one node or one address that is no pod's.
+    pub fn at_hosts(
+        &mut self,
+        hosts: Vec<Endpoint<'a>>,
+        spec: Option<&PortSpec>,
+    ) -> Result<Destination<'a>, NoAnswer> {
+        let services = &self.inventory.services;
+        let is_there = |backend: &Endpoint<'_>| hosts.iter().any(|host| host.family == backend.family);
+        let is_among = |addresses: &[IpAddr]| {
+            hosts.iter().filter_map(Endpoint::address).any(|own| addresses.contains(&own))
         };
+        let mut at_address = services.iter().filter(|(_, service)| is_among(&service.addresses));
+        let node = hosts.iter().find_map(|host| host.node);
         // A load balancer may give several Services one address, even a node's.
         let by_port =
             at_address.clone().find(|(_, service)| spec.and_then(|spec| by_port(service, spec)).is_some());
         if let Some((id, service)) = by_port.or_else(|| at_address.next().filter(|_| node.is_none())) {
             let targets = self.follow(id, service, service_port(id, service, spec)?, is_there)?;
-            let is_external = address.is_some_and(|address| !service.cluster_addresses.contains(&address));
-            return Ok((
-                targets,
-                if is_external { entries(None, true, !service.local_traffic) } else { Vec::new() },
-            ));
+            let entries = match is_among(&service.cluster_addresses) {
+                true => entries(&hosts, EntryKind::ClusterIp, None, service.local_internal_traffic),
+                false => entries(&hosts, EntryKind::ExternalIp, None, service.local_traffic),
+            };
+            return Ok(Destination { targets, entries });
         }
-        if endpoints.iter().all(|endpoint| endpoint.member.is_none()) {
-            self.gaps.extend(self.inventory.gap("Service", None));
-        }
-        let spec = spec.ok_or_else(port_is_needed)?;
-        for (id, service) in services.iter().filter(|_| node.is_some()) {
+        self.gaps.extend(self.inventory.gap("Service", None));
+        let (Some(node), Some(spec)) = (node, spec) else { return with_ports(hosts, spec) };
+        for (id, service) in services {
             let Some(port) = by_node_port(service, spec) else { continue };
             self.notes.push(format!("{spec} is a node port of the Service {id}"));
-            let is_local = |Member { instance, .. }: Member<'_>| {
-                instance.pod.node.is_empty() || node == Some(&instance.pod.node)
-            };
-            let targets = self.follow(id, service, port, |backend| {
-                is_there(backend) && (!service.local_traffic || backend.member.is_none_or(is_local))
-            })?;
+            let targets = self.follow(id, service, port, is_there)?;
             let outer = port.node_port.map(|number| (port.protocol, number));
-            return Ok((targets, entries(outer, false, !service.local_traffic)));
+            return Ok(Destination {
+                targets,
+                entries: entries(&hosts, EntryKind::NodePort, outer, service.local_traffic),
+            });
         }
-        let mut targets = node.map(|node| self.behind_host_port(node, spec)).unwrap_or_default();
-        targets.retain(|(backend, _)| is_there(backend));
-        if let (Some((_, Some((protocol, _)))), PortSpec::Port(_, PortName::Number(outer))) =
-            (targets.first(), spec)
-        {
-            let entries = entries(Some((*protocol, *outer)), false, false);
-            self.notes.push(format!("{spec} is a host port, which leads to a pod"));
-            return Ok((targets, entries));
-        }
-        for endpoint in endpoints {
-            match spec {
-                PortSpec::Icmp => targets.push((endpoint, None)),
-                PortSpec::Port(protocol, PortName::Number(number)) => {
-                    targets.push((endpoint, Some((protocol.unwrap_or(Protocol::Tcp), *number))))
-                }
-                PortSpec::Port(..) => {
-                    let ports = endpoint.member.into_iter().flat_map(|member| &*member.instance.pod.ports);
-                    let ports = ports.filter(|(port, number)| spec.is(port.protocol, *number, &port.name));
-                    let before = targets.len();
-                    targets.extend(ports.map(|(port, number)| (endpoint, Some((port.protocol, *number)))));
-                    if targets.len() == before {
-                        return Err(NoAnswer(format!("{endpoint} has no container port named {spec}")));
-                    }
-                }
+        match Self::through_host_port(&hosts, self.behind_host_port(node, spec), spec) {
+            Some(destination) => {
+                self.notes.push(format!("{spec} is a host port, which leads to a pod"));
+                Ok(destination)
             }
+            None => with_ports(hosts, Some(spec)),
         }
-        Ok((targets, Vec::new()))
     }
 
-    fn behind_host_port(&self, node: &str, spec: &PortSpec) -> Targets<'a> {
+    pub(super) fn through_host_port<'n>(
+        hosts: &[Endpoint<'n>],
+        mut targets: Targets<'n>,
+        spec: &PortSpec,
+    ) -> Option<Destination<'n>> {
+        targets.retain(|(backend, _)| hosts.iter().any(|host| host.family == backend.family));
+        let ((protocol, _), PortSpec::Port(_, PortName::Number(outer))) = (targets.first()?.1?, spec) else {
+            return None;
+        };
+        Some(Destination {
+            targets,
+            entries: entries(hosts, EntryKind::HostPort, Some((protocol, *outer)), true),
+        })
+    }
+
+    pub(super) fn behind_host_port(&self, node: &Name, spec: &PortSpec) -> Targets<'a> {
         let inner = |instance: &Instance| {
             let found =
                 instance.host_ports.iter().find(|(protocol, outer, _)| spec.is(*protocol, *outer, ""));
-            let may_be_there = !instance.host_network && [node, ""].contains(&&*instance.pod.node);
+            let may_be_there = !instance.host_network && [&**node, ""].contains(&&*instance.pod.node);
             found.filter(|_| may_be_there).map(|(protocol, _, inner)| (*protocol, *inner))
         };
         let endpoints = (0..self.classes.by_workload.len())
@@ -132,7 +178,7 @@ impl<'a> Resolver<'a> {
             .collect()
     }
 
-    fn follow(
+    pub(super) fn follow(
         &mut self,
         id: &Id,
         service: &Service,
@@ -209,7 +255,7 @@ fn service_port<'s>(
     })
 }
 
-fn by_port<'s>(service: &'s Service, spec: &PortSpec) -> Option<&'s ServicePort> {
+pub(super) fn by_port<'s>(service: &'s Service, spec: &PortSpec) -> Option<&'s ServicePort> {
     service.ports.iter().find(|port| spec.is(port.protocol, port.number, &port.name))
 }
 

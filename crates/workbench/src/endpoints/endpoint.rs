@@ -60,6 +60,12 @@ impl<'a> Endpoint<'a> {
         Ok((Some(&workload.id).filter(|id| id.kind != "Pod"), class, instance.stable_labels()))
     }
 
+    /// The node that it is or runs on, which is empty while a pod has none. `None` outside the cluster.
+    pub fn home(&self) -> Option<Option<&'a Name>> {
+        let node = self.member.map(|member| &member.instance.pod.node).or(self.node)?;
+        Some(Some(node).filter(|node| !node.is_empty()))
+    }
+
     pub fn address(&self) -> Option<IpAddr> {
         address_of(self.flow_end.at)
     }
@@ -73,6 +79,7 @@ impl fmt::Display for Endpoint<'_> {
             {
                 instance.pod.id.fmt(f)
             }
+            (Some(member), ..) if member.workload.id.kind.is_empty() => member.instance.pod.id.fmt(f),
             (Some(member), ..) => member.workload.id.fmt(f),
             (_, Some(node), _) => write!(f, "node/{}", node.escape_debug()),
             _ if let [name] = self.flow_end.names => name.fmt(f),

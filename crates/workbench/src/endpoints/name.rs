@@ -2,17 +2,19 @@
 
 use std::slice;
 
-use policy::{DomainName, DomainPattern, FlowEndpoint, Location, Protocol};
+use itertools::chain;
+use policy::{DomainName, DomainPattern, FlowEndpoint, Id, Location, Protocol};
 
 use super::{
     destination::{Targets, port_is_needed},
     endpoint::Endpoint,
+    labels,
     port_spec::PortSpec,
-    resolver::{NoAnswer, Resolver},
+    resolver::{NoAnswer, Resolved, Resolver},
 };
 use crate::{
     addressing::Family,
-    cluster_names::{SYSTEM, is_internal, service_of},
+    cluster_names::{SYSTEM, is_internal},
     inventory::PortName,
 };
 
@@ -21,15 +23,44 @@ use crate::{
 fn looks_like_domain_name(text: &str) -> bool {
     let last = text.trim_end_matches('.').rsplit_once('.').map(|(_, last)| last);
     text.contains("://")
-        || !text.contains('/') && last.is_some_and(|last| !last.starts_with(|c: char| c.is_ascii_digit()))
+        || !text.contains(['/', '='])
+            && last.is_some_and(|last| !last.starts_with(|c: char| c.is_ascii_digit()))
 }
 
-/// The namespace that an end seems to need read: its own, or for a domain name that of the DNS pods.
-pub fn namespace_for(text: &str) -> Option<&str> {
-    if looks_like_domain_name(text) { Some(SYSTEM) } else { Some(text.split_once('/')?.0) }
+/// The namespaces that an end seems to need read: its own, or for a domain name those of the DNS pods and of the
+/// Service that it may be.
+pub fn namespaces_for(text: &str) -> Vec<&str> {
+    match labels::split(text) {
+        Some((namespace, _)) => Vec::from_iter(namespace),
+        None if looks_like_domain_name(text) => {
+            chain([SYSTEM], as_service(text).map(|(.., namespace)| namespace)).collect()
+        }
+        None => text.split_once('/').map(|(namespace, _)| namespace).into_iter().collect(),
+    }
 }
 
-impl Resolver<'_> {
+/// The parts of `[HOST.]SERVICE.NAMESPACE[.svc[.DOMAIN]]`. A pod's search path completes the short forms, unless they end in a dot.
+fn as_service(name: &str) -> Option<(Option<&str>, &str, &str)> {
+    let labels = Vec::from_iter(name.split('.'));
+    match labels[..labels.iter().rposition(|label| *label == "svc").unwrap_or(labels.len())] {
+        [.., ""] => None,
+        [service, namespace] => Some((None, service, namespace)),
+        [host, service, namespace] => Some((Some(host), service, namespace)),
+        _ => None,
+    }
+}
+
+impl<'a> Resolver<'a> {
+    /// The Service of the input that a name in the cluster's DNS means, or the pod of it.
+    pub(super) fn in_cluster_dns(&mut self, text: &str) -> Option<Resolved<'a>> {
+        let name = text.to_ascii_lowercase();
+        let (host, service, namespace) = as_service(&name)?;
+        let (id, service) = self.inventory.services.get_key_value(&Id::new(namespace, service))?;
+        host.map_or(Some(Resolved::Service(id, service)), |host| {
+            self.named(namespace, Some("Pod"), host).ok()
+        })
+    }
+
     /// Nodes, workloads and pods can have dots in their names too, and they come first.
     pub fn is_domain_name(&mut self, text: &str) -> bool {
         let mut workloads = self.inventory.workloads_in(self.namespace).iter();
@@ -42,18 +73,23 @@ impl Resolver<'_> {
     pub fn domain_name(&mut self, text: &str) -> Result<DomainName, NoAnswer> {
         let inventory = self.inventory;
         let name = text.parse::<DomainPattern>().map_err(|error| NoAnswer(error.to_string()))?.any_name();
-        let instead = match service_of(inventory, name.as_str()) {
-            Some(id) => format!("give the Service as {}/service/{}", id.namespace, id.name),
-            None if is_internal(name.as_str()) => {
-                "give a Service as NAMESPACE/service/NAME, or a pod as NAMESPACE/NAME".into()
-            }
-            None => {
-                self.gaps.extend(inventory.gap("Node", None));
-                self.gaps.extend(inventory.gap("Pod", Some(self.namespace)));
-                return Ok(name);
-            }
-        };
-        Err(NoAnswer(format!("{name} is a name inside the cluster: {instead}")))
+        let service =
+            as_service(if text.ends_with('.') && !is_internal(name.as_str()) { "" } else { name.as_str() });
+        if is_internal(name.as_str()) {
+            let what = format!("Service or pod with the name {name}");
+            return Err(self.missing(&["Service"], service.map(|(.., namespace)| namespace), what));
+        }
+        if let Some((.., namespace)) =
+            service.filter(|(.., name)| inventory.cluster.namespaces.contains_key(*name))
+        {
+            self.notes.push(format!(
+                "{name} is no Service of the namespace {namespace}, so it is taken as an outside name"
+            ));
+            self.gaps.extend(inventory.gap("Service", Some(namespace)));
+        }
+        self.gaps.extend(inventory.gap("Node", None));
+        self.gaps.extend(inventory.gap("Pod", Some(self.namespace)));
+        Ok(name)
     }
 
     /// The host behind a name, in each family.

@@ -3,9 +3,13 @@
 use std::{collections::HashMap, net::IpAddr, sync::Arc};
 
 use loader::kinds::{KINDS, is_controller};
-use policy::{FlowEndpoint, Id, Location, Name, Node, parse_address};
+use policy::{Cluster, FlowEndpoint, Id, Location, Name, Node, parse_address, step};
 
-use super::endpoint::{Endpoint, Member};
+use super::{
+    endpoint::{Endpoint, Member},
+    labels,
+    nat::has_tunnel,
+};
 use crate::{
     addressing::Family,
     describe,
@@ -48,6 +52,8 @@ pub(crate) struct Resolver<'a> {
     /// The workload and the place in it of the pod that each address belongs to.
     holders: HashMap<IpAddr, (usize, usize)>,
     pub notes: Vec<String>,
+    /// What was assumed of an end, and may be otherwise.
+    pub guesses: Vec<String>,
     /// What was not read, and might have given an endpoint another meaning.
     pub gaps: Vec<&'a Gap>,
 }
@@ -65,8 +71,8 @@ impl<'a> Resolver<'a> {
                 }
             }
         }
-        let (notes, gaps) = Default::default();
-        Self { classes, inventory: classes.inventory, namespace, holders, notes, gaps }
+        let (notes, guesses, gaps) = Default::default();
+        Self { classes, inventory: classes.inventory, namespace, holders, notes, guesses, gaps }
     }
 
     pub fn find(&mut self, text: &str) -> Result<Resolved<'a>, NoAnswer> {
@@ -75,6 +81,9 @@ impl<'a> Resolver<'a> {
         if let Ok(address) = parse_address(bracketed.unwrap_or(text)) {
             return Ok(Resolved::Endpoints(Vec::from_iter(self.at(address))));
         }
+        if let Some((namespace, labels)) = labels::split(text) {
+            return self.labelled(namespace, labels).map(Resolved::Endpoints);
+        }
         let is_kind_here = |word: &str| {
             let kinds = self.inventory.workloads_in(self.namespace).iter().map(|workload| &*workload.id.kind);
             !cluster.namespaces.contains_key(word)
@@ -82,7 +91,9 @@ impl<'a> Resolver<'a> {
         };
         match text.split('/').collect::<Vec<_>>()[..] {
             [name] if let Some(node) = cluster.nodes.get(name) => Ok(self.node(node)),
-            [name] => self.named(self.namespace, None, name),
+            [name] => {
+                self.named(self.namespace, None, name).or_else(|error| self.in_cluster_dns(name).ok_or(error))
+            }
             [kind, name]
                 if is_kind(kind, "Node")
                     && (cluster.nodes.contains_key(name) || !cluster.namespaces.contains_key(kind)) =>
@@ -97,7 +108,7 @@ impl<'a> Resolver<'a> {
             [namespace, name] => self.named(namespace, None, name),
             [namespace, kind, name] => self.named(namespace, Some(kind), name),
             _ => Err(NoAnswer(format!(
-                "{text:?} is not NAMESPACE/NAME, NAMESPACE/KIND/NAME, a node or an address"
+                "{text:?} is not NAMESPACE/NAME, NAMESPACE/KIND/NAME, NAMESPACE/LABEL=VALUE, a node or an address"
             ))),
         }
     }
@@ -196,8 +207,22 @@ impl<'a> Resolver<'a> {
     pub fn outside(&mut self, address: IpAddr) -> Option<Endpoint<'a>> {
         let has_it =
             |node: &&Arc<Node>| node.status_addresses.contains(&address) || node.addresses.contains(&address);
-        let node = self.classes.cluster.nodes.values().find(has_it);
+        let Cluster { nodes, policies, .. } = self.classes.cluster;
+        let in_range = nodes.values().find_map(|node| {
+            Some((node, node.pod_ranges.iter().find(|range| range.contains(&address))?.network()))
+        });
+        // The first address of a pod range is the tunnel's, and the second is the gateway's.
+        let own = in_range.filter(|(node, first)| {
+            step(*first, 1) == Some(address) || *first == address && has_tunnel(self.inventory, &node.id.name)
+        });
+        let node = nodes.values().find(has_it).or(own.map(|(node, _)| node));
         if node.is_none() {
+            if let Some((node, _)) = in_range.filter(|_| !policies.is_empty()) {
+                self.guesses.push(format!(
+                    "{address} is in the pod range of {}, and no pod of the input has it: it is taken for an outside host, though the agent closes an address that no pod has",
+                    node.id
+                ));
+            }
             self.gaps.extend(["Pod", "Node"].iter().filter_map(|kind| self.inventory.gap(kind, None)));
         }
         self.host(Family::of(address), Location::Address(address), node.map(|node| &node.id.name))
@@ -210,7 +235,8 @@ impl<'a> Resolver<'a> {
     }
 
     fn node(&self, node: &'a Node) -> Resolved<'a> {
-        let known = node.addresses.iter().map(|address| (Family::of(*address), Location::Address(*address)));
+        let known = self.inventory.own_addresses(node).into_iter();
+        let known = known.map(|address| (Family::of(address), Location::Address(address)));
         let anywhere = Family::ALL.map(|family| (family, Location::Within(family.everywhere())));
         let places = known.chain(anywhere.into_iter().filter(|_| node.addresses.is_empty()));
         Resolved::Endpoints(

@@ -4,14 +4,11 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use policy::{Direction, PerDirection, ResolvedFlow, Verdict};
 
-use super::{
-    address::{Assumed, place},
-    nat::{Route, routes},
-};
+use super::address::{Assumed, place};
 use crate::{
-    endpoints::{Endpoint, Entry, Member},
+    endpoints::{Destination, Endpoint, Member, Route},
     pod_classes::PodClasses,
-    ports::FlowPort,
+    verdicts::{Outcome, decide},
 };
 
 /// One pair and one port, in one address family.
@@ -25,6 +22,7 @@ pub struct Probe<'a> {
     /// The same as each end's node sees it.
     pub seen: PerDirection<ResolvedFlow<'a>>,
     pub verdict: Verdict,
+    pub(super) outcomes: PerDirection<Outcome>,
     /// Of the address that `flow` has for a domain name.
     pub assumed: Assumed,
 }
@@ -42,29 +40,31 @@ impl<'a> Probe<'a> {
 pub(super) fn cases<'a>(
     classes: &PodClasses<'a>,
     mut sources: Vec<Endpoint<'a>>,
-    targets: Vec<(Endpoint<'a>, FlowPort)>,
-    entries: &[Entry<'a>],
+    destination: &Destination<'a>,
 ) -> Vec<Vec<Probe<'a>>> {
     let mut seen = HashSet::new();
-    let home =
-        |endpoint: &Endpoint<'a>| endpoint.flow_end.pod.filter(|_| !entries.is_empty()).map(|pod| &pod.node);
+    let Destination { targets, entries } = destination;
+    let is_translated = entries.iter().any(|entry| entry.depends_on_the_node());
+    let has_host = targets.iter().any(|(to, _)| to.flow_end.pod.is_none());
+    let home = |endpoint: &Endpoint<'a>| endpoint.home().filter(|_| is_translated || has_host);
     sources.retain(|endpoint| seen.insert((endpoint.key(), endpoint.family, endpoint.node, home(endpoint))));
     let (name_source, name_target) = (namer(sources.iter()), namer(targets.iter().map(|(to, _)| to)));
     let (mut cases, mut seen) = (BTreeMap::<_, Vec<_>>::new(), HashSet::new());
     for (index, from) in sources.iter().enumerate() {
-        let entry = entries.iter().find(|entry| entry.node.is_none_or(|node| node.family == from.family));
-        let ways = targets.iter().filter(|(to, _)| to.family == from.family).flat_map(|(to, port)| {
-            routes(classes.inventory, [from, to], entry)
-                .into_iter()
-                .enumerate()
-                .map(move |way| (to, port, way))
-        });
-        for (to, port, (way, route)) in ways {
-            let mut flow = from.flow(to, *port);
+        for (to, port, (way, route)) in destination.ways(classes.inventory, from) {
+            let mut flow = from.flow(to, port);
             let is_own_node = flow.destination.pod.is_some_and(|pod| from.node == Some(&pod.node));
             let changes =
                 (route.first_destination.is_some(), route.last_source.map(|source| source.flow_end.at));
-            if seen.insert((index, to.key(), *port, is_own_node, flow.to_itself, changes)) {
+            if seen.insert((
+                index,
+                to.key(),
+                port,
+                is_own_node,
+                flow.to_itself,
+                changes,
+                to.home().filter(|_| has_host),
+            )) {
                 let pods = [from, to].map(|endpoint| {
                     endpoint.member.map(|member| (&member.workload.id, &member.instance.pod.id))
                 });
@@ -73,13 +73,15 @@ pub(super) fn cases<'a>(
                 let assumed = place(classes, &mut flow, to.family);
                 let flows = PerDirection {
                     egress: route.first_destination.map_or(flow, |(node, port)| from.flow(&node, port)),
-                    ingress: route.last_source.map_or(flow, |node| node.flow(to, *port)),
+                    ingress: route.last_source.map_or(flow, |node| node.flow(to, port)),
                 };
-                let verdict = PerDirection::from_fn(|direction| {
-                    classes.cluster.evaluate_resolved(&flows[direction], false)[direction].clone()
+                let outcomes = PerDirection::from_fn(|direction| {
+                    decide(classes.cluster, &classes.inventory.agent, &flows[direction], direction, false)
                 });
-                let probe = Probe { from: *from, to: *to, names, flow, route, seen: flows, verdict, assumed };
-                cases.entry((pods, *port, way, (!either).then_some(seen.len()))).or_default().push(probe);
+                let verdict = PerDirection::from_fn(|direction| outcomes[direction].decision.clone());
+                let (from, to) = (*from, *to);
+                let probe = Probe { from, to, names, flow, route, seen: flows, verdict, outcomes, assumed };
+                cases.entry((pods, port, way, (!either).then_some(seen.len()))).or_default().push(probe);
             }
         }
     }

@@ -1,13 +1,19 @@
 //! What one end says of a connection, and what could change that.
 
-use policy::{Action, Cluster, Decision, Direction, Origin, Peer, PerDirection, Tier};
+use policy::{Action, Cluster, Decision, Direction, Origin, Peer, PerDirection, Policy, Port, Rule, Tier};
 use serde::Serialize;
 
 use super::{
     cases::Probe,
     nearest_miss::{Miss, nearest},
 };
-use crate::{citation::Citation, describe, inventory::Inventory};
+use crate::{
+    addressing::address_of,
+    citation::Citation,
+    describe,
+    inventory::Inventory,
+    verdicts::{Exemption, decide},
+};
 
 #[derive(PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -31,11 +37,18 @@ pub enum Cause {
     Open,
     OwnNode,
     Itself,
+    TrustedCidrs,
+    AllowPing,
+    AllowNodePorts,
     Rule,
     Isolated,
 }
 
-pub fn side(inventory: &Inventory, Probe { seen, verdict, .. }: &Probe<'_>, direction: Direction) -> Side {
+pub fn side(
+    inventory: &Inventory,
+    Probe { seen, verdict, outcomes, .. }: &Probe<'_>,
+    direction: Direction,
+) -> Side {
     let (cluster, flow, decision) = (&inventory.cluster, &seen[direction], &verdict[direction]);
     let other = flow.subject(direction.opposite());
     let pod = flow.subject(direction).pod;
@@ -47,7 +60,16 @@ pub fn side(inventory: &Inventory, Probe { seen, verdict, .. }: &Probe<'_>, dire
     let (cause, policies) = match decision {
         Decision::Open if pod.is_none() => (Cause::NotAPod, Vec::new()),
         Decision::Open => (Cause::Open, Vec::new()),
-        Decision::Exempt => (if flow.to_itself { Cause::Itself } else { Cause::OwnNode }, Vec::new()),
+        Decision::Exempt => {
+            let cause = match outcomes[direction].exemption {
+                Some(Exemption::TrustedCidrs) => Cause::TrustedCidrs,
+                Some(Exemption::AllowPing) => Cause::AllowPing,
+                Some(Exemption::AllowNodePorts) => Cause::AllowNodePorts,
+                None if flow.to_itself => Cause::Itself,
+                None => Cause::OwnNode,
+            };
+            (cause, Vec::new())
+        }
         Decision::Allowed(origin) | Decision::Denied(origin) => (Cause::Rule, vec![cite(origin)]),
         Decision::Isolated(_) => {
             (Cause::Isolated, isolating().map(|policy| inventory.cite_subject(policy)).collect())
@@ -57,7 +79,7 @@ pub fn side(inventory: &Inventory, Probe { seen, verdict, .. }: &Probe<'_>, dire
     let first = rules.find(|(.., rule)| cluster.applies(rule, direction, flow));
     let passed = first.filter(|(origin, rule)| {
         rule.action == Action::Pass
-            && cause != Cause::OwnNode
+            && (*decision != Decision::Exempt || cause == Cause::Itself)
             && (cluster.policies[&origin.policy].tier < Tier::Namespace || isolating().next().is_none())
     });
     Side {
@@ -85,21 +107,42 @@ pub fn side(inventory: &Inventory, Probe { seen, verdict, .. }: &Probe<'_>, dire
     }
 }
 
-pub fn if_audited(cluster: &Cluster, probe: &Probe<'_>, direction: Direction) -> Option<String> {
+/// The policies of one end that are not enforced as they are written.
+pub fn failing_closed(cluster: &Cluster, probe: &Probe<'_>, direction: Direction) -> Vec<String> {
+    let pod = probe.flow.subject(direction).pod.filter(|_| !probe.verdict[direction].passes());
+    let policies = pod.into_iter().flat_map(|pod| cluster.policies_of(pod, direction, false));
+    let note = |policy: &Policy| {
+        Some(format!("{} {} fails closed: {}", policy.kind(), policy.id, policy.fault.as_ref()?))
+    };
+    policies.filter_map(note).collect()
+}
+
+pub fn if_audited(
+    Inventory { cluster, agent, .. }: &Inventory,
+    probe: &Probe<'_>,
+    direction: Direction,
+) -> Option<String> {
     let (pod, passes) = (probe.flow.subject(direction).pod?, probe.verdict[direction].passes());
     let audited = cluster.policies_of(pod, direction, true).into_iter().filter(|policy| policy.audited);
     let audited = describe::first_few(audited.map(|policy| &policy.id));
     let outcome = if passes { "denied" } else { "allowed" };
     (!audited.is_empty()
-        && cluster.evaluate_resolved(&probe.seen[direction], true)[direction].passes() != passes)
+        && decide(cluster, agent, &probe.seen[direction], direction, true).decision.passes() != passes)
         .then(|| format!("{direction} would be {outcome} if the audited {audited} were enforced"))
 }
 
 /// What was assumed of an address or a node that is not known, if the contrary could turn the verdict.
 pub fn assumptions(inventory: &Inventory, probe: &Probe<'_>) -> Vec<String> {
     let Probe { from, flow, verdict, .. } = probe;
-    let mut guesses = PerDirection::from_fn(|direction| uncertain_blocks(inventory, probe, direction));
+    let mut guesses = PerDirection::from_fn(|direction| uncertain_rules(inventory, probe, direction));
     guesses.egress.extend_from_slice(&probe.assumed.guesses);
+    for direction in Direction::ALL.into_iter().filter(|direction| !verdict[*direction].passes()) {
+        let flag = probe.outcomes[direction].possible_exemption;
+        guesses[direction].extend(flag.map(|flag| {
+            format!("the agent's {flag} may let it through, which depends on an address or a node that is not known")
+        }));
+        guesses[direction].extend(inventory.agent.doubt.clone());
+    }
     let is_host = from.flow_end.pod.is_none() && (from.node.is_some() || from.member.is_some());
     if is_host
         && !verdict.ingress.passes()
@@ -117,20 +160,33 @@ pub fn assumptions(inventory: &Inventory, probe: &Probe<'_>) -> Vec<String> {
     deciding.flat_map(|direction| guesses[direction].clone()).collect()
 }
 
-/// The blocks that would turn the verdict if the other end got an address in them.
-fn uncertain_blocks(inventory: &Inventory, probe: &Probe<'_>, direction: Direction) -> Vec<String> {
+/// The rules that would turn the verdict if the other end got another address, node or port.
+fn uncertain_rules(inventory: &Inventory, probe: &Probe<'_>, direction: Direction) -> Vec<String> {
     let (flow, decision) = (&probe.seen[direction], &probe.verdict[direction]);
     let other = flow.subject(direction.opposite());
     let Some(pod) = flow.subject(direction).pod.filter(|_| *decision != Decision::Exempt) else {
         return Vec::new();
     };
-    let mut notes = Vec::new();
+    let (varies, mut notes) = (probe.outcomes[direction].varies, Vec::new());
+    let is_unknown_node = other.pod.is_none() && address_of(other.at).is_none();
+    let is_assumed = probe.to.member.is_some_and(|member| member.workload.id.kind.is_empty());
     for policy in inventory.cluster.policies_of(pod, direction, false) {
         let is_contrary = |action| action == Action::Pass || (action == Action::Accept) != decision.passes();
         for (origin, rule) in policy.rules(direction).filter(|(_, rule)| is_contrary(rule.action)) {
             let is_uncertain = |peer: &Peer| matches!(peer, Peer::Block(block) if other.at.straddles(block));
             let uncertain = rule.peers.iter().position(is_uncertain);
-            if uncertain.is_some() && !other.at.is_in_blocks_of(rule) && flow.has_port_of(rule) {
+            let selects_nodes = rule.peers.iter().any(|peer| matches!(peer, Peer::Nodes(_)));
+            if selects_nodes && is_unknown_node && flow.has_port_of(rule) {
+                notes.push(format!(
+                    "the other end is on a node that is not known, and is taken not to be one of {origin}"
+                ));
+            }
+            let names_port = rule.ports.iter().any(|port| matches!(port, Port::Named(_)));
+            let on_any_port = || Rule { ports: Default::default(), ..rule.clone() };
+            if names_port && is_assumed && inventory.cluster.applies(&on_any_port(), direction, flow) {
+                notes.push(format!("the destination's ports are not known, and it is taken to have none with a name of {origin}"));
+            }
+            if varies && uncertain.is_some() && !other.at.is_in_blocks_of(rule) && flow.has_port_of(rule) {
                 let block = inventory.rule_ref(policy, direction, origin.rule).peer(uncertain);
                 notes.push(match probe.route.last_source.filter(|_| direction == Direction::Ingress) {
                     Some(node) => format!("the address of {node} is not known, and is taken to be outside the block of {block}; the Nodes can settle that"),

@@ -231,7 +231,9 @@ impl Item {
     fn extract(extractor: &mut Extractor<'_>) -> Option<Self> {
         let Extractor { object, tree, id, .. } = *extractor;
         if let Some(policy) = &object.policy {
-            return Some(Self::Policy(policy.clone().into(), extractor.policy_source(policy).into()));
+            let policy = extractor.undecoded(policy).unwrap_or_else(|| policy.clone());
+            let source = extractor.policy_source(&policy);
+            return Some(Self::Policy(policy.into(), source.into()));
         }
         // It is only in the details.
         if id.kind.ends_with("WebhookConfiguration") {

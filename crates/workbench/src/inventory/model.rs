@@ -16,7 +16,8 @@ use itertools::Itertools;
 use k8s::objects::{ClusterNetworkPolicy, Object};
 use loader::ObjectRef;
 use policy::{
-    Cluster, Direction, Id, Labels, Name, NamedPort, PerDirection, Phase, Pod, Protocol, names::deployment_of,
+    Cluster, Direction, Id, Labels, Name, NamedPort, Node, PerDirection, Phase, Pod, Protocol,
+    names::deployment_of,
 };
 use serde::Serialize;
 
@@ -88,6 +89,14 @@ impl Inventory {
         });
     }
 
+    /// Those that a node sends from.
+    pub(crate) fn own_addresses(&self, node: &Node) -> Vec<IpAddr> {
+        let all = node.addresses.iter().copied();
+        let internal =
+            Vec::from_iter(all.clone().filter(|address| !self.external_addresses.contains(address)));
+        if internal.is_empty() { all.collect() } else { internal }
+    }
+
     /// Why objects of a kind may be missing from a namespace, or from any.
     pub fn gap(&self, kind: &str, namespace: Option<&str>) -> Option<&Gap> {
         let hides = |gap: &Gap| {
@@ -148,6 +157,13 @@ pub struct Workload {
 }
 
 impl Workload {
+    /// For a pod that the input does not have.
+    pub(crate) fn assumed(kind: &'static str, pod: Pod) -> Self {
+        let id = ObjectRef::new(kind, &pod.id);
+        let instance = Instance { pod, host_network: false, declared: Vec::new(), host_ports: Vec::new() };
+        Self { id, field: Field::default(), pods: vec![instance] }
+    }
+
     /// For a ReplicaSet whose Deployment was not read, the name of that.
     pub fn deployment(&self) -> Option<&str> {
         deployment_of(&self.id.kind, &self.id.name, self.pods.first()?.pod.labels.get("pod-template-hash")?)

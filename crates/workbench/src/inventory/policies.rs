@@ -1,6 +1,10 @@
 //! Where each part of a policy was written.
 
-use loader::yaml::Tree;
+use k8s::{
+    fault::decode,
+    objects::{MOST_ENTRIES, NetworkPolicy, Object as _},
+};
+use loader::yaml::{Shape, Tree};
 use policy::{Direction, PerDirection, Policy, Protocol};
 
 use super::{
@@ -8,7 +12,22 @@ use super::{
     model::{Field, PeerForm, PolicySource, RuleSource},
 };
 
+/// The objects and commas of a tree as JSON.
+fn entries(tree: &Tree<'_>) -> usize {
+    let own = usize::from(matches!(tree.shape, Shape::Fields(_))) + tree.children().count().saturating_sub(1);
+    own + tree.children().map(entries).sum::<usize>()
+}
+
 impl Extractor<'_> {
+    /// What the agent enforces in place of a NetworkPolicy that it finds too long to decode.
+    pub(super) fn undecoded(&self, policy: &Policy) -> Option<Policy> {
+        if policy.id.is_cluster_scoped() || entries(&self.tree["spec"]) <= MOST_ENTRIES {
+            return None;
+        }
+        let object = decode::<NetworkPolicy>(&self.tree.to_value()).ok()?;
+        Some(*object.convert_within_limits(&policy.id).err()?.fallback?)
+    }
+
     pub(super) fn policy_source(&mut self, policy: &Policy) -> PolicySource {
         if let Some(fault) = &policy.fault {
             self.warn(self.tree, &format!("it is not enforced as written: {fault}"));

@@ -37,6 +37,7 @@ impl Extractor<'_> {
                 .filter(|_| spec["type"].text() == Some("ExternalName")),
             headless,
             local_traffic: spec["externalTrafficPolicy"].text() == Some("Local"),
+            local_internal_traffic: spec["internalTrafficPolicy"].text() == Some("Local"),
             ..Service::default()
         }
     }

@@ -2,34 +2,22 @@
 
 use std::io;
 
-use serde::Serialize;
-use serde_json::Value;
-
 use super::text::Out;
 use crate::{
     describe,
-    draft::manifest,
     explain::{Cause, Dns, Explanation, Path, Side, Verdict},
 };
 
 pub fn json(out: &mut impl Out, explanation: &Explanation<'_>) -> io::Result<()> {
-    #[derive(Serialize)]
-    struct Json<'a> {
-        #[serde(flatten)]
-        explanation: &'a Explanation<'a>,
-        fix: Vec<Value>,
-    }
-    let fix =
-        explanation.fix.iter().map(|policy| manifest(policy, explanation.cluster_policy_version)).collect();
-    out.json(&Json { explanation, fix })
+    out.json(explanation)
 }
 
 pub fn text(out: &mut impl Out, explanation: &Explanation<'_>) -> io::Result<()> {
     paths(out, explanation, "")?;
-    if !explanation.fix.is_empty() {
+    if !explanation.fix.policies.is_empty() {
         writeln!(out, "\n# This would allow it, and deny nothing:")?;
     }
-    out.policies(&explanation.fix, explanation.cluster_policy_version)
+    out.policies(&explanation.fix.policies, explanation.fix.cluster_policy_version)
 }
 
 pub(super) fn paths(out: &mut impl Out, explanation: &Explanation<'_>, indent: &str) -> io::Result<()> {
@@ -45,9 +33,9 @@ pub(super) fn paths(out: &mut impl Out, explanation: &Explanation<'_>, indent: &
     match (explanation.verdict, explanation.paths.len()) {
         (Verdict::Unknown, _) => line("unknown: what could not be read may decide it".into())?,
         (_, 1) => {}
-        (Verdict::Partly, _) => {
-            line("partly allowed: it depends on the pod, the node or the address family".into())?
-        }
+        (Verdict::Partly, _) => line(
+            "partly allowed: it depends on the pod, the node, the way there or the address family".into(),
+        )?,
         (Verdict::Allowed, paths) => line(format!("allowed, over {paths} paths"))?,
         (Verdict::Denied, paths) => line(format!("denied, over {paths} paths"))?,
     }
@@ -98,6 +86,9 @@ fn sentences(side: &Side) -> Vec<String> {
         Cause::Open => vec![format!("{verdict}: no policy isolates it")],
         Cause::OwnNode => vec![format!("{verdict}: a node may always reach its own pods")],
         Cause::Itself => vec![format!("{verdict}: no NetworkPolicy keeps a pod from itself")],
+        Cause::TrustedCidrs => vec![format!("{verdict}: the source is in the agent's --trusted-cidrs")],
+        Cause::AllowPing => vec![format!("{verdict} by the agent's --allow-ping")],
+        Cause::AllowNodePorts => vec![format!("{verdict} by the agent's --allow-node-ports")],
         Cause::Rule => cited.map(|rule| format!("{verdict} by {rule}")).collect(),
         Cause::Isolated => [format!("{verdict}: no rule allows it")]
             .into_iter()

@@ -216,16 +216,18 @@ fn explain_is_right_for_every_public_address_or_admits_a_guess_and_its_fix_works
             assert_eq!(explanation.is_guess, each.contains(&!is_allowed), "seed {seed}: {public:?}");
             guesses += usize::from(explanation.is_guess);
             without_dns += usize::from(!question.can_look_up(&cluster));
-            assert_eq!(explanation.fix.is_empty(), is_allowed, "seed {seed}: {public:?}");
+            assert_eq!(explanation.fix.policies.is_empty(), is_allowed, "seed {seed}: {public:?}");
             if !is_allowed {
-                let fixed = model(&objects, &explanation.fix);
+                let fixed = model(&objects, &explanation.fix.policies);
                 assert!(works(&fixed).contains(&true), "seed {seed}: {public:?}");
                 let mut some = flows().into_iter().step_by(23);
                 assert!(
                     some.all(|flow| fixed.evaluate(&flow).allowed() || !cluster.evaluate(&flow).allowed())
                 );
             }
-            for policy in explanation.fix.iter().filter(|policy| policy.domain_patterns().next().is_some()) {
+            for policy in
+                explanation.fix.policies.iter().filter(|policy| policy.domain_patterns().next().is_some())
+            {
                 tiers[(policy.tier.cmp(&Tier::Namespace) as isize + 1) as usize] += 1;
             }
         }

@@ -29,7 +29,8 @@ fn the_fix_allows_the_connection_and_denies_nothing_that_was_allowed() {
             let fix = Explainer::new(&classes, "east")
                 .explain(&ends[0], &ends[1], Some(&port_of(&flow)))
                 .unwrap()
-                .fix;
+                .fix
+                .policies;
             let fixed = model(&objects, &fix);
             assert!(fixed.evaluate(&flow).allowed(), "seed {seed}: {flow:?}");
             assert_eq!(

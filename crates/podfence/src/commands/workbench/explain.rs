@@ -1,7 +1,7 @@
 //! `podfence explain`
 
 use workbench::{
-    endpoints::PortSpec,
+    endpoints::{PortSpec, add_namespaces},
     explain::{Explainer, Verdict},
     inventory::Scope,
     render::explain::{json, text},
@@ -15,7 +15,7 @@ use crate::flags::{Output, Report};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// NAMESPACE/NAME, NAMESPACE/KIND/NAME, a node or an address
+    /// NAMESPACE/NAME, NAMESPACE/KIND/NAME, NAMESPACE/LABEL=VALUE,..., a node or an address
     source: String,
 
     /// The same, a Service, or a domain name
@@ -33,7 +33,9 @@ pub struct Args {
 }
 
 pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
-    let loaded = args.input.load(Scope::Services, &[&args.source, &args.destination])?;
+    let ends = [&*args.source, &args.destination];
+    let mut loaded = args.input.load_in_force(Scope::Services, &ends)?;
+    add_namespaces(&mut loaded.inventory, &ends, &loaded.default_namespace);
     let classes = loaded.classes();
     let mut explainer = Explainer::new(&classes, &loaded.default_namespace);
     let explanation = explainer.explain(&args.source, &args.destination, args.port.as_ref())?;

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use anyhow::{Context as _, bail, ensure};
@@ -13,14 +14,15 @@ use loader::{Exclude, Loader, STDIN};
 use policy::Name;
 use workbench::{
     addressing::{Addressing, Family},
-    endpoints::namespace_for,
+    endpoints::namespaces_for,
     inventory::{Gap, Inventory, InventoryBuilder, Lister, Scope},
+    limits::close_past_limits,
     pod_classes::PodClasses,
 };
 
 use super::output::{Progress, warn};
 use crate::{
-    flags::{KubeContext, Switch, values},
+    flags::{AgentOptions, KubeContext, Switch, values},
     runtime,
 };
 
@@ -63,6 +65,9 @@ pub struct Input {
     /// Evaluate as if the audited policies were enforced
     #[arg(long, env = "PODFENCE_INCLUDE_AUDITED", switch = ())]
     include_audited: bool,
+
+    #[command(flatten)]
+    agent: AgentOptions,
 }
 
 fn family() -> impl TypedValueParser<Value = Family> {
@@ -106,6 +111,19 @@ impl Input {
         Ok(Loaded { addressing: self.addressing(&[&inventory]), inventory, default_namespace })
     }
 
+    /// The same, for an answer about what packets do now: an agent in audit mode enforces no policy.
+    pub fn load_in_force(&self, scope: Scope, mentioned: &[&str]) -> anyhow::Result<Loaded> {
+        let mut loaded = self.load(scope, mentioned)?;
+        let Inventory { cluster, agent, .. } = &mut loaded.inventory;
+        if agent.audit && !self.include_audited {
+            warn(
+                "the agent is in audit mode, and denies nothing; --include-audited shows what it would deny",
+            );
+            cluster.policies.values_mut().for_each(|policy| Arc::make_mut(policy).audited = true);
+        }
+        Ok(loaded)
+    }
+
     /// The files of `-f`, or else the cluster.
     pub fn base(&self, scope: Scope, mentioned: &[&str]) -> anyhow::Result<InventoryBuilder> {
         if self.filename.is_empty() { self.cluster(scope, mentioned) } else { self.files() }
@@ -121,7 +139,8 @@ impl Input {
         runtime::block_on(async {
             let client = self.context.connect().await.context("without -f, the cluster is read")?;
             let default = self.namespace.clone().unwrap_or_else(|| client.default_namespace().into());
-            let mentioned = mentioned.iter().filter_map(|end| values::node_name(namespace_for(end)?).ok());
+            let mentioned = mentioned.iter().flat_map(|end| namespaces_for(end));
+            let mentioned = mentioned.filter_map(|name| values::node_name(name).ok());
             let namespaces = &mentioned.chain([default.clone()]).collect();
             let spinner = Progress::start();
             let progress = &|plural: &str, count| spinner.say(format!("listing {plural}: {count}"));
@@ -135,12 +154,19 @@ impl Input {
     pub fn finish<const N: usize>(&self, builders: [InventoryBuilder; N]) -> anyhow::Result<[Inventory; N]> {
         warn_of_all(builders.iter().flat_map(|builder| &builder.warnings).map(ToString::to_string));
         let mut inventories = builders.map(InventoryBuilder::finish);
-        warn_of_gaps(inventories.iter().flat_map(|inventory| &inventory.gaps));
         if self.include_audited {
             let policies =
                 inventories.iter_mut().flat_map(|inventory| inventory.cluster.policies.values_mut());
-            policies.for_each(|policy| std::sync::Arc::make_mut(policy).audited = false);
+            policies.for_each(|policy| Arc::make_mut(policy).audited = false);
         }
+        let mut warnings = Vec::new();
+        for inventory in &mut inventories {
+            inventory.agent = self.agent.settings(&inventory.daemon_sets);
+            warnings.extend(inventory.agent.doubt.clone());
+            warnings.extend(close_past_limits(inventory));
+        }
+        warn_of_all(warnings.into_iter());
+        warn_of_gaps(inventories.iter().flat_map(|inventory| &inventory.gaps));
         let is_blank = |Inventory { cluster, gaps, .. }: &Inventory| {
             cluster.namespaces.is_empty() && cluster.policies.is_empty() && gaps.is_empty()
         };

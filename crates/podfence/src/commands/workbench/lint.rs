@@ -1,6 +1,6 @@
 //! `podfence lint`
 
-use std::{env, ops::RangeInclusive};
+use std::env;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use workbench::{
@@ -14,7 +14,6 @@ use super::{
     input::{Input, check_listed},
     output::{Answer, Progress, print, warn},
 };
-use crate::flags::values;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,10 +28,6 @@ pub struct Args {
     /// The lowest level of finding that makes the exit code 1
     #[arg(long, env = "PODFENCE_FAIL_ON", value_name = "LEVEL", default_value = "note", value_parser = PossibleValuesParser::new(["error", "warning", "note"]).try_map(|level| level.parse::<Level>()))]
     fail_on: Level,
-
-    /// The cluster's node ports
-    #[arg(long, env = "PODFENCE_SERVICE_NODE_PORT_RANGE", value_name = "FIRST-LAST", default_value = values::NODE_PORTS, allow_hyphen_values = true, value_parser = values::port_range)]
-    service_node_port_range: RangeInclusive<u16>,
 
     #[command(flatten)]
     input: Input,
@@ -51,8 +46,9 @@ pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
     unknown_ids(&loaded.inventory).for_each(warn);
     let is_known = |kind| loaded.inventory.gap(kind, args.input.namespace()).is_none();
     let is_complete = check_listed(&[&classes])? && is_known("NetworkPolicy") && is_known("Service");
-    let mut findings =
-        Progress::during("checking", || lint(&Matrix::new(&classes), args.service_node_port_range.clone()));
+    let mut findings = Progress::during("checking", || {
+        lint(&Matrix::new(&classes), loaded.inventory.agent.node_ports.clone())
+    });
     findings.retain(|Finding { at, lint, .. }| {
         !args.ignore.iter().any(|id| id == lint.id)
             && args.input.namespace().is_none_or(|namespace| [namespace, ""].contains(&&*at.object.namespace))

@@ -48,7 +48,7 @@ pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
             Err(cause) => skipped.push((position, cause)),
         }
     }
-    let loaded = args.input.load(Scope::Workloads, &[])?;
+    let loaded = args.input.load(Scope::Services, &[])?;
     let classes = loaded.classes();
     let is_complete = check_gaps(&[&classes])?;
     let suggestion = Progress::during("drafting", || suggest(&classes, &flows));

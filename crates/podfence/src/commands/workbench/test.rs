@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::ensure;
 use loader::yaml_records;
 use workbench::{
+    endpoints::add_namespaces,
     explain::Explainer,
     inventory::Scope,
     render::test::{json, text},
@@ -40,7 +41,8 @@ pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
     let cases = yaml_records::<Case>(&args.file, "tests")?;
     ensure!(!cases.is_empty(), "{} lists no connection", args.file.display());
     let mentioned = Vec::from_iter(cases.iter().flat_map(|(_, case)| [&*case.from, &case.to]));
-    let loaded = args.input.load(Scope::Services, &mentioned)?;
+    let mut loaded = args.input.load_in_force(Scope::Services, &mentioned)?;
+    add_namespaces(&mut loaded.inventory, &mentioned, &loaded.default_namespace);
     let classes = loaded.classes();
     let report = test(Explainer::new(&classes, &loaded.default_namespace), &cases);
     print(|out| match args.output.output {

@@ -4,11 +4,16 @@ use std::{collections::BTreeMap, net::IpAddr, ops::RangeInclusive};
 
 use policy::{AddressSet, MemoryLimit};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub const NODE_PORTS: RangeInclusive<u16> = 30000..=32767;
+
+#[derive(Clone, Debug, PartialEq, Eq, educe::Educe)]
+#[educe(Default)]
 pub struct AgentSettings {
     /// They pass every pod's ingress.
     pub trusted_sources: AddressSet,
     pub allow_ping: bool,
+    #[educe(Default = NODE_PORTS)]
+    pub node_ports: RangeInclusive<u16>,
     /// A pod may reach these on its own node.
     pub open_node_ports: Option<RangeInclusive<u16>>,
     pub audit: bool,

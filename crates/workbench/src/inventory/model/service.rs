@@ -22,6 +22,8 @@ pub struct Service {
     pub headless: bool,
     /// A node port leads only to the backends on its own node.
     pub local_traffic: bool,
+    /// A ClusterIP leads only to the backends on the client's node.
+    pub local_internal_traffic: bool,
     /// What EndpointSlices give a Service that has no selector.
     pub endpoints: Vec<SliceEndpoint>,
 }

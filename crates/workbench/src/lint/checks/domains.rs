@@ -62,7 +62,12 @@ fn denials(linter: &Linter<'_>, wanted: &BTreeSet<&usize>) -> HashMap<usize, (Di
                 let ids = own.chain(of_servers.iter().copied()).map(|policy| &policy.id);
                 reduced.policies = ids.map(|id| (id.clone(), cluster.policies[id].clone())).collect();
                 let member = Member { workload, instance, class, alone: false };
-                let terms = Terms { cluster: &reduced, with_audited: false, needs_trust: true };
+                let terms = Terms {
+                    cluster: &reduced,
+                    agent: &linter.inventory.agent,
+                    with_audited: false,
+                    needs_trust: true,
+                };
                 let lookup = servers.look_up(member, terms).filter(|lookup| lookup.doubt.is_none())?;
                 lookup.denial(inventory).and_then(|(direction, by)| Some((direction, by?)))
             });
