@@ -9,6 +9,8 @@ use k8s::{
 use k8s_openapi::{
     ClusterResourceScope, NamespaceResourceScope, Resource,
     api::{apps::v1 as apps, batch::v1 as batch, core::v1 as core, discovery, networking::v1 as networking},
+    apiextensions_apiserver::pkg::apis::apiextensions,
+    kube_aggregator::pkg::apis::apiregistration,
 };
 use policy::Kind;
 
@@ -24,7 +26,7 @@ pub struct KnownKind {
 pub const GATEWAY_GROUP: &str = "gateway.networking.k8s.io";
 const GATEWAY_VERSION: &str = "gateway.networking.k8s.io/v1";
 
-pub const KINDS: [KnownKind; 23] = [
+pub const KINDS: [KnownKind; 25] = [
     cluster_scoped::<core::Namespace>(),
     cluster_scoped::<core::Node>(),
     namespaced::<core::Pod>(),
@@ -52,6 +54,8 @@ pub const KINDS: [KnownKind; 23] = [
     KnownKind { kind: "BackendTLSPolicy", api_version: GATEWAY_VERSION, namespaced: true },
     cluster_scoped::<k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration>(),
     cluster_scoped::<k8s_openapi::api::admissionregistration::v1::ValidatingWebhookConfiguration>(),
+    cluster_scoped::<apiextensions::v1::CustomResourceDefinition>(),
+    cluster_scoped::<apiregistration::v1::APIService>(),
 ];
 
 /// Each kind of policy, with its versions and the fields of `spec` that only it has.
@@ -93,6 +97,11 @@ fn group_of(api_version: &str) -> &str {
 
 pub fn is_controller(kind: &str) -> bool {
     KINDS.iter().any(|known| known.kind == kind && matches!(known.group(), "apps" | "batch"))
+}
+
+/// Whether it tells the API server to call a Service.
+pub fn is_extension(kind: &str) -> bool {
+    kind.ends_with("WebhookConfiguration") || ["CustomResourceDefinition", "APIService"].contains(&kind)
 }
 
 /// Any object that has one counts as a controller, as an Argo Rollout does.

@@ -3,19 +3,24 @@
 //! Only the workbench reads so. It can say that an answer is unknown, and enforcement cannot.
 
 mod kustomize;
+mod overlays;
 mod skipped;
 mod source;
+mod transform;
 mod unknown;
 
 use std::{
+    collections::BTreeMap,
     fs,
     path::{Path, PathBuf},
 };
 
 use kustomize::Kustomizations;
 pub use kustomize::Patch;
+use overlays::Resource;
+use policy::{Id, Name};
 use skipped::{Reason, Skipped};
-pub use unknown::Unknown;
+pub use unknown::{State, Unknown};
 
 use crate::{
     error::Error,
@@ -25,6 +30,10 @@ use crate::{
     manifest::Manifest,
     yaml::{Documents, Tree},
 };
+
+/// The remedy where the files give an object no single meaning.
+pub const ONE_OVERLAY: &str =
+    "pipe `kustomize build` of one overlay to `-f -`, or leave one out with --exclude";
 
 /// What was found beside the objects that went to the loader.
 #[derive(Default)]
@@ -43,13 +52,19 @@ pub fn read(
     progress: &dyn Fn(&Path),
 ) -> Result<Reading, Error> {
     let found = files::measure_tolerantly(paths, exclude)?;
-    let kustomizations = Kustomizations::read(found.iter().flat_map(|found| &found.inputs).map(Input::name));
+    let kustomizations =
+        Kustomizations::read(paths, found.iter().flat_map(|found| &found.inputs).map(Input::name));
     let mut reading = Reading::default();
+    let resources = overlays::resources(&kustomizations.by_folder).unwrap_or_else(|cause| {
+        reading.unknown.push(Unknown::new(unknown::NETWORK_POLICY, cause));
+        BTreeMap::new()
+    });
     for (path, found) in paths.iter().zip(found) {
         let before = reading.unknown.len();
         let mut reader = Reader {
             loader,
             kustomizations: &kustomizations,
+            resource: None,
             reading: &mut reading,
             is_folder: path != Path::new(files::STDIN) && path.is_dir(),
             skipped: Skipped::default(),
@@ -58,6 +73,8 @@ pub fn read(
         found.broken_links.iter().for_each(|link| reader.broken_link(link));
         for input in found.inputs {
             progress(input.name());
+            let file = (reader.is_folder && !resources.is_empty()).then(|| fs::canonicalize(input.name()));
+            reader.resource = file.and_then(|file| resources.get(&*file.ok()?));
             reader.file(input)?;
         }
         let Reader { skipped, count, .. } = reader;
@@ -65,6 +82,7 @@ pub fn read(
         loader.warnings().splice(..0, skipped.summary(path));
         reading.counts.push(count + reading.unknown.len() - before);
     }
+    loader.warnings().extend_from_slice(&kustomizations.warnings);
     reading.patches.extend(kustomizations.into_patches());
     Ok(reading)
 }
@@ -73,6 +91,8 @@ pub fn read(
 struct Reader<'a, L> {
     loader: &'a mut L,
     kustomizations: &'a Kustomizations,
+    /// For the file that is being read, if a kustomization lists it.
+    resource: Option<&'a Resource>,
     reading: &'a mut Reading,
     is_folder: bool,
     skipped: Skipped,
@@ -192,9 +212,60 @@ impl<L: Loader> Reader<'_, L> {
                 return Ok(());
             }
         }
+        match self.resource {
+            Some(resource) => self.transformed(manifest, resource),
+            None => self.object(manifest),
+        }
+    }
+
+    /// Reads an object once for each namespace that the overlays give it.
+    fn transformed(&mut self, manifest: Manifest<'_>, resource: &Resource) -> Result<(), Error> {
+        let (key, mut read) = (transform::namespace_key(manifest.kind), BTreeMap::<_, Tree<'_>>::new());
+        let policy = unknown::policy_kind(manifest.tree).filter(|_| manifest.api_version.contains("k8s.io/"));
+        for tree in resource.transforms.iter().map(|each| each.apply(manifest.kind, manifest.tree)) {
+            let namespace = key.map(|key| tree["metadata"][key].name().unwrap_or(self.loader.namespace()));
+            let Some(first) = read.get(&namespace) else {
+                self.object(Manifest { tree: &tree, ..manifest })?;
+                if let Some(kind) = policy.filter(|_| resource.is_optional) {
+                    let cause = manifest.error(format!("only some overlays have this policy; {ONE_OVERLAY}"));
+                    self.depends_on_overlay(kind, namespace.clone(), State::Optional, cause);
+                }
+                read.insert(namespace, tree);
+                continue;
+            };
+            if key.is_some() && first["spec"].to_value() != tree["spec"].to_value()
+                || first["metadata"]["labels"].to_value() != tree["metadata"]["labels"].to_value()
+            {
+                let cause = manifest.error(format!("overlays give this different labels; {ONE_OVERLAY}"));
+                self.depends_on_overlay(unknown::NETWORK_POLICY, namespace, State::Ambiguous, cause);
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes the policies of a namespace unknown. One cause is enough for each.
+    fn depends_on_overlay(
+        &mut self,
+        kind: &'static str,
+        namespace: Option<Name>,
+        state: State,
+        cause: Error,
+    ) {
+        let id = Id::new(namespace.unwrap_or_default(), "");
+        if !self
+            .reading
+            .unknown
+            .iter()
+            .any(|other| (other.kind, &other.id, other.state) == (kind, &id, state))
+        {
+            self.reading.unknown.push(Unknown { kind, id, cause, state });
+        }
+    }
+
+    fn object(&mut self, manifest: Manifest<'_>) -> Result<(), Error> {
         match self.loader.read_manifest(manifest) {
             Ok(count) => self.count += count,
-            Err(error) => self.refused(file, tree, error)?,
+            Err(error) => self.refused(manifest.file, manifest.tree, error)?,
         }
         Ok(())
     }

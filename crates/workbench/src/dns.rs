@@ -3,5 +3,5 @@
 mod query;
 mod servers;
 
-pub(crate) use query::{PORT, Terms, may_be_cache};
+pub(crate) use query::{PORT, Terms};
 pub(crate) use servers::{Doubt, Lookup, Servers, is_server, selects_dns, usual_server, with_system};

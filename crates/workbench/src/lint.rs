@@ -9,6 +9,7 @@ mod coverage;
 mod linter;
 mod near_miss;
 mod pods;
+mod unknown;
 
 use std::ops::RangeInclusive;
 

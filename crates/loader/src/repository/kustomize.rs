@@ -1,16 +1,17 @@
-//! The patches that kustomizations name. Nothing is applied.
+//! Reads kustomizations, and the patches that they name. No patch is applied.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     fs,
     path::{Path, PathBuf},
 };
 
-use policy::Id;
+use policy::{Id, Name};
 use serde_json::Value;
 
+use super::{overlays::Kustomization, transform::Transform};
 use crate::{
-    error::Position,
+    error::{Error, Position},
     files::read_one,
     object::ObjectRef,
     yaml::{Documents, Tree},
@@ -31,12 +32,17 @@ pub(super) struct Kustomizations {
     /// What one kustomization lists as a resource is a manifest, even if another patches with it.
     resources: BTreeSet<PathBuf>,
     patches: Vec<Patch>,
+    /// By the canonical path of the folder.
+    pub by_folder: BTreeMap<PathBuf, Kustomization>,
+    /// The canonical paths of the input.
+    roots: Vec<PathBuf>,
+    pub warnings: Vec<Error>,
 }
 
 impl Kustomizations {
     /// One that does not parse is left to be read as any other file.
-    pub fn read<'a>(files: impl Iterator<Item = &'a Path>) -> Self {
-        let mut all = Self::default();
+    pub fn read<'a>(paths: &[PathBuf], files: impl Iterator<Item = &'a Path>) -> Self {
+        let mut all = Self { roots: paths.iter().flat_map(fs::canonicalize).collect(), ..Self::default() };
         for file in files.filter(|file| file.file_stem().is_some_and(|stem| stem == "kustomization")) {
             let Some(text) = read_regular(file) else { continue };
             let Ok(trees) = Documents::new(file, &text).collect::<Result<Vec<_>, _>>() else { continue };
@@ -61,13 +67,38 @@ impl Kustomizations {
                 .is_ok_and(|file| self.files.contains(&file) && !self.resources.contains(&file))
     }
 
-    pub fn into_patches(self) -> Vec<Patch> {
+    pub fn into_patches(mut self) -> Vec<Patch> {
+        // A patch may name any of the namespaces that its object has had on the way.
+        if self.by_folder.values().any(|each| each.transform.namespace.is_some()) {
+            self.patches.iter_mut().for_each(|patch| patch.target.namespace = Name::default());
+        }
         self.patches
     }
 
+    /// The canonical paths of those entries that are in the input.
+    fn paths(&mut self, file: &Path, entries: &Tree<'_>) -> Vec<PathBuf> {
+        let path = |entry: &Tree<'_>| {
+            let text = entry.text()?;
+            let path = fs::canonicalize(file.with_file_name(text)).ok();
+            let path = path.filter(|path| self.roots.iter().any(|root| path.starts_with(root)));
+            if path.is_none() {
+                let message = format!("{text} is not in the input, so any policies in it are left out");
+                self.warnings.push(Error::new(file, entry.line, message));
+            }
+            path
+        };
+        entries.items().iter().filter_map(path).collect()
+    }
+
     fn add(&mut self, file: &Path, kustomization: &Tree<'_>) {
-        let resources = kustomization["resources"].items().iter().filter_map(Tree::text);
-        self.resources.extend(resources.flat_map(|path| fs::canonicalize(file.with_file_name(path))));
+        let [resources, bases, components] =
+            ["resources", "bases", "components"].map(|key| self.paths(file, &kustomization[key]));
+        self.resources.extend(resources.clone());
+        if let Ok(folder) = fs::canonicalize(file.with_file_name(".")) {
+            let (resources, transform) = ([resources, bases].concat(), Transform::of(kustomization));
+            self.by_folder
+                .insert(folder, Kustomization { file: file.into(), resources, components, transform });
+        }
         let lists = ["patches", "patchesJson6902", "patchesStrategicMerge"];
         for entry in lists.into_iter().flat_map(|key| kustomization[key].items()) {
             // A bare entry is a path, or else the patch itself.

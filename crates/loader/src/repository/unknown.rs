@@ -1,4 +1,4 @@
-//! Objects that are in the files and cannot be read.
+//! Objects that are in the files, and cannot be read or have no single meaning.
 
 use std::path::Path;
 
@@ -18,17 +18,31 @@ pub struct Unknown {
     /// Either part is empty if it is not known.
     pub id: Id,
     pub cause: Error,
-    /// It is a policy that cannot be applied as it is written. A template of one is no mistake.
-    pub is_invalid: bool,
+    pub state: State,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    /// A policy that cannot be applied as it is written. A template of one is no mistake.
+    Invalid,
+    Unread,
+    /// It was read in one of several meanings.
+    Ambiguous,
+    /// It was read, and only some overlays have it.
+    Optional,
 }
 
 impl Unknown {
     pub fn new(kind: &'static str, cause: Error) -> Self {
-        Self { kind, id: Id::new("", ""), cause, is_invalid: false }
+        Self { kind, id: Id::new("", ""), cause, state: State::Unread }
+    }
+
+    pub fn ambiguous(kind: &'static str, id: Id, cause: Error) -> Self {
+        Self { kind, id, cause, state: State::Ambiguous }
     }
 
     pub(super) fn invalid(kind: &'static str, cause: Error) -> Self {
-        Self { is_invalid: true, ..Self::new(kind, cause) }
+        Self { state: State::Invalid, ..Self::new(kind, cause) }
     }
 
     /// No default applies to the namespace, since its key may be what is misspelt.

@@ -20,26 +20,27 @@ const MAX_ALIAS_BYTES: usize = 128 << 20;
 
 /// Whether nothing that is read stands in a list or a mapping under this key. A policy has none of
 /// them, and their keys stay, so one there is still an unknown field.
-fn is_bulk(key: &str) -> bool {
-    matches!(
-        key,
-        "affinity"
-            | "containerStatuses"
-            | "data"
-            | "env"
-            | "initContainerStatuses"
-            | "livenessProbe"
-            | "managedFields"
-            | "openAPIV3Schema"
-            | "readinessProbe"
-            | "resources"
-            | "securityContext"
-            | "startupProbe"
-            | "stringData"
-            | "tolerations"
-            | "volumeMounts"
-            | "volumes"
-    )
+fn is_bulk(key: &str, depth: usize) -> bool {
+    // A kustomization has its resources at the top.
+    key == "resources" && depth > 1
+        || matches!(
+            key,
+            "affinity"
+                | "containerStatuses"
+                | "data"
+                | "env"
+                | "initContainerStatuses"
+                | "livenessProbe"
+                | "managedFields"
+                | "openAPIV3Schema"
+                | "readinessProbe"
+                | "securityContext"
+                | "startupProbe"
+                | "stringData"
+                | "tolerations"
+                | "volumeMounts"
+                | "volumes"
+        )
 }
 
 pub struct Documents<'a> {
@@ -189,13 +190,14 @@ impl<'a> Documents<'a> {
                 _ => return Err(self.error("a key must be text (if this is a template, render it first)")),
             };
             let event = self.event()?;
-            let shape =
-                if is_bulk(&key) && matches!(event, Event::SequenceStart(..) | Event::MappingStart(..)) {
-                    self.skip(event, depth)?;
-                    Shape::List(Vec::new())
-                } else {
-                    self.tree(event, depth)?.shape
-                };
+            let shape = if is_bulk(&key, depth)
+                && matches!(event, Event::SequenceStart(..) | Event::MappingStart(..))
+            {
+                self.skip(event, depth)?;
+                Shape::List(Vec::new())
+            } else {
+                self.tree(event, depth)?.shape
+            };
             match is_merge {
                 true => merged.push(Tree { line, shape }),
                 false => fields.push((key, Tree { line, shape })),

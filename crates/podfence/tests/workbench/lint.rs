@@ -37,7 +37,10 @@ fn a_run_without_workloads_is_not_called_clean() {
         !podfence("lint -f -", &alone).says(0, &["no selector could be checked"]).out.contains("0 findings")
     );
     let chart = alone + "---\n{apiVersion: helm.cattle.io/v1, kind: HelmChart, metadata: {name: b}}";
-    podfence("lint -f -", &chart).says(2, &["no selector could be checked", "HelmChart is not rendered"]);
+    let said =
+        ["note[unchecked]", "no selector could be checked", "HelmChart is not rendered", "checked 1 policy"];
+    podfence("lint -f -", &chart).says(1, &said);
+    podfence("lint -f - --fail-on warning", &chart).says(2, &said);
     assert_eq!(podfence("lint -f - -o json", &chart).json()["unknown"][0]["kind"], "Pod");
     assert!(!podfence("lint -f -", &format!("{chart}\n---\n{POD}")).out.contains("no selector"));
 }

@@ -4,6 +4,7 @@ mod diff;
 mod domains;
 mod explain;
 mod graph;
+mod kustomize;
 mod lint;
 mod lists;
 mod nat;

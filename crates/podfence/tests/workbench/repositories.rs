@@ -9,11 +9,11 @@ use crate::{Run, podfence, policy};
 const OUTSIDE: &str = "explain 203.0.113.9 mill/wheel -p 80 -f DIR";
 const CHART: (&str, &str) = ("chart/Chart.yaml", "apiVersion: v2\nname: mill\n");
 
-struct Repository(TempDir);
+pub struct Repository(TempDir);
 
 impl Repository {
     /// The files, with the workloads `mill/wheel` and `barn/loft`, and a policy that isolates the first.
-    fn with(files: &[(&str, &str)]) -> Self {
+    pub fn with(files: &[(&str, &str)]) -> Self {
         let apps = deployment("mill", "wheel", "app: wheel") + &deployment("barn", "loft", "app: loft");
         let closed = policy("mill/closed", "podSelector: {matchLabels: {app: wheel}}");
         let repository = Self(tempfile::tempdir().unwrap());
@@ -24,12 +24,12 @@ impl Repository {
         repository
     }
 
-    fn run(&self, line: &str) -> Run {
+    pub fn run(&self, line: &str) -> Run {
         podfence(&line.replace("DIR", self.0.path().to_str().unwrap()), "")
     }
 }
 
-fn deployment(namespace: &str, name: &str, labels: &str) -> String {
+pub fn deployment(namespace: &str, name: &str, labels: &str) -> String {
     let pod = "containers: [{name: main, image: example, ports: [{name: http, containerPort: 80}]}]";
     let template = format!("template: {{metadata: {{labels: {{{labels}}}}}, spec: {{{pod}}}}}");
     partial(namespace, name, &format!("selector: {{matchLabels: {{{labels}}}}}, {template}"))
@@ -152,7 +152,10 @@ fn a_policy_that_is_not_rendered_is_unknown_and_no_mistake() {
             if file.1 == sealed { "SOPS-encrypted file" } else { "template" }
         );
         repository.run(OUTSIDE).says(2, &[&cause]);
-        repository.run("lint -f DIR --ignore unisolated").says(2, &[&cause, "0 findings"]);
+        repository
+            .run("lint -f DIR --ignore unisolated")
+            .says(1, &["note[unchecked]", "a.yaml:1)", "1 finding"]);
+        repository.run("lint -f DIR --ignore unisolated,unchecked").says(2, &[&cause, "0 findings"]);
         repository.run("lint -f DIR --ignore unisolated --exclude a.yaml").says(0, &["0 findings"]);
     }
 }
@@ -218,9 +221,16 @@ fn a_patch_that_changes_labels_is_named_in_a_folder_and_merged_as_a_change() {
 #[test]
 fn a_policy_with_two_meanings_gives_no_verdict() {
     let open = policy("mill/closed", "ingress: [{}]");
+    let audit = |patch: &str| format!("patches: [{{target: {{name: closed}}, patch: '{patch}'}}]");
+    let merged = audit("metadata: {annotations: {podfence/audit: \"true\"}}");
+    let added = audit("[{op: add, path: /metadata/annotations/podfence~1audit, value: \"true\"}]");
+    let moved = audit("[{op: replace, path: /metadata/namespace, value: barn}]");
     let operations = "patchesJson6902: [{path: p.json, target: {kind: NetworkPolicy, name: closed}}]";
     for files in [
         &[("prod/p.yaml", &*open)][..],
+        &[("prod/kustomization.yaml", &merged)],
+        &[("prod/kustomization.yaml", &added)],
+        &[("prod/kustomization.yaml", &moved)],
         &[("prod/p.yaml", &open), ("prod/kustomization.yaml", "patches: [{path: p.yaml}]")],
         &[
             ("prod/p.json", r#"[{"op": "add", "path": "/spec/ingress", "value": [{}]}]"#),
@@ -229,9 +239,50 @@ fn a_policy_with_two_meanings_gives_no_verdict() {
     ] {
         let repository = Repository::with(files);
         repository.run(OUTSIDE).says(2, &["closed.yaml:2", "`kustomize build` of one overlay"]);
-        repository.run("lint -f DIR").says(1, &["barn/loft", "1 finding"]);
+        repository.run("lint -f DIR").says(1, &["barn/loft", "note[unchecked]", "2 findings"]);
         repository.run(&format!("{OUTSIDE} --exclude prod")).says(1, &["denied"]);
     }
+}
+
+#[test]
+fn a_finding_that_an_unread_policy_may_make_false_is_a_note() {
+    let to_mill = "to: [{namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: mill}}}]";
+    let out = policy("barn/out", &format!("policyTypes: [Egress], egress: [{{{to_mill}}}]"));
+    let lint = |namespace: &str| {
+        let unread = selecting("${APP}").replace("mill", namespace);
+        let idle = deployment("pond", "idle", "app: idle");
+        Repository::with(&[("a.yaml", &out), ("b.yaml", &idle), ("more.yaml", &unread)]).run("lint -f DIR")
+    };
+    lint("mill").says(1, &["error[dns-blocked]", "note[one-sided]", "either direction\n"]);
+    lint("barn").says(1, &["note[dns-blocked]", "warning[one-sided]", "more.yaml)"]);
+    lint("pond").says(1, &["error[dns-blocked]", "either direction, as far as the policies are known"]);
+}
+
+#[test]
+fn files_are_not_compared_where_one_policy_has_two_definitions() {
+    let admin = |name: &str, actions: &[&str]| {
+        let rules =
+            actions.iter().map(|action| format!("{{action: {action}, from: [{{namespaces: {{}}}}]}},"));
+        let spec = format!(
+            "tier: Admin, priority: 1, subject: {{namespaces: {{}}}}, ingress: [{}]",
+            String::from_iter(rules)
+        );
+        format!(
+            "{{apiVersion: policy.networking.k8s.io/v1beta1, kind: ClusterNetworkPolicy, metadata: {{name: {name}}}, spec: {{{spec}}}}}"
+        )
+    };
+    let texts = [admin("a", &["Accept"]), admin("b", &["Deny", "Pass"]), admin("a", &["Pass"])];
+    let files = [("a.yaml", &*texts[0]), ("b.yaml", &texts[1]), ("c.yaml", &texts[2])];
+    let run = Repository::with(&files[..2]).run("lint -f DIR");
+    assert!(!run.says(1, &["warning[shadowed-rule]", "warning[equal-priority]"]).out.contains("note[sh"));
+    Repository::with(&files).run("lint -f DIR").says(
+        1,
+        &[
+            "note[equal-priority]",
+            "note[shadowed-rule]: it is never reached: the Accept of ClusterNetworkPolicy a ",
+            "warning[shadowed-rule]: it is never reached: the Deny of ClusterNetworkPolicy b ",
+        ],
+    );
 }
 
 #[test]

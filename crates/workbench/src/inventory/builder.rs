@@ -135,13 +135,14 @@ impl InventoryBuilder {
         Ok(())
     }
 
-    fn add_gap(&mut self, Unknown { kind, id, cause, is_invalid }: Unknown) {
+    fn add_gap(&mut self, Unknown { kind, id, cause, state }: Unknown) {
         let source = GapSource {
             namespace: id.namespace,
             name: id.name,
             file: cause.position.file.to_string_lossy().into(),
             line: cause.position.line,
-            fault: is_invalid.then(|| cause.message().into()),
+            state,
+            message: cause.message().into(),
         };
         let gap = Gap { kind, except: BTreeSet::new(), cause: cause.to_string(), source: Some(source) };
         if self.gaps.last() != Some(&gap) {
@@ -226,7 +227,7 @@ impl Item {
             return Some(Self::Policy(policy.clone().into(), extractor.policy_source(policy).into()));
         }
         // It is only in the details.
-        if id.kind.ends_with("WebhookConfiguration") {
+        if kinds::is_extension(&id.kind) {
             return None;
         }
         extractor.check_metadata()?;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use loader::{
-    Manifest,
+    Manifest, ObjectRef,
     yaml::{Shape, Tree},
 };
 use policy::{Direction, Id, Name};
@@ -77,7 +77,7 @@ impl Details {
         }
     }
 
-    pub(super) fn pass_over(&mut self, Manifest { tree, api_version, kind, .. }: &Manifest<'_>) {
+    pub(super) fn pass_over(&mut self, Manifest { file, tree, api_version, kind }: &Manifest<'_>) {
         let group = api_version.split('/').next().unwrap_or_default();
         let Some((_, kind, target)) = INSTALLERS.iter().find(|each| (each.0, each.1) == (group, kind)) else {
             return;
@@ -86,22 +86,36 @@ impl Details {
         let namespace = target.or(tree["metadata"]["namespace"].name());
         let namespace = namespace.filter(|name| policy::names::is_dns_label(name)).unwrap_or_default();
         self.installers.entry(namespace).or_default().insert(kind);
+        self.first_installer.get_or_insert_with(|| {
+            let [namespace, name] =
+                ["namespace", "name"].map(|key| tree["metadata"][key].name().unwrap_or_default());
+            let field =
+                Field { file: Some(file.to_string_lossy().into()), line: tree.line, ..Field::default() };
+            (ObjectRef::new(*kind, &Id::new(namespace, name)), field)
+        });
     }
 }
 
 impl Extractor<'_> {
     fn webhooks(&mut self) -> Vec<Webhook> {
-        let tree = self.tree;
+        let (tree, spec) = (self.tree, &self.tree["spec"]);
+        // Without a group it is only a patch.
+        let converts = spec["conversion"]["strategy"].text() == Some("Webhook") && !spec["group"].is_null();
+        let (pattern, inner) = match &*self.id.kind {
+            "APIService" => ("spec", "service"),
+            "CustomResourceDefinition" if converts => ("spec.conversion.webhook", "clientConfig.service"),
+            _ => ("webhooks[]", "clientConfig.service"),
+        };
         let webhook = |(path, webhook): (String, &Tree<'_>)| {
-            let service = &webhook["clientConfig"]["service"];
+            let (_, service) = webhook.find(inner).pop()?;
             Some(Webhook {
-                field: self.field(format!("{path}.clientConfig.service"), service),
+                field: self.field(format!("{path}.{inner}"), service),
                 service: Id::new(service["namespace"].name()?, service["name"].name()?),
                 port: self.port(&service["port"]).unwrap_or(443),
                 fails_closed: webhook["failurePolicy"].text() != Some("Ignore"),
             })
         };
-        tree.find("webhooks[]").into_iter().filter_map(webhook).collect()
+        tree.find(pattern).into_iter().filter_map(webhook).collect()
     }
 
     fn empty_peers(&self) -> BTreeMap<(Direction, usize), EmptyPeers> {

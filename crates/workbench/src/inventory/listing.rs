@@ -14,7 +14,7 @@ use kube::{
 };
 use loader::{
     Error, Loader, Manifest, Object,
-    kinds::{GATEWAY_GROUP, KINDS, KnownKind},
+    kinds::{GATEWAY_GROUP, KINDS, KnownKind, is_extension},
 };
 use policy::{Name, Policy};
 use serde_json::{Value, json};
@@ -44,7 +44,7 @@ impl Scope {
         match (known.kind, known.group()) {
             ("Service" | "EndpointSlice", _) => Self::Services,
             ("Ingress" | "IngressClass", _) | (_, GATEWAY_GROUP) => Self::Routing,
-            (_, "admissionregistration.k8s.io") => Self::Webhooks,
+            (kind, _) if is_extension(kind) => Self::Webhooks,
             _ => Self::Workloads,
         }
     }

@@ -90,16 +90,21 @@ impl PodPatch {
 /// Whether a patch can change a verdict, apart from what [`PodPatch`] finds in a partial object.
 pub(super) fn changes_meaning(kind: &str, body: &Tree<'_>) -> bool {
     let fields: &[&str] = match kind {
-        "NetworkPolicy" | "ClusterNetworkPolicy" | "Service" => &["spec"],
+        "NetworkPolicy" | "ClusterNetworkPolicy" => &["spec", "namespace", "podfence~1audit"],
+        "Service" => &["spec", "namespace"],
         "Namespace" | "Node" => &["labels"],
-        _ => &["labels", "ports", "hostNetwork"],
+        _ => &["labels", "ports", "hostNetwork", "namespace"],
     };
     let mut paths = body.items().iter().filter_map(|operation| operation["path"].text());
     let is_set = match kind {
         "Namespace" | "Node" => !body["metadata"]["labels"].is_null(),
         _ => fields.contains(&"spec") && !body["spec"].is_null(),
     };
+    // An operation may set the whole of `metadata` or of `annotations`.
+    let values = body.items().iter().map(|operation| &operation["value"]);
+    let mut annotations = values.chain([&body["metadata"]]).flat_map(|tree| [tree, &tree["annotations"]]);
     is_set
+        || annotations.any(|tree| tree.get("podfence/audit").is_some())
         || !body["$patch"].is_null()
         || paths.any(|path| path.split('/').any(|step| fields.contains(&step)))
 }

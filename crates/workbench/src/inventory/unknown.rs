@@ -1,5 +1,6 @@
 //! Where the files hold an object that cannot be read, or that has two meanings.
 
+use loader::repository::State;
 use policy::Name;
 use serde::Serialize;
 
@@ -14,13 +15,15 @@ pub struct GapSource {
     pub file: Name,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub line: Option<u32>,
-    /// For a policy that cannot be applied as it is written, why not.
     #[serde(skip)]
-    pub fault: Option<String>,
+    pub state: State,
+    /// The cause, without its place.
+    #[serde(skip)]
+    pub message: String,
 }
 
 impl GapSource {
-    pub(super) fn may_be_in(&self, namespace: &str) -> bool {
+    pub(crate) fn may_be_in(&self, namespace: &str) -> bool {
         self.namespace.is_empty() || self.namespace == namespace
     }
 }

@@ -148,8 +148,8 @@ impl Lint {
     pub const UNREACHABLE_BACKEND: Self = Self {
         id: "unreachable-backend",
         level: Level::Warning,
-        summary: "The callers of a webhook, an Ingress or a route cannot reach its Service",
-        remedy: "Allow the target port at the backend: from the controller's pods, or for a webhook from the API servers' addresses.",
+        summary: "The callers of a webhook, an APIService, an Ingress or a route cannot reach its Service",
+        remedy: "Allow the target port at the backend: from the controller's pods, or for a webhook or an APIService from the API servers' addresses.",
     };
     pub const MASQUERADED_SOURCE: Self = Self {
         id: "masqueraded-source",
@@ -175,8 +175,14 @@ impl Lint {
         summary: "A policy cannot be read",
         remedy: "Correct or render it, or leave its file out with --exclude. The other findings are made without it.",
     };
+    pub const UNCHECKED: Self = Self {
+        id: "unchecked",
+        level: Level::Note,
+        summary: "A part of the input could not be checked",
+        remedy: "Lint the manifests as they are applied. Until then the input is not called clean.",
+    };
 
-    pub const ALL: [Self; 25] = [
+    pub const ALL: [Self; 26] = [
         Self::DNS_BLOCKED,
         Self::DOMAIN_WITHOUT_DNS,
         Self::SERVICE_DOMAIN,
@@ -202,6 +208,7 @@ impl Lint {
         Self::NODE_PORT_BYPASS,
         Self::UNQUOTED_VALUE,
         Self::UNREADABLE_POLICY,
+        Self::UNCHECKED,
     ];
 
     /// A finding that may well be meant, or that rests on what the input lacks, is only a note.

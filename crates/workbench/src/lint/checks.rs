@@ -37,5 +37,6 @@ pub const ALL: &[fn(&mut Linter<'_>)] = &[
     syntax::split_peer,
     syntax::split_rule,
     syntax::unquoted_value,
-    unreadable::unreadable_policy,
+    unreadable::unknown_object,
+    unreadable::unrendered_workloads,
 ];

@@ -8,7 +8,7 @@ use crate::inventory::{Gap, Inventory};
 pub struct Unchecked {
     /// A kind in the input that stands for workloads.
     installer: Option<String>,
-    has_policies: bool,
+    policies: usize,
 }
 
 impl Unchecked {
@@ -19,13 +19,13 @@ impl Unchecked {
             Some(name) => inventory.details.installer_in(name),
             None => inventory.details.installers.values().flatten().next().map(ToString::to_string),
         };
-        let has_policies = !inventory.cluster.policies.is_empty();
-        (workloads.is_empty() && inventory.served.is_empty()).then_some(Self { installer, has_policies })
+        let policies = inventory.cluster.policies.len();
+        (workloads.is_empty() && inventory.served.is_empty()).then_some(Self { installer, policies })
     }
 
     /// Policies alone are checked as far as they can be. It is otherwise if their workloads are in the input, unread.
     pub fn hides_answer(&self) -> bool {
-        self.installer.is_some() || !self.has_policies
+        self.installer.is_some() || self.policies == 0
     }
 
     pub fn gap(&self) -> Gap {
@@ -38,6 +38,11 @@ impl fmt::Display for Unchecked {
         f.write_str("no selector could be checked, since the input has no workload")?;
         self.installer.iter().try_for_each(|kind| {
             write!(f, ": its {kind} is not rendered. Add the workloads with -f, as from `helm template`")
-        })
+        })?;
+        match self.policies {
+            0 => f.write_str(". No policy was read, so no rule was checked either"),
+            1 => f.write_str(". The lints that need no pods checked 1 policy"),
+            count => write!(f, ". The lints that need no pods checked {count} policies"),
+        }
     }
 }

@@ -24,6 +24,8 @@ fn manifests(text: &str) -> String {
             "HTTPRoute" => "gateway.networking.k8s.io/v1",
             "EndpointSlice" => "discovery.k8s.io/v1",
             "MutatingWebhookConfiguration" => "admissionregistration.k8s.io/v1",
+            "CustomResourceDefinition" => "apiextensions.k8s.io/v1",
+            "APIService" => "apiregistration.k8s.io/v1",
             "HelmRelease" => "helm.toolkit.fluxcd.io/v2",
             _ => "v1",
         };
@@ -222,6 +224,20 @@ fn a_webhook_needs_an_address_to_be_admitted() {
 }
 
 #[test]
+fn the_api_server_also_calls_conversion_webhooks_and_aggregated_apis() {
+    let (backend, service) =
+        (Example::new(Lint::UNREACHABLE_BACKEND, BACKEND), "service: {namespace: mail, name: queue}");
+    let api = backend.and(&format!("APIService /v1.example.com | spec: {{{service}}}"));
+    api.says(&["warning at spec.service", "its API is unavailable"]);
+    api.with("from: [{@relay}]", "ports: [{port: 8443}]").is_silent();
+    let conversion = backend.and(&format!(
+        "CustomResourceDefinition /letters.example.com | spec: {{group: example.com, conversion: {{strategy: Webhook, webhook: {{clientConfig: {{{service}}}}}}}}}"
+    ));
+    conversion.says(&["warning at spec.conversion.webhook.clientConfig.service", "cannot convert"]);
+    conversion.with("strategy: Webhook", "strategy: None").is_silent();
+}
+
+#[test]
 fn a_route_needs_a_pod_that_could_be_its_controller() {
     let backend = Example::new(Lint::UNREACHABLE_BACKEND, BACKEND);
     let ingress =
@@ -283,6 +299,18 @@ fn a_published_port_leads_around_a_denial() {
     nodes.says(&["warning at spec.ingress[0]"]);
     nodes.with("172.20.5.0/24", "172.20.6.0/24").is_silent();
     nodes.with("172.20.5.0/24", "0.0.0.0/0").is_silent();
+    let second = nodes.and(&NODE.replace("/one", "/two").replace("10.8.0", "10.8.1").replace("5.1", "6.1"));
+    second.with("172.20.5.0/24", "172.20.6.0/24").says(&["warning"]);
+    let tunnel = second.with("172.20.5.0/24", "10.8.1.0/32");
+    tunnel.is_silent();
+    let tunnel = tunnel.with("/two", "/two annotations: {flannel.alpha.coreos.com/backend-type: vxlan}");
+    tunnel.says(&["warning"]);
+    tunnel.with("NodePort", "NodePort, externalTrafficPolicy: Local").is_silent();
+
+    // The only pod that is denied comes after a thousand that are not.
+    let many = String::from_iter((0..1001).map(|index| format!("Pod a{index}/relay\n")));
+    let crowded = nodes.with("{ipBlock", "{@relay, namespaceSelector: {}}, {ipBlock").and(&many);
+    crowded.says(&["front/Pod/gate is denied"]);
 }
 
 #[test]
@@ -335,6 +363,58 @@ fn what_files_lack_is_a_note_unless_something_there_is_nearly_it() {
     subject.and("Pod /spool").says(&["note"]);
     subject.and("Pod mail/relay").says(&["note"]);
     subject.with("@spool", "podSelector: {matchLabels: {operator: spool}}").says(&["note"]);
+}
+
+#[test]
+fn one_end_is_not_blamed_for_what_the_files_do_not_show_of_the_other() {
+    let out =
+        Example::new(Lint::ONE_SIDED, "NetworkPolicy mail/out | spec: {@relay, egress: [{to: [{@queue}]}]}");
+    let admitting = |peer: &str| {
+        out.and(&format!("NetworkPolicy mail/in | spec: {{@queue, ingress: [{{from: [{{{peer}}}]}}]}}"))
+    };
+    admitting("ipBlock: {cidr: 203.0.113.0/24}").says(&["warning"]);
+    admitting("ipBlock: {cidr: 10.8.0.0/16}").says(&["note", "unless the pod gets an address"]);
+    let by_label = admitting("namespaceSelector: {matchLabels: {team: post}}");
+    by_label.says(&["note", "unless mail has team=post"]);
+    by_label.and("Namespace /mail").says(&["warning"]);
+
+    let closed = out.and("NetworkPolicy mail/in | spec: {}").and("NetworkPolicy front/in | spec: {}");
+    closed.with("@queue", FRONT).says(&["warning"]);
+    closed.with("@queue", FRONT).and("HelmRelease front/chart").is_silent();
+    closed.with("@queue", "namespaceSelector: {}").is_silent();
+}
+
+#[test]
+fn a_port_may_be_that_of_a_pod_which_the_files_lack() {
+    for (lint, port, level) in [
+        (Lint::SERVICE_PORT, "443", "error"),
+        (Lint::NODE_PORT, "32400", "error"),
+        (Lint::UNMATCHED_PORT_NAME, "dns", "warning"),
+    ] {
+        let rule = format!(
+            "NetworkPolicy mail/out | spec: {{egress: [{{to: [{{podSelector: {{}}}}], ports: [{{port: {port}}}]}}]}}"
+        );
+        let known = Example::new(lint, BACKEND).and(&rule);
+        known.says(&[level]);
+        known.and("HelmRelease mail/chart").says(&["note"]);
+        known.with("podSelector: {}", "namespaceSelector: {}").says(&["note"]);
+    }
+    Example::new(
+        Lint::NODE_PORT,
+        "NetworkPolicy mail/p | spec: {@absent, ingress: [{ports: [{port: 32400}]}]}",
+    )
+    .says(&["note"]);
+}
+
+#[test]
+fn two_peers_are_likely_meant_if_the_pods_are_only_in_the_policys_namespace() {
+    let split = Example::new(
+        Lint::SPLIT_PEER,
+        &format!("NetworkPolicy mail/p | spec: {{ingress: [{{from: [{{{FRONT}}}, {{@relay}}]}}]}}"),
+    );
+    split.says(&["note"]);
+    split.and("Pod front/relay").says(&["warning"]);
+    split.with("@relay", "@absent").says(&["warning"]);
 }
 
 #[test]

@@ -300,8 +300,8 @@ fn each_lint_fires_on_its_examples_and_not_on_those_near_them() {
     }
     let docs = include_str!("../../../../docs/lint.md");
     for lint in Lint::ALL {
-        // That one needs a folder, and is tested with the commands.
-        let is_tested = lint == Lint::UNREADABLE_POLICY
+        // Those need a folder, and are tested with the commands.
+        let is_tested = [Lint::UNREADABLE_POLICY, Lint::UNCHECKED].contains(&lint)
             || lint_causes::TESTED.contains(&lint)
             || EXAMPLES.iter().any(|(tested, ..)| *tested == lint);
         assert!(is_tested && docs.contains(&format!("`{}`", lint.id)), "{}", lint.id);

@@ -2,7 +2,7 @@
 
 use loader::{
     Error, Manifest, Object, ObjectRef, Position,
-    repository::{Patch, Unknown},
+    repository::{ONE_OVERLAY, Patch, Unknown},
     yaml::Tree,
 };
 use policy::names::is_dns_subdomain;
@@ -15,7 +15,6 @@ use crate::inventory::{
 };
 
 const POLICY_KINDS: [&str; 2] = ["NetworkPolicy", "ClusterNetworkPolicy"];
-const ONE_OVERLAY: &str = "pipe `kustomize build` of one overlay to `-f -`, or leave one out with --exclude";
 
 impl InventoryBuilder {
     /// The entry that the object has from now on, or `None` if the one that it has stays.
@@ -77,7 +76,7 @@ impl InventoryBuilder {
             return Err(manifest.error(message));
         }
         let cause = manifest.error(format!("{message}; {ONE_OVERLAY}"));
-        self.add_gap(Unknown { id: id.id(), ..Unknown::new(policy.kind().into_str(), cause) });
+        self.add_gap(Unknown::ambiguous(policy.kind().into_str(), id.id(), cause));
         Ok(false)
     }
 
@@ -99,7 +98,7 @@ impl InventoryBuilder {
         {
             let cause = two_meanings(id, position, &base.position());
             match policy_kind(&id.kind) {
-                Some(kind) => unknown.push(Unknown { id: id.id(), ..Unknown::new(kind, cause) }),
+                Some(kind) => unknown.push(Unknown::ambiguous(kind, id.id(), cause)),
                 None => self.warnings.push(cause),
             }
         }

@@ -14,6 +14,8 @@ pub struct Details {
     pub objects: BTreeMap<ObjectRef, Written>,
     /// The kinds whose pods a chart or an operator makes, by namespace. An empty name is any.
     pub installers: BTreeMap<Name, BTreeSet<&'static str>>,
+    /// The first object of such a kind.
+    pub first_installer: Option<(ObjectRef, Field)>,
 }
 
 impl Details {
@@ -62,7 +64,7 @@ pub struct EmptyPeers {
     pub is_null: bool,
 }
 
-/// An admission webhook behind a Service.
+/// A Service that the API server calls: an admission webhook, a conversion webhook or an aggregated API.
 #[derive(Clone, Debug)]
 pub struct Webhook {
     pub field: Field,

@@ -1,4 +1,4 @@
-//! Finds webhooks, Ingresses and routes whose callers the backend's ingress keeps out.
+//! Finds webhooks, APIServices, Ingresses and routes whose callers the backend's ingress keeps out.
 //!
 //! The input seldom says who calls, so these fire only if no rule admits anyone who could.
 
@@ -83,12 +83,16 @@ pub fn unreachable_webhook(linter: &mut Linter<'_>) {
             }
             // Some control planes call through a proxy that is a pod there.
             let may_be_proxied = admitted.iter().any(|pods| pods.namespaces.matches(&system.labels));
-            let effect =
-                if *fails_closed { "the requests that it matches are refused" } else { "it is skipped" };
-            let message = format!(
-                "an API server on another node cannot call the webhook, so {effect}: no address may reach {cause}"
-            );
-            linter.report(
+            let effect = match &*object.kind {
+                "APIService" => "the Service, so its API is unavailable",
+                "CustomResourceDefinition" => "the webhook, so it cannot convert objects between versions",
+                _ if *fails_closed => "the webhook, so the requests that it matches are refused",
+                _ => "the webhook, so it is skipped",
+            };
+            let message =
+                format!("an API server on another node cannot call {effect}: no address may reach {cause}");
+            linter.report_unless(
+                linter.unread_policy(&[&service.namespace]),
                 Lint::UNREACHABLE_BACKEND.note_if(may_be_proxied || *is_doubtful),
                 Citation::of(object, field),
                 message,
@@ -139,7 +143,8 @@ pub fn unreachable_route(linter: &mut Linter<'_>) {
                     "its controller cannot reach the Service {id}: nothing outside {} may reach {cause}",
                     id.namespace
                 );
-                linter.report(
+                linter.report_unless(
+                    linter.unread_policy(&[&id.namespace]),
                     Lint::UNREACHABLE_BACKEND.note_if(*is_doubtful),
                     Citation::of(object, &backend.field),
                     message,

@@ -2,103 +2,118 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
 use loader::implied_namespace;
 use policy::{
-    Action, Block, Cluster, Decision, Direction, FlowEndpoint, Id, Location, NAMESPACE_NAME_LABEL, Name,
-    Operator, Peer, Pod, PodSelector, Policy, Protocol, ResolvedFlow, Tier,
+    Action, Block, Cluster, Direction, Id, NAMESPACE_NAME_LABEL, Name, Operator, Peer, Pod, PodSelector,
+    Policy, Protocol, Rule, Tier,
 };
 
 use crate::{
-    citation::{Citation, object_of},
+    citation::object_of,
     cluster_names::SYSTEM,
     describe,
-    dns::{PORT, is_server, may_be_cache, usual_server, with_system},
-    inventory::{ObjectRef, new_pod},
+    dns::{Doubt, PORT, Servers, Terms, is_server, usual_server, with_system},
+    endpoints::Member,
+    inventory::{Field, Instance, ObjectRef, Workload, new_pod},
     lint::{catalogue::Lint, linter::Linter},
     ports::Ports,
 };
 
 /// A pod that has just the labels which a policy asks for.
-fn subject_of(policy: &Policy) -> Pod {
+fn subject_of(policy: &Policy) -> Workload {
     let labels =
         policy.subject.pods.requirements().iter().filter_map(|requirement| match &requirement.operator {
             Operator::In(values) => Some((requirement.key.clone(), values.first()?.clone())),
             Operator::Exists => Some((requirement.key.clone(), Name::new())),
             Operator::NotIn(_) | Operator::DoesNotExist => None,
         });
-    new_pod(Id::new(&policy.id.namespace, ""), BTreeMap::from_iter(labels).into(), Vec::new())
-}
-
-/// A server whose address is not known may be in any range, unless that is one address, as a Service's is, or
-/// has holes, as "the internet" has.
-fn may_hold_dns(block: &Block, server: Location<'_>) -> bool {
-    let is_range = block.cidr.prefix_len() < block.cidr.max_prefix_len() && block.except.is_empty();
-    may_be_cache(block) || is_range && server.straddles(block)
+    let pod = new_pod(Id::new(&policy.id.namespace, ""), BTreeMap::from_iter(labels).into(), Vec::new());
+    let id = ObjectRef::new("Pod", &pod.id);
+    let instance = Instance { pod, host_network: false, declared: Vec::new(), host_ports: Vec::new() };
+    Workload { id, field: Field::default(), pods: vec![instance] }
 }
 
 /// Where the input has no DNS pod, or no pod beside a policy, the usual one is assumed.
 pub fn dns_blocked(linter: &mut Linter<'_>) {
-    let Linter { inventory, classes, matrix, .. } = *linter;
-    let (cluster, anywhere) = (with_system(classes.cluster), classes.addressing.anywhere());
-    let usual = usual_server();
-    let known = classes.pods().filter(|(instance, _)| is_server(&instance.pod));
-    let known = BTreeSet::from_iter(known.flat_map(|(_, by_family)| by_family.iter().flatten()));
-    let mut servers = Vec::from_iter(known.into_iter().map(|class| classes[*class].flow_end));
-    servers.extend(servers.is_empty().then_some(FlowEndpoint {
-        pod: Some(&usual),
-        at: anywhere,
-        names: &[],
-    }));
-
+    let Linter { inventory, classes, matrix, pods, .. } = *linter;
+    let (servers, cluster, usual) = (Servers::new(classes), with_system(classes.cluster), usual_server());
     let is_wanted = |object: &ObjectRef| !linter.is_ignored(Lint::DNS_BLOCKED, object);
-    let clients = classes.iter().enumerate().filter_map(|(index, class)| {
-        let pod = class.flow_end.pod.filter(|pod| !is_server(pod))?;
-        let policies = matrix.policies_of(index, Direction::Egress).map(|compiled| compiled.policy);
-        let names = class.workloads.iter().map(|workload| &inventory.workloads[*workload].id);
+    let clients =
+        pods.all().iter().filter(|each| !each.instance.host_network && !is_server(&each.instance.pod));
+    let clients = clients.unique_by(|each| each.class).map(|each| {
+        let policies = matrix.policies_of(each.class, Direction::Egress).map(|compiled| compiled.policy);
+        let names = classes[each.class].workloads.iter().map(|workload| &inventory.workloads[*workload].id);
         let names = names.filter(|id| is_wanted(id)).map(ToString::to_string);
-        Some((pod, Vec::from_iter(policies), Vec::from_iter(names)))
+        let member =
+            Member { workload: each.workload, instance: each.instance, class: each.class, alone: false };
+        (member, Vec::from_iter(policies), Vec::from_iter(names))
     });
     let without_pods = cluster.policies.values().filter(|policy| {
         policy.tier == Tier::Namespace && inventory.workloads_in(&policy.id.namespace).is_empty()
     });
     let assumed = Vec::from_iter(without_pods.map(|policy| (subject_of(policy), policy)));
-    let assumed = assumed.iter().map(|(pod, policy)| {
-        (pod, cluster.policies_of(pod, Direction::Egress, false), vec![describe::pods(&policy.subject)])
+    let assumed = assumed.iter().map(|(workload, policy)| {
+        // It is in no class, and a lookup asks for none.
+        let member = Member { workload, instance: &workload.pods[0], class: 0, alone: false };
+        let policies = cluster.policies_of(&member.instance.pod, Direction::Egress, false);
+        (member, policies, vec![describe::pods(&policy.subject)])
     });
 
-    let knows_labels = !inventory.served.is_empty()
-        || inventory.details.objects.contains_key(&ObjectRef::new("Namespace", &Id::new("", SYSTEM)));
-    let mut blocked = BTreeMap::<(Citation, Option<String>), BTreeSet<String>>::new();
+    let mut blocked = BTreeMap::<_, BTreeSet<String>>::new();
     // The evaluator scans every policy that it has, so it is given only the client's.
     let mut reduced = Cluster { policies: BTreeMap::new(), ..Cluster::clone(&cluster) };
-    for (pod, policies, names) in clients.chain(assumed) {
+    for (member, policies, names) in clients.chain(assumed) {
         let isolating = policies.iter().filter(|policy| policy.tier == Tier::Namespace);
         if names.is_empty() || !isolating.map(|policy| object_of(policy)).all(|object| is_wanted(&object)) {
             continue;
         }
         let shared = policies.iter().map(|policy| (policy.id.clone(), cluster.policies[&policy.id].clone()));
         reduced.policies = shared.collect();
-        let denial = denial(&reduced, FlowEndpoint { pod: Some(pod), at: anywhere, names: &[] }, &servers);
-        let Some(at) = denial.and_then(|decision| inventory.cite_decision(&decision)) else { continue };
-        let needed = needed_labels(&policies, &usual).filter(|_| !knows_labels);
-        blocked.entry((at, needed)).or_default().extend(names);
+        let terms = Terms { cluster: &reduced, with_audited: false, needs_trust: false };
+        let Some(lookup) = servers.look_up(member, terms) else { continue };
+        let Some((Direction::Egress, Some(at))) = lookup.denial(inventory) else { continue };
+        if matches!(lookup.doubt, Some(Doubt::NoAddress)) && has_range(linter, &policies, &usual) {
+            continue;
+        }
+        let needed = needed_labels(&policies, &usual).filter(|_| !linter.knows_labels(SYSTEM));
+        let unknown = linter.unread_policy(&[&member.workload.id.namespace]);
+        blocked.entry((at, needed, unknown)).or_default().extend(names);
     }
-    for ((at, needed), names) in blocked {
+    for ((at, needed, unknown), names) in blocked {
         let unless =
             needed.as_ref().map(|labels| format!(", unless {SYSTEM} has {labels}")).unwrap_or_default();
         let message =
             format!("UDP/53 to the cluster's DNS is denied for {}{unless}", describe::first_few(names));
-        linter.report(Lint::DNS_BLOCKED.note_if(needed.is_some()), at, message);
+        linter.report_unless(unknown, Lint::DNS_BLOCKED.note_if(needed.is_some()), at, message);
     }
+}
+
+fn accepting<'a>(policies: &[&'a Policy]) -> impl Iterator<Item = &'a Rule> {
+    let rules = policies.iter().flat_map(|policy| policy.rules.egress.iter().flatten());
+    rules.filter(|rule| rule.action == Action::Accept)
+}
+
+fn names_port(rule: &Rule, server: &Pod) -> bool {
+    rule.ports.iter().any(|port| Ports::of(port, Some(server)).contains(Some((Protocol::Udp, PORT))))
+}
+
+/// A server whose address is not known may be in any range, unless that is one address, as a Service's is, or
+/// has holes, as "the internet" has.
+fn has_range(linter: &Linter<'_>, policies: &[&Policy], server: &Pod) -> bool {
+    let is_range =
+        |block: &Block| block.cidr.prefix_len() < block.cidr.max_prefix_len() && block.except.is_empty();
+    let rules = accepting(policies).filter(|rule| rule.ports.is_empty() || names_port(rule, server));
+    rules
+        .flat_map(Rule::blocks)
+        .any(|block| is_range(block) && linter.classes.addressing.anywhere().straddles(block))
 }
 
 /// What a rule that is meant for DNS asks of the labels of its namespace, beside the name.
 fn needed_labels(policies: &[&Policy], server: &Pod) -> Option<String> {
     let system = implied_namespace(&SYSTEM.into());
-    let rules = policies.iter().flat_map(|policy| policy.rules.egress.iter().flatten());
-    rules.filter(|rule| rule.action == Action::Accept).find_map(|rule| {
-        let has_port =
-            rule.ports.iter().any(|port| Ports::of(port, Some(server)).contains(Some((Protocol::Udp, PORT))));
+    accepting(policies).find_map(|rule| {
+        let has_port = names_port(rule, server);
         rule.peers.iter().find_map(|peer| {
             let Peer::Pods(PodSelector { namespaces, pods }) = peer else { return None };
             let wanted = namespaces.requirements();
@@ -112,19 +127,4 @@ fn needed_labels(policies: &[&Policy], server: &Pod) -> Option<String> {
                 .then(|| describe::selector(namespaces))
         })
     })
-}
-
-/// What denies a query to the first server, unless one to any server may pass.
-fn denial(cluster: &Cluster, source: FlowEndpoint<'_>, servers: &[FlowEndpoint<'_>]) -> Option<Decision> {
-    let port = Some((Protocol::Udp, PORT));
-    let query = |destination| ResolvedFlow { source, destination, port, sent_by: None, to_itself: false };
-    let decide = |server: &_| cluster.evaluate_resolved(&query(*server), false).egress;
-    let may_be_dns = |peer: &Peer| matches!(peer, Peer::Block(block) if may_hold_dns(block, servers[0].at));
-    let mut rules = cluster.policies.values().flat_map(|policy| policy.rules(Direction::Egress));
-    let may_pass = rules.any(|(_, rule)| {
-        rule.action == Action::Accept
-            && query(servers[0]).has_port_of(rule)
-            && rule.peers.iter().any(may_be_dns)
-    });
-    (!may_pass && !servers.iter().any(|server| decide(server).passes())).then(|| decide(&servers[0]))
 }

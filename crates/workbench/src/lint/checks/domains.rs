@@ -6,7 +6,7 @@ use policy::{Cluster, Direction, Peer};
 
 use crate::{
     citation::Citation,
-    cluster_names::{CLUSTER_DOMAIN, is_internal, service_of},
+    cluster_names::{CLUSTER_DOMAIN, SYSTEM, is_internal, service_of},
     describe,
     dns::{Servers, Terms, with_system},
     endpoints::Member,
@@ -32,6 +32,9 @@ pub fn domain_without_dns(linter: &mut Linter<'_>) {
             }
         }
         for ((direction, by), workloads) in blocked {
+            let system = SYSTEM.into();
+            let namespaces = workloads.iter().map(|id| &id.namespace).chain([&system]);
+            let unknown = linter.unread_policy(&Vec::from_iter(namespaces));
             let workloads = describe::first_few(workloads);
             let cause = match direction {
                 Direction::Egress if reported.contains(by) => format!("see dns-blocked at {by}"),
@@ -39,7 +42,7 @@ pub fn domain_without_dns(linter: &mut Linter<'_>) {
                 Direction::Ingress => format!("{by} denies UDP/53 at the DNS pods"),
             };
             let message = format!("its names open nothing for {workloads}, for want of DNS: {cause}");
-            linter.report(Lint::DOMAIN_WITHOUT_DNS, rule.source.rule(), message);
+            linter.report_unless(unknown, Lint::DOMAIN_WITHOUT_DNS, rule.source.rule(), message);
         }
     }
 }

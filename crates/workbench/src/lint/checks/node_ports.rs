@@ -1,6 +1,7 @@
 //! Lints of ports that the nodes publish, through which a backend sees a node as the source.
 
 use std::{
+    cell::LazyCell,
     collections::BTreeSet,
     net::{IpAddr, Ipv4Addr},
 };
@@ -29,8 +30,6 @@ const LIKELY_NODES: [IpAddr; 3] = [
 ];
 /// Where pods and a cloud's nodes mostly are.
 const LIKELY_CLUSTER: IpNet = IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(10, 0, 0, 0)), 8);
-/// The pairs of pods that are tried for one rule, so that the work follows the number of rules.
-const MAX_PAIRS: usize = 1000;
 
 pub fn masqueraded_source(linter: &mut Linter<'_>) {
     let Linter { inventory, classes, matrix, pods, .. } = *linter;
@@ -87,24 +86,52 @@ pub fn masqueraded_source(linter: &mut Linter<'_>) {
     }
 }
 
-/// What each class may exchange with a node.
+/// What each class may exchange with the nodes.
 struct NodeTraffic<'a> {
     linter: &'a Linter<'a>,
-    known: Vec<IpAddr>,
+    addresses: BTreeSet<IpAddr>,
+    /// What a backend sees of a node that passes a packet on through flannel's tunnel.
+    tunnels: BTreeSet<IpAddr>,
 }
 
-impl NodeTraffic<'_> {
+impl<'a> NodeTraffic<'a> {
+    fn new(linter: &'a Linter<'a>) -> Self {
+        let (nodes, objects) = (&linter.inventory.cluster.nodes, &linter.inventory.details.objects);
+        let tunnelled = nodes.values().filter(|node| {
+            objects.get(&ObjectRef::new("Node", &node.id)).is_some_and(|written| written.has_flannel_tunnel)
+        });
+        let tunnels = tunnelled.flat_map(|node| &node.pod_ranges).map(IpNet::network).collect();
+        let addresses = nodes.values().flat_map(|node| &node.status_addresses).copied().collect();
+        Self { linter, addresses, tunnels }
+    }
+
+    /// With any of these addresses. The first after each boundary stands for the others.
+    fn with_any(&self, class: usize, direction: Direction, addresses: &BTreeSet<IpAddr>) -> Ports {
+        let Linter { classes, matrix, .. } = *self.linter;
+        (matrix.boundaries(class, direction).filter_map(|edge| addresses.range(edge..).next()))
+            .filter(|address| Family::of(**address) == classes[class].family)
+            .map(|address| matrix.allowed(class, direction, Remote::Address(*address)))
+            .fold(Ports::default(), |ports, more| ports.or(&more))
+    }
+
     fn ports(&self, class: usize, direction: Direction) -> Ports {
-        let family = self.linter.classes[class].family;
-        let allowed =
-            |address: &IpAddr| self.linter.matrix.allowed(class, direction, Remote::Address(*address));
-        match self.known.iter().find(|address| Family::of(**address) == family) {
-            Some(address) => allowed(address),
-            None if family == Family::IPv4 => {
-                LIKELY_NODES.iter().fold(Ports::all(), |ports, address| ports.and(&allowed(address)))
-            }
-            None => Ports::default(),
+        if !self.addresses.is_empty() || self.linter.classes[class].family != Family::IPv4 {
+            return self.with_any(class, direction, &self.addresses);
         }
+        let allowed = |address| self.linter.matrix.allowed(class, direction, Remote::Address(address));
+        LIKELY_NODES.into_iter().fold(Ports::all(), |ports, address| ports.and(&allowed(address)))
+    }
+
+    /// Only a Service with `externalTrafficPolicy: Cluster` leads on to the backends of other nodes.
+    fn admits(&self, Published { member, service, target, .. }: &Published<'_>) -> bool {
+        self.ports(member.class, Direction::Ingress).contains(Some(*target))
+            || service.is_some_and(|(_, service)| !service.local_traffic)
+                && self.with_any(member.class, Direction::Ingress, &self.tunnels).contains(Some(*target))
+    }
+
+    fn has_any_in(&self, block: &Block) -> bool {
+        let range = block.cidr.network()..=block.cidr.broadcast();
+        self.addresses.range(range.clone()).chain(self.tunnels.range(range)).any(|each| block.contains(*each))
     }
 
     fn outer_ports(&self, published: &Published<'_>) -> Ports {
@@ -123,11 +150,7 @@ pub fn node_port_bypass(linter: &mut Linter<'_>) {
     if (0..classes.len()).all(|class| pods.published(class).is_empty()) {
         return;
     }
-    let first = inventory.cluster.nodes.values().next();
-    let nodes = NodeTraffic {
-        linter,
-        known: first.iter().flat_map(|node| &node.status_addresses).copied().collect(),
-    };
+    let nodes = NodeTraffic::new(linter);
     let to_nodes = Vec::from_iter((0..classes.len()).map(|class| nodes.ports(class, Direction::Egress)));
     let everyone = Vec::from_iter((0..classes.len()).filter(|class| classes[*class].flow_end.pod.is_some()));
     let is_wanted = |each: &&Published<'_>| {
@@ -137,7 +160,7 @@ pub fn node_port_bypass(linter: &mut Linter<'_>) {
                 .iter()
                 .chain([&each.member.workload.id])
                 .any(|id| linter.is_ignored(Lint::NODE_PORT_BYPASS, id))
-            && nodes.ports(each.member.class, Direction::Ingress).contains(Some(each.target))
+            && nodes.admits(each)
     };
     let open = Vec::from_iter(
         (0..classes.len()).map(|class| Vec::from_iter(pods.published(class).iter().filter(is_wanted))),
@@ -146,7 +169,7 @@ pub fn node_port_bypass(linter: &mut Linter<'_>) {
     for Rule { compiled, entry, direction, source } in linter.rules() {
         let subjects = vec![&matrix.sets[compiled.subject]];
         let peers = entry.rule.peers.iter();
-        let has_nodes = |peer: &Peer| matches!(peer, Peer::Block(block) if nodes.known.iter().any(|node| block.contains(*node)));
+        let has_nodes = |peer: &Peer| matches!(peer, Peer::Block(block) if nodes.has_any_in(block));
         let (sources, destinations) = match entry.rule.action {
             Action::Deny => {
                 let peers = peers.filter_map(|peer| {
@@ -163,22 +186,28 @@ pub fn node_port_bypass(linter: &mut Linter<'_>) {
         let published = destinations.iter().copied().flatten().flat_map(|class| &open[*class]);
         let published =
             published.filter(|each| entry.ports(Some(&each.member.instance.pod)).contains(Some(each.target)));
-        let pairs =
-            published.flat_map(|each| sources.iter().copied().flatten().map(move |from| (*from, *each)));
-        let bypass = pairs.take(MAX_PAIRS).find(|&(from, to)| {
+        let sources = LazyCell::new(|| {
+            let sources = sources.iter().copied().flatten();
+            Vec::from_iter(sources.filter(|from| !to_nodes[**from].is_empty()))
+        });
+        let mut pairs = published.flat_map(|each| sources.iter().map(move |from| (**from, *each)));
+        let bypass = pairs.find(|&(from, to)| {
             let ends = [from, to.member.class];
             let [own, other] = direction.pick(ends, [ends[1], ends[0]]);
             from != to.member.class
                 && classes[from].family == classes[to.member.class].family
                 && nodes.outer_ports(to).without(&to_nodes[from]).is_empty()
                 && !matrix.allowed(own, direction, Remote::Class(other)).contains(Some(to.target))
+                && !linter.may_allow(own, direction, other).contains(Some(to.target))
         });
         found.extend(bypass.map(|(from, to)| {
-            (source.rule(), message(&inventory.workloads[classes[from].workloads[0]].id, to))
+            let unknown =
+                linter.unread_policy(&[classes[from].namespace, classes[to.member.class].namespace]);
+            (unknown, source.rule(), message(&inventory.workloads[classes[from].workloads[0]].id, to))
         }));
     }
-    for (at, message) in found {
-        linter.report(Lint::NODE_PORT_BYPASS, at, message);
+    for (unknown, at, message) in found {
+        linter.report_unless(unknown, Lint::NODE_PORT_BYPASS, at, message);
     }
 }
 

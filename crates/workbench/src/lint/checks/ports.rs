@@ -25,6 +25,16 @@ fn destinations<'a>(linter: &Linter<'a>, rule: &Rule<'_>) -> Option<Vec<&'a [usi
     }
 }
 
+/// Whether a rule may be meant for destinations that the files lack.
+fn may_lack_some(linter: &Linter<'_>, Rule { entry, direction, .. }: &Rule<'_>) -> bool {
+    match direction {
+        Direction::Ingress => linter.may_lack(&entry.policy.subject),
+        Direction::Egress => {
+            entry.rule.peers.iter().any(|peer| matches!(peer, Peer::Pods(pods) if linter.may_lack(pods)))
+        }
+    }
+}
+
 pub fn unmatched_port_name(linter: &mut Linter<'_>) {
     let (classes, pods_are_missing) = (linter.classes, linter.inventory.gap("Pod", None).is_some());
     for rule in linter.rules() {
@@ -43,7 +53,8 @@ pub fn unmatched_port_name(linter: &mut Linter<'_>) {
                 let (index, port) = names[0];
                 let protocol = if names.len() == 1 { format!("{} ", port.protocol) } else { String::new() };
                 let message = format!("no destination has a {protocol}port named {}", port.name);
-                linter.report(Lint::UNMATCHED_PORT_NAME, rule.source.port(index), message);
+                let lint = Lint::UNMATCHED_PORT_NAME.note_if(may_lack_some(linter, &rule));
+                linter.report(lint, rule.source.port(index), message);
             }
         }
     }
@@ -68,7 +79,8 @@ pub fn translated_port(linter: &mut Linter<'_>) {
             if found.is_empty() && linter.node_ports.contains(&number) {
                 let message =
                     format!("{protocol}/{number} is in the node-port range, and no destination declares it");
-                linter.report(Lint::NODE_PORT, rule.source.port(index), message);
+                let lint = Lint::NODE_PORT.note_if(may_lack_some(linter, &rule));
+                linter.report(lint, rule.source.port(index), message);
             }
             for (lint, services) in found {
                 let services =
@@ -76,7 +88,7 @@ pub fn translated_port(linter: &mut Linter<'_>) {
                 let message = format!(
                     "no packet arrives on {protocol}/{number}: it is translated by the Service {services}"
                 );
-                linter.report(lint, rule.source.port(index), message);
+                linter.report(lint.note_if(may_lack_some(linter, &rule)), rule.source.port(index), message);
             }
         }
     }

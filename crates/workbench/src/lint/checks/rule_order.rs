@@ -26,12 +26,25 @@ pub fn covered_rule(linter: &mut Linter<'_>) {
         for tier in namespaces.values().chain([&admin, &baseline]) {
             let subjects = Subjects::new(tier);
             for (index, entry) in tier.iter().enumerate() {
-                if let Some(wide) = covering(tier, &subjects.around(entry.policy), index, &admin) {
-                    report_covered(linter, direction, entry, wide);
-                }
+                let mut candidates = subjects.around(entry.policy);
+                let Some(wide) = covering(tier, &candidates, index, &admin) else { continue };
+                let alternative = apart(linter, entry.policy, wide.policy);
+                // A rule of its own file covers it whichever other files are applied.
+                let beside = alternative.and_then(|_| {
+                    candidates.retain(|other| apart(linter, entry.policy, tier[*other].policy).is_none());
+                    covering(tier, &candidates, index, &[])
+                });
+                let alternative = alternative.filter(|_| beside.is_none());
+                report_covered(linter, direction, entry, beside.unwrap_or(wide), alternative);
             }
         }
     }
+}
+
+/// For policies of two files, a file which shows that they may not be applied together.
+fn apart<'a>(linter: &Linter<'a>, one: &Policy, other: &Policy) -> Option<&'a Name> {
+    let [ours, theirs] = [one, other].map(|policy| &linter.inventory.sources[&policy.id].subject.file);
+    (ours != theirs).then(|| linter.alternative_policy(&[&one.id.namespace]))?
 }
 
 /// The rules of a tier by the rarest label that their subject needs, so that not every pair is compared.
@@ -99,14 +112,15 @@ fn report_covered(
     direction: Direction,
     entry: &RuleEntry<'_>,
     wide: &RuleEntry<'_>,
+    alternative: Option<&Name>,
 ) {
     let [at, other] =
         [entry, wide].map(|each| linter.inventory.rule_ref(each.policy, direction, each.index).rule());
     if entry.rule.action == wide.rule.action {
-        linter.report(Lint::REDUNDANT_RULE, at, format!("{other} covers it"));
+        linter.report_unless(alternative, Lint::REDUNDANT_RULE, at, format!("{other} covers it"));
     } else {
         let message = format!("it is never reached: the {:?} of {other} comes first", wide.rule.action);
-        linter.report(Lint::SHADOWED_RULE, at, message);
+        linter.report_unless(alternative, Lint::SHADOWED_RULE, at, message);
     }
 }
 
@@ -119,11 +133,13 @@ pub fn equal_priority(linter: &mut Linter<'_>) {
     };
     for equals in policies.chunk_by(|one, other| one.tier == other.tier) {
         for (index, later) in equals.iter().enumerate() {
-            if let Some(earlier) = equals[..index].iter().find(|earlier| compete(earlier, later)) {
+            let mut rivals = equals[..index].iter().filter(|earlier| compete(earlier, later));
+            let beside = rivals.clone().find(|earlier| apart(linter, later, earlier).is_none());
+            if let Some(earlier) = beside.or_else(|| rivals.next()) {
                 let at = Citation::in_policy(later, &linter.inventory.sources[&later.id].priority);
                 let message =
                     format!("{} has the same priority, and comes first only by its name", earlier.id);
-                linter.report(Lint::EQUAL_PRIORITY, at, message);
+                linter.report_unless(apart(linter, later, earlier), Lint::EQUAL_PRIORITY, at, message);
             }
         }
     }

@@ -61,7 +61,9 @@ pub fn unmatched_selector(linter: &mut Linter<'_>) {
         if !linter.matrix.sets.selected(selector).is_empty() {
             continue;
         }
-        let is_placed = is_rendered && inventory.details.names_namespace(&object_of(policy));
+        let is_placed = is_rendered
+            && inventory.details.names_namespace(&object_of(policy))
+            && linter.alternative_policy(&[&policy.id.namespace]).is_none();
         let found = judged.entry((selector, place, is_placed)).or_insert_with(|| {
             host_network(linter, selector, place).or_else(|| {
                 matches_nothing(linter, selector)

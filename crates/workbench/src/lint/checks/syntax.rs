@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use ipnet::IpNet;
-use policy::{Direction, Peer, Policy, Port, Tier, parse_cidr};
+use policy::{Direction, Peer, PodSelector, Policy, Port, Tier, parse_cidr};
 
 use crate::{
     citation::Citation,
@@ -58,9 +58,13 @@ pub fn split_peer(linter: &mut Linter<'_>) {
             | [(OnlyPodSelector, Peer::Pods(local)), (OnlyNamespaceSelector, wide)] = pair
                 && !local.pods.requirements().is_empty()
             {
+                // Such pods are in the policy's namespace, and are not known to be in the other.
+                let is_known = |pods: &PodSelector| linter.pods.matching(pods).next().is_some();
+                let is_meant = is_known(local)
+                    && matches!(wide, Peer::Pods(wide) if !is_known(&PodSelector { pods: local.pods.clone(), ..wide.clone() }));
                 let (wide, local) = (describe::peer(wide), describe::pods(local));
                 let message = format!("these are two peers: {wide}, and {local}");
-                linter.report(Lint::SPLIT_PEER, rule.source.peer(Some(index + 1)), message);
+                linter.report(Lint::SPLIT_PEER.note_if(is_meant), rule.source.peer(Some(index + 1)), message);
             }
         }
     }

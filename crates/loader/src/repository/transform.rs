@@ -1,0 +1,108 @@
+//! A kustomization's `namespace`, `labels` and `commonLabels`, applied to the fields that decide a verdict.
+
+use std::collections::BTreeMap;
+
+use policy::Name;
+
+use crate::{
+    kinds::{KINDS, is_controller},
+    yaml::{Shape, Tree},
+};
+
+type Values = BTreeMap<Name, Name>;
+
+#[derive(Clone, Default, PartialEq, Eq)]
+pub(super) struct Transform {
+    pub namespace: Option<Name>,
+    /// The labels for objects, for pod templates and for selectors.
+    labels: [Values; 3],
+}
+
+impl Transform {
+    pub fn of(kustomization: &Tree<'_>) -> Self {
+        let entries = kustomization["labels"].items().iter().map(|entry| {
+            let selectors = entry["includeSelectors"].is_true();
+            (&entry["pairs"], [true, selectors || entry["includeTemplates"].is_true(), selectors])
+        });
+        let mut labels = <[Values; 3]>::default();
+        for (pairs, places) in entries.chain([(&kustomization["commonLabels"], [true; 3])]) {
+            let pairs = pairs.fields().iter();
+            let pairs = pairs.map(|(key, value)| (key.as_ref().into(), value.name().unwrap_or_default()));
+            for (labels, _) in labels.iter_mut().zip(places).filter(|(_, is_included)| *is_included) {
+                labels.extend(pairs.clone());
+            }
+        }
+        Self { namespace: kustomization["namespace"].name(), labels }
+    }
+
+    /// Adds that of a kustomization which includes this one.
+    pub fn extend(&mut self, outer: &Self) {
+        self.namespace = outer.namespace.clone().or(self.namespace.take());
+        self.labels.iter_mut().zip(&outer.labels).for_each(|(own, outer)| own.extend(outer.clone()));
+    }
+
+    pub fn apply<'a>(&self, kind: &str, object: &Tree<'a>) -> Tree<'a> {
+        let mut tree = object.clone();
+        let mut edit = |path: &str, values: &Values, creates| {
+            if !values.is_empty() {
+                set(&mut tree, &Vec::from_iter(path.split('.')), values, creates);
+            }
+        };
+        let namespace = |key: &str| Values::from_iter(self.namespace.clone().map(|name| (key.into(), name)));
+        match (namespace_key(kind), kind) {
+            (Some(key), _) => edit("metadata", &namespace(key), false),
+            (_, "APIService") => edit("spec.service", &namespace("namespace"), false),
+            (_, "CustomResourceDefinition") => {
+                edit("spec.conversion.webhook.clientConfig.service", &namespace("namespace"), false);
+            }
+            _ => edit("webhooks.clientConfig.service", &namespace("namespace"), false),
+        }
+        let [own, templates, selectors] = &self.labels;
+        match kind {
+            "Pod" | "Namespace" => edit("metadata.labels", own, true),
+            "Service" => edit("spec.selector", selectors, true),
+            "NetworkPolicy" => {
+                for peers in ["spec", "spec.ingress.from", "spec.egress.to"] {
+                    edit(&format!("{peers}.podSelector.matchLabels"), selectors, false);
+                }
+            }
+            "CronJob" => edit("spec.jobTemplate.spec.template.metadata.labels", templates, true),
+            _ if is_controller(kind) => {
+                edit("spec.template.metadata.labels", templates, true);
+                edit("spec.selector.matchLabels", selectors, false);
+            }
+            _ => {}
+        }
+        tree
+    }
+}
+
+/// The field of `metadata` that names the namespace which an object is, or is in.
+pub(super) fn namespace_key(kind: &str) -> Option<&'static str> {
+    let is_namespaced = KINDS.iter().all(|known| known.kind != kind || known.namespaced);
+    if kind == "Namespace" { Some("name") } else { is_namespaced.then_some("namespace") }
+}
+
+/// Sets fields of the map at `path`, which leads through each item of a list.
+fn set(tree: &mut Tree<'_>, path: &[&str], values: &Values, creates: bool) {
+    if creates && tree.is_null() {
+        tree.shape = Shape::Fields(Vec::new());
+    }
+    let field = |key: &str, shape| (key.to_owned().into(), Tree { line: tree.line, shape });
+    match (&mut tree.shape, path) {
+        (Shape::List(items), _) => items.iter_mut().for_each(|item| set(item, path, values, creates)),
+        (Shape::Fields(fields), []) => {
+            fields.retain(|(key, _)| !values.contains_key(key.as_ref()));
+            fields.extend(values.iter().map(|(key, text)| field(key, Shape::Text(text.to_string().into()))));
+        }
+        (Shape::Fields(fields), [next, rest @ ..]) => {
+            if creates && fields.iter().all(|(key, _)| key != next) {
+                fields.push(field(next, Shape::Null));
+            }
+            for (_, inner) in fields.iter_mut().filter(|(key, _)| key == next) {
+                set(inner, rest, values, creates);
+            }
+        }
+        _ => {}
+    }
+}

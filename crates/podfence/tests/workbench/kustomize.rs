@@ -1,0 +1,113 @@
+//! What kustomizations make of the objects of a folder.
+
+use crate::{
+    policy,
+    repositories::{Repository, deployment},
+};
+
+const BASE: (&str, &str) = ("base/kustomization.yaml", "resources: [apps.yaml, closed.yaml]");
+
+fn from_outside(repository: &Repository, to: &str) -> crate::Run {
+    repository.run(&format!("explain 203.0.113.9 {to} -p 80 -f DIR"))
+}
+
+#[test]
+fn applications_that_name_no_namespace_get_that_of_their_kustomization() {
+    let app = deployment("''", "gate", "app: gate");
+    let closed = app.clone() + &policy("''/closed", "podSelector: {}");
+    let repository = Repository::with(&[
+        ("one/all.yaml", &app),
+        ("one/kustomization.yaml", "{namespace: one, resources: [all.yaml]}"),
+        ("two/all.yaml", &closed),
+        ("two/kustomization.yaml", "{namespace: two, resources: [all.yaml]}"),
+    ]);
+    from_outside(&repository, "one/gate").says(0, &["allowed"]);
+    from_outside(&repository, "two/gate").says(1, &["denied"]);
+    from_outside(&repository, "default/gate").says(2, &[]);
+    repository.run("explain 203.0.113.9 default/gate -p 80 -f DIR/two/all.yaml").says(1, &["denied"]);
+}
+
+#[test]
+fn a_base_is_read_in_the_namespace_of_each_overlay() {
+    let open = policy("mill/open", "podSelector: {}, ingress: [{}]");
+    let patch = "patches: [{target: {namespace: inner, name: closed}, patch: 'spec: {ingress: [{}]}'}]";
+    let patched = format!("{{namespace: prod, resources: [../base], {patch}}}");
+    let mut files = [
+        ("base/kustomization.yaml", "{namespace: inner, resources: [apps.yaml, closed.yaml]}"),
+        ("dev/open.yaml", &open),
+        ("dev/kustomization.yaml", "{namespace: dev, bases: [../base], resources: [open.yaml]}"),
+        ("prod/kustomization.yaml", "{namespace: prod, resources: [../base]}"),
+    ];
+    let repository = Repository::with(&files);
+    from_outside(&repository, "dev/wheel").says(0, &["allowed"]);
+    from_outside(&repository, "prod/wheel").says(1, &["denied"]);
+    from_outside(&repository, "inner/wheel").says(2, &[]);
+    repository.run("lint -f DIR/dev").says(0, &["kustomization.yaml:1: ../base is not in the input"]);
+    files[3].1 = &patched;
+    from_outside(&Repository::with(&files), "prod/wheel").says(2, &["a second meaning"]);
+}
+
+#[test]
+fn labels_reach_templates_and_selectors_as_the_kustomization_asks() {
+    let by_tier = policy("barn/tier", "podSelector: {matchLabels: {tier: back}}");
+    let other = deployment("mill", "other", "app: wheel");
+    // Whether the label is given to the pods of `loft`, and whether it narrows the policy of `wheel`.
+    for (labels, codes) in [
+        ("labels: [{pairs: {tier: back}}]", [0, 1]),
+        ("labels: [{pairs: {tier: back}, includeTemplates: true}]", [1, 1]),
+        ("labels: [{pairs: {tier: back}, includeSelectors: true}]", [1, 0]),
+        ("commonLabels: {tier: back}", [1, 0]),
+        ("components: [../part]", [1, 0]),
+    ] {
+        let repository = Repository::with(&[
+            ("base/kustomization.yaml", &format!("{}\n{labels}", BASE.1)),
+            ("part/kustomization.yaml", "{kind: Component, commonLabels: {tier: back}}"),
+            ("a.yaml", &by_tier),
+            ("b.yaml", &other),
+        ]);
+        assert_eq!(
+            ["barn/loft", "mill/other"].map(|to| from_outside(&repository, to).code),
+            codes,
+            "{labels}"
+        );
+    }
+}
+
+#[test]
+fn no_verdict_rests_on_what_overlays_of_one_namespace_disagree_in() {
+    let sealed = policy("mill/sealed", "podSelector: {}, policyTypes: [Egress]");
+    for (prod, cause, dns) in [
+        (
+            "{resources: [../base], commonLabels: {stage: prod}}",
+            "overlays give this different labels",
+            "note",
+        ),
+        ("resources: [../base, sealed.yaml]", "only some overlays have this policy", "error"),
+    ] {
+        let repository = Repository::with(&[
+            BASE,
+            ("dev/kustomization.yaml", "resources: [../base]"),
+            ("prod/kustomization.yaml", prod),
+            ("prod/sealed.yaml", &sealed),
+        ]);
+        from_outside(&repository, "mill/wheel").says(2, &[cause, "`kustomize build`"]);
+        repository.run("lint -f DIR").says(1, &["note[unchecked]", &format!("{dns}[dns-blocked]")]);
+        repository.run("explain 203.0.113.9 mill/wheel -p 80 -f DIR --exclude dev").says(1, &["denied"]);
+    }
+}
+
+#[test]
+fn a_resource_is_read_even_if_another_kustomization_patches_with_it() {
+    let repository =
+        Repository::with(&[BASE, ("prod/kustomization.yaml", "patches: [{path: ../base/apps.yaml}]")]);
+    from_outside(&repository, "mill/wheel").says(1, &["denied"]);
+}
+
+#[test]
+fn kustomizations_in_a_circle_give_no_verdict() {
+    let repository = Repository::with(&[
+        ("base/kustomization.yaml", "resources: [., ., closed.yaml]"),
+        ("prod/kustomization.yaml", "resources: [../base]"),
+    ]);
+    from_outside(&repository, "mill/wheel").says(2, &["in a circle"]);
+}
