@@ -6,6 +6,7 @@ mod domains;
 mod ends;
 mod explain;
 mod graph;
+mod kustomize;
 mod lint;
 mod lists;
 mod nat;
