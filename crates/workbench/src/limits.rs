@@ -13,6 +13,7 @@ use k8s::{
     objects::{NetworkPolicy, Object, past_a_limit},
     watch::Quota,
 };
+use loader::repository::State;
 use policy::{Event, Id, Name, Pod, Policy};
 
 use crate::inventory::{Field, Gap, GapSource, Inventory};
@@ -85,7 +86,14 @@ fn close_past_quota(inventory: &mut Inventory) -> Vec<String> {
 
 fn gap(kind: &'static str, id: &Id, field: &Field, cause: String) -> Gap {
     let (Id { namespace, name }, file) = (id.clone(), field.file.clone().unwrap_or_default());
-    let source = GapSource { namespace, name, file, line: field.line, fault: None };
+    let source = GapSource {
+        namespace,
+        name,
+        file,
+        line: field.line,
+        state: State::Ambiguous,
+        message: cause.clone(),
+    };
     Gap { kind, except: BTreeSet::new(), cause, source: Some(source) }
 }
 

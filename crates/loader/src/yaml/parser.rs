@@ -20,27 +20,15 @@ const MAX_ALIAS_BYTES: usize = 128 << 20;
 
 /// Whether nothing that is read stands in a list or a mapping under this key. A policy has none of
 /// them, and their keys stay, so one there is still an unknown field.
-fn is_bulk(key: &str, depth: usize) -> bool {
-    // A kustomization has its resources at the top.
-    key == "resources" && depth > 1
-        || matches!(
-            key,
-            "affinity"
-                | "containerStatuses"
-                | "data"
-                | "env"
-                | "initContainerStatuses"
-                | "livenessProbe"
-                | "managedFields"
-                | "openAPIV3Schema"
-                | "readinessProbe"
-                | "securityContext"
-                | "startupProbe"
-                | "stringData"
-                | "tolerations"
-                | "volumeMounts"
-                | "volumes"
-        )
+fn is_bulk(key: &str, depth: usize, is_in_template: bool) -> bool {
+    match key {
+        // A DaemonSet's template has the agent's settings, and a kustomization has its resources at the top.
+        "env" | "resources" => !is_in_template && depth > 1,
+        "affinity" | "containerStatuses" | "data" | "initContainerStatuses" | "livenessProbe" => true,
+        "managedFields" | "openAPIV3Schema" | "readinessProbe" | "securityContext" | "startupProbe" => true,
+        "stringData" | "tolerations" | "volumeMounts" | "volumes" => true,
+        _ => false,
+    }
 }
 
 pub struct Documents<'a> {
@@ -54,6 +42,7 @@ pub struct Documents<'a> {
     above: u32,
     anchors: HashMap<usize, Tree<'a>>,
     copied: usize,
+    is_in_template: bool,
 }
 
 impl<'a> Iterator for Documents<'a> {
@@ -69,7 +58,16 @@ impl<'a> Documents<'a> {
         let mut options = Options::default();
         options.set_emit_comments(false);
         let parser = Parser::new_from_str_with_options(text, options);
-        Self { file, text, parser, line: None, above: 0, anchors: HashMap::new(), copied: 0 }
+        Self {
+            file,
+            text,
+            parser,
+            line: None,
+            above: 0,
+            anchors: HashMap::new(),
+            copied: 0,
+            is_in_template: false,
+        }
     }
 
     /// Goes on with a part of the same file that has so many lines above it. The limit on aliases is not reset.
@@ -190,13 +188,17 @@ impl<'a> Documents<'a> {
                 _ => return Err(self.error("a key must be text (if this is a template, render it first)")),
             };
             let event = self.event()?;
-            let shape = if is_bulk(&key, depth)
+            let shape = if is_bulk(&key, depth, self.is_in_template)
                 && matches!(event, Event::SequenceStart(..) | Event::MappingStart(..))
             {
                 self.skip(event, depth)?;
                 Shape::List(Vec::new())
             } else {
-                self.tree(event, depth)?.shape
+                let was_in_template = self.is_in_template;
+                self.is_in_template |= key == "template";
+                let tree = self.tree(event, depth);
+                self.is_in_template = was_in_template;
+                tree?.shape
             };
             match is_merge {
                 true => merged.push(Tree { line, shape }),

@@ -77,7 +77,7 @@ impl AgentOptions {
                 _ if !words.is_empty() => {}
                 Some(Some(value)) if value.is_empty() => continue,
                 Some(Some(value)) => words.push(format!("{name}={value}")),
-                None if !container.has_env_from => continue,
+                None if !container.has_more_env => continue,
                 _ => {}
             }
             // Only the list of servers adds up.

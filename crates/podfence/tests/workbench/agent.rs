@@ -84,6 +84,24 @@ fn a_denial_is_a_guess_while_a_flag_is_not_known() {
 }
 
 #[test]
+fn a_patch_of_the_agents_container_leaves_its_flags_in_doubt() {
+    let patch = |container| {
+        format!(
+            "\n---\n{{kind: DaemonSet, metadata: {{name: podfence, namespace: podfence}}, spec: {{template: {{spec: {{containers: [{{name: agent, {container}}}]}}}}}}}}"
+        )
+    };
+    let files = closed() + "---\n" + include_str!("../../../../manifests/install.yaml");
+    let guess = |container| {
+        podfence("explain a b -p 1 -f - -o json", &(files.clone() + &patch(container))).json()["guess"]
+            .clone()
+    };
+    assert_eq!(
+        [guess("imagePullPolicy: Never"), guess("env: [{name: PODFENCE_AUDIT, value: 'true'}]")],
+        [false, true]
+    );
+}
+
+#[test]
 fn a_cache_opens_names_only_if_the_agent_names_it() {
     let rules = "[{action: Accept, to: [{networks: [169.254.20.10/32]}, {domainNames: [example.com]}]}]";
     let spec = format!("{{tier: Admin, priority: 1, subject: {{namespaces: {{}}}}, egress: {rules}}}");

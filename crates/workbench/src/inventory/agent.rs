@@ -22,8 +22,8 @@ pub(super) fn agent_container(template: &Tree<'_>) -> Option<AgentContainer> {
         let env = container["env"].items().iter().filter_map(|variable| {
             Some((variable["name"].text()?.into(), value(container, variable).map(String::from)))
         });
-        let has_env_from = !container["envFrom"].items().is_empty();
-        (program == PROGRAM && runs_agent).then(|| AgentContainer { args, env: env.collect(), has_env_from })
+        let has_more_env = !container["envFrom"].items().is_empty();
+        (program == PROGRAM && runs_agent).then(|| AgentContainer { args, env: env.collect(), has_more_env })
     })
 }
 
@@ -36,4 +36,12 @@ fn value<'t>(container: &'t Tree<'_>, variable: &'t Tree<'_>) -> Option<&'t str>
         }
         Some(_) => None,
     }
+}
+
+/// Whether a patch, of either syntax, may change a container's flags.
+pub(super) fn changes_flags(patch: &Tree<'_>) -> bool {
+    let is_setting = |key: &str| ["args", "command", "env", "envFrom"].contains(&key);
+    patch.fields().iter().any(|(key, _)| is_setting(key))
+        || patch["path"].text().is_some_and(|path| path.split('/').any(is_setting))
+        || patch.children().any(changes_flags)
 }

@@ -22,6 +22,7 @@ use loader::{
 use policy::{Id, Interner, Labels, Name, Namespace, Node, Policy, parse_address};
 
 use super::{
+    agent::changes_flags,
     extractor::Extractor,
     model::{Field, Gap, Inventory, PolicySource, RoutingObject, Service, SliceEndpoint},
     patches::{Completeness, PodPatch},
@@ -36,6 +37,8 @@ pub struct InventoryBuilder {
     layer: usize,
     entries: BTreeMap<ObjectRef, Entry>,
     details: super::model::Details,
+    /// The names of the DaemonSets whose flags a patch may change. An empty one is any.
+    patched_flags: BTreeSet<Name>,
     pub(super) gaps: Vec<Gap>,
     pub(super) unread: Vec<&'static str>,
     pub(super) served: BTreeMap<&'static str, String>,
@@ -101,6 +104,7 @@ impl InventoryBuilder {
             namespace,
             layer: 0,
             entries,
+            patched_flags: BTreeSet::new(),
             details,
             gaps,
             unread: vec!["Secret"],
@@ -131,6 +135,12 @@ impl InventoryBuilder {
         self.details.add(&mut extractor, self.layer);
         let Some(item) = Item::extract(&mut extractor) else { return Ok(()) };
         let field = extractor.field(String::new(), manifest.tree);
+        if matches!(&item, Item::Pods(pods) if id.kind == "DaemonSet" && pods.agent.is_none())
+            && changes_flags(manifest.tree)
+            && Completeness::of(&id.kind, manifest.tree) < Completeness::Whole
+        {
+            self.patched_flags.insert(id.name.clone());
+        }
         let entry = Entry::new(object, item, field, self.layer);
         if let Some(entry) = self.reconcile(object, entry)? {
             self.entries.insert(id.clone(), entry);
@@ -174,7 +184,11 @@ impl InventoryBuilder {
                     cluster.policies.insert(object.id(), policy);
                 }
                 Item::Pods(mut template) => {
-                    daemon_sets.extend(template.agent.take().map(|agent| (object.clone(), agent)));
+                    if let Some(mut agent) = template.agent.take() {
+                        agent.has_more_env |=
+                            ["", &object.name].iter().any(|name| self.patched_flags.contains(*name));
+                        daemon_sets.insert(object.clone(), agent);
+                    }
                     interner.pod(&mut template.instance.pod);
                     templates.insert(object, (*template, field, changed_in_layer));
                 }

@@ -36,7 +36,10 @@ pub(super) struct Template {
 
 impl Template {
     pub fn makes_the_pods_of(&self, other: &Self) -> bool {
-        self.instance == other.instance && self.idle == other.idle && self.ordinals == other.ordinals
+        self.instance == other.instance
+            && self.agent == other.agent
+            && self.idle == other.idle
+            && self.ordinals == other.ordinals
     }
 
     /// What the controller would make of it, with the labels that it would add.

@@ -5,10 +5,11 @@ use loader::{
     repository::{ONE_OVERLAY, Patch, Unknown},
     yaml::Tree,
 };
-use policy::names::is_dns_subdomain;
+use policy::{Name, names::is_dns_subdomain};
 
 use super::{Entry, InventoryBuilder, Item};
 use crate::inventory::{
+    agent::changes_flags,
     extractor::Extractor,
     patches::{PodPatch, changes_meaning},
     unknown::GapSource,
@@ -84,6 +85,9 @@ impl InventoryBuilder {
     pub(super) fn check_patch(&mut self, Patch { position, target, body }: &Patch) {
         let tree = Tree::from(body);
         let is_literal = is_dns_subdomain(&target.name);
+        if ["", "DaemonSet"].contains(&&*target.kind) && changes_flags(&tree) {
+            self.patched_flags.insert(if is_literal { target.name.clone() } else { Name::new() });
+        }
         // A kustomization may give its namespace to an object that names none.
         let is_target = |id: &ObjectRef| {
             (target.kind.is_empty() || id.kind == target.kind)

@@ -31,5 +31,6 @@ pub struct AgentContainer {
     pub args: Vec<String>,
     /// `None` for a value that is in another object.
     pub env: BTreeMap<String, Option<String>>,
-    pub has_env_from: bool,
+    /// `envFrom` or a patch may set any other.
+    pub has_more_env: bool,
 }

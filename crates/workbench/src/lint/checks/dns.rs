@@ -70,7 +70,8 @@ pub fn dns_blocked(linter: &mut Linter<'_>) {
         }
         let shared = policies.iter().map(|policy| (policy.id.clone(), cluster.policies[&policy.id].clone()));
         reduced.policies = shared.collect();
-        let terms = Terms { cluster: &reduced, with_audited: false, needs_trust: false };
+        let terms =
+            Terms { cluster: &reduced, agent: &inventory.agent, with_audited: false, needs_trust: false };
         let Some(lookup) = servers.look_up(member, terms) else { continue };
         let Some((Direction::Egress, Some(at))) = lookup.denial(inventory) else { continue };
         if matches!(lookup.doubt, Some(Doubt::NoAddress)) && has_range(linter, &policies, &usual) {
