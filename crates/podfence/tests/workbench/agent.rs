@@ -114,6 +114,29 @@ fn a_cache_opens_names_only_if_the_agent_names_it() {
     }
 }
 
+#[test]
+fn a_pods_own_resolver_counts() {
+    let rules = "[{action: Accept, to: [{networks: [198.51.100.53/32]}, {domainNames: [example.com]}]}]";
+    let spec = format!("{{tier: Admin, priority: 1, subject: {{namespaces: {{}}}}, egress: {rules}}}");
+    let names = format!(
+        "---\n{{apiVersion: policy.networking.k8s.io/v1beta1, kind: ClusterNetworkPolicy, metadata: {{name: names}}, spec: {spec}}}"
+    );
+    let own = |server| format!("dnsPolicy: None, dnsConfig: {{nameservers: [{server}]}}");
+    for (dns, flag, answer) in [
+        (own("198.51.100.53"), "198.51.100.53", json!(["allowed", false])),
+        (own("198.51.100.53"), "", json!(["denied", false])),
+        (own("198.51.100.54"), "198.51.100.54", json!(["denied", false])),
+        ("dnsPolicy: Default".into(), "", json!(["allowed", true])),
+        ("hostAliases: [{ip: 192.0.2.9, hostnames: [example.com]}]".into(), "", json!(["allowed", true])),
+    ] {
+        let files = closed().replace("nodeName: n", &format!("nodeName: n, {dns}")) + &names;
+        let found =
+            podfence(&format!("explain a example.com -p 443 -f - -o json --dns-servers={flag}"), &files)
+                .json();
+        assert_eq!(json!([found["verdict"], found["guess"]]), answer, "{dns} {flag}");
+    }
+}
+
 /// It admits everyone to each odd port below twice the number of its rules.
 fn wide(name: &str, rules: u16, selector: Value) -> String {
     let ports = Vec::from_iter((0..rules).map(|index| json!({"port": 2 * index + 1})));

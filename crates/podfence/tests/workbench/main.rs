@@ -95,8 +95,12 @@ fn without_usable_input_every_command_exits_2_and_says_why() {
 
 #[test]
 fn the_manual_shows_what_the_commands_print() {
-    let manual =
-        [include_str!("../../../../README.md"), include_str!("../../../../docs/workbench.md")].concat();
+    let manual = [
+        include_str!("../../../../README.md"),
+        include_str!("../../../../docs/explain.md"),
+        include_str!("../../../../docs/workbench.md"),
+    ]
+    .concat();
     let samples = Vec::from_iter(manual.split("```console\n$ podfence ").skip(1));
     assert!(samples.len() >= 4);
     for sample in samples {

@@ -96,6 +96,8 @@ fn a_service_by_its_name_is_a_load_balancer_to_an_outside_client() {
     let command = "explain 203.0.113.1 front -f -";
     podfence(command, &(cluster("vxlan", "Cluster") + &clients)).says(1, &["seen as 10.42.0.0"]);
     podfence(command, &(cluster("vxlan", "Local") + &clients)).says(0, &[]);
+    let proxied = cluster("vxlan", "Local").replace("{ip: 192.0.2.200}", "{ip: 192.0.2.200, ipMode: Proxy}");
+    assert_eq!(podfence(&format!("{command} -o json"), &(proxied + &clients)).json()["guess"], true);
 }
 
 #[test]

@@ -68,7 +68,7 @@ pub(super) fn through_named_server(terms: Terms<'_>, flow: &ResolvedFlow<'_>) ->
     servers.map(|address| ask(terms, flow, *address)).find(Verdict::allowed)
 }
 
-fn ask(terms: Terms<'_>, flow: &ResolvedFlow<'_>, server: IpAddr) -> Verdict {
+pub(super) fn ask(terms: Terms<'_>, flow: &ResolvedFlow<'_>, server: IpAddr) -> Verdict {
     let destination = FlowEndpoint { pod: None, at: Location::Address(server), names: &[] };
     terms.cluster.evaluate_resolved(&ResolvedFlow { destination, ..*flow }, terms.with_audited)
 }

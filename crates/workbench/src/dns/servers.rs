@@ -4,9 +4,12 @@ use std::{borrow::Cow, collections::BTreeMap, net::IpAddr};
 
 use itertools::Itertools;
 use loader::implied_namespace;
-use policy::{Block, Cluster, Direction, Id, Labels, NamedPort, Pod, PodSelector, Policy, Protocol, Verdict};
+use policy::{
+    Block, Cluster, Decision, Direction, Id, Labels, NamedPort, Pod, PodSelector, Policy, Protocol,
+    ResolvedFlow, Verdict,
+};
 
-use super::query::{PORT, Query, Terms, query, through_cache, through_named_server};
+use super::query::{PORT, Query, Terms, ask, may_be_cache, query, through_cache, through_named_server};
 use crate::{
     addressing::Family,
     citation::Citation,
@@ -64,6 +67,8 @@ pub(crate) struct Lookup {
     pub doubt: Option<Doubt>,
     /// The input has no server, so the usual one was asked.
     pub is_assumed: bool,
+    /// The pod's own servers answer, and the agent opens nothing for that.
+    pub is_untrusted: bool,
 }
 
 pub(crate) enum Doubt {
@@ -73,6 +78,8 @@ pub(crate) enum Doubt {
     Cache(Block),
     /// The server is on its node's network, where the agent does not know it as a pod.
     HostNetwork,
+    /// The pod asks the servers of its node's `resolv.conf`.
+    NodeResolver,
 }
 
 impl<'a> Servers<'a> {
@@ -105,6 +112,21 @@ impl<'a> Servers<'a> {
         let queries = Vec::from_iter(pairs.map(|ends| query(terms, ends, Protocol::Udp)));
         let rank = |query: &&Query<'_>| (query.verdict.allowed(), query.verdict.allowed() == query.is_sure);
         let best = queries.iter().rev().max_by_key(rank)?;
+        match member.instance.nameservers.as_deref() {
+            Some([]) => {
+                let verdict = Verdict::from_fn(|_| Decision::Open);
+                return Some(Lookup {
+                    verdict,
+                    doubt: Some(Doubt::NodeResolver),
+                    is_assumed: false,
+                    is_untrusted: false,
+                });
+            }
+            Some(servers) if self.are_bypassed_by(member) => {
+                return Some(through_own_servers(terms, &best.flow, servers));
+            }
+            _ => {}
+        }
         let is_assumed = self.known_to(terms).next().is_none();
         let may_be_named = !terms.needs_trust || terms.agent.dns_servers.is_none();
         let (verdict, doubt) = match (best.verdict.allowed(), through_cache(terms, &best.flow)) {
@@ -117,7 +139,7 @@ impl<'a> Servers<'a> {
             }
             _ => (best.verdict.clone(), (!best.is_sure).then_some(Doubt::NoAddress)),
         };
-        Some(Lookup { verdict, doubt, is_assumed })
+        Some(Lookup { verdict, doubt, is_assumed, is_untrusted: false })
     }
 
     /// Drafts what lets a pod ask every server. It returns whether the drafts have grown.
@@ -139,6 +161,15 @@ impl<'a> Servers<'a> {
         has_grown
     }
 
+    /// Whether a pod asks only public servers, or a node's cache.
+    pub fn are_bypassed_by(&self, member: Member<'_>) -> bool {
+        let is_outside = |server: &IpAddr| {
+            self.classes.addressing.public.contains(*server)
+                || may_be_cache(&Block { cidr: (*server).into(), except: Vec::new() })
+        };
+        member.instance.nameservers.as_ref().is_some_and(|servers| servers.iter().all(is_outside))
+    }
+
     fn known_to(&self, Terms { needs_trust, .. }: Terms<'_>) -> impl Iterator<Item = Member<'a>> {
         self.known.iter().copied().filter(move |server| !needs_trust || is_trusted(&server.instance.pod))
     }
@@ -154,6 +185,22 @@ impl<'a> Servers<'a> {
         };
         self.families.into_iter().map(in_family).find(|pairs| !pairs.is_empty()).unwrap_or_default()
     }
+}
+
+fn through_own_servers(terms: Terms<'_>, flow: &ResolvedFlow<'_>, servers: &[IpAddr]) -> Lookup {
+    let lookup = |server: &IpAddr| {
+        let is_named = terms.agent.dns_servers.as_ref().map(|named| named.contains(server));
+        let cache = Block { cidr: (*server).into(), except: Vec::new() };
+        let is_unsure = terms.needs_trust && is_named.is_none();
+        let is_untrusted = terms.needs_trust && is_named == Some(false);
+        Lookup {
+            verdict: ask(terms, flow, *server),
+            doubt: is_unsure.then_some(Doubt::Cache(cache)),
+            is_assumed: false,
+            is_untrusted,
+        }
+    };
+    servers.iter().map(lookup).find(|each| each.verdict.allowed()).unwrap_or_else(|| lookup(&servers[0]))
 }
 
 impl Lookup {

@@ -95,6 +95,9 @@ impl<'a> Resolver<'a> {
             Resolved::Endpoints(hosts) => return self.at_hosts(hosts, spec),
         };
         let targets = self.follow(id, service, service_port(id, service, spec)?, |_| true)?;
+        if from_outside {
+            self.doubt_proxy(id, service);
+        }
         let entry = match from_outside {
             _ if service.headless => None,
             true => service.is_published.then_some((EntryKind::ExternalIp, service.local_traffic)),
@@ -124,7 +127,10 @@ impl<'a> Resolver<'a> {
             let targets = self.follow(id, service, service_port(id, service, spec)?, is_there)?;
             let entries = match is_among(&service.cluster_addresses) {
                 true => entries(&hosts, EntryKind::ClusterIp, None, service.local_internal_traffic),
-                false => entries(&hosts, EntryKind::ExternalIp, None, service.local_traffic),
+                false => {
+                    self.doubt_proxy(id, service);
+                    entries(&hosts, EntryKind::ExternalIp, None, service.local_traffic)
+                }
             };
             return Ok(Destination { targets, entries });
         }
@@ -147,6 +153,12 @@ impl<'a> Resolver<'a> {
             }
             None => with_ports(hosts, Some(spec)),
         }
+    }
+
+    fn doubt_proxy(&mut self, id: &Id, service: &Service) {
+        self.guesses.extend(service.is_proxied.then(|| {
+            format!("the load balancer of {id} is a proxy, and no object has the address that it connects from: ask from that to the node port")
+        }));
     }
 
     pub(super) fn through_host_port<'n>(

@@ -1,6 +1,6 @@
 //! What a connection needs besides its two ends where domain names come in.
 
-use policy::{Direction, FlowEndpoint, Peer, Policy, ResolvedFlow};
+use policy::{Direction, DomainName, FlowEndpoint, Peer, Policy, ResolvedFlow};
 use serde::Serialize;
 
 use super::cases::Probe;
@@ -30,20 +30,30 @@ impl Dns {
             Some((direction, cited)) => (Some(direction.to_string()), cited),
             None => (None, inventory.cite_decision(&lookup.verdict.egress)),
         };
-        Self { allowed: denied_at.is_none(), denied_at, policies: Vec::from_iter(cited) }
+        Self {
+            allowed: denied_at.is_none() && !lookup.is_untrusted,
+            denied_at,
+            policies: Vec::from_iter(cited),
+        }
     }
 }
 
 /// The pod that must look a name up. No policy keeps any other source from that.
 pub(super) fn client<'a>(Probe { from, flow, .. }: &Probe<'a>) -> Option<Member<'a>> {
-    from.member.filter(|_| flow.source.pod.is_some() && !flow.destination.names.is_empty())
+    let name = flow.destination.names.first().filter(|_| flow.source.pod.is_some())?;
+    from.member.filter(|client| !has_alias(*client, name))
+}
+
+pub(super) fn has_alias(client: Member<'_>, name: &DomainName) -> bool {
+    client.instance.aliases.iter().any(|alias| alias.eq_ignore_ascii_case(name.as_str()))
 }
 
 pub(super) fn doubt(lookup: &Lookup) -> Option<String> {
     Some(match lookup.doubt.as_ref()? {
         Doubt::NoAddress => "whether DNS can be reached depends on an address that a pod does not have yet; --pod-cidrs can settle that".into(),
         Doubt::HostNetwork => "the DNS pods are on the host's network, and the agent's --dns-servers is taken to name their nodes".into(),
-        Doubt::Cache(block) => format!("only a node's DNS cache can be reached, and the agent's --dns-servers is taken to name it ({})", block.cidr),
+        Doubt::NodeResolver => "the pod's dnsPolicy is Default, and it is taken to reach its node's DNS servers, and the agent's --dns-servers to name them".into(),
+        Doubt::Cache(block) => format!("only a DNS server outside the cluster, such as a node's cache, can be reached, and the agent's --dns-servers is taken to name it ({})", block.cidr),
     })
 }
 

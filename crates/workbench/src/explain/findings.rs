@@ -94,6 +94,14 @@ impl<'a> Findings<'a> {
         if !verdict.allowed() && !flow.to_itself && is_one_workload {
             self.notes.push(TWO_PODS.into());
         }
+        if let Some((client, name)) = from.member.zip(flow.destination.names.first())
+            && domain::has_alias(client, name)
+        {
+            self.guesses.push(format!(
+                "{name} is in the pod's hostAliases, so no domain rule opens it: ask for its address"
+            ));
+            self.drafter.is_incomplete = true;
+        }
         let is_query = flow.port.is_some_and(|(_, port)| port == PORT);
         if let Some(client) = from.member.filter(|_| by_name && verdict.allowed() && !is_query) {
             let terms = Terms {
@@ -122,7 +130,9 @@ impl<'a> Findings<'a> {
         let client = domain::client(probe)?;
         let terms = Terms::of(self.cluster, &self.inventory.agent, &probe.flow, false);
         let lookup = self.servers.look_up(client, terms)?;
-        if !lookup.verdict.allowed() && is_drafted {
+        if lookup.is_untrusted || !lookup.verdict.allowed() && self.servers.are_bypassed_by(client) {
+            self.drafter.is_incomplete = true;
+        } else if !lookup.verdict.allowed() && is_drafted {
             self.servers.allow(&mut self.drafter, client, terms);
         }
         self.notes.extend(lookup.is_assumed.then(|| USUAL_DNS.into()));
@@ -134,7 +144,9 @@ impl<'a> Findings<'a> {
 /// A connection to a name needs both the lookup and the flow, so it is no guess if either is sure to fail.
 fn guesses_of(inventory: &Inventory, probe: &Probe<'_>, lookup: Option<&Lookup>) -> Vec<String> {
     let mut parts = vec![(probe.verdict.allowed(), assumptions(inventory, probe))];
-    parts.extend(lookup.map(|lookup| (lookup.verdict.allowed(), Vec::from_iter(domain::doubt(lookup)))));
+    parts.extend(lookup.map(|lookup| {
+        (lookup.verdict.allowed() && !lookup.is_untrusted, Vec::from_iter(domain::doubt(lookup)))
+    }));
     if parts.iter().any(|(passes, guesses)| !passes && guesses.is_empty()) {
         return Vec::new();
     }

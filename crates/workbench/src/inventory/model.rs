@@ -160,7 +160,7 @@ impl Workload {
     /// For a pod that the input does not have.
     pub(crate) fn assumed(kind: &'static str, pod: Pod) -> Self {
         let id = ObjectRef::new(kind, &pod.id);
-        let instance = Instance { pod, host_network: false, declared: Vec::new(), host_ports: Vec::new() };
+        let instance = Instance { pod, ..Instance::default() };
         Self { id, field: Field::default(), pods: vec![instance] }
     }
 
@@ -170,7 +170,7 @@ impl Workload {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Instance {
     pub pod: Pod,
     /// Then its addresses are its node's, and no selector matches it.
@@ -179,6 +179,10 @@ pub struct Instance {
     pub declared: Vec<(Protocol, u16)>,
     /// Each port of its node that leads to it, and then its own.
     pub host_ports: Vec<(Protocol, u16, u16)>,
+    /// Those that its `dnsPolicy` puts in place of the cluster's. An empty list is the node's.
+    pub nameservers: Option<Vec<IpAddr>>,
+    /// The names of its `hostAliases`, which it does not look up.
+    pub aliases: Vec<Name>,
 }
 
 /// Labels that differ between a workload's pods, or between its rollouts.

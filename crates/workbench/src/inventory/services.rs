@@ -36,6 +36,10 @@ impl Extractor<'_> {
                 .name()
                 .filter(|_| spec["type"].text() == Some("ExternalName")),
             headless,
+            is_proxied: tree
+                .find("status.loadBalancer.ingress[].ipMode")
+                .iter()
+                .any(|(_, mode)| mode.text() == Some("Proxy")),
             local_traffic: spec["externalTrafficPolicy"].text() == Some("Local"),
             local_internal_traffic: spec["internalTrafficPolicy"].text() == Some("Local"),
             ..Service::default()

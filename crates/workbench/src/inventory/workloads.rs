@@ -147,7 +147,20 @@ impl Extractor<'_> {
             Some(ObjectRef { namespace: self.id.namespace.clone(), kind, name: owner["name"].name()? })
         });
         let host_network = spec["hostNetwork"].is_true();
-        let instance = Instance { pod, host_network, declared: Vec::from_iter(declared), host_ports };
+        let nameservers = match spec["dnsPolicy"].text() {
+            Some("Default") => Some(Vec::new()),
+            Some("None") => Some(
+                spec["dnsConfig"]["nameservers"]
+                    .items()
+                    .iter()
+                    .filter_map(|each| self.address(each))
+                    .collect(),
+            ),
+            _ => None,
+        };
+        let aliases = spec["hostAliases"].items().iter().flat_map(|alias| alias["hostnames"].items());
+        let (declared, aliases) = (Vec::from_iter(declared), aliases.filter_map(Tree::name).collect());
+        let instance = Instance { pod, host_network, declared, host_ports, nameservers, aliases };
         Template { instance, agent: None, owner, idle: false, ordinals: 0..1 }
     }
 }

@@ -65,12 +65,15 @@ pub(super) fn paths(out: &mut impl Out, explanation: &Explanation<'_>, indent: &
     explanation.notes.iter().try_for_each(|note| line(format!("note: {note}")))
 }
 
-fn lookup(Dns { denied_at, policies, .. }: &Dns) -> Vec<String> {
+fn lookup(Dns { allowed, denied_at, policies }: &Dns) -> Vec<String> {
     match (denied_at, policies.first()) {
+        (None, _) if !allowed => {
+            vec!["denied: the pod asks its own DNS server, which the agent's --dns-servers lacks".into()]
+        }
         (None, None) => vec!["allowed: no policy keeps the pod from the cluster's DNS".into()],
         (None, Some(rule)) => vec![format!("allowed by {rule}")],
         (Some(direction), by) => {
-            let cause = by.map(|by| format!("UDP/53 to the cluster's DNS is denied on {direction} by {by}"));
+            let cause = by.map(|by| format!("UDP/53 to its DNS server is denied on {direction} by {by}"));
             ["denied: the pod cannot look the name up".into()].into_iter().chain(cause).collect()
         }
     }

@@ -17,6 +17,8 @@ pub struct Service {
     pub cluster_addresses: Vec<IpAddr>,
     /// Clients outside the cluster reach it through a node: it is a NodePort or a LoadBalancer.
     pub is_published: bool,
+    /// Its load balancer is a proxy, which opens connections from addresses of its own.
+    pub is_proxied: bool,
     pub external_name: Option<Name>,
     /// Its clients connect to the pods themselves, so no port is translated.
     pub headless: bool,

@@ -30,7 +30,7 @@ fn subject_of(policy: &Policy) -> Workload {
         });
     let pod = new_pod(Id::new(&policy.id.namespace, ""), BTreeMap::from_iter(labels).into(), Vec::new());
     let id = ObjectRef::new("Pod", &pod.id);
-    let instance = Instance { pod, host_network: false, declared: Vec::new(), host_ports: Vec::new() };
+    let instance = Instance { pod, ..Instance::default() };
     Workload { id, field: Field::default(), pods: vec![instance] }
 }
 
