@@ -145,3 +145,14 @@ fn a_draft_for_another_nodes_port_admits_what_the_backend_sees() {
     podfence("explain client n1 -p 30080 -f -", &(files + &drafts.says(0, &["192.0.2.10/32"]).out))
         .says(0, &[]);
 }
+
+#[test]
+fn a_deny_rule_keeps_a_pod_from_itself_only_through_a_service() {
+    let spec = "{tier: Admin, priority: 1, subject: {namespaces: {}}, egress: [{action: Deny, to: [{namespaces: {}}]}]}";
+    let deny = format!(
+        "---\n{{apiVersion: policy.networking.k8s.io/v1beta1, kind: ClusterNetworkPolicy, metadata: {{name: none}}, spec: {spec}}}"
+    );
+    let files = cluster("vxlan", "Cluster") + &deny;
+    podfence("explain web 10.42.1.5 -p 8080 -f -", &files).says(0, &["from itself"]);
+    podfence("explain web front -f -", &files).says(1, &[]);
+}

@@ -53,6 +53,10 @@ pub(super) fn cases<'a>(
     for (index, from) in sources.iter().enumerate() {
         for (to, port, (way, route)) in destination.ways(classes.inventory, from) {
             let mut flow = from.flow(to, port);
+            // What a pod sends to its own address never leaves it, and so is as exempt as its node's packets.
+            if flow.to_itself && entries.is_empty() {
+                flow.sent_by = flow.source.pod.map(|pod| &pod.node).or(flow.sent_by);
+            }
             let is_own_node = flow.destination.pod.is_some_and(|pod| from.node == Some(&pod.node));
             let changes =
                 (route.first_destination.is_some(), route.last_source.map(|source| source.flow_end.at));

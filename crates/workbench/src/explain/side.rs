@@ -79,7 +79,7 @@ pub fn side(
     let first = rules.find(|(.., rule)| cluster.applies(rule, direction, flow));
     let passed = first.filter(|(origin, rule)| {
         rule.action == Action::Pass
-            && (*decision != Decision::Exempt || cause == Cause::Itself)
+            && (*decision != Decision::Exempt || cause == Cause::Itself && flow.sent_by.is_none())
             && (cluster.policies[&origin.policy].tier < Tier::Namespace || isolating().next().is_none())
     });
     Side {
