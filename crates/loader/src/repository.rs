@@ -230,12 +230,15 @@ impl<L: Loader> Reader<'_, L> {
                     let cause = manifest.error(format!("only some overlays have this policy; {ONE_OVERLAY}"));
                     self.depends_on_overlay(kind, namespace.clone(), State::Optional, cause);
                 }
+                if let Some(peer) = transform::narrowed_peer(manifest.tree, &tree) {
+                    let message = "a kustomization adds its labels to this podSelector, though it is for other namespaces";
+                    self.loader.warnings().push(manifest.error_at(peer, message));
+                }
                 read.insert(namespace, tree);
                 continue;
             };
-            if key.is_some() && first["spec"].to_value() != tree["spec"].to_value()
-                || first["metadata"]["labels"].to_value() != tree["metadata"]["labels"].to_value()
-            {
+            let meaning = |tree: &Tree<'_>| [&tree["metadata"]["labels"], &tree["spec"]].map(Tree::to_value);
+            if key.is_some() && meaning(first) != meaning(&tree) {
                 let cause = manifest.error(format!("overlays give this different labels; {ONE_OVERLAY}"));
                 self.depends_on_overlay(unknown::NETWORK_POLICY, namespace, State::Ambiguous, cause);
             }
@@ -252,12 +255,8 @@ impl<L: Loader> Reader<'_, L> {
         cause: Error,
     ) {
         let id = Id::new(namespace.unwrap_or_default(), "");
-        if !self
-            .reading
-            .unknown
-            .iter()
-            .any(|other| (other.kind, &other.id, other.state) == (kind, &id, state))
-        {
+        let is_same = |other: &Unknown| (other.kind, &other.id, other.state) == (kind, &id, state);
+        if !self.reading.unknown.iter().any(is_same) {
             self.reading.unknown.push(Unknown { kind, id, cause, state });
         }
     }

@@ -83,6 +83,14 @@ pub(super) fn namespace_key(kind: &str) -> Option<&'static str> {
     if kind == "Namespace" { Some("name") } else { is_namespaced.then_some("namespace") }
 }
 
+/// A peer with a `namespaceSelector` that was given labels, which the pods that it is meant for seldom have.
+pub(super) fn narrowed_peer<'a>(written: &'a Tree<'a>, built: &Tree<'_>) -> Option<&'a Tree<'a>> {
+    let peers = ["spec.ingress[].from[]", "spec.egress[].to[]"].into_iter();
+    (peers.flat_map(|peers| written.find(peers).into_iter().zip(built.find(peers))))
+        .find(|((_, old), (_, new))| !old["namespaceSelector"].is_null() && old.to_value() != new.to_value())
+        .map(|((_, old), _)| &old["podSelector"])
+}
+
 /// Sets fields of the map at `path`, which leads through each item of a list.
 fn set(tree: &mut Tree<'_>, path: &[&str], values: &Values, creates: bool) {
     if creates && tree.is_null() {

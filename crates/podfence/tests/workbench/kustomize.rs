@@ -74,6 +74,36 @@ fn labels_reach_templates_and_selectors_as_the_kustomization_asks() {
 }
 
 #[test]
+fn common_labels_cut_a_policy_off_from_the_pods_of_others() {
+    let dns = "to: [{namespaceSelector: {}, podSelector: {matchLabels: {k8s-app: kube-dns}}}]";
+    let out = policy("mill/out", &format!("policyTypes: [Egress], egress: [{{{dns}}}]"));
+    let lint = |labels: &str| {
+        let kustomization = format!("resources: [out.yaml]\n{labels}");
+        Repository::with(&[("out.yaml", &out), ("kustomization.yaml", &kustomization)])
+            .run("lint -f DIR --fail-on warning")
+    };
+    assert!(!lint("labels: [{pairs: {team: a}}]").says(0, &[]).err.contains("adds its labels"));
+    lint("commonLabels: {team: a}")
+        .says(1, &["error[dns-blocked]", "out.yaml:2: a kustomization adds its labels"]);
+}
+
+#[test]
+fn the_callers_of_a_service_follow_it_to_its_namespace() {
+    let service = "service: {namespace: mill, name: wheel}";
+    let callers = format!(
+        "{{apiVersion: v1, kind: Service, metadata: {{name: wheel}}, spec: {{selector: {{app: wheel}}, ports: [{{port: 443}}]}}}}
+---
+{{apiVersion: apiregistration.k8s.io/v1, kind: APIService, metadata: {{name: a}}, spec: {{{service}}}}}
+---
+{{apiVersion: admissionregistration.k8s.io/v1, kind: MutatingWebhookConfiguration, metadata: {{name: b}}, webhooks: [{{clientConfig: {{{service}}}}}]}}"
+    );
+    let prod = "{namespace: prod, resources: [../base, callers.yaml]}";
+    Repository::with(&[BASE, ("prod/callers.yaml", &callers), ("prod/kustomization.yaml", prod)])
+        .run("lint -f DIR")
+        .says(1, &["its API is unavailable", "it matches are refused", "prod/Deployment/wheel"]);
+}
+
+#[test]
 fn no_verdict_rests_on_what_overlays_of_one_namespace_disagree_in() {
     let sealed = policy("mill/sealed", "podSelector: {}, policyTypes: [Egress]");
     for (prod, cause, dns) in [

@@ -17,7 +17,7 @@ impl Unchecked {
         let workloads = namespace.map_or(&inventory.workloads[..], |name| inventory.workloads_in(name));
         let installer = match namespace {
             Some(name) => inventory.details.installer_in(name),
-            None => inventory.details.installers.values().flatten().next().map(ToString::to_string),
+            None => inventory.details.first_installer.as_ref().map(|(object, _)| object.kind.to_string()),
         };
         let policies = inventory.cluster.policies.len();
         (workloads.is_empty() && inventory.served.is_empty()).then_some(Self { installer, policies })

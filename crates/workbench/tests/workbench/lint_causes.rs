@@ -382,6 +382,10 @@ fn one_end_is_not_blamed_for_what_the_files_do_not_show_of_the_other() {
     closed.with("@queue", FRONT).says(&["warning"]);
     closed.with("@queue", FRONT).and("HelmRelease front/chart").is_silent();
     closed.with("@queue", "namespaceSelector: {}").is_silent();
+
+    let alone = Example::new(Lint::ONE_SIDED, "NetworkPolicy front/p | spec: {egress: [{to: [{@gate}]}]}");
+    alone.says(&["front/Pod/gate to front/Pod/gate"]);
+    alone.with("@gate", "podSelector: {}").is_silent();
 }
 
 #[test]

@@ -83,6 +83,9 @@ fn first_denied(
     ports: impl Fn(Option<&Pod>) -> Ports,
 ) -> Option<([usize; 2], Ports)> {
     let (classes, direction, mut denied) = (matrix.classes, rule.direction, None);
+    // A peer of whole namespaces is not written for a workload's connections to itself.
+    let is_wide = |peer: &Peer| !matches!(peer, Peer::Pods(peer) if !peer.pods.requirements().is_empty());
+    let is_wide = rule.entry.rule.peers.iter().all(is_wide);
     for &own in &matrix.sets[rule.compiled.subject] {
         let peers = peers.iter().copied().flatten();
         for &other in peers.filter(|other| classes[**other].family == classes[own].family) {
@@ -91,7 +94,11 @@ fn first_denied(
             if ports.meets(&matrix.allowed(other, direction.opposite(), Remote::Class(own))) {
                 return None;
             }
-            if denied.is_none() && ports.meets(&matrix.allowed(own, direction, Remote::Class(other))) {
+            let is_incidental = is_wide && own == other && classes[own].workloads.len() == 1;
+            if denied.is_none()
+                && !is_incidental
+                && ports.meets(&matrix.allowed(own, direction, Remote::Class(other)))
+            {
                 denied = Some(([own, other], ports));
             }
         }
