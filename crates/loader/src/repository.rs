@@ -83,6 +83,8 @@ pub fn read(
         reading.counts.push(count + reading.unknown.len() - before);
     }
     loader.warnings().extend_from_slice(&kustomizations.warnings);
+    let outside = kustomizations.outside.iter().cloned();
+    reading.unknown.extend(outside.map(|cause| Unknown::new(unknown::NETWORK_POLICY, cause)));
     reading.patches.extend(kustomizations.into_patches());
     Ok(reading)
 }

@@ -36,6 +36,9 @@ pub(super) struct Kustomizations {
     pub by_folder: BTreeMap<PathBuf, Kustomization>,
     /// The canonical paths of the input.
     roots: Vec<PathBuf>,
+    /// Of the resources that are on this machine, and not in the input.
+    pub outside: Vec<Error>,
+    /// Of those that are remote, or missing.
     pub warnings: Vec<Error>,
 }
 
@@ -79,13 +82,15 @@ impl Kustomizations {
     fn paths(&mut self, file: &Path, entries: &Tree<'_>) -> Vec<PathBuf> {
         let path = |entry: &Tree<'_>| {
             let text = entry.text()?;
-            let path = fs::canonicalize(file.with_file_name(text)).ok();
-            let path = path.filter(|path| self.roots.iter().any(|root| path.starts_with(root)));
-            if path.is_none() {
-                let message = format!("{text} is not in the input, so any policies in it are left out");
-                self.warnings.push(Error::new(file, entry.line, message));
+            let error = |effect| Error::new(file, entry.line, format!("{text} is not in the input{effect}"));
+            match fs::canonicalize(file.with_file_name(text)) {
+                Ok(path) if self.roots.iter().any(|root| path.starts_with(root)) => return Some(path),
+                Ok(_) => self
+                    .outside
+                    .push(error(": give a folder that has both, or pipe `kustomize build` to `-f -`")),
+                Err(_) => self.warnings.push(error(", so any policies in it are left out")),
             }
-            path
+            None
         };
         entries.items().iter().filter_map(path).collect()
     }

@@ -42,7 +42,6 @@ fn a_base_is_read_in_the_namespace_of_each_overlay() {
     from_outside(&repository, "dev/wheel").says(0, &["allowed"]);
     from_outside(&repository, "prod/wheel").says(1, &["denied"]);
     from_outside(&repository, "inner/wheel").says(2, &[]);
-    repository.run("lint -f DIR/dev").says(0, &["kustomization.yaml:1: ../base is not in the input"]);
     files[3].1 = &patched;
     from_outside(&Repository::with(&files), "prod/wheel").says(2, &["a second meaning"]);
 }
@@ -123,6 +122,17 @@ fn no_verdict_rests_on_what_overlays_of_one_namespace_disagree_in() {
         from_outside(&repository, "mill/wheel").says(2, &[cause, "`kustomize build`"]);
         repository.run("lint -f DIR").says(1, &["note[unchecked]", &format!("{dns}[dns-blocked]")]);
         repository.run("explain 203.0.113.9 mill/wheel -p 80 -f DIR --exclude dev").says(1, &["denied"]);
+    }
+}
+
+#[test]
+fn a_base_that_is_not_in_the_input_is_named() {
+    let gate = deployment("mill", "gate", "app: wheel");
+    for (base, code) in [("../base", 2), ("https://example.com/base", 0)] {
+        let kustomization = format!("resources: ['{base}', gate.yaml]");
+        Repository::with(&[BASE, ("prod/gate.yaml", &gate), ("prod/kustomization.yaml", &kustomization)])
+            .run("explain 203.0.113.9 mill/gate -p 80 -f DIR/prod")
+            .says(code, &[&format!("kustomization.yaml:1: {base} is not in the input")]);
     }
 }
 
