@@ -4,15 +4,39 @@ use std::collections::BTreeSet;
 
 use ipnet::IpNet;
 use loader::{implied_namespace, repository::State};
-use policy::{Direction, Id, Location, Name, PodSelector, step};
+use policy::{Direction, Id, Location, Name, PodSelector, Selector, step};
 
 use super::{catalogue::Lint, linter::Linter};
-use crate::{citation::Citation, cluster_names::SYSTEM, inventory::ObjectRef, matrix::Remote, ports::Ports};
+use crate::{
+    citation::{Citation, object_of},
+    cluster_names::SYSTEM,
+    inventory::ObjectRef,
+    matrix::Remote,
+    ports::Ports,
+};
 
 impl<'a> Linter<'a> {
     /// The file of a policy that may have rules for the pods of these namespaces which were not read.
     pub fn unread_policy(&self, namespaces: &[&Name]) -> Option<&'a Name> {
         self.unknown_policy(namespaces, &[State::Invalid, State::Unread, State::Ambiguous])
+            .or_else(|| self.unplaced_policy(namespaces))
+    }
+
+    /// One that names no namespace and selects nothing where it was read, and would with `kubectl apply -n`.
+    fn unplaced_policy(&self, namespaces: &[&Name]) -> Option<&'a Name> {
+        let Self { inventory, matrix, pods, .. } = *self;
+        let idle = matrix.policies.iter().filter(|each| matrix.sets[each.subject].is_empty());
+        let mut unplaced = idle
+            .map(|each| each.policy)
+            .filter(|policy| !inventory.details.names_namespace(&object_of(policy)));
+        let found = unplaced.find(|policy| {
+            namespaces.iter().any(|&name| {
+                let moved =
+                    PodSelector { namespaces: Selector::namespace(name.clone()), ..policy.subject.clone() };
+                pods.matching(&moved).any(|member| !member.instance.host_network)
+            })
+        })?;
+        inventory.sources[&found.id].subject.file.as_ref()
     }
 
     /// A file which shows that the policies of these namespaces are not all applied together.

@@ -245,6 +245,11 @@ fn a_route_needs_a_pod_that_could_be_its_controller() {
     ingress.says(&["warning at spec.defaultBackend.service", "nothing outside mail"]);
     ingress.with("@relay", FRONT).is_silent();
     ingress.with("@relay", "@absent").is_silent();
+    let unplaced = ingress.and("NetworkPolicy /open | spec: {podSelector: {}, ingress: [{}]}");
+    unplaced.says(&["note", "as far as the policies are known"]);
+    unplaced.with("podSelector: {}", "@gate").says(&["warning"]);
+    unplaced.with("/open", "other/open").says(&["warning"]);
+    unplaced.and("Pod /own").says(&["warning"]);
     ingress
         .and("Service mail/relay | spec: {type: LoadBalancer, selector: {app: relay}, ports: [{port: 80}]}")
         .is_silent();
