@@ -245,6 +245,11 @@ fn a_route_needs_a_pod_that_could_be_its_controller() {
     ingress.says(&["warning at spec.defaultBackend.service", "nothing outside mail"]);
     ingress.with("@relay", FRONT).is_silent();
     ingress.with("@relay", "@absent").is_silent();
+    let unplaced = ingress.and("NetworkPolicy /open | spec: {podSelector: {}, ingress: [{}]}");
+    unplaced.says(&["note", "as far as the policies are known"]);
+    unplaced.with("podSelector: {}", "@gate").says(&["warning"]);
+    unplaced.with("/open", "other/open").says(&["warning"]);
+    unplaced.and("Pod /own").says(&["warning"]);
     ingress
         .and("Service mail/relay | spec: {type: LoadBalancer, selector: {app: relay}, ports: [{port: 80}]}")
         .is_silent();
@@ -382,6 +387,10 @@ fn one_end_is_not_blamed_for_what_the_files_do_not_show_of_the_other() {
     closed.with("@queue", FRONT).says(&["warning"]);
     closed.with("@queue", FRONT).and("HelmRelease front/chart").is_silent();
     closed.with("@queue", "namespaceSelector: {}").is_silent();
+
+    let alone = Example::new(Lint::ONE_SIDED, "NetworkPolicy front/p | spec: {egress: [{to: [{@gate}]}]}");
+    alone.says(&["front/Pod/gate to front/Pod/gate"]);
+    alone.with("@gate", "podSelector: {}").is_silent();
 }
 
 #[test]
