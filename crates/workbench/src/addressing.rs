@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use ipnet::IpNet;
+use ipnet::{IpNet, IpSubnets, Ipv4Subnets, Ipv6Subnets};
 use policy::{AddressSet, Block, Location, step};
 use serde::Serialize;
 
@@ -128,6 +128,24 @@ fn likely_ranges(address: IpAddr) -> impl Iterator<Item = IpNet> {
 pub(crate) fn is_inside(ranges: &[IpNet], address: IpAddr) -> bool {
     let after = ranges.partition_point(|range| range.network() <= address);
     ranges[..after].last().is_some_and(|range| range.contains(&address))
+}
+
+/// Whether a set has some addresses of these ranges, and not all.
+pub(crate) fn straddles(addresses: &AddressSet, ranges: &[IpNet]) -> bool {
+    let touches = |range: &IpNet| {
+        addresses.ranges().iter().any(|(first, last)| *first <= range.broadcast() && range.network() <= *last)
+    };
+    ranges.iter().any(touches) && !ranges.iter().all(|range| addresses.covers(range))
+}
+
+/// The fewest that make up a range.
+pub(crate) fn cidrs(range: (IpAddr, IpAddr)) -> impl Iterator<Item = IpNet> {
+    let subnets = match range {
+        (IpAddr::V4(first), IpAddr::V4(last)) => Some(IpSubnets::from(Ipv4Subnets::new(first, last, 0))),
+        (IpAddr::V6(first), IpAddr::V6(last)) => Some(IpSubnets::from(Ipv6Subnets::new(first, last, 0))),
+        _ => None,
+    };
+    subnets.into_iter().flatten()
 }
 
 /// The first address of a range, and the first after it.

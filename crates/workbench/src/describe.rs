@@ -46,11 +46,18 @@ pub(crate) fn pods(PodSelector { namespaces, pods }: &PodSelector) -> String {
     }
 }
 
+pub(crate) fn nodes(nodes: &Selector) -> String {
+    if nodes.requirements().is_empty() {
+        "all nodes".into()
+    } else {
+        format!("nodes with {}", selector(nodes))
+    }
+}
+
 pub(crate) fn peer(peer: &Peer) -> String {
     match peer {
         Peer::Pods(selector) => pods(selector),
-        Peer::Nodes(nodes) if nodes.requirements().is_empty() => "all nodes".into(),
-        Peer::Nodes(nodes) => format!("nodes with {}", selector(nodes)),
+        Peer::Nodes(selector) => nodes(selector),
         Peer::Block(block) if block.except.is_empty() => block.cidr.to_string(),
         Peer::Block(block) => format!("{} except {}", block.cidr, list(&block.except)),
         Peer::Domain(pattern) => pattern.to_string(),

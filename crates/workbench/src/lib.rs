@@ -10,6 +10,7 @@
 
 pub mod addressing;
 mod citation;
+mod clauses;
 mod cluster_names;
 mod describe;
 pub mod diff;

@@ -1,29 +1,48 @@
 //! Evaluates every port between two classes at once.
 
+mod guesses;
 mod sets;
 
-use std::{cell::Cell, net::IpAddr};
+use std::{cell::Cell, net::IpAddr, rc::Rc};
 
 use ipnet::IpNet;
 use itertools::Itertools;
 use policy::{
-    Action, AddressSet, Block, Direction, DomainName, Location, Peer, PerDirection, Pod, Policy, Port, Rule,
-    Tier,
+    Action, AddressSet, Block, Direction, DomainName, Location, Peer, PerDirection, Pod, PodSelector, Policy,
+    Port, Rule, Tier,
 };
 
 pub(crate) use self::sets::{SetId, Sets};
-use crate::{addressing::edges, pod_classes::PodClasses, ports::Ports};
+use crate::{
+    addressing::{Family, cidrs, edges},
+    pod_classes::PodClasses,
+    ports::Ports,
+};
 
+#[derive(Clone)]
 pub struct Matrix<'a> {
     pub(crate) classes: &'a PodClasses<'a>,
-    pub(crate) sets: Sets<'a>,
+    pub(crate) sets: Rc<Sets<'a>>,
+    pub(crate) trusted: Trusted<'a>,
     /// In the order of evaluation.
     pub(crate) policies: Vec<CompiledPolicy<'a>>,
     /// For each class, the enforced ones among them that apply to it.
     profiles: Vec<PerDirection<Vec<usize>>>,
-    evaluated: Cell<usize>,
+    evaluated: Rc<Cell<usize>>,
 }
 
+/// The sources that pass every pod's ingress, before every tier.
+#[derive(Clone)]
+pub(crate) struct Trusted<'a> {
+    pub addresses: &'a AddressSet,
+    pub set: SetId,
+    straddled: Vec<Location<'a>>,
+    /// The same as a rule would spell it.
+    pub subject: PodSelector,
+    pub peers: Vec<Peer>,
+}
+
+#[derive(Clone)]
 pub(crate) struct CompiledPolicy<'a> {
     pub policy: &'a Policy,
     pub subject: SetId,
@@ -31,6 +50,7 @@ pub(crate) struct CompiledPolicy<'a> {
 }
 
 /// A rule whose peers have been looked up.
+#[derive(Clone)]
 pub(crate) struct RuleEntry<'a> {
     pub policy: &'a Policy,
     pub index: usize,
@@ -38,6 +58,8 @@ pub(crate) struct RuleEntry<'a> {
     pub sets: Vec<SetId>,
     /// Those of its blocks and nodes.
     pub addresses: AddressSet,
+    /// The places of pods with no address yet, of which it has some addresses and not all.
+    pub straddled: Vec<Location<'a>>,
     /// Its ports, apart from the named ones.
     pub numbers: Ports,
 }
@@ -52,6 +74,25 @@ pub(crate) enum Remote<'a> {
     Address(IpAddr),
     /// The same, which the source was given for a name.
     Name(IpAddr, &'a DomainName),
+}
+
+/// Why one end lets a port through.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Reason<R> {
+    /// No policy denies it.
+    Open,
+    Trusted,
+    Rule(R),
+}
+
+impl<R> Reason<R> {
+    pub fn map<T>(self, change: impl FnOnce(R) -> T) -> Reason<T> {
+        match self {
+            Self::Open => Reason::Open,
+            Self::Trusted => Reason::Trusted,
+            Self::Rule(rule) => Reason::Rule(change(rule)),
+        }
+    }
 }
 
 impl RuleEntry<'_> {
@@ -88,12 +129,35 @@ impl<'a> Matrix<'a> {
             });
             policies.push(CompiledPolicy { policy, subject, entries });
         }
-        Self { classes, sets, policies, profiles, evaluated: Cell::new(0) }
+        let addresses = &classes.inventory.agent.trusted_sources;
+        let blocks = addresses.ranges().iter().copied().flat_map(cidrs);
+        let trusted = Trusted {
+            addresses,
+            set: sets.at(addresses),
+            straddled: sets.straddled_by(addresses),
+            subject: PodSelector::default(),
+            peers: blocks.map(|cidr| Peer::Block(Block { cidr, except: Vec::new() })).collect(),
+        };
+        Self { classes, sets: sets.into(), trusted, policies, profiles, evaluated: Rc::default() }
+    }
+
+    /// The same, as if the rules had no other peers than these.
+    pub(crate) fn with_peers(&self, is_kept: impl Fn(SetId) -> bool) -> Self {
+        let mut matrix = self.clone();
+        for policy in &mut matrix.policies {
+            let entries = policy.entries.egress.iter_mut().chain(&mut policy.entries.ingress);
+            entries.for_each(|entry| entry.sets.retain(|set| is_kept(*set)));
+        }
+        matrix
     }
 
     /// How many times one end of a connection has been evaluated. Tests bound the work by it.
     pub fn evaluated(&self) -> usize {
         self.evaluated.get()
+    }
+
+    pub(crate) fn count_evaluation(&self) {
+        self.evaluated.update(|count| count + 1);
     }
 
     pub(crate) fn policies_of(
@@ -128,45 +192,54 @@ impl<'a> Matrix<'a> {
         egress.and(&self.allowed(destination, Direction::Ingress, Remote::Class(source)))
     }
 
-    /// The same, with no guess on a port whose verdict is one wherever a pod with no address yet may be. So
-    /// it does not matter how blocks are spread over rules.
-    pub(crate) fn between_anywhere(&self, source: usize, destination: usize) -> Ports {
-        let end = |class, direction, other| {
-            let guess = self.allowed(class, direction, Remote::Class(other));
-            let Location::Within(ranges) = self.classes[other].flow_end.at else { return guess };
-            if self.boundaries(class, direction).nth(1).is_none() {
-                return guess;
-            }
-            let is_possible = |address: &IpAddr| ranges.iter().any(|range| range.contains(address));
-            let firsts = self
-                .boundaries(class, direction)
-                .filter(is_possible)
-                .chain(ranges.iter().map(IpNet::network));
-            let each =
-                firsts.unique().map(|address| self.allowed(class, direction, Remote::Placed(other, address)));
-            let (always, ever) = each.fold((Ports::all(), Ports::default()), |(always, ever), ports| {
-                (always.and(&ports), ever.or(&ports))
-            });
-            guess.or(&always).and(&ever)
-        };
-        let egress = end(source, Direction::Egress, destination);
-        if egress.is_empty() { egress } else { egress.and(&end(destination, Direction::Ingress, source)) }
-    }
-
-    /// What one end lets through.
+    /// What one end lets through. There is no guess on a port whose verdict is one wherever a pod with no
+    /// address yet may be, so it does not matter how blocks are spread over rules.
     pub(crate) fn allowed(&self, class: usize, direction: Direction, other: Remote<'_>) -> Ports {
-        self.trace(class, direction, other, |_, _| {})
+        let ports = |other| self.trace(class, direction, other, |_, _| {});
+        let Remote::Class(far) = other else { return ports(other) };
+        let addresses = self.placements(class, direction, far).into_iter();
+        let each = Vec::from_iter(addresses.map(|address| ports(Remote::Placed(far, address))));
+        match each.iter().cloned().reduce(|always, ports| always.and(&ports)) {
+            Some(always) => ports(other).or(&always).and(&each.into_iter().collect()),
+            None => ports(other),
+        }
     }
 
-    /// The same, telling `accepted` which rule lets each port through. `None` is for want of any.
+    /// For a class with no address yet, one of each interval of its possible addresses that this end tells
+    /// apart. There are none if it tells none apart.
+    pub(crate) fn placements(&self, class: usize, direction: Direction, other: usize) -> Vec<IpAddr> {
+        let (at, family) = (self.classes[other].flow_end.at, self.classes[class].family);
+        let Location::Within(ranges) = at else { return Vec::new() };
+        let mut entries = self.tiers(class, direction).0.into_iter().flatten();
+        let is_straddled = direction == Direction::Ingress && self.trusted.straddled.contains(&at)
+            || entries.any(|entry| entry.straddled.contains(&at));
+        if !is_straddled || Family::of(ranges[0].addr()) != family {
+            return Vec::new();
+        }
+        let is_possible = |address: &IpAddr| ranges.iter().any(|range| range.contains(address));
+        let inside = self.boundaries(class, direction).filter(is_possible);
+        inside.chain(ranges.iter().map(IpNet::network)).unique().collect()
+    }
+
+    /// What one end lets through if only the blocks that are sure to match do, telling `accepted` why.
     pub(crate) fn trace(
         &self,
         class: usize,
         direction: Direction,
         other: Remote<'_>,
-        mut accepted: impl FnMut(Option<&RuleEntry<'a>>, &Ports),
+        mut accepted: impl FnMut(Reason<&RuleEntry<'a>>, &Ports),
     ) -> Ports {
-        self.evaluated.update(|count| count + 1);
+        self.count_evaluation();
+        let is_trusted = || match other {
+            Remote::Class(other) => self.sets.has(self.trusted.set, other),
+            Remote::Placed(_, address) | Remote::Address(address) | Remote::Name(address, _) => {
+                self.trusted.addresses.contains(address)
+            }
+        };
+        if direction == Direction::Ingress && is_trusted() {
+            accepted(Reason::Trusted, &Ports::all());
+            return Ports::all();
+        }
         let destination = match (direction, other) {
             (Direction::Ingress, _) => self.classes[class].flow_end.pod,
             (Direction::Egress, Remote::Class(other) | Remote::Placed(other, _)) => {
@@ -177,7 +250,8 @@ impl<'a> Matrix<'a> {
         let matches = |entry: &&RuleEntry<'_>| match other {
             Remote::Class(other) => entry.sets.iter().any(|set| self.sets.has(*set, other)),
             Remote::Placed(other, address) => {
-                entry.has_address(address) || entry.sets.iter().any(|set| self.sets.has(*set, other))
+                entry.straddled.contains(&self.classes[other].flow_end.at) && entry.has_address(address)
+                    || entry.sets.iter().any(|set| self.sets.has(*set, other))
             }
             Remote::Address(address) => entry.has_address(address),
             Remote::Name(address, name) => entry.has_address(address) || entry.has_name(name),
@@ -191,7 +265,7 @@ impl<'a> Matrix<'a> {
                 left = left.without(&hit);
                 match entry.rule.action {
                     Action::Accept => {
-                        accepted(Some(entry), &hit);
+                        accepted(Reason::Rule(entry), &hit);
                         allowed = allowed.or(&hit);
                     }
                     Action::Pass => passed = passed.or(&hit),
@@ -203,7 +277,7 @@ impl<'a> Matrix<'a> {
         if isolated {
             return allowed;
         }
-        accepted(None, &left);
+        accepted(Reason::Open, &left);
         allowed.or(&left)
     }
 
@@ -211,7 +285,13 @@ impl<'a> Matrix<'a> {
     pub(crate) fn boundaries(&self, class: usize, direction: Direction) -> impl Iterator<Item = IpAddr> {
         let entries = self.tiers(class, direction).0.into_iter().flatten();
         let first = self.classes[class].family.everywhere()[0].network();
-        entries.flat_map(|entry| entry.addresses.ranges()).copied().flat_map(edges).chain([first])
+        let trusted = direction.pick(&[][..], self.trusted.addresses.ranges());
+        entries
+            .flat_map(|entry| entry.addresses.ranges())
+            .chain(trusted)
+            .copied()
+            .flat_map(edges)
+            .chain([first])
     }
 }
 
@@ -236,6 +316,7 @@ fn compile<'a>(
         }
     }
     let addresses = AddressSet::union(&blocks);
-    peers.extend((!blocks.is_empty()).then(|| sets.at(&addresses, rule)));
-    RuleEntry { policy, index, rule, sets: peers, addresses, numbers: Ports::numbers_of(rule) }
+    peers.extend((!blocks.is_empty()).then(|| sets.at(&addresses)));
+    let straddled = sets.straddled_by(&addresses);
+    RuleEntry { policy, index, rule, sets: peers, addresses, straddled, numbers: Ports::numbers_of(rule) }
 }

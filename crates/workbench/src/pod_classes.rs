@@ -11,8 +11,9 @@ use policy::{
 };
 
 use crate::{
-    addressing::{Addressing, Family, address_of, edges},
+    addressing::{Addressing, Family, address_of, edges, straddles},
     inventory::{Gap, Instance, Inventory},
+    matrix::Matrix,
 };
 
 /// A class is known by its index here.
@@ -50,7 +51,7 @@ impl<'a> PodClasses<'a> {
         let cluster = &inventory.cluster;
         let requirements = pod_selectors(cluster).flat_map(|selector| selector.pods.requirements());
         let keys: HashSet<_> = requirements.map(|requirement| &requirement.key).collect();
-        let boundaries = boundaries(cluster);
+        let boundaries = boundaries(inventory);
         let (mut known, mut classes, mut by_workload) = (HashMap::new(), Vec::new(), Vec::new());
         for (index, workload) in inventory.workloads.iter().enumerate() {
             let mut own = WorkloadClasses::default();
@@ -104,13 +105,16 @@ impl<'a> PodClasses<'a> {
         gaps.into_iter().flatten().collect()
     }
 
-    /// Whether a block was taken not to match a pod only because that has no address yet.
+    /// Whether a verdict may rest on a block that was taken not to match a pod only because that has no address yet.
     pub fn has_guesses(&self) -> bool {
         let places = self.classes.iter().map(|class| class.flow_end.at);
         let places = Vec::from_iter(places.filter(|at| matches!(at, Location::Within(_))).unique());
-        rules(self.cluster)
-            .cartesian_product(places)
-            .any(|(rule, at)| rule.blocks().any(|block| at.straddles(block)) && !at.is_in_blocks_of(rule))
+        let trusted = &self.inventory.agent.trusted_sources;
+        let is_straddled = |at: &Location<'_>| {
+            matches!(at, Location::Within(ranges) if straddles(trusted, ranges))
+                || rules(self.cluster).flat_map(Rule::blocks).any(|block| at.straddles(block))
+        };
+        places.iter().any(is_straddled) && Matrix::new(self).has_guesses()
     }
 }
 
@@ -128,7 +132,7 @@ fn pod_selectors(cluster: &Cluster) -> impl Iterator<Item = &PodSelector> {
 }
 
 /// The addresses that some peer may treat differently from the one before, in order.
-pub(crate) fn boundaries(cluster: &Cluster) -> Vec<IpAddr> {
+pub(crate) fn boundaries(Inventory { cluster, agent, .. }: &Inventory) -> Vec<IpAddr> {
     let ranges = rules(cluster)
         .flat_map(Rule::blocks)
         .flat_map(|block| block.except.iter().chain([&block.cidr]))
@@ -137,6 +141,7 @@ pub(crate) fn boundaries(cluster: &Cluster) -> Vec<IpAddr> {
     let nodes = cluster.nodes.values().filter(|_| by_node).flat_map(|node| &node.status_addresses);
     ranges
         .chain(nodes.map(|address| (*address, *address)))
+        .chain(agent.trusted_sources.ranges().iter().copied())
         .flat_map(edges)
         .sorted_unstable()
         .dedup()

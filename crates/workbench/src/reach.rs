@@ -1,19 +1,22 @@
-//! Every allowed connection between workloads, address ranges and domain names.
+//! Every allowed connection between workloads, address ranges, domain names and selectors that match nothing.
 
 mod names;
 mod reachability;
+mod selectors;
 
-use std::{collections::HashMap, hash::Hash, net::IpAddr};
+use std::{collections::HashMap, hash::Hash, net::IpAddr, slice};
 
-use ipnet::{IpNet, IpSubnets, Ipv4Subnets, Ipv6Subnets};
+use ipnet::IpNet;
 use itertools::Itertools;
 pub(crate) use names::{Names, Wanted};
-use policy::{Direction, DomainPattern, step};
+use policy::{Direction, DomainPattern, Name, PodSelector, Port, Selector, step};
 pub(crate) use reachability::Reachability;
+pub use selectors::Selectors;
 use serde::{Serialize, Serializer, ser::SerializeMap};
 
 use crate::{
-    addressing::{Family, edges, is_inside},
+    addressing::{Family, cidrs, edges, is_inside},
+    describe,
     inventory::ObjectRef,
     matrix::{Matrix, Remote},
     ports::{PortSummary, Ports},
@@ -34,6 +37,26 @@ pub enum ConnectionPeer<'a> {
         #[serde(rename = "domainName", serialize_with = "as_text")]
         pattern: &'a DomainPattern,
     },
+    /// Pods that the input does not have.
+    #[display("{}", describe::pods(_0))]
+    #[serde(serialize_with = "as_pods")]
+    Pods(&'a PodSelector),
+    /// The same for nodes.
+    #[display("{}", describe::nodes(_0))]
+    #[serde(serialize_with = "as_nodes")]
+    Nodes(&'a Selector),
+}
+
+fn as_pods<S: Serializer>(
+    PodSelector { namespaces, pods }: &PodSelector,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    let selectors = [("namespaceSelector", namespaces), ("podSelector", pods)];
+    serializer.collect_map(selectors.map(|(key, selector)| (key, describe::selector(selector))))
+}
+
+fn as_nodes<S: Serializer>(selector: &Selector, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map([("nodeSelector", describe::selector(selector))])
 }
 
 fn as_text<S: Serializer>(pattern: &DomainPattern, serializer: S) -> Result<S::Ok, S::Error> {
@@ -46,13 +69,15 @@ pub struct Connection<'a> {
     pub to: ConnectionPeer<'a>,
     /// Those of any of its pods, in any address family.
     pub ports: Ports,
+    /// Those that are known only by name, since the destination is a selector.
+    pub named_ports: Vec<&'a Port>,
     /// Some pods, one family, or some of a name's possible addresses have fewer.
     pub partly: bool,
 }
 
 impl PortSummary {
     pub fn joining<'a>(self, from: ConnectionPeer<'a>, to: ConnectionPeer<'a>) -> Connection<'a> {
-        Connection { from, to, ports: self.ports, partly: self.partly }
+        Connection { from, to, ports: self.ports, named_ports: Vec::new(), partly: self.partly }
     }
 }
 
@@ -88,7 +113,7 @@ pub fn reach<'a>(matrix: &'a Matrix<'a>, namespace: Option<&'a str>) -> impl Ite
 
 /// The workloads that one may reach, in order. One reaches itself if one of its pods may reach
 /// another, so a bare pod does not.
-pub(crate) fn destinations(
+fn destinations(
     matrix: &Matrix<'_>,
     rows: &mut Reachability<'_>,
     source: usize,
@@ -152,11 +177,7 @@ fn group<K: Clone + Eq + Hash>(boundaries: Vec<IpAddr>, key: impl Fn(IpAddr) -> 
             groups.push((key.clone(), Vec::new()));
             groups.len() - 1
         });
-        groups[place].1.extend(match (*first, last) {
-            (IpAddr::V4(first), IpAddr::V4(last)) => IpSubnets::from(Ipv4Subnets::new(first, last, 0)),
-            (IpAddr::V6(first), IpAddr::V6(last)) => IpSubnets::from(Ipv6Subnets::new(first, last, 0)),
-            _ => continue,
-        });
+        groups[place].1.extend(cidrs((*first, last)));
     }
     groups
 }
@@ -166,7 +187,7 @@ impl Serialize for Connection<'_> {
         let mut fields = serializer.serialize_map(None)?;
         fields.serialize_entry("from", &self.from)?;
         fields.serialize_entry("to", &self.to)?;
-        fields.serialize_entry("ports", &self.ports.names())?;
+        fields.serialize_entry("ports", &self.port_names())?;
         if let Some(pass) = self.ports.other_protocols() {
             fields.serialize_entry("otherProtocols", &pass)?;
         }
@@ -178,12 +199,34 @@ impl Serialize for Connection<'_> {
 }
 
 impl Connection<'_> {
+    pub fn port_names(&self) -> Vec<String> {
+        self.ports.names().into_iter().chain(port_names(&self.named_ports)).collect()
+    }
+
     pub fn describe_ports(&self) -> String {
-        format!("{}{}", self.ports, if self.partly { " (partly)" } else { "" })
+        describe_ports(&self.ports, &self.named_ports, self.partly)
     }
 }
 
-impl ConnectionPeer<'_> {
+pub(crate) fn describe_ports(numbers: &Ports, named: &[&Port], partly: bool) -> String {
+    let numbers = (!numbers.is_empty()).then(|| numbers.to_string());
+    describe::list(numbers.into_iter().chain(port_names(named))) + if partly { " (partly)" } else { "" }
+}
+
+pub(crate) fn port_names(ports: &[&Port]) -> impl Iterator<Item = String> {
+    ports.iter().map(|port| describe::ports(slice::from_ref(port)))
+}
+
+impl<'a> ConnectionPeer<'a> {
+    /// The one namespace that its pods are in.
+    pub(crate) fn namespace(&self) -> Option<&'a Name> {
+        match self {
+            Self::Workload(id) => Some(&id.namespace),
+            Self::Pods(selector) => describe::named_namespace(&selector.namespaces),
+            Self::Ranges { .. } | Self::Domain { .. } | Self::Nodes(_) => None,
+        }
+    }
+
     /// For people: ranges are named by what they leave out, where that is shorter.
     pub fn brief(&self) -> String {
         let Self::Ranges { cidrs } = self else { return self.to_string() };

@@ -1,23 +1,19 @@
 //! What a change opens and closes for pods that the input does not have.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 
 use itertools::Itertools;
-use policy::{Action, Direction, Name, Peer, PodSelector, Port};
+use policy::{Action, Direction, Peer, PodSelector, Port};
 use serde::{Serialize, Serializer, ser::SerializeMap};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::{
-    clauses::{Clause, clauses, mark_changed},
-    conditions::{End, Variables},
-    search::search,
-};
+use super::Changes;
 use crate::{
+    clauses::{ByNamespace, Clause, End, Stage, Variables, clauses, search},
     describe,
-    inventory::ObjectRef,
     matrix::Matrix,
     ports::Ports,
-    reach::{Connection, ConnectionPeer},
+    reach::{Connection, ConnectionPeer, describe_ports, port_names},
 };
 
 /// One end's policies give some of these connections another verdict, on each of these ports.
@@ -37,32 +33,31 @@ pub struct SelectorChange<'a> {
 pub(super) fn changes<'a>(
     sides: [&'a Matrix<'a>; 2],
     namespace: Option<&'a str>,
-    listed: [&[Connection<'a>]; 2],
+    listed: [&Changes<'a>; 2],
 ) -> [Vec<SelectorChange<'a>>; 2] {
-    let clusters = sides.map(|matrix| matrix.classes.cluster);
     let addressing = sides[0].classes.addressing;
-    let mut variables = Variables::new(clusters, addressing);
-    let always = variables.always();
-    let scopes = match namespace {
-        Some(name) => {
-            let [subject, peer] =
-                [End::Subject, End::Peer].map(|end| variables.in_namespace(end, name).and(&always));
-            vec![subject, peer.and(&variables.at(addressing.pod_ranges()))]
-        }
-        None => vec![always],
-    };
+    let mut variables = Variables::of_change(sides.map(|matrix| matrix.classes.inventory), addressing);
     let mut changes = [BTreeMap::new(), BTreeMap::new()];
     for direction in Direction::ALL {
-        let mut lists = [0, 1].map(|side| clauses(&mut variables, clusters[side], side, direction));
+        let (own, far) = (End::subject(direction), End::peer(direction));
+        let always = variables.exists(own).and(&variables.exists(far)).and(&variables.is_pod(own));
+        let scopes = match namespace {
+            Some(name) => {
+                let [subject, peer] = [own, far].map(|end| variables.in_namespace(end, name).and(&always));
+                vec![subject, peer.and(&variables.at(far, addressing.pod_ranges()))]
+            }
+            None => vec![always],
+        };
+        let mut lists = [0, 1].map(|side| clauses(&mut variables, sides[side], side, direction));
         mark_changed(&mut lists);
         let indexes = lists.each_ref().map(|list| ByNamespace::new(list));
-        let listed = listed.map(|connections| {
-            connections.iter().into_group_map_by(|each| direction.pick(&each.from, &each.to))
-        });
         let changed = (0..2).flat_map(|side| lists[side].iter().map(move |clause| (side, clause)));
         for (side, clause) in changed.filter(|(_, clause)| clause.is_changed) {
-            let near = indexes.each_ref().map(|index| index.near(clause));
-            let effect = &clause.effect;
+            let (effect, home) = (&clause.effect, describe::named_namespace(&clause.subject.namespaces));
+            let near = [0, 1].map(|side| {
+                let places = indexes[side].near(&lists[side], home, &effect.condition);
+                Vec::from_iter(places.into_iter().map(|place| &lists[side][place]))
+            });
             // A verdict changes only where some clause that came or went can decide that way.
             let may_allow = |allowing: &usize| match effect.action {
                 Action::Accept => *allowing == side,
@@ -70,12 +65,13 @@ pub(super) fn changes<'a>(
                 Action::Pass => true,
             };
             for (allowing, scope) in (0..2).filter(may_allow).cartesian_product(&scopes) {
-                let found =
-                    search(&near[allowing], &near[1 - allowing], scope.and(&effect.condition), &effect.ports);
+                let (both, within) =
+                    ([&near[allowing][..], &near[1 - allowing]], scope.and(&effect.condition));
+                let found = search(both, [Action::Accept, Action::Deny], within, &effect.ports);
                 if found.ports.is_empty() {
                     continue;
                 }
-                let shown = shown(sides[side], clause, direction, &listed[allowing]);
+                let shown = shown(sides[side], clause, direction, listed[allowing], &found.ports);
                 if found.ports.without(&shown).is_empty()
                     || clause.named_port.is_some() && found.ports.meets(&shown)
                 {
@@ -99,58 +95,67 @@ pub(super) fn changes<'a>(
     changes.map(|changes| changes.into_values().collect())
 }
 
-/// The places of clauses in their list, by the one namespace that their subject names.
-struct ByNamespace<'c, 'a>(&'c [Clause<'a>], HashMap<Option<&'a Name>, Vec<usize>>);
-
-impl<'c, 'a> ByNamespace<'c, 'a> {
-    fn new(clauses: &'c [Clause<'a>]) -> Self {
-        let namespace = |index: &usize| describe::named_namespace(&clauses[*index].subject.namespaces);
-        Self(clauses, (0..clauses.len()).into_group_map_by(namespace))
+/// Those that it leaves unmarked are the same before and after, and in the same order where that matters.
+fn mark_changed(lists: &mut [Vec<Clause<'_>>; 2]) {
+    let changed = [0, 1].map(|side| {
+        let others = HashSet::<_>::from_iter(lists[1 - side].iter().map(|clause| &clause.effect));
+        Vec::from_iter(lists[side].iter().map(|clause| !others.contains(&clause.effect)))
+    });
+    for (clause, is_changed) in lists.iter_mut().flatten().zip(changed.into_iter().flatten()) {
+        clause.is_changed = is_changed;
     }
-
-    /// Those that may match a connection that `clause` matches, in order.
-    fn near(&self, clause: &Clause<'a>) -> Vec<&'c Clause<'a>> {
-        let of = |namespace| self.1.get(&namespace).into_iter().flatten().copied();
-        let places = match describe::named_namespace(&clause.subject.namespaces) {
-            None => Vec::from_iter(0..self.0.len()),
-            namespace => of(namespace).merge(of(None)).collect(),
-        };
-        let near = places.into_iter().map(|place| &self.0[place]);
-        near.filter(|other| clause.effect.condition.meets(&other.effect.condition)).collect()
+    for stage in [Stage::Admin, Stage::Baseline] {
+        let [mut before, mut after] = lists.each_mut().map(|list| {
+            Vec::from_iter(
+                list.iter_mut().filter(|clause| clause.effect.stage == stage && !clause.is_changed),
+            )
+        });
+        let first = before.iter().zip(&after).take_while(|(one, other)| one.effect == other.effect).count();
+        let from_the_end = before[first..].iter().rev().zip(after[first..].iter().rev());
+        let last = from_the_end.take_while(|(one, other)| one.effect == other.effect).count();
+        for kept in [&mut before, &mut after] {
+            kept[first..].iter_mut().rev().skip(last).for_each(|clause| clause.is_changed = true);
+        }
     }
 }
 
-/// The ports of the listed connections that stand for a clause. None stands for a peer in many namespaces.
-fn shown<'a>(
-    matrix: &'a Matrix<'a>,
-    clause: &Clause<'a>,
+/// The ports of the listed connections that stand for a clause, as far as it takes to have all of `wanted`.
+/// None stands for a peer in many namespaces.
+fn shown(
+    matrix: &Matrix<'_>,
+    clause: &Clause<'_>,
     direction: Direction,
-    listed: &HashMap<&ConnectionPeer<'a>, Vec<&Connection<'a>>>,
+    listed: &Changes<'_>,
+    wanted: &Ports,
 ) -> Ports {
-    let workloads = |selector| -> HashSet<&'a ObjectRef> {
+    let workloads = |selector| {
         let indexes =
             matrix.sets.selected(selector).iter().flat_map(|class| &matrix.classes[*class].workloads);
-        indexes.map(|index| &matrix.classes.inventory.workloads[*index].id).collect()
+        indexes.map(|index| &matrix.classes.inventory.workloads[*index].id)
     };
-    let peers = match clause.peer {
-        Some(Peer::Pods(selector)) if describe::named_namespace(&selector.namespaces).is_some() => {
-            workloads(selector)
+    let mut shown = Ports::default();
+    if let Some(Peer::Pods(selector)) = clause.peer {
+        if describe::named_namespace(&selector.namespaces).is_some() {
+            let (from, to) = direction.pick((clause.subject, selector), (selector, clause.subject));
+            for ports in listed.between(workloads(from), workloads(to)) {
+                shown = shown.or(ports);
+                if wanted.without(&shown).is_empty() {
+                    break;
+                }
+            }
         }
-        _ => HashSet::new(),
-    };
-    let is_peer = |each: &&&Connection<'a>| match (direction.pick(&each.to, &each.from), clause.peer) {
-        (ConnectionPeer::Workload(id), _) => peers.contains(id),
+        return shown;
+    }
+    let is_peer = |each: &&Connection<'_>| match (direction.pick(&each.to, &each.from), clause.peer) {
         (ConnectionPeer::Ranges { cidrs }, Some(Peer::Block(block))) => {
             cidrs.iter().any(|cidr| block.touches(cidr))
         }
-        (ConnectionPeer::Ranges { .. }, peer) => peer.is_none(),
-        (ConnectionPeer::Domain { pattern }, peer) => {
-            matches!(peer, Some(Peer::Domain(own)) if own == *pattern)
-        }
+        (ConnectionPeer::Ranges { .. }, None) => true,
+        (ConnectionPeer::Domain { pattern }, Some(Peer::Domain(own))) => own == *pattern,
+        _ => false,
     };
-    let own =
-        workloads(clause.subject).into_iter().filter_map(|id| listed.get(&ConnectionPeer::Workload(id)));
-    own.flatten().filter(is_peer).map(|connection| connection.ports.clone()).collect()
+    let own = workloads(clause.subject).flat_map(|id| listed.outside_of(id, direction));
+    own.filter(is_peer).map(|connection| connection.ports.clone()).collect()
 }
 
 impl SelectorChange<'_> {
@@ -159,27 +164,18 @@ impl SelectorChange<'_> {
         let (subject, peer) =
             (describe::pods(self.subject), self.peer.map_or("any peer".into(), describe::peer));
         let (from, to) = self.direction.pick((&subject, &peer), (&peer, &subject));
-        let numbers = (!self.ports.is_empty()).then(|| self.ports.to_string());
-        let ports = describe::list(numbers.into_iter().chain(self.port_names()));
+        let ports = describe_ports(&self.ports, &self.named_ports, false);
         let doubt = if self.is_uncertain { ", not ruled out" } else { "" };
         [from.clone(), to.clone(), format!("{ports} ({}{doubt})", self.direction)]
     }
-
-    fn port_names(&self) -> impl Iterator<Item = String> {
-        self.named_ports.iter().map(|port| describe::ports(std::slice::from_ref(port)))
-    }
-}
-
-fn pods_as_json(PodSelector { namespaces, pods }: &PodSelector) -> Value {
-    json!({"namespaceSelector": describe::selector(namespaces), "podSelector": describe::selector(pods)})
 }
 
 impl Serialize for SelectorChange<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let subject = pods_as_json(self.subject);
+        let subject = json!(ConnectionPeer::Pods(self.subject));
         let peer = match self.peer {
-            Some(Peer::Pods(selector)) => pods_as_json(selector),
-            Some(Peer::Nodes(selector)) => json!({"nodeSelector": describe::selector(selector)}),
+            Some(Peer::Pods(selector)) => json!(ConnectionPeer::Pods(selector)),
+            Some(Peer::Nodes(selector)) => json!(ConnectionPeer::Nodes(selector)),
             Some(Peer::Block(block)) => json!({"cidr": block.cidr, "except": block.except}),
             Some(Peer::Domain(pattern)) => json!({"domainName": pattern.as_str()}),
             Some(Peer::Nobody) | None => json!({}),
@@ -190,7 +186,7 @@ impl Serialize for SelectorChange<'_> {
         fields.serialize_entry("to", self.direction.pick(&peer, &subject))?;
         fields.serialize_entry(
             "ports",
-            &Vec::from_iter(self.ports.names().into_iter().chain(self.port_names())),
+            &Vec::from_iter(self.ports.names().into_iter().chain(port_names(&self.named_ports))),
         )?;
         if let Some(pass) = self.ports.other_protocols() {
             fields.serialize_entry("otherProtocols", &pass)?;

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, slice};
 
-use policy::{Direction, FlowEndpoint, Location};
+use policy::{Direction, FlowEndpoint, Location, Port};
 
 use super::{
     builder::Builder,
@@ -10,12 +10,16 @@ use super::{
 };
 use crate::{
     addressing::{Family, is_inside},
+    citation::Citation,
     inventory::ObjectRef,
-    matrix::{Matrix, Remote},
+    matrix::{Matrix, Reason, Remote},
     ports::Ports,
-    reach::{Connection, ConnectionPeer, Names, reach},
+    reach::{Connection, ConnectionPeer, Names, Selectors, describe_ports, reach},
     samples::Sample,
 };
+
+/// The ports, and the port names, that each end lets through for each reason.
+type Reasons<'a> = BTreeMap<(Direction, Reason<Citation>), (Ports, Vec<&'a Port>)>;
 
 pub fn connections<'a>(matrix: &'a Matrix<'a>, namespace: Option<&'a str>, budget: usize) -> Graph {
     let mut builder = Builder::new(budget);
@@ -23,19 +27,13 @@ pub fn connections<'a>(matrix: &'a Matrix<'a>, namespace: Option<&'a str>, budge
     workloads
         .filter(|id| namespace.is_none_or(|namespace| id.namespace == namespace))
         .for_each(|id| builder.node(Node::of(id)));
-    let group = |end: &ConnectionPeer<'_>| match end {
-        ConnectionPeer::Workload(id) => Ok(id.namespace.clone()),
-        ConnectionPeer::Ranges { .. } => Err("Addresses".into()),
-        ConnectionPeer::Domain { .. } => Err("DomainName".into()),
-    };
-    let node = |end: &ConnectionPeer<'_>| match end {
-        ConnectionPeer::Workload(id) => Node::of(id),
-        ConnectionPeer::Ranges { .. } => Node::other("Addresses", end.brief()),
-        ConnectionPeer::Domain { .. } => Node::other("DomainName", end.brief()),
-    };
-    for connection in reach(matrix, namespace) {
+    let selectors = Selectors::new(matrix);
+    selectors.ends().filter(|end| selectors.is_in(end, namespace)).for_each(|end| builder.node(node(end)));
+    let group = |end: &ConnectionPeer<'_>| end.namespace().cloned().ok_or_else(|| kind(end).into());
+    for connection in reach(matrix, namespace).chain(selectors.connections(namespace)) {
         builder.edge([group(&connection.from), group(&connection.to)], "connection", None, || {
-            let (label, explanation) = (connection.describe_ports(), reasons(matrix, &connection));
+            let (label, explanation) =
+                (connection.describe_ports(), explanation(matrix, &selectors, &connection));
             let edge = Edge { label, explanation, ..Edge::default() };
             (node(&connection.from), node(&connection.to), edge)
         });
@@ -43,12 +41,71 @@ pub fn connections<'a>(matrix: &'a Matrix<'a>, namespace: Option<&'a str>, budge
     builder.finish("connections")
 }
 
-fn reasons(matrix: &Matrix<'_>, connection: &Connection<'_>) -> Vec<String> {
+fn kind<'a>(end: &ConnectionPeer<'a>) -> &'a str {
+    match end {
+        ConnectionPeer::Workload(id) => &id.kind,
+        ConnectionPeer::Ranges { .. } => "Addresses",
+        ConnectionPeer::Domain { .. } => "DomainName",
+        ConnectionPeer::Pods(_) => "Selector",
+        ConnectionPeer::Nodes(_) => "Nodes",
+    }
+}
+
+fn node(end: &ConnectionPeer<'_>) -> Node {
+    match end {
+        ConnectionPeer::Workload(id) => Node::of(id),
+        _ => Node {
+            namespace: end.namespace().cloned().unwrap_or_default(),
+            ..Node::other(kind(end), end.brief())
+        },
+    }
+}
+
+fn explanation<'a>(
+    matrix: &Matrix<'_>,
+    selectors: &Selectors<'a>,
+    connection: &Connection<'a>,
+) -> Vec<String> {
+    let is_selector =
+        |end: &&ConnectionPeer<'_>| matches!(end, ConnectionPeer::Pods(_) | ConnectionPeer::Nodes(_));
+    let has_selector = [&connection.from, &connection.to].iter().any(is_selector);
+    let mut reasons = Reasons::new();
+    if has_selector {
+        selectors.trace(connection, |direction, reason, ports, name| {
+            let (known, names) = reasons.entry((direction, reason)).or_default();
+            *known = known.or(&ports);
+            names.extend(name.filter(|name| !names.contains(name)));
+        });
+    } else {
+        trace(matrix, connection, &mut reasons);
+    }
+    reasons.retain(|_, (ports, names)| !ports.is_empty() || !names.is_empty());
+    let sentences = reasons.into_iter().map(|((direction, reason), (ports, names))| {
+        let ports = describe_ports(&ports, &names, false);
+        match reason {
+            Reason::Rule(rule) => format!("{direction} on {ports}: allowed by {rule}"),
+            Reason::Trusted => format!("{direction} on {ports}: allowed by the agent's --trusted-cidrs"),
+            Reason::Open => format!("{direction} on {ports}: no policy denies it"),
+        }
+    });
+    let partly = connection.partly.then_some(match connection.to {
+        _ if has_selector => {
+            "It depends on labels, port numbers or addresses that the input does not settle."
+        }
+        ConnectionPeer::Domain { .. } => {
+            "Some pods, or some addresses that the name may have, are allowed less."
+        }
+        _ => "Some pods, or one address family, are allowed less.",
+    });
+    sentences.chain(partly.map(String::from)).collect()
+}
+
+/// For a connection that has no selector for an end.
+fn trace(matrix: &Matrix<'_>, connection: &Connection<'_>, reasons: &mut Reasons<'_>) {
     let (classes, inventory) = (matrix.classes, matrix.classes.inventory);
     let classes_of = |id: &ObjectRef, family: Family| {
         inventory.index_of(id).map_or(&[][..], |index| &classes.by_workload[index].by_family[family as usize])
     };
-    let mut reasons = BTreeMap::<_, Ports>::new();
     let Connection { from, to, .. } = connection;
     let name = if let ConnectionPeer::Domain { pattern } = to { Some(pattern.any_name()) } else { None };
     for (direction, own, far) in [(Direction::Egress, from, to), (Direction::Ingress, to, from)] {
@@ -57,7 +114,11 @@ fn reasons(matrix: &Matrix<'_>, connection: &Connection<'_>) -> Vec<String> {
             let family = classes[class].family;
             let others = match far {
                 ConnectionPeer::Workload(far) => {
-                    Vec::from_iter(classes_of(far, family).iter().copied().map(Remote::Class))
+                    let anywhere = |&far: &usize| {
+                        let placed = matrix.placements(class, direction, far).into_iter();
+                        placed.map(move |address| Remote::Placed(far, address)).chain([Remote::Class(far)])
+                    };
+                    Vec::from_iter(classes_of(far, family).iter().flat_map(anywhere))
                 }
                 ConnectionPeer::Ranges { cidrs } => {
                     let inside = matrix.boundaries(class, direction).filter(|each| is_inside(cidrs, *each));
@@ -69,13 +130,19 @@ fn reasons(matrix: &Matrix<'_>, connection: &Connection<'_>) -> Vec<String> {
                     let at = |sample: &Sample| Some(Remote::Name(sample.address, name.as_ref()?));
                     names.samples(family).iter().filter_map(at).collect()
                 }
+                ConnectionPeer::Pods(_) | ConnectionPeer::Nodes(_) => Vec::new(),
             };
+            let between = |far| matrix.between(direction.pick(class, far), direction.pick(far, class));
             for other in others {
                 let (flow_end, passes) = match other {
-                    Remote::Class(far) | Remote::Placed(far, _) => (
-                        classes[far].flow_end,
-                        matrix.allowed(far, direction.opposite(), Remote::Class(class)),
-                    ),
+                    Remote::Class(far) => (classes[far].flow_end, between(far)),
+                    Remote::Placed(far, address) => {
+                        // A block has a part only in the ports that no rule is sure to allow.
+                        let sure = matrix.trace(class, direction, Remote::Class(far), |_, _| {});
+                        let flow_end =
+                            FlowEndpoint { at: Location::Address(address), ..classes[far].flow_end };
+                        (flow_end, between(far).without(&sure))
+                    }
                     Remote::Address(address) => {
                         (FlowEndpoint { pod: None, at: Location::Address(address), names: &[] }, Ports::all())
                     }
@@ -90,23 +157,13 @@ fn reasons(matrix: &Matrix<'_>, connection: &Connection<'_>) -> Vec<String> {
                         (FlowEndpoint { pod: None, at, names }, passes)
                     }
                 };
-                matrix.trace(class, direction, other, |entry, ports| {
-                    let rule = entry
+                matrix.trace(class, direction, other, |reason, ports| {
+                    let reason = reason
                         .map(|entry| inventory.cite_match(entry.policy, direction, entry.index, flow_end));
-                    let known = reasons.entry((direction, rule)).or_default();
+                    let (known, _) = reasons.entry((direction, reason)).or_default();
                     *known = known.or(&ports.and(&passes));
                 });
             }
         }
     }
-    reasons.retain(|_, ports| !ports.is_empty());
-    let sentences = reasons.into_iter().map(|((direction, rule), ports)| match rule {
-        Some(rule) => format!("{direction} on {ports}: allowed by {rule}"),
-        None => format!("{direction} on {ports}: no policy denies it"),
-    });
-    let partly = connection.partly.then(|| match name {
-        Some(_) => "Some pods, or some addresses that the name may have, are allowed less.".into(),
-        None => "Some pods, or one address family, are allowed less.".into(),
-    });
-    sentences.chain(partly).collect()
 }

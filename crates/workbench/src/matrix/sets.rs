@@ -2,9 +2,10 @@
 
 use std::{collections::HashMap, net::IpAddr, ops::Index};
 
-use policy::{AddressSet, Labels, Location, PodSelector, Rule};
+use ipnet::IpNet;
+use policy::{AddressSet, Labels, Location, PodSelector};
 
-use crate::{label_index::LabelIndex, pod_classes::PodClasses};
+use crate::{addressing::straddles, label_index::LabelIndex, pod_classes::PodClasses};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct SetId(usize);
@@ -14,11 +15,11 @@ pub(crate) struct Sets<'a> {
     /// Each is sorted.
     members: Vec<Vec<usize>>,
     by_selector: HashMap<&'a PodSelector, SetId>,
-    by_addresses: HashMap<(AddressSet, Vec<bool>), SetId>,
+    by_addresses: HashMap<AddressSet, SetId>,
     by_label: LabelIndex<'a>,
     addressed: Vec<(IpAddr, usize)>,
     /// The classes with no address yet, by the few places where they may get one.
-    unplaced: Vec<(Location<'a>, Vec<usize>)>,
+    unplaced: Vec<(&'a [IpNet], SetId)>,
 }
 
 impl<'a> Sets<'a> {
@@ -39,16 +40,20 @@ impl<'a> Sets<'a> {
             addressed: Vec::new(),
             unplaced: Vec::new(),
         };
+        let mut unplaced = Vec::<(_, Vec<usize>)>::new();
         for (index, class) in classes.iter().enumerate() {
             if let Some((namespace, pod)) = sets.labels(index) {
                 sets.by_label.add(namespace, pod, index);
             }
-            match (class.flow_end.at, sets.unplaced.iter_mut().find(|(at, _)| *at == class.flow_end.at)) {
-                (Location::Address(address), _) => sets.addressed.push((address, index)),
-                (_, Some((_, classes))) => classes.push(index),
-                (at, None) => sets.unplaced.push((at, vec![index])),
+            match class.flow_end.at {
+                Location::Address(address) => sets.addressed.push((address, index)),
+                Location::Within(ranges) => match unplaced.iter_mut().find(|(known, _)| *known == ranges) {
+                    Some((_, classes)) => classes.push(index),
+                    None => unplaced.push((ranges, vec![index])),
+                },
             }
         }
+        sets.unplaced = unplaced.into_iter().map(|(ranges, classes)| (ranges, sets.add(classes))).collect();
         sets.addressed.sort_unstable();
         sets
     }
@@ -78,22 +83,30 @@ impl<'a> Sets<'a> {
         self.by_selector.get(selector).map_or(&[], |id| &self[*id])
     }
 
-    /// `addresses` are those of the blocks and nodes of `rule`.
-    pub fn at(&mut self, addresses: &AddressSet, rule: &Rule) -> SetId {
-        let sure = Vec::from_iter(self.unplaced.iter().map(|(at, _)| at.is_in_blocks_of(rule)));
-        let key = (addresses.clone(), sure);
-        if let Some(known) = self.by_addresses.get(&key) {
+    /// Those that are sure to have one of these addresses.
+    pub fn at(&mut self, addresses: &AddressSet) -> SetId {
+        if let Some(known) = self.by_addresses.get(addresses) {
             return *known;
         }
         let inside = addresses.ranges().iter().flat_map(|(first, last)| {
             let rest = &self.addressed[self.addressed.partition_point(|(address, _)| address < first)..];
             rest.iter().take_while(move |(address, _)| address <= last).map(|(_, class)| *class)
         });
-        let unplaced =
-            self.unplaced.iter().zip(&key.1).filter(|(_, sure)| **sure).flat_map(|((_, classes), _)| classes);
-        let id = self.add(inside.chain(unplaced.copied()).collect());
-        self.by_addresses.insert(key, id);
+        let covered =
+            self.unplaced.iter().filter(|(ranges, _)| ranges.iter().all(|range| addresses.covers(range)));
+        let members = inside.chain(covered.flat_map(|(_, set)| &self[*set]).copied()).collect();
+        let id = self.add(members);
+        self.by_addresses.insert(addresses.clone(), id);
         id
+    }
+
+    pub fn unplaced(&self) -> &[(&'a [IpNet], SetId)] {
+        &self.unplaced
+    }
+
+    pub fn straddled_by(&self, addresses: &AddressSet) -> Vec<Location<'a>> {
+        let places = self.unplaced.iter().map(|(ranges, _)| *ranges);
+        places.filter(|ranges| straddles(addresses, ranges)).map(Location::Within).collect()
     }
 
     fn add(&mut self, mut members: Vec<usize>) -> SetId {

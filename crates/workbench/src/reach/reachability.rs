@@ -33,6 +33,15 @@ pub(crate) struct Reachability<'a> {
 
 impl<'a> Reachability<'a> {
     pub fn new(matrix: &'a Matrix<'a>, namespace: Option<&'a str>) -> Self {
+        Self::among(matrix, namespace, 0..matrix.classes.len())
+    }
+
+    /// Finds no other classes than `destinations`, which are sorted.
+    pub fn among(
+        matrix: &'a Matrix<'a>,
+        namespace: Option<&'a str>,
+        destinations: impl Iterator<Item = usize>,
+    ) -> Self {
         let classes = &matrix.classes;
         let mut named_ports = HashMap::new();
         let ports = classes.iter().filter_map(|class| class.flow_end.pod).flat_map(|pod| &*pod.ports);
@@ -43,7 +52,7 @@ impl<'a> Reachability<'a> {
         let (sets_of, (admitting, intersections, rows)) =
             (vec![Vec::new(); classes.len()], Default::default());
         let mut rows = Self { matrix, namespace, named_ports, admitting, sets_of, intersections, rows };
-        for class in 0..classes.len() {
+        for class in destinations {
             for (sources, ports) in rows.clauses(class, Direction::Ingress) {
                 let holders = rows.admitting.entry(sources).or_default().entry(ports).or_default();
                 holders.extend((holders.last() != Some(&class)).then_some(class));
@@ -87,6 +96,22 @@ impl<'a> Reachability<'a> {
             }
         }
         clauses.extend((!isolated).then_some((Sets::ALL, open)));
+        let Matrix { sets, trusted, .. } = self.matrix;
+        clauses.extend((direction == Direction::Ingress).then(|| (trusted.set, Ports::all())));
+        // Blocks that are spread over rules may together allow a port wherever a pod with no address yet may be.
+        for (_, set) in sets.unplaced() {
+            let at = |address| {
+                if direction == Direction::Ingress && trusted.addresses.contains(address) {
+                    return Ports::all();
+                }
+                let entries = self.matrix.tiers(class, direction).0.into_iter().flatten();
+                let entries = entries
+                    .filter(|entry| entry.rule.action != Action::Deny && entry.addresses.contains(address));
+                entries.map(at_most).collect()
+            };
+            let each = self.matrix.placements(class, direction, sets[*set][0]).into_iter().map(at);
+            clauses.extend(each.reduce(|always, ports| always.and(&ports)).map(|ports| (*set, ports)));
+        }
         clauses.retain(|(set, ports)| !ports.is_empty() && !self.matrix.sets[*set].is_empty());
         clauses
     }

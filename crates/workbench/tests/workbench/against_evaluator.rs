@@ -125,6 +125,7 @@ fn diff_lists_exactly_the_verdicts_that_change() {
             let matrices = classes.each_ref().map(Matrix::new);
             let (same, diff) = (diff([&matrices[0]; 2], None), diff(matrices.each_ref(), None));
             assert!(same.opened.is_empty() && same.closed.is_empty(), "seed {seed}");
+            let changed = [&diff.opened, &diff.closed].map(|changes| Vec::from_iter(changes.connections()));
             let stays = |address| {
                 clusters[0].holder(address).map(|pod| &pod.id)
                     == clusters[1].holder(address).map(|pod| &pod.id)
@@ -134,8 +135,7 @@ fn diff_lists_exactly_the_verdicts_that_change() {
                 .filter(|flow| is_listed(&clusters[0], flow) && stays(flow.source) && stays(flow.destination))
             {
                 let [was, is] = clusters.each_ref().map(|cluster| cluster.evaluate(flow).allowed());
-                let listed =
-                    [&diff.opened, &diff.closed].map(|connections| lists(connections, &clusters[0], flow));
+                let listed = changed.each_ref().map(|connections| lists(connections, &clusters[0], flow));
                 assert_eq!(listed, [is && !was, was && !is], "seed {seed}: {flow:?}");
                 changes += usize::from(was != is);
             }

@@ -176,8 +176,10 @@ fn diff_lists_every_verdict_for_a_name_that_changes_and_no_other() {
         let matrices = classes.each_ref().map(Matrix::new);
         let (same, diff) = (diff([&matrices[0]; 2], None), diff(matrices.each_ref(), None));
         assert!(same.opened.is_empty() && same.closed.is_empty(), "seed {seed}");
+        let [opened, closed] =
+            [&diff.opened, &diff.closed].map(|changes| Vec::from_iter(changes.connections()));
         for question in Question::all(&clusters[0]).iter().filter(|each| Family::of(each.source) == family) {
-            for (listed, change) in [(&diff.opened, [false, true]), (&diff.closed, [true, false])] {
+            for (listed, change) in [(&opened, [false, true]), (&closed, [true, false])] {
                 let changes = |flow: &Flow| {
                     clusters.each_ref().map(|cluster| cluster.evaluate(flow).allowed()) == change
                 };

@@ -2,10 +2,11 @@
 
 use std::io::{self, IsTerminal};
 
+use itertools::Either;
 use workbench::{
     inventory::Scope,
     matrix::Matrix,
-    reach::reach,
+    reach::{Selectors, reach},
     render::reach::{csv, json, table},
 };
 
@@ -46,10 +47,12 @@ pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
         }
         connection
     });
+    let selectors = Selectors::new(&matrix);
+    let lists = [Either::Left(connections), Either::Right(selectors.connections(args.input.namespace()))];
     print(|out| match args.output {
-        Format::Table => table(out, connections, &loaded.inventory),
-        Format::Csv => csv(out, connections),
-        Format::Json => json(out, connections, &loaded.inventory),
+        Format::Table => table(out, lists, &loaded.inventory, &selectors),
+        Format::Csv => csv(out, lists.into_iter().flatten()),
+        Format::Json => json(out, lists, &loaded.inventory),
     })?;
     Ok(Answer::of(false, is_complete))
 }

@@ -1,38 +1,40 @@
-//! Looks for connections that one list of clauses allows and another denies.
+//! Looks for connections to which each of two lists of clauses gives a certain verdict.
 //!
-//! It halves the connections in question by one requirement at a time, and drops a half as soon as the two
-//! lists must agree on it. Selectors can state any Boolean formula, so the work has a limit.
+//! It halves the connections in question by one requirement at a time, and drops a half as soon as it can hold
+//! none. Selectors can state any Boolean formula, so the work has a limit.
 
 use std::collections::BTreeMap;
 
 use policy::Action;
 
-use super::{
-    clauses::{Clause, Stage},
-    conditions::Condition,
-};
+use super::{Clause, Condition, Stage};
 use crate::ports::Ports;
 
 /// How many times a clause may be tested in one search.
 const MAX_TESTS: usize = 1_000_000;
 
 /// A clause that some of the connections match, and whether all of them do.
-type Match<'c> = (&'c Clause<'c>, bool);
+type Match<'c, 'a> = (&'c Clause<'a>, bool);
 
 #[derive(Default)]
-pub(super) struct Found {
+pub(crate) struct Found {
     pub ports: Ports,
-    /// The search met its limit, so some of the ports may not differ.
+    /// The search met its limit, so some of the ports may have no such connection.
     pub is_uncertain: bool,
 }
 
-/// Those of `ports` on which `allowing` accepts, and `denying` does not, some connection that meets `within`.
-pub(super) fn search(
-    allowing: &[&Clause<'_>],
-    denying: &[&Clause<'_>],
+/// Those of `ports` on which some connection that meets `within` gets from each list its one of `verdicts`.
+pub(crate) fn search(
+    lists: [&[&Clause<'_>]; 2],
+    verdicts: [Action; 2],
     within: Condition,
     ports: &Ports,
 ) -> Found {
+    // It is exact if each clause matches all of the connections.
+    let may_hold = |sides: &[Vec<Match<'_, '_>>; 2]| {
+        let [one, other] = [0, 1].map(|side| may_end_in(&sides[side], verdicts[side], |_, _| {}));
+        one.and(&other)
+    };
     let (mut found, mut tests) = (Found::default(), 0);
     let mut pending = Vec::from_iter(within.is_possible().then(|| (within, ports.clone())));
     while let Some((part, ports)) = pending.pop() {
@@ -40,15 +42,17 @@ pub(super) fn search(
         if ports.is_empty() {
             continue;
         }
-        tests += allowing.len() + denying.len();
-        let sides = [allowing, denying].map(|clauses| matching(clauses, &part, &ports));
+        tests += lists[0].len() + lists[1].len();
+        let sides = lists.map(|clauses| matching(clauses, &part, &ports));
         let plainest = sides.each_ref().map(|side| {
             let matching = side.iter().filter(|(clause, _)| part.plainest_meets(&clause.effect.condition));
             Vec::from_iter(matching.map(|(clause, _)| (*clause, true)))
         });
-        found.ports = found.ports.or(&may_differ(&plainest).and(&ports));
-        let ports = may_differ(&sides).and(&ports).without(&found.ports);
-        if ports.is_empty() || runs(&sides[0], &ports) == runs(&sides[1], &ports) {
+        found.ports = found.ports.or(&may_hold(&plainest).and(&ports));
+        let ports = may_hold(&sides).and(&ports).without(&found.ports);
+        if ports.is_empty()
+            || verdicts[0] != verdicts[1] && runs(&sides[0], &ports) == runs(&sides[1], &ports)
+        {
             continue;
         }
         if tests > MAX_TESTS {
@@ -63,7 +67,7 @@ pub(super) fn search(
     found
 }
 
-fn matching<'c>(clauses: &[&'c Clause<'c>], part: &Condition, ports: &Ports) -> Vec<Match<'c>> {
+fn matching<'c, 'a>(clauses: &[&'c Clause<'a>], part: &Condition, ports: &Ports) -> Vec<Match<'c, 'a>> {
     let some = clauses
         .iter()
         .filter(|clause| part.meets(&clause.effect.condition) && clause.effect.ports.meets(ports));
@@ -77,12 +81,21 @@ fn matching<'c>(clauses: &[&'c Clause<'c>], part: &Condition, ports: &Ports) -> 
     matches
 }
 
-/// It is exact if each clause matches all of the connections.
-fn may_differ([allowing, denying]: &[Vec<Match<'_>>; 2]) -> Ports {
-    may_end_in(allowing, Action::Accept).and(&may_end_in(denying, Action::Deny))
+/// The ports that some connection which meets `within` may pass on, telling `accepted` by which clause. `None` is
+/// for want of any.
+pub(crate) fn trace<'a>(
+    clauses: &[&Clause<'a>],
+    within: &Condition,
+    accepted: impl FnMut(Option<&Clause<'a>>, &Ports),
+) -> Ports {
+    may_end_in(&matching(clauses, within, &Ports::all()), Action::Accept, accepted)
 }
 
-fn may_end_in(matches: &[Match<'_>], verdict: Action) -> Ports {
+fn may_end_in<'a>(
+    matches: &[Match<'_, 'a>],
+    verdict: Action,
+    mut decided: impl FnMut(Option<&Clause<'a>>, &Ports),
+) -> Ports {
     let of = |stage| matches.iter().filter(move |(clause, _)| clause.effect.stage == stage);
     let mut ports = Ports::default();
     let mut through = |stage, mut left: Ports, otherwise: Option<Action>| {
@@ -91,13 +104,17 @@ fn may_end_in(matches: &[Match<'_>], verdict: Action) -> Ports {
             let hit = clause.effect.ports.and(&left);
             match clause.effect.action {
                 Action::Pass => passed = passed.or(&hit),
-                action if action == verdict => ports = ports.or(&hit),
+                action if action == verdict => {
+                    decided(Some(clause), &hit);
+                    ports = ports.or(&hit);
+                }
                 _ => {}
             }
             left = if *all { left.without(&hit) } else { left };
         }
         left = left.or(&passed);
         if otherwise == Some(verdict) {
+            decided(None, &left);
             ports = ports.or(&left);
         }
         left
@@ -116,7 +133,7 @@ fn may_end_in(matches: &[Match<'_>], verdict: Action) -> Ports {
 type Run<'c> = (Stage, Action, BTreeMap<Option<&'c Condition>, Ports>);
 
 /// A form in which lists are equal if their rules were only reordered or split.
-fn runs<'c>(matches: &[Match<'c>], ports: &Ports) -> Vec<Run<'c>> {
+fn runs<'c>(matches: &[Match<'c, '_>], ports: &Ports) -> Vec<Run<'c>> {
     let mut runs = Vec::<Run<'c>>::new();
     for (Clause { effect, .. }, all) in matches.iter().filter(|(clause, _)| clause.effect.ports.meets(ports))
     {
