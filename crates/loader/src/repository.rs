@@ -2,6 +2,7 @@
 //!
 //! Only the workbench reads so. It can say that an answer is unknown, and enforcement cannot.
 
+mod gitops;
 mod kustomize;
 mod overlays;
 mod skipped;

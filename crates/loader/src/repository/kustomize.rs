@@ -1,6 +1,7 @@
 //! Reads kustomizations, and the patches that they name. No patch is applied.
 
 use std::{
+    cell::LazyCell,
     collections::{BTreeMap, BTreeSet},
     fs,
     path::{Path, PathBuf},
@@ -9,13 +10,16 @@ use std::{
 use policy::{Id, Name};
 use serde_json::Value;
 
-use super::{overlays::Kustomization, transform::Transform};
+use super::{gitops, overlays::Kustomization, transform::Transform};
 use crate::{
     error::{Error, Position},
     files::read_one,
     object::ObjectRef,
     yaml::{Documents, Tree},
 };
+
+/// A larger file is a rendered chart or a dump, and is not searched for Flux's and Argo CD's objects.
+const LARGEST_SOURCE: u64 = 1 << 20;
 
 pub struct Patch {
     pub position: Position,
@@ -46,7 +50,8 @@ impl Kustomizations {
     /// One that does not parse is left to be read as any other file.
     pub fn read<'a>(paths: &[PathBuf], files: impl Iterator<Item = &'a Path>) -> Self {
         let mut all = Self { roots: paths.iter().flat_map(fs::canonicalize).collect(), ..Self::default() };
-        for file in files.filter(|file| file.file_stem().is_some_and(|stem| stem == "kustomization")) {
+        let files = Vec::from_iter(files);
+        for file in files.iter().filter(|file| file.file_stem().is_some_and(|stem| stem == "kustomization")) {
             let Some(text) = read_regular(file) else { continue };
             let Ok(trees) = Documents::new(file, &text).collect::<Result<Vec<_>, _>>() else { continue };
             // Flux has a kind of the same name, and its files may hold other objects too.
@@ -61,7 +66,38 @@ impl Kustomizations {
                 trees.iter().for_each(|tree| all.add(file, tree));
             }
         }
+        if paths.iter().any(|path| path.is_dir()) {
+            all.add_sources(&files);
+        }
         all
+    }
+
+    /// Flux's Kustomizations and Argo CD's Applications are overlays of their folders.
+    fn add_sources(&mut self, files: &[&Path]) {
+        let canonical = LazyCell::new(|| BTreeSet::from_iter(files.iter().flat_map(fs::canonicalize)));
+        for file in
+            files.iter().filter(|file| fs::metadata(file).is_ok_and(|file| file.len() < LARGEST_SOURCE))
+        {
+            let sources = read_regular(file).map(|text| gitops::sources(file, &text)).unwrap_or_default();
+            for (index, gitops::Source { folder, is_recursive, transform }) in sources.into_iter().enumerate()
+            {
+                let inside = canonical.range(folder.clone()..).take_while(|each| each.starts_with(&folder));
+                let inside = inside.filter(|each| is_recursive || each.parent() == Some(&folder));
+                // A subfolder with a kustomization stands for its files.
+                let outermost = |each: &PathBuf| {
+                    let folders = each.ancestors().take_while(|above| above.starts_with(&folder));
+                    folders
+                        .filter(|above| self.by_folder.contains_key(*above))
+                        .last()
+                        .unwrap_or(each)
+                        .to_owned()
+                };
+                let resources = BTreeSet::from_iter(inside.map(outermost)).into_iter().collect();
+                let overlay =
+                    Kustomization { file: file.into(), resources, components: Vec::new(), transform };
+                self.by_folder.insert(file.join(index.to_string()), overlay);
+            }
+        }
     }
 
     pub fn has(&self, file: &Path) -> bool {

@@ -44,7 +44,10 @@ pub(super) fn resources(
             Error::new(&overlay.file, None, "its kustomizations include each other in a circle, or too often")
         })?;
         for (file, transform) in files {
-            users.entry((file, transform.namespace.clone())).or_default().insert(index);
+            users
+                .entry((file, transform.namespace.clone().or(transform.default_namespace.clone())))
+                .or_default()
+                .insert(index);
             let transforms = &mut resources.entry(file).or_default().transforms;
             if !transforms.contains(&transform) {
                 transforms.push(transform);

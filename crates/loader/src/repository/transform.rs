@@ -14,6 +14,8 @@ type Values = BTreeMap<Name, Name>;
 #[derive(Clone, Default, PartialEq, Eq)]
 pub(super) struct Transform {
     pub namespace: Option<Name>,
+    /// For an object that has none.
+    pub default_namespace: Option<Name>,
     /// The labels for objects, for pod templates and for selectors.
     labels: [Values; 3],
 }
@@ -32,12 +34,13 @@ impl Transform {
                 labels.extend(pairs.clone());
             }
         }
-        Self { namespace: kustomization["namespace"].name(), labels }
+        Self { namespace: kustomization["namespace"].name(), default_namespace: None, labels }
     }
 
     /// Adds that of a kustomization which includes this one.
     pub fn extend(&mut self, outer: &Self) {
         self.namespace = outer.namespace.clone().or(self.namespace.take());
+        self.default_namespace.clone_from(&outer.default_namespace);
         self.labels.iter_mut().zip(&outer.labels).for_each(|(own, outer)| own.extend(outer.clone()));
     }
 
@@ -50,6 +53,10 @@ impl Transform {
         };
         let namespace = |key: &str| Values::from_iter(self.namespace.clone().map(|name| (key.into(), name)));
         match (namespace_key(kind), kind) {
+            (Some(key), _) if self.namespace.is_none() && object["metadata"][key].name().is_none() => {
+                let default = self.default_namespace.clone().filter(|_| kind != "Namespace");
+                edit("metadata", &Values::from_iter(default.map(|name| (key.into(), name))), false);
+            }
             (Some(key), _) => edit("metadata", &namespace(key), false),
             (_, "APIService") => edit("spec.service", &namespace("namespace"), false),
             (_, "CustomResourceDefinition") => {

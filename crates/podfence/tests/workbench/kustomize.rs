@@ -28,6 +28,25 @@ fn applications_that_name_no_namespace_get_that_of_their_kustomization() {
 }
 
 #[test]
+fn flux_and_argo_cd_give_a_folder_its_namespace() {
+    let app = deployment("''", "gate", "app: gate");
+    let closed = app.clone() + &policy("''/closed", "podSelector: {}");
+    let flux = "{apiVersion: kustomize.toolkit.fluxcd.io/v1, kind: Kustomization, metadata: {name: a}, \
+        spec: {path: ./apps/one, targetNamespace: one}}";
+    let argo = "{apiVersion: argoproj.io/v1alpha1, kind: Application, metadata: {name: b}, \
+        spec: {source: {path: apps/two}, destination: {namespace: two}}}";
+    let repository = Repository::with(&[
+        ("sync/all.yaml", &format!("{flux}\n---\n{argo}")),
+        ("apps/one/deep/all.yaml", &app),
+        ("apps/two/all.yaml", &(closed + &deployment("own", "gate", "app: gate"))),
+        ("apps/two/kustomization.yaml", "resources: [all.yaml]"),
+    ]);
+    for (to, code) in [("one/gate", 0), ("two/gate", 1), ("own/gate", 0), ("default/gate", 2)] {
+        from_outside(&repository, to).says(code, &[]);
+    }
+}
+
+#[test]
 fn a_base_is_read_in_the_namespace_of_each_overlay() {
     let open = policy("mill/open", "podSelector: {}, ingress: [{}]");
     let patch = "patches: [{target: {namespace: inner, name: closed}, patch: 'spec: {ingress: [{}]}'}]";
