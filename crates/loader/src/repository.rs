@@ -66,6 +66,7 @@ pub fn read(
             loader,
             kustomizations: &kustomizations,
             resource: None,
+            is_unlisted: false,
             reading: &mut reading,
             is_folder: path != Path::new(files::STDIN) && path.is_dir(),
             skipped: Skipped::default(),
@@ -75,7 +76,10 @@ pub fn read(
         for input in found.inputs {
             progress(input.name());
             let file = (reader.is_folder && !resources.is_empty()).then(|| fs::canonicalize(input.name()));
-            reader.resource = file.and_then(|file| resources.get(&*file.ok()?));
+            let file = file.and_then(Result::ok);
+            reader.resource = file.as_ref().and_then(|file| resources.get(&**file));
+            reader.is_unlisted =
+                reader.resource.is_none() && file.is_some_and(|file| kustomizations.surround(&file));
             reader.file(input)?;
         }
         let Reader { skipped, count, .. } = reader;
@@ -96,6 +100,8 @@ struct Reader<'a, L> {
     kustomizations: &'a Kustomizations,
     /// For the file that is being read, if a kustomization lists it.
     resource: Option<&'a Resource>,
+    /// It lies in a kustomization's folder, and none lists it.
+    is_unlisted: bool,
     reading: &'a mut Reading,
     is_folder: bool,
     skipped: Skipped,
@@ -214,6 +220,19 @@ impl<L: Loader> Reader<'_, L> {
                 self.skipped.add(Reason::NoManifest, file);
                 return Ok(());
             }
+        }
+        let policy = unknown::policy_kind(tree).filter(|_| api_version.contains("k8s.io/"));
+        if let Some(kind) = policy.filter(|_| self.is_unlisted) {
+            let cause = manifest.error("no kustomization lists this policy, so it may never be applied: list it, or leave it out with --exclude".to_owned());
+            self.depends_on_overlay(kind, tree["metadata"]["namespace"].name(), State::Optional, cause);
+        }
+        let unapplied =
+            self.resource.into_iter().flat_map(|each| &each.transforms).find_map(|each| each.unapplied);
+        if let Some((kind, field)) = policy.zip(unapplied) {
+            let cause = manifest.error(format!(
+                "an overlay of this policy has {field}, which only rendering applies; {ONE_OVERLAY}"
+            ));
+            self.depends_on_overlay(kind, None, State::Ambiguous, cause);
         }
         match self.resource {
             Some(resource) => self.transformed(manifest, resource),

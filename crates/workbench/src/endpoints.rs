@@ -11,7 +11,9 @@ mod service_lb;
 
 pub(crate) use destination::{Destination, with_ports};
 pub(crate) use endpoint::{Endpoint, Member};
-pub use labels::add_namespaces;
+pub use labels::admit_absent_pods;
+pub(crate) use labels::misspelling;
+pub(crate) use name::looks_like_domain_name;
 pub use name::namespaces_for;
 pub(crate) use nat::Route;
 pub use port_spec::PortSpec;

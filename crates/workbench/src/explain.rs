@@ -24,7 +24,10 @@ use crate::{
     cluster_names::SYSTEM,
     dns::{Servers, with_system},
     draft::manifest,
-    endpoints::{Destination, Endpoint, NoAnswer, PortSpec, Resolved, Resolver, with_ports},
+    endpoints::{
+        Destination, Endpoint, NoAnswer, PortSpec, Resolved, Resolver, looks_like_domain_name, misspelling,
+        with_ports,
+    },
     inventory::Gap,
     pod_classes::PodClasses,
 };
@@ -94,19 +97,23 @@ impl<'a> Explainer<'a> {
                 pod.id.id()
             )
         }));
+        resolver
+            .guesses
+            .extend(absent.iter().flatten().filter_map(|pod| misspelling(inventory, &pod.pods[0].pod)));
         let name = is_name.then(|| resolver.domain_name(destination)).transpose()?;
-        let is_outside = sources.iter().all(|source| source.home().is_none());
+        let outside = sources.iter().filter(|source| source.home().is_none()).find_map(Endpoint::address);
         let first = match (&name, &absent[1]) {
             (Some(name), _) => Destination::direct(resolver.behind(name, port)?),
             (_, Some(pod)) => with_ports(resolver.assumed(pod), port)?,
-            _ => resolver.destination(destination, port, is_outside)?,
+            _ => resolver.destination(destination, port, outside)?,
         };
-        let service_lb = resolver.service_lb_pod(&first, port).filter(|_| is_outside);
+        let service_lb = resolver.service_lb_pod(&first, port).filter(|_| outside.is_some());
         let behind_nat =
             service_lb.as_ref().zip(port).and_then(|(pod, port)| resolver.behind_nat(pod, &first, port));
 
         let (mut findings, mut verdicts) = (Findings::new(inventory, servers, with_system), Vec::new());
         let by_name = !is_name && parse_address(destination.trim_matches(['[', ']'])).is_err();
+        findings.drafts_dns = by_name && looks_like_domain_name(destination);
         for way in chain([&first], &behind_nat) {
             let cases = cases(classes, sources.clone(), way);
             if cases.is_empty() && behind_nat.is_none() {

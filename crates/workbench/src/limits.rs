@@ -35,8 +35,13 @@ pub fn close_past_limits(inventory: &mut Inventory) -> Vec<String> {
         Some(gap("Pod", &instance.pod.id, field, cause))
     });
     inventory.gaps.extend(Vec::from_iter(unkept));
+    warnings.extend(close_past_budgets(inventory, Vec::new()));
+    warnings
+}
 
-    let nodes = nodes(inventory);
+/// The same for the budgets of a node, with some pods that the input does not have.
+pub(crate) fn close_past_budgets(inventory: &mut Inventory, absent: Vec<Pod>) -> Vec<String> {
+    let (nodes, mut warnings) = (nodes(inventory, absent), Vec::new());
     let suspected = suspended(inventory, &nodes, &nodes, None);
     if suspected.is_empty() {
         return warnings;
@@ -97,19 +102,23 @@ fn gap(kind: &'static str, id: &Id, field: &Field, cause: String) -> Gap {
     Gap { kind, except: BTreeSet::new(), cause, source: Some(source) }
 }
 
-fn nodes(inventory: &Inventory) -> Vec<Node> {
-    let mut nodes = BTreeMap::<Result<&Name, usize>, Node>::new();
-    let workloads = inventory.workloads.iter().enumerate();
-    let pods = workloads.flat_map(|(index, workload)| workload.pods.iter().map(move |pod| (index, pod)));
-    for ((workload, instance), number) in pods.filter(|(_, each)| !each.host_network).zip(0_u32..) {
-        let mut pod = instance.pod.clone();
+fn nodes(inventory: &Inventory, absent: Vec<Pod>) -> Vec<Node> {
+    let present = inventory.workloads.iter().map(|workload| {
+        Vec::from_iter(workload.pods.iter().filter(|each| !each.host_network).map(|each| each.pod.clone()))
+    });
+    let workloads = present.chain(absent.into_iter().map(|pod| vec![pod])).enumerate();
+    let pods = workloads.flat_map(|(index, pods)| pods.into_iter().map(move |pod| (index, pod)));
+    let mut nodes = BTreeMap::<Result<Name, usize>, Node>::new();
+    for ((workload, mut pod), number) in pods.zip(0_u32..) {
         // Workloads of different kinds can have one name.
         pod.id.name = number.to_string().into();
         if pod.addresses.is_empty() {
             pod.addresses.push(IpAddr::V4((FIRST_ADDRESS.to_bits() + number).into()));
         }
-        let node = &instance.pod.node;
-        nodes.entry(if node.is_empty() { Err(workload) } else { Ok(node) }).or_default().push(pod);
+        nodes
+            .entry(if pod.node.is_empty() { Err(workload) } else { Ok(pod.node.clone()) })
+            .or_default()
+            .push(pod);
     }
     nodes.into_values().collect()
 }

@@ -124,7 +124,7 @@ fn rules(cluster: &Cluster) -> impl Iterator<Item = &Rule> {
     rules.flatten().flatten()
 }
 
-fn pod_selectors(cluster: &Cluster) -> impl Iterator<Item = &PodSelector> {
+pub(crate) fn pod_selectors(cluster: &Cluster) -> impl Iterator<Item = &PodSelector> {
     let peers = rules(cluster)
         .flat_map(|rule| &*rule.peers)
         .filter_map(|peer| if let Peer::Pods(selector) = peer { Some(selector) } else { None });

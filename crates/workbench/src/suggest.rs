@@ -157,7 +157,7 @@ fn past_node<'a>(
 ) -> Vec<(Endpoint<'a>, Endpoint<'a>, FlowPort)> {
     let spec = PortSpec::Port(Some(protocol), PortName::Number(number));
     let is_node = to.node.is_some() && to.member.is_none();
-    let Some(Ok(destination)) = is_node.then(|| resolver.at_hosts(vec![to], Some(&spec))) else {
+    let Some(Ok(destination)) = is_node.then(|| resolver.at_hosts(vec![to], Some(&spec), None)) else {
         return Vec::new();
     };
     let ways = destination

@@ -51,7 +51,12 @@ impl Kustomizations {
     pub fn read<'a>(paths: &[PathBuf], files: impl Iterator<Item = &'a Path>) -> Self {
         let mut all = Self { roots: paths.iter().flat_map(fs::canonicalize).collect(), ..Self::default() };
         let files = Vec::from_iter(files);
-        for file in files.iter().filter(|file| file.file_stem().is_some_and(|stem| stem == "kustomization")) {
+        // kustomize also takes this name, which no manifest has.
+        let beside = BTreeSet::from_iter(files.iter().map(|file| file.with_file_name("Kustomization")));
+        let beside = beside.iter().filter(|_| paths.iter().any(|path| path.is_dir())).map(PathBuf::as_path);
+        let named =
+            files.iter().copied().filter(|file| file.file_stem().is_some_and(|stem| stem == "kustomization"));
+        for file in named.chain(beside) {
             let Some(text) = read_regular(file) else { continue };
             let Ok(trees) = Documents::new(file, &text).collect::<Result<Vec<_>, _>>() else { continue };
             // Flux has a kind of the same name, and its files may hold other objects too.
@@ -78,9 +83,12 @@ impl Kustomizations {
         for file in
             files.iter().filter(|file| fs::metadata(file).is_ok_and(|file| file.len() < LARGEST_SOURCE))
         {
-            let sources = read_regular(file).map(|text| gitops::sources(file, &text)).unwrap_or_default();
-            for (index, gitops::Source { folder, is_recursive, transform }) in sources.into_iter().enumerate()
+            let text = read_regular(file).unwrap_or_default();
+            let documents = gitops::documents(file, &text);
+            let sources = documents.iter().flat_map(|object| gitops::sources(file, object));
+            for (index, gitops::Source { folder, is_recursive, transform, kustomize }) in sources.enumerate()
             {
+                self.add_all_patches(file, kustomize);
                 let inside = canonical.range(folder.clone()..).take_while(|each| each.starts_with(&folder));
                 let inside = inside.filter(|each| is_recursive || each.parent() == Some(&folder));
                 // A subfolder with a kustomization stands for its files.
@@ -104,6 +112,11 @@ impl Kustomizations {
         !self.files.is_empty()
             && fs::canonicalize(file)
                 .is_ok_and(|file| self.files.contains(&file) && !self.resources.contains(&file))
+    }
+
+    /// Whether a kustomization's folder has the file.
+    pub fn surround(&self, file: &Path) -> bool {
+        file.ancestors().any(|folder| self.by_folder.contains_key(folder))
     }
 
     pub fn into_patches(mut self) -> Vec<Patch> {
@@ -140,6 +153,10 @@ impl Kustomizations {
             self.by_folder
                 .insert(folder, Kustomization { file: file.into(), resources, components, transform });
         }
+        self.add_all_patches(file, kustomization);
+    }
+
+    fn add_all_patches(&mut self, file: &Path, kustomization: &Tree<'_>) {
         let lists = ["patches", "patchesJson6902", "patchesStrategicMerge"];
         for entry in lists.into_iter().flat_map(|key| kustomization[key].items()) {
             // A bare entry is a path, or else the patch itself.

@@ -16,6 +16,8 @@ pub(super) struct Transform {
     pub namespace: Option<Name>,
     /// For an object that has none.
     pub default_namespace: Option<Name>,
+    /// A field that is not applied, and may change what the policies mean.
+    pub unapplied: Option<&'static str>,
     /// The labels for objects, for pod templates and for selectors.
     labels: [Values; 3],
 }
@@ -34,13 +36,25 @@ impl Transform {
                 labels.extend(pairs.clone());
             }
         }
-        Self { namespace: kustomization["namespace"].name(), default_namespace: None, labels }
+        let mut transform = Self { namespace: kustomization["namespace"].name(), labels, ..Self::default() };
+        transform.leave_out(&kustomization["transformers"], "transformers");
+        if kustomization["replacements"].items().iter().any(may_change_verdicts) {
+            transform.unapplied = Some("replacements");
+        }
+        transform
+    }
+
+    pub fn leave_out(&mut self, field: &Tree<'_>, name: &'static str) {
+        if field.name().is_some() || field.children().next().is_some() {
+            self.unapplied = Some(name);
+        }
     }
 
     /// Adds that of a kustomization which includes this one.
     pub fn extend(&mut self, outer: &Self) {
         self.namespace = outer.namespace.clone().or(self.namespace.take());
         self.default_namespace.clone_from(&outer.default_namespace);
+        self.unapplied = self.unapplied.or(outer.unapplied);
         self.labels.iter_mut().zip(&outer.labels).for_each(|(own, outer)| own.extend(outer.clone()));
     }
 
@@ -82,6 +96,15 @@ impl Transform {
         }
         tree
     }
+}
+
+fn may_change_verdicts(replacement: &Tree<'_>) -> bool {
+    let matters = |target: &Tree<'_>| {
+        let mut paths = target["fieldPaths"].items().iter().filter_map(Tree::text);
+        target["select"]["kind"].text().is_none_or(|kind| kind.ends_with("NetworkPolicy"))
+            || paths.any(|path| path.contains("metadata.labels") || path == "metadata.namespace")
+    };
+    replacement.get("path").is_some() || replacement["targets"].items().iter().any(matters)
 }
 
 /// The field of `metadata` that names the namespace which an object is, or is in.

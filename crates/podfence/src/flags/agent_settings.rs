@@ -1,11 +1,11 @@
 //! The agent's flags as the workbench takes them: from its own command line, or else from the DaemonSet.
 
-use std::{collections::BTreeMap, ops::RangeInclusive};
+use std::{ops::RangeInclusive, sync::Arc};
 
 use clap::{Args, Command, FromArgMatches};
 use itertools::Itertools;
-use policy::{AddressSet, MemoryLimit};
-use workbench::inventory::{AgentContainer, AgentSettings, NODE_PORTS, ObjectRef};
+use policy::{AddressSet, MemoryLimit, Node};
+use workbench::inventory::{AgentContainer, AgentSettings, Inventory, NODE_PORTS, ObjectRef};
 
 use super::{
     Switch, trusted,
@@ -45,7 +45,7 @@ pub struct AgentOptions {
 }
 
 impl AgentOptions {
-    pub fn settings(&self, daemon_sets: &BTreeMap<ObjectRef, AgentContainer>) -> AgentSettings {
+    pub fn settings(&self, Inventory { daemon_sets, cluster, .. }: &Inventory) -> AgentSettings {
         let each = daemon_sets.iter().map(|(id, container)| self.over(id, container));
         let mut each = each.dedup();
         let first = each.next().unwrap_or_else(|| self.or(Self::default()));
@@ -55,7 +55,17 @@ impl AgentOptions {
                 daemon_sets.keys().join(" and ")
             )
         });
-        AgentSettings { doubt: doubt.or(first.doubt), ..first }
+        let has_agent = |node: &&Arc<Node>| {
+            daemon_sets.values().any(|each| !each.is_idle && each.nodes.matches(&node.labels))
+        };
+        let bare = cluster.nodes.values().find(|node| !daemon_sets.is_empty() && !has_agent(node));
+        let absence = match daemon_sets.iter().find(|(_, each)| each.is_idle) {
+            Some((id, _)) => Some(format!("{id} removes podfence, so nothing may be enforced")),
+            None => bare.map(|node| {
+                format!("the agent's nodeSelector leaves out {}, where nothing may be enforced", node.id)
+            }),
+        };
+        AgentSettings { doubt: absence.or(doubt).or(first.doubt), ..first }
     }
 
     fn over(&self, id: &ObjectRef, container: &AgentContainer) -> AgentSettings {

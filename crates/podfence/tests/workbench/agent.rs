@@ -102,6 +102,24 @@ fn a_patch_of_the_agents_container_leaves_its_flags_in_doubt() {
 }
 
 #[test]
+fn a_denial_is_a_guess_where_no_agent_may_enforce() {
+    let canary = with_agent("args: [agent]")
+        .replace("hostNetwork: true", "hostNetwork: true, nodeSelector: {pool: canary}");
+    for files in [
+        canary,
+        with_agent("args: [idle]"),
+        with_agent("command: [sh, -c, 'exec podfence agent --audit']"),
+        with_agent("args: [agent, --audit], envFrom: [configMapRef: {name: c}]"),
+    ] {
+        assert_eq!(
+            podfence("explain a b -p 1 -f - -o json", &files).says(1, &[]).json()["guess"],
+            true,
+            "{files}"
+        );
+    }
+}
+
+#[test]
 fn a_cache_opens_names_only_if_the_agent_names_it() {
     let rules = "[{action: Accept, to: [{networks: [169.254.20.10/32]}, {domainNames: [example.com]}]}]";
     let spec = format!("{{tier: Admin, priority: 1, subject: {{namespaces: {{}}}}, egress: {rules}}}");
@@ -153,6 +171,8 @@ fn a_policy_that_the_agent_has_no_room_for_fails_closed() {
     podfence("explain a b -p 1 -f -", &files).says(0, &[]);
     podfence("explain a b -p 1 -f - --memory-limit 64Mi", &files)
         .says(1, &["note: NetworkPolicy default/wide fails closed", "32 MiB of the agent's memory"]);
+    let files = PODS.to_owned() + &wide("wide", 15_000, json!({"matchLabels": {"app": "absent"}}));
+    podfence("explain a app=absent -p 1 -f - --memory-limit 64Mi", &files).says(1, &["fails closed"]);
 }
 
 #[test]

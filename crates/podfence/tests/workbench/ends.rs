@@ -92,3 +92,41 @@ fn blocks_of_several_policies_are_taken_together() {
         r#""allowed" false"#
     );
 }
+
+#[test]
+fn a_typo_in_labels_or_a_services_name_passes_no_test() {
+    for (from, to) in [
+        ("shop/app=wbe", "shop/db"),
+        ("shop/pap=web", "shop/db"),
+        ("shpo/app=web", "shop/db"),
+        ("shop/web", "bd.shop"),
+    ] {
+        let tests = format!("[{{from: {from}, to: {to}, port: 5432, expect: denied}}]");
+        podfence("test - -f examples/shop", &tests).says(2, &["may be a typo"]);
+    }
+    shop("explain shop/web cache-0.db.shop.svc -p 1", "").says(2, &["no Service or pod"]);
+}
+
+const BANK: &str = "
+{kind: Deployment, metadata: {name: db, namespace: bank}, spec: {template: {metadata: {labels: {app: db}}}}}
+---
+{kind: Service, metadata: {name: db, namespace: bank}, spec: {selector: {app: db}, ports: [{port: 80, targetPort: 8080}]}}
+";
+
+#[test]
+fn a_headless_service_translates_no_port() {
+    let files = BANK.to_owned() + &policy("bank/db", "podSelector: {}, ingress: [{ports: [{port: 8080}]}]");
+    podfence("explain a=1 db.bank -p 80 -f -", &files).says(0, &[]);
+    let headless = files.replace("spec: {selector", "spec: {clusterIP: None, selector");
+    podfence("explain a=1 db.bank -p 80 -f -", &headless).says(1, &[]);
+    podfence("explain a=1 db.bank -p 8080 -f -", &headless).says(0, &[]);
+}
+
+#[test]
+fn the_fix_for_a_services_name_allows_dns() {
+    let files = BANK.to_owned() + &policy("bank/out", "podSelector: {}, policyTypes: [Egress]");
+    let command = "explain bank/app=web db.bank -f -";
+    let fix =
+        podfence(&format!("{command} -o json"), &files).says(1, &["cannot reach DNS"]).json()["fix"].clone();
+    assert!(!podfence(command, &format!("{files}---\n{fix}")).says(0, &[]).out.contains("DNS"));
+}

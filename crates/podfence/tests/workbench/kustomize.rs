@@ -47,6 +47,56 @@ fn flux_and_argo_cd_give_a_folder_its_namespace() {
 }
 
 #[test]
+fn a_policy_that_may_be_applied_otherwise_or_not_at_all_is_unknown() {
+    let (app, closed) = (deployment("one", "gate", "app: gate"), policy("one/closed", "podSelector: {}"));
+    let both = "resources: [app.yaml, closed.yaml]";
+    let flux = |spec| {
+        format!(
+            "{{apiVersion: kustomize.toolkit.fluxcd.io/v1, kind: Kustomization, metadata: {{name: a}}, spec: {{path: ./one, {spec}}}}}"
+        )
+    };
+    let argo = |source| {
+        format!(
+            "{{apiVersion: argoproj.io/v1alpha1, kind: ApplicationSet, metadata: {{name: a}}, spec: {{template: {{spec: {{sources: [{{path: one, {source}}}]}}}}}}}}"
+        )
+    };
+    for (kustomization, sync, code, said) in [
+        (both.into(), flux("prune: true"), 1, "denied"),
+        (both.into(), argo("kustomize: {namespace: two}"), 2, "there is no"),
+        ("resources: [app.yaml]".into(), String::new(), 2, "no kustomization lists"),
+        (format!("{both}\ntransformers: [t.yaml]"), String::new(), 2, "has transformers"),
+        (
+            format!("{both}\nreplacements: [targets: [select: {{kind: NetworkPolicy}}]]"),
+            String::new(),
+            2,
+            "has replacements",
+        ),
+        (
+            format!("{both}\nreplacements: [targets: [select: {{kind: ConfigMap}}]]"),
+            String::new(),
+            1,
+            "denied",
+        ),
+        (both.into(), flux("targetNamespace: '${NS}'"), 2, "with a variable"),
+        (
+            both.into(),
+            flux("patches: [{target: {name: closed}, patch: 'spec: {ingress: [{}]}'}]"),
+            2,
+            "a second meaning",
+        ),
+        (both.into(), argo("directory: {exclude: closed.yaml}"), 2, "directory.exclude"),
+    ] {
+        let files = [
+            ("one/app.yaml", &*app),
+            ("one/closed.yaml", &closed),
+            ("one/Kustomization", &kustomization),
+            ("sync.yaml", &sync),
+        ];
+        from_outside(&Repository::with(&files), "one/gate").says(code, &[said]);
+    }
+}
+
+#[test]
 fn a_base_is_read_in_the_namespace_of_each_overlay() {
     let open = policy("mill/open", "podSelector: {}, ingress: [{}]");
     let patch = "patches: [{target: {namespace: inner, name: closed}, patch: 'spec: {ingress: [{}]}'}]";

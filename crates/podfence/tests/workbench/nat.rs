@@ -156,3 +156,22 @@ fn a_deny_rule_keeps_a_pod_from_itself_only_through_a_service() {
     podfence("explain web 10.42.1.5 -p 8080 -f -", &files).says(0, &["from itself"]);
     podfence("explain web front -f -", &files).says(1, &[]);
 }
+
+#[test]
+fn a_service_is_followed_however_it_is_exposed() {
+    let closed = policy("default/closed", "podSelector: {}");
+    let with = |field: &str| cluster("vxlan", "Cluster").replace("type: LoadBalancer", field) + &closed;
+    podfence("explain 203.0.113.1 192.0.2.99 -p 80 -f -", &with("loadBalancerIP: 192.0.2.99"))
+        .says(1, &["seen as"]);
+    podfence("explain 203.0.113.1 front -f -", &with("externalIPs: [192.0.2.10]")).says(1, &["seen as"]);
+    podfence("explain 203.0.113.1 front -f -", &with("loadBalancerSourceRanges: [198.51.100.0/24]"))
+        .says(2, &["leave 203.0.113.1 out"]);
+    podfence("explain client front -p 30080 -f -", &with("type: NodePort")).says(2, &["give the node"]);
+    let no_nodes = with("type: NodePort").replace("kind: Node,", "kind: Other,");
+    assert_eq!(
+        podfence("explain 203.0.113.1 192.0.2.10 -p 30080 -f - -o json", &no_nodes).json()["guess"],
+        true
+    );
+    let local = with("type: NodePort").replace("hostPort: 81", "hostPort: 81, hostIP: 127.0.0.1");
+    podfence("explain 203.0.113.1 n1 -p 81 -f -", &local).says(0, &["-> node/n1"]);
+}

@@ -80,28 +80,54 @@ fn entries<'a>(hosts: &[Endpoint<'a>], kind: EntryKind, port: FlowPort, is_local
 }
 
 impl<'a> Resolver<'a> {
-    /// A Service's name means its ClusterIP, and for a client outside the cluster its node port or load balancer.
+    /// A Service's name means its ClusterIP, and for a client `outside` the cluster its node port or load balancer.
     pub fn destination(
         &mut self,
         text: &str,
         spec: Option<&PortSpec>,
-        from_outside: bool,
+        outside: Option<IpAddr>,
     ) -> Result<Destination<'a>, NoAnswer> {
         let (id, service) = match self.find(text)? {
             Resolved::Service(id, service) => (id, service),
             Resolved::Endpoints(pods) if pods.iter().any(|pod| pod.member.is_some()) => {
                 return with_ports(pods, spec);
             }
-            Resolved::Endpoints(hosts) => return self.at_hosts(hosts, spec),
+            Resolved::Endpoints(hosts) => return self.at_hosts(hosts, spec, outside),
         };
-        let targets = self.follow(id, service, service_port(id, service, spec)?, |_| true)?;
-        if from_outside {
-            self.doubt_proxy(id, service);
+        if let (true, Some(PortSpec::Port(protocol, PortName::Number(number)))) = (service.headless, spec)
+            && service.selector.is_some()
+        {
+            let (name, target) = (Name::new(), PortName::Number(*number));
+            let port = ServicePort {
+                name,
+                protocol: protocol.unwrap_or_default(),
+                number: *number,
+                target,
+                node_port: None,
+            };
+            return Ok(Destination::direct(self.follow(id, service, &port, |_| true)?));
         }
-        let entry = match from_outside {
+        let port = service_port(id, service, spec)?;
+        let is_node_port = spec.is_some_and(|spec| by_port(service, spec).is_none());
+        if is_node_port && outside.is_none() {
+            return Err(NoAnswer(format!(
+                "that is a node port of the Service {id}: give the node, or the Service's own port"
+            )));
+        }
+        let targets = self.follow(id, service, port, |_| true)?;
+        let is_external = service.is_published
+            || service.addresses.iter().any(|each| !service.cluster_addresses.contains(each));
+        let entry = match outside {
             _ if service.headless => None,
-            true => service.is_published.then_some((EntryKind::ExternalIp, service.local_traffic)),
-            false => Some((EntryKind::ClusterIp, service.local_internal_traffic)),
+            Some(_) if is_external => {
+                self.through_load_balancer(id, service, outside.filter(|_| !is_node_port))?;
+                Some((EntryKind::ExternalIp, service.local_traffic))
+            }
+            Some(_) => {
+                self.notes.push(format!("no node leads from outside to the Service {id}, so this is about its backends' own addresses"));
+                None
+            }
+            None => Some((EntryKind::ClusterIp, service.local_internal_traffic)),
         };
         let entry = entry.map(|(kind, is_local)| Entry { kind, node: None, port: None, is_local });
         Ok(Destination { targets, entries: Vec::from_iter(entry) })
@@ -112,6 +138,7 @@ impl<'a> Resolver<'a> {
         &mut self,
         hosts: Vec<Endpoint<'a>>,
         spec: Option<&PortSpec>,
+        outside: Option<IpAddr>,
     ) -> Result<Destination<'a>, NoAnswer> {
         let services = &self.inventory.services;
         let is_there = |backend: &Endpoint<'_>| hosts.iter().any(|host| host.family == backend.family);
@@ -128,13 +155,21 @@ impl<'a> Resolver<'a> {
             let entries = match is_among(&service.cluster_addresses) {
                 true => entries(&hosts, EntryKind::ClusterIp, None, service.local_internal_traffic),
                 false => {
-                    self.doubt_proxy(id, service);
+                    self.through_load_balancer(id, service, outside)?;
                     entries(&hosts, EntryKind::ExternalIp, None, service.local_traffic)
                 }
             };
             return Ok(Destination { targets, entries });
         }
         self.gaps.extend(self.inventory.gap("Service", None));
+        if node.is_none() && self.inventory.cluster.nodes.is_empty() {
+            let leads = |(_, service): &(&Id, &Service)| {
+                spec.is_some_and(|spec| by_node_port(service, spec).is_some())
+            };
+            self.guesses.extend(services.iter().find(leads).map(|(id, _)| {
+                format!("the input has no Node, and the address is taken for none: at a node, that port leads to the Service {id}")
+            }));
+        }
         let (Some(node), Some(spec)) = (node, spec) else { return with_ports(hosts, spec) };
         for (id, service) in services {
             let Some(port) = by_node_port(service, spec) else { continue };
@@ -155,10 +190,24 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    fn doubt_proxy(&mut self, id: &Id, service: &Service) {
+    fn through_load_balancer(
+        &mut self,
+        id: &Id,
+        service: &Service,
+        client: Option<IpAddr>,
+    ) -> Result<(), NoAnswer> {
+        let ranges = &service.source_ranges;
+        if let Some(client) =
+            client.filter(|client| !ranges.is_empty() && !ranges.iter().any(|range| range.contains(client)))
+        {
+            return Err(NoAnswer(format!(
+                "no policy sees it: the loadBalancerSourceRanges of {id} leave {client} out"
+            )));
+        }
         self.guesses.extend(service.is_proxied.then(|| {
             format!("the load balancer of {id} is a proxy, and no object has the address that it connects from: ask from that to the node port")
         }));
+        Ok(())
     }
 
     pub(super) fn through_host_port<'n>(
@@ -234,9 +283,6 @@ impl<'a> Resolver<'a> {
         let numbers = BTreeSet::from_iter(targets.iter().filter_map(|(_, port)| Some(port.as_ref()?.1)));
         let (from, to) = (describe::port(Some((port.protocol, port.number))), describe::first_few(numbers));
         self.notes.push(format!("the Service {id} leads from {from} to port {to} of its backends"));
-        if service.headless && port.target != PortName::Number(port.number) {
-            self.notes.push("it is headless, so its clients must connect to that port themselves".into());
-        }
         Ok(targets)
     }
 }

@@ -1,10 +1,11 @@
 //! An end that is given by its labels, as `shop/app=web,tier=front`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
 use loader::implied_namespace;
 use policy::{
-    Id, Name,
+    Id, NAMESPACE_NAME_LABEL, Name, Pod, Selector,
     names::{is_dns_label, is_label_value, is_qualified_name},
 };
 
@@ -16,6 +17,8 @@ use crate::{
     addressing::Family,
     cluster_names::SYSTEM,
     inventory::{Instance, Inventory, Workload, new_pod},
+    limits::close_past_budgets,
+    pod_classes::pod_selectors,
 };
 
 /// The namespace, if it has one, and the labels. The prefix of a label's key has a dot, and a namespace has none.
@@ -27,12 +30,53 @@ pub(super) fn split(text: &str) -> Option<(Option<&str>, &str)> {
     })
 }
 
-/// Gives the inventory the namespaces of the pods that may have to be assumed for these ends.
-pub fn add_namespaces(inventory: &mut Inventory, ends: &[&str], default: &str) {
-    let named = ends.iter().filter_map(|text| Some(split(text)?.0.unwrap_or(default)));
-    for name in named.chain([SYSTEM]) {
+/// Gives the inventory the namespaces of the pods that may have to be assumed for these ends, and closes the policies that
+/// would be past a limit for them. It returns a warning for each.
+pub fn admit_absent_pods(inventory: &mut Inventory, ends: &[&str], default: &str) -> Vec<String> {
+    let pods = ends.iter().unique().filter_map(|text| {
+        let (namespace, labels) = split(text)?;
+        Some(new_pod(Id::new(namespace.unwrap_or(default), labels), parse(labels).ok()?.into(), Vec::new()))
+    });
+    let pods = Vec::from_iter(pods);
+    for name in pods.iter().map(|pod| &*pod.id.namespace).chain([SYSTEM]) {
         inventory.cluster.namespaces.entry(name.into()).or_insert_with_key(implied_namespace);
     }
+    let is_absent = |pod: &Pod| {
+        let mut others = inventory.workloads_in(&pod.id.namespace).iter().flat_map(|workload| &workload.pods);
+        !others.any(|other| pod.labels.iter().all(|(key, value)| other.pod.labels.get(key) == Some(value)))
+    };
+    let absent = Vec::from_iter(pods.into_iter().filter(is_absent));
+    if absent.is_empty() { Vec::new() } else { close_past_budgets(inventory, absent) }
+}
+
+/// One slip of the keyboard apart, and not just another number.
+pub(super) fn is_near(given: &str, known: &str) -> bool {
+    let letters = |text: &str| text.replace(|c: char| c.is_ascii_digit(), "");
+    given.len() > 2 && strsim::osa_distance(given, known) == 1 && letters(given) != letters(known)
+}
+
+/// What an absent pod's namespace or label may be a typo for. One that a policy names is none.
+pub(crate) fn misspelling(inventory: &Inventory, pod: &Pod) -> Option<String> {
+    let selectors =
+        pod_selectors(&inventory.cluster).flat_map(|selector| [&selector.namespaces, &selector.pods]);
+    let selected = selectors
+        .flat_map(Selector::requirements)
+        .flat_map(|each| each.operator.values().into_iter().flatten().map(|value| (&*each.key, &**value)));
+    let pods = inventory.workloads.iter().flat_map(|workload| &workload.pods).map(|each| &each.pod);
+    let known = BTreeSet::from_iter(selected.chain(pods.flat_map(labels_of)));
+    let mut unknown = labels_of(pod).filter(|label| !known.contains(label));
+    unknown.find_map(|(key, value)| {
+        let is_meant =
+            |(k, v): &&(&str, &str)| *k == key && is_near(value, v) || *v == value && is_near(key, k);
+        known.iter().find(is_meant).map(|(k, v)| format!("{key}={value} may be a typo for {k}={v}"))
+    })
+}
+
+fn labels_of(pod: &Pod) -> impl Iterator<Item = (&str, &str)> {
+    pod.labels
+        .iter()
+        .map(|(key, value)| (&**key, &**value))
+        .chain([(NAMESPACE_NAME_LABEL, &*pod.id.namespace)])
 }
 
 fn parse(text: &str) -> Result<BTreeMap<Name, Name>, NoAnswer> {

@@ -20,7 +20,7 @@ use crate::{
 
 /// Whether a text can only be meant as a domain name, unless something in the cluster has that name. No
 /// top-level domain is a number, so a mistyped address is none.
-fn looks_like_domain_name(text: &str) -> bool {
+pub(crate) fn looks_like_domain_name(text: &str) -> bool {
     let last = text.trim_end_matches('.').rsplit_once('.').map(|(_, last)| last);
     text.contains("://")
         || !text.contains(['/', '='])
@@ -56,9 +56,13 @@ impl<'a> Resolver<'a> {
         let name = text.to_ascii_lowercase();
         let (host, service, namespace) = as_service(&name)?;
         let (id, service) = self.inventory.services.get_key_value(&Id::new(namespace, service))?;
-        host.map_or(Some(Resolved::Service(id, service)), |host| {
-            self.named(namespace, Some("Pod"), host).ok()
-        })
+        let Some(host) = host else { return Some(Resolved::Service(id, service)) };
+        let Resolved::Endpoints(pods) = self.named(namespace, Some("Pod"), host).ok()? else { return None };
+        let selector = service.selector.as_ref()?;
+        let mut members = pods.iter().filter_map(|pod| pod.member);
+        members
+            .all(|member| selector.matches(&member.instance.pod.labels))
+            .then_some(Resolved::Endpoints(pods))
     }
 
     /// Nodes, workloads and pods can have dots in their names too, and they come first.
@@ -87,6 +91,16 @@ impl<'a> Resolver<'a> {
             ));
             self.gaps.extend(inventory.gap("Service", Some(namespace)));
         }
+        let meant = service.and_then(|(_, service, namespace)| {
+            let given = format!("{service}.{namespace}");
+            inventory
+                .services
+                .keys()
+                .find(|id| labels::is_near(&given, &format!("{}.{}", id.name, id.namespace)))
+        });
+        self.guesses.extend(
+            meant.map(|id| format!("{name} may be a typo for the Service {id}: if not, end it with a dot")),
+        );
         self.gaps.extend(inventory.gap("Node", None));
         self.gaps.extend(inventory.gap("Pod", Some(self.namespace)));
         Ok(name)

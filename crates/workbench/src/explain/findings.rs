@@ -42,13 +42,26 @@ pub(super) struct Findings<'a> {
     pub namespaces: Vec<&'a Name>,
     /// The verdict rests on whether a pod can ask the cluster's DNS.
     pub needs_dns: bool,
+    /// The destination was given by its name in DNS, so a fix must let the pod look that up.
+    pub drafts_dns: bool,
 }
 
 impl<'a> Findings<'a> {
     pub fn new(inventory: &'a Inventory, servers: &'a Servers<'a>, cluster: &'a Cluster) -> Self {
         let (paths, notes, guesses, namespaces, needs_dns) = Default::default();
         let drafter = Drafter::new(inventory);
-        Self { inventory, servers, cluster, paths, drafter, notes, guesses, namespaces, needs_dns }
+        Self {
+            inventory,
+            servers,
+            cluster,
+            paths,
+            drafter,
+            notes,
+            guesses,
+            namespaces,
+            needs_dns,
+            drafts_dns: false,
+        }
     }
 
     /// `by_name` is for a client that probably looks its destination up.
@@ -103,7 +116,9 @@ impl<'a> Findings<'a> {
             self.drafter.is_incomplete = true;
         }
         let is_query = flow.port.is_some_and(|(_, port)| port == PORT);
-        if let Some(client) = from.member.filter(|_| by_name && verdict.allowed() && !is_query) {
+        if let Some(client) =
+            from.member.filter(|_| by_name && (verdict.allowed() || self.drafts_dns) && !is_query)
+        {
             let terms = Terms {
                 cluster: self.cluster,
                 agent: &inventory.agent,
@@ -111,6 +126,9 @@ impl<'a> Findings<'a> {
                 needs_trust: false,
             };
             let denial = self.servers.look_up(client, terms).and_then(|lookup| lookup.denial(inventory));
+            if denial.is_some() && !verdict.allowed() && !self.servers.are_bypassed_by(client) {
+                self.servers.allow(&mut self.drafter, client, terms);
+            }
             self.notes.extend(denial.map(|(direction, by)| {
                 let by = by.map(|by| format!(" by {by}")).unwrap_or_default();
                 format!("{} cannot reach DNS, so it can connect only by address: UDP/53 is denied on {direction}{by}", probe.names[0])

@@ -1,6 +1,7 @@
 //! Finds the agent's container in a DaemonSet.
 
 use loader::yaml::Tree;
+use policy::Requirement;
 
 use super::model::AgentContainer;
 
@@ -12,18 +13,36 @@ pub(super) fn agent_container(template: &Tree<'_>) -> Option<AgentContainer> {
     let containers = template["spec"]["containers"].items().iter();
     containers.filter(|_| template["spec"]["hostNetwork"].is_true()).find_map(|container| {
         let words = |key: &str| container[key].items().iter().filter_map(Tree::text);
+        // A script's flags are not read.
+        let is_script = words("command").chain(words("args")).any(|word| word.contains("podfence "));
         let program = match words("command").next() {
+            _ if is_script => PROGRAM,
             Some(path) => path.rsplit('/').next()?,
             None if is_labelled && container["name"].text() == Some("agent") => PROGRAM,
             None => container["image"].text()?.rsplit('/').next()?.split([':', '@']).next()?,
         };
         let args = Vec::from_iter(words("command").skip(1).chain(words("args")).map(String::from));
-        let runs_agent = args.first().is_none_or(|first| first == "agent" || first.starts_with('-'));
+        let is_idle = args.first().is_some_and(|first| first == "idle");
+        let runs_agent = is_idle
+            || is_script
+            || args.first().is_none_or(|first| first == "agent" || first.starts_with('-'));
         let env = container["env"].items().iter().filter_map(|variable| {
             Some((variable["name"].text()?.into(), value(container, variable).map(String::from)))
         });
-        let has_more_env = !container["envFrom"].items().is_empty();
-        (program == PROGRAM && runs_agent).then(|| AgentContainer { args, env: env.collect(), has_more_env })
+        let has_more_env = is_script || !container["envFrom"].items().is_empty();
+        let args = if is_script { vec!["agent".into()] } else { args };
+        let wanted =
+            template["spec"]["nodeSelector"].fields().iter().filter(|(key, _)| key != "kubernetes.io/os");
+        let nodes = wanted
+            .map(|(key, value)| Requirement::equals(key.as_ref().into(), value.name().unwrap_or_default()))
+            .collect();
+        (program == PROGRAM && runs_agent).then(|| AgentContainer {
+            args,
+            env: env.collect(),
+            has_more_env,
+            is_idle,
+            nodes,
+        })
     })
 }
 

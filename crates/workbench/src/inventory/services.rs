@@ -1,7 +1,7 @@
 //! Services, and the EndpointSlices of those that have no selector.
 
 use loader::yaml::Tree;
-use policy::{Requirement, parse_address};
+use policy::{Requirement, parse_address, parse_cidr};
 
 use super::{
     extractor::Extractor,
@@ -16,8 +16,13 @@ impl Extractor<'_> {
         let selector =
             self.labels(&spec["selector"]).into_iter().map(|(key, value)| Requirement::equals(key, value));
         let headless = spec["clusterIP"].text() == Some("None");
-        let places =
-            ["spec.clusterIP", "spec.clusterIPs[]", "spec.externalIPs[]", "status.loadBalancer.ingress[].ip"];
+        let places = [
+            "spec.clusterIP",
+            "spec.clusterIPs[]",
+            "spec.externalIPs[]",
+            "status.loadBalancer.ingress[].ip",
+            "spec.loadBalancerIP",
+        ];
         let addresses = places.iter().filter(|_| !headless).flat_map(|pattern| tree.find(pattern));
         let cluster_addresses = places[..2].iter().flat_map(|pattern| tree.find(pattern));
         // This load balancer sends to the pods themselves.
@@ -36,6 +41,11 @@ impl Extractor<'_> {
                 .name()
                 .filter(|_| spec["type"].text() == Some("ExternalName")),
             headless,
+            source_ranges: spec["loadBalancerSourceRanges"]
+                .items()
+                .iter()
+                .filter_map(|cidr| parse_cidr(cidr.text()?.trim()).ok())
+                .collect(),
             is_proxied: tree
                 .find("status.loadBalancer.ingress[].ipMode")
                 .iter()

@@ -133,7 +133,10 @@ impl Extractor<'_> {
             let protocol = self.protocol(&port["protocol"]);
             if let Some(number) = self.port(&port["containerPort"]) {
                 declared.insert((protocol, number));
-                host_ports.extend(self.port(&port["hostPort"]).map(|outer| (protocol, outer, number)));
+                let is_public = self.address(&port["hostIP"]).is_none_or(|address| !address.is_loopback());
+                host_ports.extend(
+                    self.port(&port["hostPort"]).filter(|_| is_public).map(|outer| (protocol, outer, number)),
+                );
                 named.extend(port["name"].name().map(|name| (NamedPort { protocol, name }, number)));
             }
         }

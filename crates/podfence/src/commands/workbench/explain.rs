@@ -1,7 +1,7 @@
 //! `podfence explain`
 
 use workbench::{
-    endpoints::{PortSpec, add_namespaces},
+    endpoints::{PortSpec, admit_absent_pods},
     explain::{Explainer, Verdict},
     inventory::Scope,
     render::explain::{json, text},
@@ -9,7 +9,7 @@ use workbench::{
 
 use super::{
     input::Input,
-    output::{Answer, print},
+    output::{Answer, print, warn},
 };
 use crate::flags::{Output, Report};
 
@@ -35,7 +35,7 @@ pub struct Args {
 pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
     let ends = [&*args.source, &args.destination];
     let mut loaded = args.input.load_in_force(Scope::Services, &ends)?;
-    add_namespaces(&mut loaded.inventory, &ends, &loaded.default_namespace);
+    admit_absent_pods(&mut loaded.inventory, &ends, &loaded.default_namespace).into_iter().for_each(warn);
     let classes = loaded.classes();
     let mut explainer = Explainer::new(&classes, &loaded.default_namespace);
     let explanation = explainer.explain(&args.source, &args.destination, args.port.as_ref())?;

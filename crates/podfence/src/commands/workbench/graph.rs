@@ -48,7 +48,8 @@ enum Format {
 /// Declarations hold whatever else is unknown, so they are drawn in any case.
 pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
     let is_declared = args.view == View::Declarations;
-    let loaded = args.input.load(if is_declared { Scope::Routing } else { Scope::Workloads }, &[])?;
+    let loaded =
+        args.input.load_in_force(if is_declared { Scope::Routing } else { Scope::Workloads }, &[])?;
     let (classes, unknown) = (loaded.classes(), &loaded.inventory.gaps);
     let is_complete = if is_declared { unknown.is_empty() } else { check_gaps(&[&classes])? };
     let draw = if is_declared { declarations } else { connections };

@@ -36,7 +36,7 @@ enum Format {
 }
 
 pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
-    let loaded = args.input.load(Scope::Workloads, &[])?;
+    let loaded = args.input.load_in_force(Scope::Workloads, &[])?;
     let classes = loaded.classes();
     let is_complete = check_gaps(&[&classes])?;
     let matrix = Matrix::new(&classes);

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::ensure;
 use loader::yaml_records;
 use workbench::{
-    endpoints::add_namespaces,
+    endpoints::admit_absent_pods,
     explain::Explainer,
     inventory::Scope,
     render::test::{json, text},
@@ -14,7 +14,7 @@ use workbench::{
 
 use super::{
     input::{Input, path},
-    output::{Answer, print},
+    output::{Answer, print, warn},
 };
 use crate::flags::{Output, Report};
 
@@ -42,7 +42,9 @@ pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
     ensure!(!cases.is_empty(), "{} lists no connection", args.file.display());
     let mentioned = Vec::from_iter(cases.iter().flat_map(|(_, case)| [&*case.from, &case.to]));
     let mut loaded = args.input.load_in_force(Scope::Services, &mentioned)?;
-    add_namespaces(&mut loaded.inventory, &mentioned, &loaded.default_namespace);
+    admit_absent_pods(&mut loaded.inventory, &mentioned, &loaded.default_namespace)
+        .into_iter()
+        .for_each(warn);
     let classes = loaded.classes();
     let report = test(Explainer::new(&classes, &loaded.default_namespace), &cases);
     print(|out| match args.output.output {

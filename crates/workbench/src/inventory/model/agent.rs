@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, net::IpAddr, ops::RangeInclusive};
 
-use policy::{AddressSet, MemoryLimit};
+use policy::{AddressSet, MemoryLimit, Selector};
 
 pub const NODE_PORTS: RangeInclusive<u16> = 30000..=32767;
 
@@ -33,4 +33,7 @@ pub struct AgentContainer {
     pub env: BTreeMap<String, Option<String>>,
     /// `envFrom` or a patch may set any other.
     pub has_more_env: bool,
+    /// The DaemonSet removes podfence from the nodes.
+    pub is_idle: bool,
+    pub nodes: Selector,
 }

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use ipnet::IpNet;
 use policy::{Name, NamedPort, Pod, Protocol, Selector};
 
 use super::Field;
@@ -19,6 +20,8 @@ pub struct Service {
     pub is_published: bool,
     /// Its load balancer is a proxy, which opens connections from addresses of its own.
     pub is_proxied: bool,
+    /// The clients that its load balancer admits. Empty is all.
+    pub source_ranges: Vec<IpNet>,
     pub external_name: Option<Name>,
     /// Its clients connect to the pods themselves, so no port is translated.
     pub headless: bool,
