@@ -43,7 +43,7 @@ fn assert_quiet(browser: &Browser) {
 #[test]
 fn a_click_on_an_edge_explains_it_and_a_namespace_filters() {
     let (mut browser, _folder) = open(&[], "");
-    assert_eq!([browser.eval(EDGES), browser.eval(OVERLAPS)], [13, 0]);
+    assert_eq!([browser.eval(EDGES), browser.eval(OVERLAPS)], [26, 0]);
     browser.click("[aria-label='shop/Deployment/checkout → payments/Deployment/charge'] text");
     let details = browser.eval(DETAILS).to_string();
     for rule in [
@@ -61,7 +61,10 @@ fn a_click_on_an_edge_explains_it_and_a_namespace_filters() {
     browser.press("#namespace", "ArrowDown", 40);
     assert_eq!(browser.eval("document.getElementById('namespace').value"), "edge");
     let names = browser.eval("[...document.querySelectorAll('.name')].map(each => each.textContent).sort()");
-    assert_eq!((browser.eval(EDGES), names), (json!(2), json!(["0.0.0.0/0, ::/0", "proxy", "web"])));
+    assert_eq!(
+        (browser.eval(EDGES), names),
+        (json!(4), json!(["0.0.0.0/0, ::/0", "pods with k8s-app=kube-dns in kub…", "proxy", "web"]))
+    );
     assert_quiet(&browser);
 }
 
@@ -86,7 +89,7 @@ fn cycles_broken_references_and_groups_are_drawn() {
             .to_string()
             .contains("Grouped by namespace")
     );
-    assert_eq!(browser.eval("document.querySelectorAll('.housed').length"), 3);
+    assert_eq!(browser.eval("document.querySelectorAll('.housed').length"), 4);
 }
 
 #[test]

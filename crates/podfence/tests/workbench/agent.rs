@@ -175,3 +175,54 @@ fn an_object_that_the_agent_does_not_keep_is_not_taken_as_written() {
     podfence("explain a b -p 1 -f -", &PODS.replace("{app: a}", &format!("{{{labels}app: a}}")))
         .says(2, &["more than 256 labels"]);
 }
+
+#[test]
+fn trusted_sources_are_listed_and_drawn() {
+    let files = PODS.to_owned() + &policy("default/closed", "podSelector: {}");
+    let flag = "--trusted-cidrs=10.0.0.0/24,!10.0.0.128/25";
+    let listed = podfence(&format!("reach -f - -o csv {flag}"), &files);
+    listed.says(0, &["10.0.0.0/25,default/Pod/a,all", "default/Pod/a,default/Pod/b,all"]);
+    assert!(!listed.out.contains("default/Pod/b,default/Pod/a"));
+    assert!(!podfence(&format!("reach -f - -o csv {flag}"), &closed()).out.contains("\ndefault/Pod/a,"));
+    for files in [files, policy("default/closed", "podSelector: {}")] {
+        podfence(&format!("graph -f - {flag}"), &files)
+            .says(0, &["ingress on all: allowed by the agent's --trusted-cidrs"]);
+    }
+}
+
+#[test]
+fn a_change_of_a_flag_is_a_difference() {
+    let old = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&old, with_agent("args: [agent]")).unwrap();
+    let diff = |flag: &str, more: &str| {
+        podfence(
+            &format!("diff {} -{more}", old.path().display()),
+            &with_agent(&format!("args: [agent, '{flag}']")),
+        )
+    };
+    diff("--allow-ping=false", "").says(0, &["No connection changes."]);
+    assert_eq!(
+        diff("--allow-ping", "").says(1, &[]).out,
+        "~ --allow-ping of the agent changes from off to on\nApart from the flags, no connection changes.\n"
+    );
+    diff("--allow-node-ports", " -o markdown")
+        .says(1, &["--allow-node-ports of the agent changes from off to 30000-32767"]);
+    assert_eq!(
+        diff("--allow-node-ports", " -o json").says(1, &[]).json()["changedFlags"],
+        json!([{"flag": "--allow-node-ports", "before": null, "after": "30000-32767"}])
+    );
+    diff("--trusted-cidrs=203.0.113.0/24", "").says(
+        1,
+        &[
+            "from off to 203.0.113.0/24",
+            "+ 203.0.113.0/24 -> default/Pod/a on all",
+            "+ 203.0.113.0/24 -> all pods in any namespace on all (ingress)",
+        ],
+    );
+    // A rule adds nothing for a source that is trusted.
+    let rule =
+        policy("default/more", "podSelector: {}, ingress: [{from: [{ipBlock: {cidr: 203.0.113.0/25}}]}]");
+    let line = format!("diff -f {} --with -", old.path().display());
+    podfence(&line, &rule).says(1, &[]);
+    podfence(&format!("{line} --trusted-cidrs=203.0.113.0/24"), &rule).says(0, &[]);
+}

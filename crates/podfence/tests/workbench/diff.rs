@@ -37,6 +37,7 @@ fn it_shows_connections_and_not_text() {
             "closed": [{"from": cart, "to": cache, "ports": ["TCP/6379"]}],
             "openedSelectors": [],
             "closedSelectors": [],
+            "changedFlags": [],
             "unknown": [],
         })
     );
@@ -88,4 +89,36 @@ fn pods_without_their_deployment_are_compared_with_it() {
         "{kind: Deployment, metadata: {name: d}, spec: {template: {}}}",
     )
     .says(0, &[]);
+}
+
+#[test]
+fn many_connections_with_the_same_ports_share_a_line() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("open.yaml");
+    let pod = |index| {
+        format!(
+            "---\n{{kind: Pod, metadata: {{namespace: n{}, name: p{index}, labels: {{app: p{index}}}}}}}\n",
+            index / 6
+        )
+    };
+    std::fs::write(&file, String::from_iter((0..24).map(pod))).unwrap();
+    let diff = |format: &str, change: &str| {
+        podfence(&format!("diff -f {} --with - -o {format}", file.display()), change)
+    };
+    let one = policy(
+        "n0/p",
+        "podSelector: {matchLabels: {app: p0}}, ingress: [{from: [{podSelector: {matchLabels: {app: p1}}}]}]",
+    );
+    diff("text", &one).says(
+        1,
+        &["- all workloads -> n0/Pod/p0 on all\n    but not n0/Pod/p1 -> n0/Pod/p0\n", "23 closed."],
+    );
+    diff("markdown", &one)
+        .says(1, &["| all workloads | n0/Pod/p0 | all |\n| but not n0/Pod/p1 | n0/Pod/p0 |  |"]);
+    assert_eq!(diff("json", &one).json()["closed"].as_array().unwrap().len(), 23);
+    let all = String::from_iter((0..4).map(|index| policy(&format!("n{index}/p"), "podSelector: {}")));
+    assert_eq!(
+        diff("text", &all).out,
+        "- all workloads -> all workloads on all\n- 0.0.0.0/0, ::/0 -> all workloads on all\n0 connections opened, 576 closed.\n"
+    );
 }

@@ -89,7 +89,7 @@ fn a_connection_is_explained_by_each_rule_that_adds_a_port() {
         policy("shop/more", "podSelector: {matchLabels: {app: proxy}}, ingress: [{ports: [{port: 8444}]}]")
             .replace("shop", "edge");
     let graph = shop("graph -o json", &change).json();
-    assert_eq!((&graph["grouped"], graph["edges"].as_array().unwrap().len()), (&false.into(), 13));
+    assert_eq!((&graph["grouped"], graph["edges"].as_array().unwrap().len()), (&false.into(), 26));
     assert_eq!(graph["edges"][0]["label"], "TCP/8443-8444");
     let reasons = graph["edges"][0]["explanation"].to_string();
     assert!(
@@ -101,7 +101,7 @@ fn a_connection_is_explained_by_each_rule_that_adds_a_port() {
 #[test]
 fn past_the_budget_it_groups_by_namespace_and_says_so() {
     for format in ["dot", "mermaid", "json", "html"] {
-        let run = shop(&format!("graph --max-edges 12 -o {format}"), "");
+        let run = shop(&format!("graph --max-edges 25 -o {format}"), "");
         assert!(
             run.out.contains("Grouped by namespace")
                 && run.out.contains("9 × connection")
@@ -109,10 +109,10 @@ fn past_the_budget_it_groups_by_namespace_and_says_so() {
             "{}",
             run.out
         );
-        assert!(!shop(&format!("graph --max-edges 13 -o {format}"), "").says(0, &[]).out.contains("Grouped"));
+        assert!(!shop(&format!("graph --max-edges 26 -o {format}"), "").says(0, &[]).out.contains("Grouped"));
     }
     assert_eq!(
         podfence("graph -f examples/shop -n payments -o json", "").json()["edges"].as_array().unwrap().len(),
-        2
+        3
     );
 }

@@ -11,6 +11,7 @@ mod lint;
 mod lists;
 mod nat;
 mod repositories;
+mod selectors;
 mod text;
 
 use std::{
@@ -98,6 +99,7 @@ fn the_manual_shows_what_the_commands_print() {
     let manual = [
         include_str!("../../../../README.md"),
         include_str!("../../../../docs/explain.md"),
+        include_str!("../../../../docs/reach-and-diff.md"),
         include_str!("../../../../docs/workbench.md"),
     ]
     .concat();

@@ -21,7 +21,11 @@ impl Condition {
     }
 
     fn has_any(&self, variable: usize, values: &[u32], inside: bool) -> bool {
-        !intervals::combine(self.values(variable), values, |ours, theirs| ours && theirs == inside).is_empty()
+        // A run has one if its first number is one, or if `values` change inside it.
+        self.values(variable).chunks(2).any(|run| {
+            let next = values.partition_point(|edge| *edge <= run[0]);
+            (next % 2 == 1) == inside || values.get(next).is_some_and(|edge| *edge < run[1])
+        })
     }
 
     #[must_use]

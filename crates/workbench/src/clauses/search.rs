@@ -3,7 +3,7 @@
 //! It halves the connections in question by one requirement at a time, and drops a half as soon as it can hold
 //! none. Selectors can state any Boolean formula, so the work has a limit.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, rc::Rc};
 
 use policy::Action;
 
@@ -36,16 +36,19 @@ pub(crate) fn search(
         one.and(&other)
     };
     let (mut found, mut tests) = (Found::default(), 0);
-    let mut pending = Vec::from_iter(within.is_possible().then(|| (within, ports.clone())));
-    while let Some((part, ports)) = pending.pop() {
+    // Each half starts from the clauses that match the whole.
+    let all = Rc::new(lists.map(untested));
+    let mut pending = Vec::from_iter(within.is_possible().then(|| (within, ports.clone(), all)));
+    while let Some((part, ports, of_whole)) = pending.pop() {
         let ports = ports.without(&found.ports);
         if ports.is_empty() {
             continue;
         }
         tests += lists[0].len() + lists[1].len();
-        let sides = lists.map(|clauses| matching(clauses, &part, &ports));
-        let plainest = sides.each_ref().map(|side| {
-            let matching = side.iter().filter(|(clause, _)| part.plainest_meets(&clause.effect.condition));
+        let sides = Rc::new([0, 1].map(|side| matching(&of_whole[side], &part, &ports)));
+        let plainest = (*sides).each_ref().map(|side| {
+            let matching =
+                side.iter().filter(|(clause, all)| *all || part.plainest_meets(&clause.effect.condition));
             Vec::from_iter(matching.map(|(clause, _)| (*clause, true)))
         });
         found.ports = found.ports.or(&may_hold(&plainest).and(&ports));
@@ -62,16 +65,21 @@ pub(crate) fn search(
         let open = sides.iter().flatten().filter(|(clause, all)| !all && clause.effect.ports.meets(&ports));
         let next = open.min_by_key(|(clause, _)| !clause.is_changed);
         let halves = next.and_then(|(clause, _)| part.split_by(&clause.effect.condition));
-        pending.extend(halves.into_iter().flatten().map(|half| (half, ports.clone())));
+        pending.extend(halves.into_iter().flatten().map(|half| (half, ports.clone(), sides.clone())));
     }
     found
 }
 
-fn matching<'c, 'a>(clauses: &[&'c Clause<'a>], part: &Condition, ports: &Ports) -> Vec<Match<'c, 'a>> {
-    let some = clauses
-        .iter()
-        .filter(|clause| part.meets(&clause.effect.condition) && clause.effect.ports.meets(ports));
-    let mut matches = Vec::from_iter(some.map(|clause| (*clause, part.implies(&clause.effect.condition))));
+fn untested<'c, 'a>(clauses: &[&'c Clause<'a>]) -> Vec<Match<'c, 'a>> {
+    clauses.iter().map(|clause| (*clause, false)).collect()
+}
+
+fn matching<'c, 'a>(of_whole: &[Match<'c, 'a>], part: &Condition, ports: &Ports) -> Vec<Match<'c, 'a>> {
+    let some = of_whole.iter().filter(|(clause, all)| {
+        (*all || part.meets(&clause.effect.condition)) && clause.effect.ports.meets(ports)
+    });
+    let mut matches =
+        Vec::from_iter(some.map(|(clause, all)| (*clause, *all || part.implies(&clause.effect.condition))));
     if matches.iter().any(|(clause, all)| *all && clause.effect.stage == Stage::Isolation) {
         matches.retain(|(clause, all)| match clause.effect.stage {
             Stage::Isolation => *all,
@@ -88,7 +96,7 @@ pub(crate) fn trace<'a>(
     within: &Condition,
     accepted: impl FnMut(Option<&Clause<'a>>, &Ports),
 ) -> Ports {
-    may_end_in(&matching(clauses, within, &Ports::all()), Action::Accept, accepted)
+    may_end_in(&matching(&untested(clauses), within, &Ports::all()), Action::Accept, accepted)
 }
 
 fn may_end_in<'a>(

@@ -10,7 +10,7 @@ use podfence_workbench::{
     pod_classes::PodClasses,
     reach::{Connection, ConnectionPeer, reach},
 };
-use policy::{Cluster, Decision, Flow};
+use policy::{AddressSet, Block, Cluster, Decision, Flow};
 use serde_json::json;
 
 use crate::support::{give_owners, inventory, is_about, is_listed, model, objects, with_matrix};
@@ -49,6 +49,29 @@ fn reach_lists_exactly_what_the_evaluator_allows() {
         }
     }
     assert!(counts.iter().all(|count| *count > 20_000), "{counts:?}");
+}
+
+#[test]
+fn trusted_sources_pass_ingress_and_not_egress() {
+    let blocks = ["10.244.1.2/31", "192.168.0.0/16"]
+        .map(|cidr| Block { cidr: cidr.parse().unwrap(), except: Vec::new() });
+    let (trusted, mut passed) = (AddressSet::union(&blocks), 0);
+    for seed in 0..20 {
+        let objects = objects(&World::new(seed), seed);
+        let (cluster, mut inventory) = (model(&objects, &[]), inventory(&objects));
+        inventory.agent.trusted_sources = trusted.clone();
+        with_matrix(&inventory, Some(Family::IPv4), |matrix| {
+            let connections = Vec::from_iter(reach(matrix, None));
+            for flow in flows_of(Family::IPv4).iter().filter(|flow| is_listed(&cluster, flow)) {
+                let verdict = cluster.evaluate(flow);
+                let allowed =
+                    verdict.egress.passes() && (verdict.ingress.passes() || trusted.contains(flow.source));
+                assert_eq!(lists(&connections, &cluster, flow), allowed, "seed {seed}: {flow:?}");
+                passed += usize::from(allowed && !verdict.allowed());
+            }
+        });
+    }
+    assert!(passed > 100, "{passed}");
 }
 
 #[test]

@@ -1,9 +1,11 @@
 mod absent_pods;
+mod absent_selectors;
 mod against_evaluator;
 mod blocks;
 mod cost;
 mod domains;
 mod drafts;
+mod groups;
 mod inventory;
 mod lint_causes;
 mod lints;
