@@ -141,15 +141,16 @@ fn suspended(inventory: &Inventory, all: &[Node], local: &[Node], only: Option<&
     for (name, node) in &cluster.nodes {
         engine.apply(Event::Node(name.clone(), Some(node.clone())));
     }
-    let local = BTreeSet::from_iter(local.iter().flatten().map(|pod| &pod.id));
-    for pod in all.iter().flatten() {
-        let node = if local.contains(&pod.id) { LOCAL } else { "" };
-        engine.apply(Event::Pod(pod.id.clone(), Some(Arc::new(Pod { node: node.into(), ..pod.clone() }))));
-    }
+    // Each policy that came after the pods would be tested against all of them.
     for (id, policy) in &cluster.policies {
         if !policy.audited && only.is_none_or(|only| only == id) {
             engine.apply(Event::Policy(id.clone(), Some(policy.clone())));
         }
+    }
+    let local = BTreeSet::from_iter(local.iter().flatten().map(|pod| &pod.id));
+    for pod in all.iter().flatten() {
+        let node = if local.contains(&pod.id) { LOCAL } else { "" };
+        engine.apply(Event::Pod(pod.id.clone(), Some(Arc::new(Pod { node: node.into(), ..pod.clone() }))));
     }
     engine.changes();
     engine.suspensions().map(|(id, reason)| (id.clone(), reason.into())).collect()
