@@ -109,13 +109,12 @@ fn many_connections_with_the_same_ports_share_a_line() {
         "n0/p",
         "podSelector: {matchLabels: {app: p0}}, ingress: [{from: [{podSelector: {matchLabels: {app: p1}}}]}]",
     );
-    diff("text", &one).says(
-        1,
-        &["- all workloads -> n0/Pod/p0 on all\n    but not n0/Pod/p1 -> n0/Pod/p0\n", "23 closed."],
-    );
-    diff("markdown", &one)
-        .says(1, &["| all workloads | n0/Pod/p0 | all |\n| but not n0/Pod/p1 | n0/Pod/p0 |  |"]);
+    diff("text", &one).says(1, &["- all workloads except n0/Pod/p1 -> n0/Pod/p0 on all\n", "23 closed."]);
     assert_eq!(diff("json", &one).json()["closed"].as_array().unwrap().len(), 23);
+    let own = "podSelector: {}, ingress: [{from: [{podSelector: {}}]}]";
+    let own = String::from_iter((0..4).map(|index| policy(&format!("n{index}/p"), own)));
+    diff("text", &own).says(1, &["- all workloads -> all workloads on all\n    but not all workloads in n0 -> all workloads in n0\n", "456 closed."]);
+    diff("markdown", &own).says(1, &["| all workloads | all workloads | all |\n| but not all workloads in n0 | all workloads in n0 |  |"]);
     let all = String::from_iter((0..4).map(|index| policy(&format!("n{index}/p"), "podSelector: {}")));
     assert_eq!(
         diff("text", &all).out,

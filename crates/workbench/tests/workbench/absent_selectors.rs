@@ -1,6 +1,6 @@
 //! `reach` for selectors that match nothing, against the evaluator with pods that they would match.
 
-use std::net::IpAddr;
+use std::{collections::BTreeMap, net::IpAddr};
 
 use fastrand::Rng;
 use fixtures::{
@@ -50,9 +50,7 @@ impl Case {
         let values = [None, Some("a"), Some("b"), Some(OTHER)];
         let labels = Vec::from_iter(iproduct!(values, values).map(|(app, tier)| {
             let pairs = [("app", app), ("tier", tier)].into_iter();
-            std::collections::BTreeMap::from_iter(
-                pairs.filter_map(|(key, value)| Some((key.into(), value?.into()))),
-            )
+            BTreeMap::from_iter(pairs.filter_map(|(key, value)| Some((key.into(), value?.into()))))
         }));
         let mut cluster = inventory.cluster.clone();
         for (index, labels) in labels.iter().enumerate() {
@@ -176,7 +174,10 @@ fn the_rows_of_selectors_are_what_the_evaluator_gives_their_pods() {
         with_matrix(&inventory, Some(Family::IPv4), |matrix| {
             let selectors = Selectors::new(matrix);
             let rows = Vec::from_iter(selectors.connections(None));
-            for row in rows.iter().filter(|row| !matches!(row.to, ConnectionPeer::Nodes(_))) {
+            for row in rows
+                .iter()
+                .filter(|row| !matches!(row.to, ConnectionPeer::Nodes(_) | ConnectionPeer::Domain { .. }))
+            {
                 let (ends, listed) = ([&row.from, &row.to].map(|end| case.hosts(end)), ports_of(row));
                 let about = format!("seed {seed}: {} -> {} on {}", row.from, row.to, row.describe_ports());
                 for choices in case.rng.choose_multiple(&listed, 2) {
