@@ -53,9 +53,8 @@ pub(crate) fn search(
         });
         found.ports = found.ports.or(&may_hold(&plainest).and(&ports));
         let ports = may_hold(&sides).and(&ports).without(&found.ports);
-        if ports.is_empty()
-            || verdicts[0] != verdicts[1] && runs(&sides[0], &ports) == runs(&sides[1], &ports)
-        {
+        let may_agree = verdicts[0] != verdicts[1] && sides.iter().all(|side| !side.is_empty());
+        if ports.is_empty() || may_agree && runs(&sides[0], &ports) == runs(&sides[1], &ports) {
             continue;
         }
         if tests > MAX_TESTS {
