@@ -246,3 +246,11 @@ fn a_change_of_a_flag_is_a_difference() {
     podfence(&line, &rule).says(1, &[]);
     podfence(&format!("{line} --trusted-cidrs=203.0.113.0/24"), &rule).says(0, &[]);
 }
+
+#[test]
+fn turning_audit_mode_on_is_a_change() {
+    let before = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&before, with_agent("args: [agent]")).unwrap();
+    podfence(&format!("diff {} -", before.path().display()), &with_agent("args: [agent, --audit]"))
+        .says(1, &["--audit of the agent changes from off to on"]);
+}

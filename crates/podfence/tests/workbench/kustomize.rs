@@ -146,8 +146,8 @@ fn common_labels_cut_a_policy_off_from_the_pods_of_others() {
     let dns = "to: [{namespaceSelector: {}, podSelector: {matchLabels: {k8s-app: kube-dns}}}]";
     let out = policy("mill/out", &format!("policyTypes: [Egress], egress: [{{{dns}}}]"));
     let lint = |labels: &str| {
-        let kustomization = format!("resources: [out.yaml]\n{labels}");
-        Repository::with(&[("out.yaml", &out), ("kustomization.yaml", &kustomization)])
+        let kustomization = format!("resources: [out.yaml, base]\n{labels}");
+        Repository::with(&[BASE, ("out.yaml", &out), ("kustomization.yaml", &kustomization)])
             .run("lint -f DIR --fail-on warning")
     };
     assert!(!lint("labels: [{pairs: {team: a}}]").says(0, &[]).err.contains("adds its labels"));
@@ -190,7 +190,10 @@ fn no_verdict_rests_on_what_overlays_of_one_namespace_disagree_in() {
         ]);
         from_outside(&repository, "mill/wheel").says(2, &[cause, "`kustomize build`"]);
         repository.run("lint -f DIR").says(1, &["note[unchecked]", &format!("{dns}[dns-blocked]")]);
-        repository.run("explain 203.0.113.9 mill/wheel -p 80 -f DIR --exclude dev").says(1, &["denied"]);
+        let unlisted = if prod.contains("sealed") { "" } else { " --exclude sealed.yaml" };
+        repository
+            .run(&format!("explain 203.0.113.9 mill/wheel -p 80 -f DIR --exclude dev{unlisted}"))
+            .says(1, &["denied"]);
     }
 }
 

@@ -23,6 +23,7 @@ pub(super) fn changes(sides: [&AgentSettings; 2]) -> Vec<FlagChange> {
             ("--trusted-cidrs", json!(trusted)),
             ("--allow-ping", json!(agent.allow_ping)),
             ("--allow-node-ports", json!(ports)),
+            ("--audit", json!(agent.audit)),
         ]
     });
     let all =
