@@ -24,6 +24,7 @@ use crate::{
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub(super) struct Allowed<'a> {
     ports: Ports,
+    /// Sorted, so that equal sets compare equal.
     named_ports: Vec<&'a Port>,
     partly: bool,
 }
@@ -31,7 +32,7 @@ pub(super) struct Allowed<'a> {
 impl<'a> Allowed<'a> {
     fn or(self, other: Self) -> Self {
         let partly = self.partly || self != other;
-        let named_ports = self.named_ports.into_iter().chain(other.named_ports).unique().collect();
+        let named_ports = sorted(self.named_ports.into_iter().chain(other.named_ports));
         Self { ports: self.ports.or(&other.ports), named_ports, partly }
     }
 
@@ -109,7 +110,7 @@ impl<'a> Selectors<'a> {
         let ports = listed(&pair.any, &pair.plain);
         let mut allowed =
             Allowed { partly: may_be_denied(&pair.any, &ports), ports, named_ports: Vec::new() };
-        for port in lists.iter().copied().flatten().filter_map(|clause| clause.named_port).unique() {
+        for port in sorted(lists.iter().copied().flatten().filter_map(|clause| clause.named_port)) {
             let (Port::Named(name), has_name) = (port, self.variables.borrow_mut().named_port(port)) else {
                 continue;
             };
@@ -162,6 +163,13 @@ impl<'a> Selectors<'a> {
         let rule = self.matrix.classes.inventory.rule_ref(policy, direction, index);
         Reason::Rule(rule.peer(peers.position(|peer| Some(peer) == clause.peer)))
     }
+}
+
+fn sorted<'a>(named: impl Iterator<Item = &'a Port>) -> Vec<&'a Port> {
+    named
+        .sorted_by_key(|port| if let Port::Named(name) = *port { Some(name) } else { None })
+        .dedup()
+        .collect()
 }
 
 /// Whether one of the ends is the subject or the peer of a clause.
