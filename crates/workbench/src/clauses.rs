@@ -5,10 +5,10 @@ mod condition;
 mod search;
 mod variables;
 
-use std::collections::HashMap;
+use std::{borrow::Cow, collections::HashMap};
 
 use itertools::Itertools;
-use policy::{Action, Direction, Name, Peer, PodSelector, Policy, Port, Rule, Tier};
+use policy::{Action, Direction, Name, Peer, Pod, PodSelector, Policy, Port, Rule, Tier};
 
 pub(crate) use self::{
     condition::Condition,
@@ -46,6 +46,18 @@ pub(crate) struct Clause<'a> {
     pub named_port: Option<&'a Port>,
     /// The other side has none with its effect, or has it in another order.
     pub is_changed: bool,
+}
+
+impl Clause<'_> {
+    /// With the numbers that a known destination gives to its port name.
+    pub fn resolved(&self, destination: Option<&Pod>) -> Cow<'_, Self> {
+        let mut clause = Cow::Borrowed(self);
+        if let Some(port) = self.named_port.filter(|_| destination.is_some()) {
+            let Self { effect, named_port, .. } = clause.to_mut();
+            (effect.ports, *named_port) = (Ports::of(port, destination), None);
+        }
+        clause
+    }
 }
 
 /// Those of the enforced policies, each stage's in the order of evaluation. `side` is 0 before and 1 after.

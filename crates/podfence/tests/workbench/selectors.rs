@@ -43,11 +43,14 @@ fn a_peer_has_the_ports_that_both_ends_allow() {
         "monitoring/some",
         "podSelector: {matchLabels: {tier: x}}, policyTypes: [Egress], egress: [{ports: [{port: 80}]}]",
     );
+    let by_name = "{action: Deny, from: [{namespaces: {}}], protocols: [{destinationNamedPort: metrics}]}";
+    let by_name = admin("app: db", by_name).replace("egress", "ingress");
     for (more, wanted) in [
         (String::new(), Some("TCP/80, TCP/9187")),
         (admin("app: prometheus", deny), Some("TCP/9187")),
         (admin("app: other", deny), Some("TCP/80, TCP/9187")),
         (admin("tier: x", deny), Some("TCP/80, TCP/9187 (partly)")),
+        (by_name, Some("TCP/80")),
         (closed.clone(), None),
         (closed + &some, Some("TCP/80 (partly)")),
     ] {
@@ -57,6 +60,18 @@ fn a_peer_has_the_ports_that_both_ends_allow() {
             "{more}"
         );
     }
+    // A Deny of a name that the pod lacks closes nothing.
+    let unnamed = admin(
+        "app: db",
+        "{action: Deny, from: [{namespaces: {}}], protocols: [{destinationNamedPort: http}]}",
+    );
+    let only_tcp = policy("shop/db", "podSelector: {}, ingress: [{ports: [{port: 80}]}]");
+    let files = format!(
+        "{DB}{}{only_tcp}{}",
+        unnamed.replace("egress", "ingress"),
+        policy("monitoring/p", "podSelector: {matchLabels: {app: prometheus}}")
+    );
+    assert_eq!(ports(&files, PROMETHEUS, "shop/Pod/db").as_deref(), Some("TCP/80"));
 }
 
 #[test]

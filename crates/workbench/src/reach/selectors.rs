@@ -116,9 +116,10 @@ impl<'a> Selectors<'a> {
                         {
                             named.insert(name);
                         }
-                        _ => others.push(clause),
+                        _ => others.push(clause.resolved(direction.pick(None, case.pod))),
                     }
                 }
+                let others = Vec::from_iter(others.iter().map(|clause| &**clause));
                 most = most.or(&trace(&others, &case.any.and(&is_pod), |_, _| {}));
             }
             (named, most)

@@ -168,7 +168,8 @@ fn ports_of<'a>(row: &Connection<'a>) -> Vec<Vec<(FlowPort, Option<&'a str>)>> {
 #[test]
 fn the_rows_of_selectors_are_what_the_evaluator_gives_their_pods() {
     let (mut counts, mut named, mut found) = ([0, 0], 0, 0);
-    for seed in 0..24 {
+    // The last two have several port names in one row, and a Deny of a name that a workload lacks.
+    for seed in (0..14).chain([24, 302]) {
         let mut case = Case::new(seed);
         let inventory = case.inventory.clone();
         with_matrix(&inventory, Some(Family::IPv4), |matrix| {

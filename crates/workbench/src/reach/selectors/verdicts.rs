@@ -64,15 +64,9 @@ impl<'a> Selectors<'a> {
                 let any = from.any.and(&to.any);
                 let clauses = Direction::ALL.map(|direction| {
                     let near = self.clauses_of(direction.pick(from, to), direction);
-                    let resolved = near.filter(|clause| any.meets(&clause.effect.condition)).map(|clause| {
-                        let mut clause = Cow::Borrowed(clause);
-                        if let Some(port) = clause.named_port.filter(|_| to.pod.is_some()) {
-                            let Clause { effect, named_port, .. } = clause.to_mut();
-                            (effect.ports, *named_port) = (Ports::of(port, to.pod), None);
-                        }
-                        clause
-                    });
-                    resolved.collect()
+                    near.filter(|clause| any.meets(&clause.effect.condition))
+                        .map(|clause| clause.resolved(to.pod))
+                        .collect()
                 });
                 Pair { any, plain: from.plain.and(&to.plain), clauses }
             },
