@@ -13,7 +13,6 @@ use policy::{
 use crate::{
     addressing::{Addressing, Family, address_of, edges, straddles},
     inventory::{Gap, Instance, Inventory},
-    matrix::Matrix,
 };
 
 /// A class is known by its index here.
@@ -105,8 +104,8 @@ impl<'a> PodClasses<'a> {
         gaps.into_iter().flatten().collect()
     }
 
-    /// Whether a verdict may rest on a block that was taken not to match a pod only because that has no address yet.
-    pub fn has_guesses(&self) -> bool {
+    /// Whether a block holds only some of the addresses that a pod may get.
+    pub(crate) fn has_straddled_pods(&self) -> bool {
         let places = self.classes.iter().map(|class| class.flow_end.at);
         let places = Vec::from_iter(places.filter(|at| matches!(at, Location::Within(_))).unique());
         let trusted = &self.inventory.agent.trusted_sources;
@@ -114,7 +113,7 @@ impl<'a> PodClasses<'a> {
             matches!(at, Location::Within(ranges) if straddles(trusted, ranges))
                 || rules(self.cluster).flat_map(Rule::blocks).any(|block| at.straddles(block))
         };
-        places.iter().any(is_straddled) && Matrix::new(self).has_guesses()
+        places.iter().any(is_straddled)
     }
 }
 

@@ -11,7 +11,7 @@ use policy::{
 
 use super::{
     endpoint::{Endpoint, Member},
-    resolver::{NoAnswer, Resolver},
+    resolver::{NoAnswer, Resolver, split_labels},
 };
 use crate::{
     addressing::Family,
@@ -21,20 +21,11 @@ use crate::{
     pod_classes::pod_selectors,
 };
 
-/// The namespace, if it has one, and the labels. The prefix of a label's key has a dot, and a namespace has none.
-pub(super) fn split(text: &str) -> Option<(Option<&str>, &str)> {
-    let (head, _) = text.split_once('=').filter(|_| !text.contains("://"))?;
-    Some(match head.split_once('/').filter(|(first, _)| !first.contains('.')) {
-        Some((namespace, _)) => (Some(namespace), &text[namespace.len() + 1..]),
-        None => (None, text),
-    })
-}
-
 /// Gives the inventory the namespaces of the pods that may have to be assumed for these ends, and closes the policies that
 /// would be past a limit for them. It returns a warning for each.
 pub fn admit_absent_pods(inventory: &mut Inventory, ends: &[&str], default: &str) -> Vec<String> {
     let pods = ends.iter().unique().filter_map(|text| {
-        let (namespace, labels) = split(text)?;
+        let (namespace, labels) = split_labels(text)?;
         Some(new_pod(Id::new(namespace.unwrap_or(default), labels), parse(labels).ok()?.into(), Vec::new()))
     });
     let pods = Vec::from_iter(pods);
@@ -115,7 +106,7 @@ impl<'a> Resolver<'a> {
 
     /// For labels that no pod of the input has, a pod that has them.
     pub fn absent_pod(&self, text: &str) -> Result<Option<Workload>, NoAnswer> {
-        let Some((namespace, labels)) = split(text) else { return Ok(None) };
+        let Some((namespace, labels)) = split_labels(text) else { return Ok(None) };
         let pod =
             new_pod(Id::new(namespace.unwrap_or(self.namespace), labels), parse(labels)?.into(), Vec::new());
         Ok(self.labelled(namespace, labels)?.is_empty().then(|| Workload::assumed("", pod)))

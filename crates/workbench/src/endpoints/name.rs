@@ -10,7 +10,7 @@ use super::{
     endpoint::Endpoint,
     labels,
     port_spec::PortSpec,
-    resolver::{NoAnswer, Resolved, Resolver},
+    resolver::{NoAnswer, Resolved, Resolver, split_labels},
 };
 use crate::{
     addressing::Family,
@@ -30,7 +30,7 @@ pub(crate) fn looks_like_domain_name(text: &str) -> bool {
 /// The namespaces that an end seems to need read: its own, or for a domain name those of the DNS pods and of the
 /// Service that it may be.
 pub fn namespaces_for(text: &str) -> Vec<&str> {
-    match labels::split(text) {
+    match split_labels(text) {
         Some((namespace, _)) => Vec::from_iter(namespace),
         None if looks_like_domain_name(text) => {
             chain([SYSTEM], as_service(text).map(|(.., namespace)| namespace)).collect()

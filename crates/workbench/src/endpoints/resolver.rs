@@ -7,7 +7,6 @@ use policy::{Cluster, FlowEndpoint, Id, Location, Name, Node, parse_address, ste
 
 use super::{
     endpoint::{Endpoint, Member},
-    labels,
     nat::has_tunnel,
 };
 use crate::{
@@ -24,6 +23,15 @@ pub struct NoAnswer(pub(crate) String);
 pub(crate) enum Resolved<'a> {
     Endpoints(Vec<Endpoint<'a>>),
     Service(&'a Id, &'a Service),
+}
+
+/// The namespace and the labels of an end that is given by those. The prefix of a label's key has a dot, and a namespace has none.
+pub(super) fn split_labels(text: &str) -> Option<(Option<&str>, &str)> {
+    let (head, _) = text.split_once('=').filter(|_| !text.contains("://"))?;
+    Some(match head.split_once('/').filter(|(first, _)| !first.contains('.')) {
+        Some((namespace, _)) => (Some(namespace), &text[namespace.len() + 1..]),
+        None => (None, text),
+    })
 }
 
 /// The short names and plurals that kubectl takes.
@@ -81,7 +89,7 @@ impl<'a> Resolver<'a> {
         if let Ok(address) = parse_address(bracketed.unwrap_or(text)) {
             return Ok(Resolved::Endpoints(Vec::from_iter(self.at(address))));
         }
-        if let Some((namespace, labels)) = labels::split(text) {
+        if let Some((namespace, labels)) = split_labels(text) {
             return self.labelled(namespace, labels).map(Resolved::Endpoints);
         }
         let is_kind_here = |word: &str| {

@@ -2,6 +2,7 @@
 
 mod agent;
 mod details;
+mod field;
 mod routing;
 mod service;
 
@@ -21,7 +22,7 @@ use policy::{
 };
 use serde::Serialize;
 
-pub use self::{agent::*, details::*, routing::*, service::*};
+pub use self::{agent::*, details::*, field::Field, routing::*, service::*};
 use super::unknown::GapSource;
 
 #[derive(Clone, Debug, Default)]
@@ -107,18 +108,6 @@ impl Inventory {
         };
         self.gaps.iter().find(|gap| gap.kind == kind && hides(gap))
     }
-}
-
-/// A place in an object. What comes from an API server has no file.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
-pub struct Field {
-    /// Such as `spec.ingress[0].from[1]`, or empty for the whole object.
-    #[serde(rename = "field", skip_serializing_if = "String::is_empty")]
-    pub path: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub file: Option<Name>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub line: Option<u32>,
 }
 
 /// Objects that could not be read. They are unknown, which is not the same as absent.

@@ -6,10 +6,18 @@ use itertools::Itertools;
 use policy::{Direction, Port};
 
 use super::{Matrix, RuleEntry};
+use crate::pod_classes::PodClasses;
 use crate::ports::Ports;
 
+impl PodClasses<'_> {
+    /// Whether a verdict rests on the address that a pod does not have yet.
+    pub fn has_guesses(&self) -> bool {
+        self.has_straddled_pods() && Matrix::new(self).has_guesses()
+    }
+}
+
 impl Matrix<'_> {
-    pub(crate) fn has_guesses(&self) -> bool {
+    fn has_guesses(&self) -> bool {
         Direction::ALL.into_iter().any(|direction| {
             let selected =
                 (0..self.classes.len()).filter(|class| !self.profiles[*class][direction].is_empty());

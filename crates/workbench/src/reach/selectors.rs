@@ -1,5 +1,6 @@
 //! The connections of selectors that match nothing in the input, and so stand for pods or nodes elsewhere.
 
+mod case;
 mod cases;
 mod verdicts;
 
@@ -11,7 +12,7 @@ use std::{
 use itertools::Itertools;
 use policy::{Action, Direction, Name, Peer, PerDirection};
 
-use self::cases::Case;
+use self::case::Case;
 use super::{Connection, ConnectionPeer, group};
 use crate::{
     clauses::{ByNamespace, Clause, End, Variables, clauses, trace},

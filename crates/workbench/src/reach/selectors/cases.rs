@@ -1,28 +1,14 @@
-//! An end of a connection as conditions, which clauses can be tested against.
+//! Divides an end of a connection into its cases.
 
 use ipnet::IpNet;
-use policy::{Direction, Location, Pod};
+use policy::{Direction, Location};
 
-use super::Selectors;
+use super::{Selectors, case::Case};
 use crate::{
     addressing::Family,
     clauses::{Condition, End},
     reach::ConnectionPeer,
 };
-
-/// A part of an end, in one family.
-pub(super) struct Case<'a> {
-    pub family: Family,
-    /// With any labels that it may have.
-    pub any: Condition,
-    /// With only those that it must have.
-    pub plain: Condition,
-    /// One that the input has, on which port names resolve.
-    pub pod: Option<&'a Pod>,
-    pub is_on_host: bool,
-    /// The places of those that may apply to it.
-    pub clauses: Vec<usize>,
-}
 
 impl<'a> Selectors<'a> {
     /// Those of the end whose policies decide `direction`.

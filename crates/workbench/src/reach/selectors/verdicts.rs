@@ -12,7 +12,7 @@ use policy::{
     Direction, Peer, Port,
 };
 
-use super::{Selectors, cases::Case};
+use super::{Selectors, case::Case};
 use crate::{
     citation::Citation,
     clauses::{Clause, Condition, search, trace},
