@@ -130,7 +130,7 @@ holds "NET_ADMIN is the only capability, and only those that need it have it" '
 holds "the agent has probes and resources" '
   agent.containers[0] | .livenessProbe.httpGet.path == "/healthz"
     and .readinessProbe.httpGet.path == "/readyz" and .resources.requests.cpu and .resources.limits.memory'
-holds "the only right to write is to create Events" 'writes | unique == [["create"], ["events"]]'
+holds "the only right to write is to Events" 'writes | unique == [["create", "patch"], ["events"]]'
 holds "the hooks use an account that is itself a hook" '
   hooks | named("ServiceAccount"; "podfence-cleanup") as $account
     | every(pods; .serviceAccountName == $account.metadata.name)'
@@ -206,6 +206,7 @@ holds "all that call the API server know its address" '
 holds "the only right to write is to patch Nodes" 'writes == [["nodes"], ["patch"]]'
 holds "the settings of flows reach the agent, a rate of 0 too" '
   settings | [.PODFENCE_AUDIT, .PODFENCE_FLOW_RATE, .PODFENCE_COUNT_RULES, .PODFENCE_EVENTS] == ["true", "0", "true", null]'
+holds "without the right to, pods get no Events" 'settings.PODFENCE_POD_EVENTS == "false"'
 holds "the alerts and the dashboard come out whole" '
   (named("PrometheusRule"; "podfence").spec.groups[0].rules | every(.[]; .alert and .expr and .annotations.summary))
     and (named("ConfigMap"; "podfence-dashboard").data."podfence.json" | fromjson | every(.panels[]; .targets[0].expr))'

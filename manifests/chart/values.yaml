@@ -52,6 +52,8 @@ flowRate: 20
 countRules: false
 # Puts an Event on each policy that cannot be enforced as written, and grants the right to.
 events: true
+# With that, also on each pod whose packets are denied.
+podEvents: true
 
 # Applied to the Node after the first commit, in kubectl's syntax. Needs rbac.patchNodes.
 taintsWhenReady: []

@@ -1,7 +1,10 @@
-//! Denied packets as flows: from NFLOG, through names and reasons, into a store of the recent ones.
+//! Denied packets as flows: from NFLOG and conntrack, through names and reasons, into a store of the recent ones.
 
 mod enrich;
+pub(crate) mod history;
 pub(crate) mod nflog;
+pub(crate) mod open;
+mod packet;
 mod record;
 pub(crate) mod store;
 

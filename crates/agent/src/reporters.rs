@@ -2,4 +2,5 @@
 
 pub(crate) mod events;
 pub(crate) mod node;
+pub(crate) mod pod_events;
 pub(crate) mod state;

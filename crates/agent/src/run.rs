@@ -23,7 +23,7 @@ use tokio::{
 use crate::{
     boot_report,
     control::server::Server,
-    flows::{nflog, store::FlowStore},
+    flows::{history, nflog, open, store::FlowStore},
     health, http,
     logs::LogQueue,
     main_loop::{self, MainLoop},
@@ -60,6 +60,7 @@ pub struct Config {
     pub taints_when_ready: TaintEdits,
     pub label_node: bool,
     pub events: bool,
+    pub pod_events: bool,
     pub logs: LogQueue,
 }
 
@@ -96,7 +97,7 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> Result<(), E
     };
     let options = main_loop::Options {
         node: config.node.clone(),
-        settings: config.settings,
+        settings: config.settings.clone(),
         from_api: api.is_some(),
         reads_cni_results: config.cni_results_dir.is_some(),
         read_back_period: config.read_back_period,
@@ -107,6 +108,16 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> Result<(), E
     let (lost, store, names) =
         (metrics.dataplane.packets_suppressed.clone(), flows.clone(), snapshots.clone());
     spawn("flows", move || packet_log.recv().map(|log| nflog::read(log, &names, &store, &lost)))?;
+    if config.settings.flow_rate > 0 {
+        let (store, state) = (flows.clone(), snapshots.clone());
+        spawn("audit", move || open::audit(&state, &store, &config.settings))?;
+    }
+    if let Some((folder, store)) = config.state_dir.clone().map(|folder| (folder, flows.clone())) {
+        spawn("flow-history", move || history::keep(&folder, &store))?;
+    }
+    if let Some(api) = api.clone().filter(|_| config.pod_events) {
+        tokio::spawn(reporters::pod_events::run(api, snapshots.clone(), flows.subscribe()));
+    }
     let (uninstall, uninstalled) = mpsc::channel();
     let recording = config.state_dir.map(|folder| {
         let report = boot_report::read(&config.run_dir);

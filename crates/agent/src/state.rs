@@ -81,6 +81,10 @@ impl StateDir {
         self.0.join(FILE)
     }
 
+    pub fn flows_file(&self) -> PathBuf {
+        self.0.join("flows.jsonl")
+    }
+
     /// `None` if podfence is not installed. The agent writes the file and root reads it, so nothing in it
     /// is trusted.
     pub fn read(&self) -> io::Result<Option<State>> {
@@ -117,6 +121,6 @@ impl StateDir {
                 _ = fs::remove_file(entry.path());
             }
         }
-        files::remove(&self.file())
+        files::remove(&self.file()).and(files::remove(&self.flows_file()))
     }
 }

@@ -24,6 +24,19 @@ pub struct View {
 }
 
 impl View {
+    /// Whether the engine has changed nothing between the two.
+    pub fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.addresses, &other.addresses)
+            && Arc::ptr_eq(&self.namespaces, &other.namespaces)
+            && Arc::ptr_eq(&self.nodes, &other.nodes)
+            && Arc::ptr_eq(&self.endpoints, &other.endpoints)
+            && Arc::ptr_eq(&self.policies, &other.policies)
+    }
+
+    pub fn holder(&self, address: IpAddr) -> Option<&Pod> {
+        self.addresses.holder(address)
+    }
+
     /// Each local address, with its pod and the policies that apply to it.
     pub fn endpoints(&self) -> impl Iterator<Item = (IpAddr, &Pod, &Endpoint)> {
         self.endpoints

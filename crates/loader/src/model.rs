@@ -82,6 +82,7 @@ impl Manifests {
         for Id { namespace: name, .. } in cluster.pods.keys() {
             cluster.namespaces.entry(name.clone()).or_insert_with(|| implied_namespace(name));
         }
+        cluster.settle_audits();
         cluster
     }
 

@@ -34,7 +34,7 @@ impl<'a> Object<'a> {
     /// The warning for a policy that was probably meant to be audited.
     pub fn check_audit_annotation(&self) -> Option<Error> {
         let audit = &self.manifest.tree["metadata"]["annotations"]["podfence/audit"];
-        (self.policy.is_some() && !matches!(audit.text()?, "true" | "false"))
+        (!self.policy.as_ref()?.audited && audit.text()? != "false")
             .then(|| self.warning(audit, "podfence/audit is not \"true\", so the policy is enforced"))
     }
 }

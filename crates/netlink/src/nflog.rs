@@ -3,7 +3,7 @@
 use std::{io, mem, net::IpAddr, sync::Arc, time::Duration};
 
 use etherparse::{ArpPacketSlice, LaxIpSlice};
-use nft::{EtherType, Transport};
+use nft::{EtherType, Transport, protocol};
 use nix::{errno::Errno, libc::MSG_DONTWAIT};
 use socket2::SockRef;
 
@@ -17,6 +17,8 @@ const HEADER: u16 = 1;
 const PAYLOAD: u16 = 9;
 const PREFIX: u16 = 10;
 const SEQUENCE: u16 = 12;
+/// Their place in TCP's header.
+const TCP_FLAGS: usize = 13;
 /// Room for some ten thousand packets. It is used only while nobody reads.
 const QUEUE: usize = 2 << 20;
 /// The longest that [`PacketLog::receive`] waits.
@@ -33,6 +35,9 @@ pub struct LoggedPacket {
     pub protocol: Option<u8>,
     /// The destination port, if the protocol has one.
     pub port: Option<u16>,
+    pub source_port: Option<u16>,
+    /// TCP's flags, or the type of ICMP.
+    pub kind: Option<u8>,
 }
 
 pub struct PacketLog {
@@ -110,13 +115,29 @@ fn packet(attributes: &[u8]) -> Option<LoggedPacket> {
         let arp = ArpPacketSlice::from_slice(payload).ok()?;
         let (source, destination) =
             (address(arp.sender_protocol_addr())?, address(arp.target_protocol_addr())?);
-        return Some(LoggedPacket { prefix, source, destination, protocol: None, port: None });
+        return Some(LoggedPacket {
+            prefix,
+            source,
+            destination,
+            protocol: None,
+            port: None,
+            source_port: None,
+            kind: None,
+        });
     }
     let (ip, _) = LaxIpSlice::from_slice(payload).ok()?;
     let (protocol, inner) = (ip.payload().ip_number.0, ip.payload());
     let has_ports = !inner.fragmented && Transport::from_repr(protocol).is_some();
     let ports = inner.payload.first_chunk().filter(|_| has_ports);
+    let kind = match protocol {
+        _ if inner.fragmented => None,
+        protocol::TCP => inner.payload.get(TCP_FLAGS),
+        protocol::ICMP | protocol::ICMPV6 => inner.payload.first(),
+        _ => None,
+    };
     Some(LoggedPacket {
+        kind: kind.copied(),
+        source_port: ports.map(|&[high, low, _, _]| u16::from_be_bytes([high, low])),
         prefix,
         source: ip.source_addr(),
         destination: ip.destination_addr(),

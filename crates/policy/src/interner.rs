@@ -139,6 +139,7 @@ mod tests {
                 rules: crate::PerDirection { egress: None, ingress: Some(vec![rule]) },
                 fault: None,
                 audited: false,
+                audited_with: None,
             };
             interner.policy(&mut policy);
             let list = Arc::downgrade(&policy.rules.ingress.as_ref().unwrap()[0].peers);

@@ -5,6 +5,7 @@
 //! reference that the engine, the table and real packets are tested against.
 
 mod address;
+mod audit;
 mod domain;
 mod evaluate;
 mod footprint;
@@ -19,6 +20,7 @@ mod rule;
 mod selector;
 
 pub use address::{AddressError, AddressSet, Block, parse_address, parse_cidr, step};
+pub use audit::{ENFORCE_LABEL, NamespaceAudits};
 pub use domain::{DomainError, DomainName, DomainPattern};
 pub use evaluate::{Cluster, Decision, Flow, FlowEndpoint, Location, ResolvedFlow, Verdict};
 pub use id::{ById, Id, Kind, Name};

@@ -1,6 +1,6 @@
 //! The objects of a cluster, cut down to the fields that a verdict rests on.
 
-use std::{cmp::Ordering, collections::BTreeSet, net::IpAddr, sync::Arc, time::SystemTime};
+use std::{cmp::Ordering, collections::BTreeSet, fmt, net::IpAddr, sync::Arc, time::SystemTime};
 
 use derive_more::AsRef;
 use ipnet::IpNet;
@@ -70,6 +70,18 @@ impl From<&str> for Uid {
             Some(number) => Self::Digits(number.to_be_bytes()),
             None if text.is_empty() => Self::None,
             None => Self::Text(text.into()),
+        }
+    }
+}
+
+impl fmt::Display for Uid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::None => Ok(()),
+            Self::Text(text) => f.write_str(text),
+            Self::Digits(bytes) => bytes.iter().enumerate().try_for_each(|(index, byte)| {
+                write!(f, "{}{byte:02x}", if [4, 6, 8, 10].contains(&index) { "-" } else { "" })
+            }),
         }
     }
 }

@@ -80,6 +80,8 @@ pub struct Policy {
     pub fault: Option<String>,
     /// It changes no verdict. What it would deny is only recorded.
     pub audited: bool,
+    /// The namespace whose label decides that: see [`crate::NamespaceAudits`].
+    pub audited_with: Option<Name>,
 }
 
 impl Policy {
@@ -129,6 +131,7 @@ impl Policy {
             rules: PerDirection::from_fn(|direction| self.rules[direction].as_ref().map(close)),
             fault: Some(fault),
             audited: self.audited,
+            audited_with: self.audited_with.clone(),
         }
     }
 }

@@ -99,6 +99,16 @@ impl Selector {
         self.0.iter().all(|requirement| requirement.matches(labels))
     }
 
+    /// The one namespace that it can match, if it says so by name.
+    pub fn named_namespace(&self) -> Option<&Name> {
+        self.requirements().iter().find_map(|requirement| match &requirement.operator {
+            Operator::In(values) if requirement.key == NAMESPACE_NAME_LABEL && values.len() == 1 => {
+                values.first()
+            }
+            _ => None,
+        })
+    }
+
     pub fn requirements(&self) -> &[Requirement] {
         &self.0
     }

@@ -15,7 +15,7 @@ pub(crate) use self::{
     search::{search, trace},
     variables::{End, Variables},
 };
-use crate::{describe, matrix::Matrix, ports::Ports};
+use crate::{matrix::Matrix, ports::Ports};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Stage {
@@ -150,7 +150,7 @@ pub(crate) struct ByNamespace<'a>(HashMap<Option<&'a Name>, Vec<usize>>);
 
 impl<'a> ByNamespace<'a> {
     pub fn new(clauses: &[Clause<'a>]) -> Self {
-        let namespace = |index: &usize| describe::named_namespace(&clauses[*index].subject.namespaces);
+        let namespace = |index: &usize| clauses[*index].subject.namespaces.named_namespace();
         Self((0..clauses.len()).into_group_map_by(namespace))
     }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use itertools::Itertools;
-use policy::{NAMESPACE_NAME_LABEL, Name, Operator, Peer, PodSelector, Port, Requirement, Selector};
+use policy::{Operator, Peer, PodSelector, Port, Requirement, Selector};
 
 use crate::ports::{FlowPort, Ports};
 
@@ -23,23 +23,13 @@ pub(crate) fn selector(selector: &Selector) -> String {
     list(selector.requirements().iter().map(requirement))
 }
 
-/// The one namespace that a selector can match, if it says so by name.
-pub(crate) fn named_namespace(selector: &Selector) -> Option<&Name> {
-    selector.requirements().iter().find_map(|requirement| match &requirement.operator {
-        Operator::In(values) if requirement.key == NAMESPACE_NAME_LABEL && values.len() == 1 => {
-            values.first()
-        }
-        _ => None,
-    })
-}
-
 pub(crate) fn pods(PodSelector { namespaces, pods }: &PodSelector) -> String {
     let which = if pods.requirements().is_empty() {
         "all pods".into()
     } else {
         format!("pods with {}", selector(pods))
     };
-    match (namespaces.requirements().len(), named_namespace(namespaces)) {
+    match (namespaces.requirements().len(), namespaces.named_namespace()) {
         (0, _) => format!("{which} in any namespace"),
         (1, Some(name)) => format!("{which} in {name}"),
         _ => format!("{which} in namespaces with {}", selector(namespaces)),

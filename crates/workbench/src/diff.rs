@@ -47,6 +47,6 @@ pub fn diff<'a>(sides: [&'a Matrix<'a>; 2], namespace: Option<&'a str>) -> Diff<
         Changes::new(groups.clone(), pairs, outside.collect())
     });
     let [closed_selectors, opened_selectors] = selectors::changes(sides, namespace, [&closed, &opened]);
-    let changed_flags = flags::changes(sides.map(|matrix| &matrix.classes.inventory.agent));
+    let changed_flags = flags::changes(sides.map(|matrix| matrix.classes.inventory));
     Diff { opened, closed, opened_selectors, closed_selectors, changed_flags }
 }

@@ -222,7 +222,7 @@ impl<'a> ConnectionPeer<'a> {
     pub(crate) fn namespace(&self) -> Option<&'a Name> {
         match self {
             Self::Workload(id) => Some(&id.namespace),
-            Self::Pods(selector) => describe::named_namespace(&selector.namespaces),
+            Self::Pods(selector) => selector.namespaces.named_namespace(),
             Self::Ranges { .. } | Self::Domain { .. } | Self::Nodes(_) => None,
         }
     }

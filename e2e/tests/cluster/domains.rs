@@ -1,19 +1,18 @@
 //! A domain rule with CoreDNS, kube-proxy and the resolvers of glibc and musl.
 
-use std::{fs, net::TcpListener};
+use std::net::TcpListener;
 
-use podfence_e2e::{crd, dns::allow_only, tool, within};
+use podfence_e2e::{dns::allow_only, within};
 use serde_json::json;
 
 use crate::support::{
     Defer, await_eq,
     cluster::{Cluster, Install},
     command::in_parallel,
+    dns::start_dns_and_crd,
     nodes::NODES,
-    objects::{API, await_ready, create_all, pod, yaml},
+    objects::{API, await_ready, pod},
 };
-
-const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 
 /// Each has a pod of its own on each node, so that none finds an address that another has opened.
 const LIBRARIES: [&str; 2] = ["glibc", "musl"];
@@ -39,17 +38,8 @@ fn outcomes(name: &str) -> Vec<String> {
 fn an_allowed_name_works_and_another_on_the_same_server_does_not() {
     let _cluster = Cluster::with(Install::Manifests);
     let _sites = TcpListener::bind("[::]:80").unwrap();
-    let (definition, policy) = (crd::usual(), allow_only("resolver", &["api.example.com"]));
-    let _undo = Defer(|| {
-        _ = try_run!("kubectl delete crd clusternetworkpolicies.policy.networking.k8s.io");
-        _ = try_run!("kubectl -n open delete pods -l pod=resolver --wait=false");
-        _ = try_run!(
-            "kubectl -n kube-system delete pod/coredns service/kube-dns configmap/coredns --wait=false"
-        );
-    });
-    API.request("POST", DEFINITIONS, &definition);
-    let program = fs::canonicalize(tool("coredns")).unwrap();
-    create_all("kube-system", &yaml("coredns").replace("PROGRAM", program.to_str().unwrap()));
+    let (_dns, policy) = (start_dns_and_crd(), allow_only("resolver", &["api.example.com"]));
+    let _undo = Defer(|| _ = try_run!("kubectl -n open delete pods -l pod=resolver --wait=false"));
     for (library, node) in clients() {
         let mut client = pod("open", &format!("{library}-{node}"), node, "resolver", "sleep 600");
         client["metadata"]["labels"] = json!({"pod": "resolver"});

@@ -38,8 +38,7 @@ fn drafts_let_masqueraded_connections_through() {
     set_policies("default", &["deny-all"]);
     run!("podfence wait");
     let started = jiff::Timestamp::now().to_string();
-    let (host_port, node_port) = (on_node(2, HOST_PORT[1]), on_node(2, MASQUERADED_NODE_PORT[0]));
-    let outcomes = || [probe("friend-1", &[host_port]).remove(0), from_outside(node_port)];
+    let outcomes = || probe("friend-1", &[on_node(2, HOST_PORT[1]), on_node(2, LOCAL_NODE_PORT[1])]);
     assert_eq!(outcomes(), ["dropped"; 2]);
 
     let (flows, file) = (run!("podfence flows --all-nodes -o json"), state_dir().join("flows.json"));

@@ -17,6 +17,7 @@ mod install;
 mod kube_proxy;
 mod kubectl_exec;
 mod kubelet;
+mod lock_down;
 mod metrics;
 mod monitoring;
 mod new_pods;

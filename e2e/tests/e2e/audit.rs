@@ -1,7 +1,7 @@
 //! What would be denied is recorded and let through.
 
 use compiler::{AUDIT_TABLE, Mode, Settings};
-use netns::Service::Udp;
+use netns::Service::{Tcp, Udp};
 use podfence_e2e::{BRIDGED, Bed, Connection, ROUTED, Speaker, Traffic, eventually, nft};
 use serde_json::json;
 
@@ -124,4 +124,51 @@ fn a_node_in_audit_mode_drops_nothing_and_lets_cut_connections_go_on() {
 
     bed.restart_with(Settings::default());
     bed.expect(&[], &paths);
+}
+
+#[test]
+fn a_connection_that_is_open_already_is_audited_too() {
+    let mut bed = Bed::start();
+    let (web, db) = (bed.pod("a/web", BRIDGED), bed.pod("a/db", ROUTED));
+    let mut connections = [5432, 80].map(|port| Connection::both(&web, &db, Tcp(port)));
+    let rules = json!([{"ports": [{"port": 80}]}]);
+    bed.apply(&[audited(ingress("a/db", rules.clone())), audited(egress("a/web", rules))]);
+    for (node, direction) in [(BRIDGED, "egress"), (ROUTED, "ingress")] {
+        for address in db.addresses {
+            bed.agent(node).await_flow(&json!({
+                "verdict": "audit", "direction": direction, "count": 0, "port": 5432, "mayBeReply": null,
+                "source": {"pod": "web"}, "destination": {"address": address},
+            }));
+        }
+        assert_eq!(bed.agent(node).flows(&[]).len(), 2);
+    }
+    connections.iter_mut().flatten().for_each(Connection::expect_open);
+}
+
+#[test]
+fn a_namespaces_label_enforces_its_policies_in_one_step() {
+    let mut bed = Bed::start();
+    let (pod, outside) = (bed.pod("a/pod", ROUTED), bed.outside.clone());
+    let opening = |port| {
+        fixtures::policy(&format!("a/port-{port}"), json!({"podSelector": {}, "ingress": [udp(port)]}))
+    };
+    let mut policies = [deny_all("a"), opening(80), opening(81)];
+    policies
+        .iter_mut()
+        .for_each(|policy| policy["metadata"]["annotations"] = json!({"podfence/audit": "namespace"}));
+    let other = probes(&[(&outside, &pod, Udp(82))]);
+    bed.apply(&policies);
+    await_audit_table(&bed, ROUTED, true);
+    bed.expect(&other, &[]);
+
+    let traffic = Traffic::start(&[(&outside, &pod, 80), (&outside, &pod, 81)], &[], STEADY);
+    for enforce in [true, false, true] {
+        bed.apply(&[fixtures::namespace("a", json!({"podfence/enforce": enforce.to_string()}))]);
+        await_audit_table(&bed, ROUTED, !enforce);
+        if enforce { bed.expect(&[], &other) } else { bed.expect(&other, &[]) }
+    }
+    bed.start_agent(ROUTED);
+    bed.agent(ROUTED).await_ready();
+    bed.expect(&[], &other);
+    traffic.expect_clean("enforcing");
 }

@@ -1,5 +1,7 @@
 //! Each denial has a record with names and a cause.
 
+use std::net::SocketAddr;
+
 use compiler::{DenyAction, Settings};
 use netns::{
     Outcome, Probe,
@@ -7,6 +9,7 @@ use netns::{
 };
 use podfence_e2e::{BRIDGED, Bed, Connection, Process, ROUTED, Speaker, podfence};
 use serde_json::json;
+use socket2::{Domain, Socket, Type};
 
 use crate::support::*;
 
@@ -142,4 +145,32 @@ fn packets_past_the_limits_and_with_no_log_are_still_rejected_and_counted() {
             assert!(agent.flows(&[]).is_empty());
         }
     }
+}
+
+#[test]
+fn a_kernels_own_packets_are_no_flows_and_one_in_mid_stream_may_be_a_reply() {
+    let mut bed = Bed::start();
+    let (pod, outside) = (bed.pod("a/pod", BRIDGED), bed.outside.clone());
+    let mut connections = Connection::both(&outside, &pod, WEB);
+    bed.enforce(&[deny_all("a")], &[], &probes(&[(&pod, &outside, Tcp(40000))]));
+    let agent = bed.agent(BRIDGED);
+    agent.await_revoked(connections.len());
+
+    let denied =
+        || agent.metric(&packets("denied", "", "egress")) + agent.metric(&packets("denied", "a", "egress"));
+    let before = denied();
+    let solicit = || {
+        let socket = Socket::new(Domain::IPV6, Type::RAW, Some(socket2::Protocol::ICMPV6))?;
+        socket.bind_device(Some(b"eth0"))?;
+        socket.set_multicast_hops_v6(255)?;
+        socket.send_to(&[133, 0, 0, 0, 0, 0, 0, 0], &SocketAddr::new(fixtures::parse("ff02::2"), 0).into())
+    };
+    link_local(&pod, "eth0");
+    pod.netns.enter(solicit).unwrap();
+    podfence_e2e::eventually(|| (denied() > before).then_some(()).ok_or("the solicitation was not denied"));
+
+    connections[0].expect_cut(Speaker::Server);
+    agent.await_flow(&json!({"cause": "revoked", "source": {"pod": "pod"}, "mayBeReply": true}));
+    agent.await_flow(&json!({"port": 40000, "mayBeReply": null}));
+    assert!(agent.flows(&[]).iter().all(|flow| flow["protocol"] == "TCP"), "{:?}", agent.flows(&[]));
 }

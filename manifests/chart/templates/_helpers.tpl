@@ -167,6 +167,7 @@ securityContext:
   "LOG_LEVEL" .Values.log.level
   "METRICS_PORT" (toString .Values.metrics.port)
   "NEW_PODS" .Values.newPods
+  "POD_EVENTS" (ternary "" "false" (and (not (empty .Values.events)) (ne (toString .Values.podEvents) "false")))
   "REVOCATION_MARK" (ternary (int64 $mark) $mark (kindIs "float64" $mark))
   "REVOKE_CONNECTIONS" (ternary (toString .Values.revokeConnections) "" (hasKey .Values "revokeConnections"))
   "SERVICE_NODE_PORT_RANGE" .Values.serviceNodePortRange
@@ -215,7 +216,7 @@ rules:
   {{- if $root.Values.events }}
   - apiGroups: [""]
     resources: [events]
-    verbs: [create]
+    verbs: [create, patch]
   {{- end }}
   {{- if $root.Values.rbac.patchNodes }}
   - apiGroups: [""]

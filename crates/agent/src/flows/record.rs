@@ -12,7 +12,7 @@ pub struct Record {
     /// When its first packet was seen, and its last so far.
     pub time: Timestamp,
     pub last_time: Timestamp,
-    /// Of the packets that were logged.
+    /// Of the packets that were logged. It is 0 for a connection that was open already.
     pub count: u64,
     pub node: String,
     #[serde(flatten)]
@@ -30,6 +30,9 @@ pub struct Flow {
     pub protocol: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub port: Option<u16>,
+    /// The packet opened no connection, so its port may be a client's.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub may_be_reply: bool,
     pub cause: String,
     /// Those that isolate the pod, or the one whose rule denies.
     pub policies: Vec<String>,
@@ -134,6 +137,10 @@ impl fmt::Display for Record {
         write!(f, "{} {} ", self.last_time.strftime("%FT%TZ"), printable(&self.node))?;
         write!(f, "{verdict} {} {source} -> {destination} ", printable(direction))?;
         write!(f, "{}: {}", self.flow.service(), self.flow.reason())?;
-        if self.count > 1 { write!(f, " ({} packets)", self.count) } else { Ok(()) }
+        match self.count {
+            0 => f.write_str(" (already open)"),
+            1 => Ok(()),
+            count => write!(f, " ({count} packets)"),
+        }
     }
 }

@@ -70,10 +70,32 @@ impl FlowStore {
             count: 0,
             reported: None,
         });
-        (entry.last, entry.count) = (time, entry.count + packets);
+        (entry.last, entry.count) = (time, entry.count.saturating_add(packets));
         records.extend(entry.is_due().then(|| self.announce(&flow, entry)));
         drop(flows);
         records.iter().for_each(|record| log(record));
+    }
+
+    /// Takes the flows of an earlier agent, oldest first. They are not reported again.
+    pub fn restore(&self, records: Vec<Record>) {
+        let mut flows = self.flows.lock();
+        let room = MOST_FLOWS.saturating_sub(flows.len());
+        for Record { time, last_time, count, flow, .. } in records.into_iter().rev().take(room) {
+            let entry = flows.entry(flow.into()).or_insert(Entry {
+                first: time,
+                last: last_time,
+                count: 0,
+                reported: None,
+            });
+            (entry.first, entry.count) = (time, entry.count.saturating_add(count));
+            // So its next packet is reported at once.
+            let long_ago = Instant::now().checked_sub(REPORT_PERIOD).unwrap_or_else(Instant::now);
+            entry.reported.get_or_insert((long_ago, entry.count));
+        }
+    }
+
+    pub fn subscribe(&self) -> broadcast::Receiver<Arc<Record>> {
+        self.followers.subscribe()
     }
 
     /// Reports the repeats that have waited long enough.

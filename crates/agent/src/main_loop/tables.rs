@@ -15,7 +15,7 @@ use dataplane::Dataplane;
 use engine::Engine;
 use netlink::{Error, Routes};
 use nft::TableId;
-use policy::{Event, Id, Name, Sandbox};
+use policy::{Event, Id, Name, NamespaceAudits, Sandbox};
 
 use super::timers::Retry;
 use crate::snapshot::{FlowNames, TableSize};
@@ -68,6 +68,7 @@ pub struct Tables {
     pub table_size: TableSize,
     audit: Option<Table>,
     pub audited: Arc<BTreeSet<Id>>,
+    namespace_audits: NamespaceAudits,
     /// The audit table drops nothing, so its failure is only a warning, and it is not tried again at once.
     audit_error: Option<String>,
     audit_retry: Retry,
@@ -83,6 +84,7 @@ impl Tables {
             table_size,
             audit,
             audited,
+            namespace_audits: NamespaceAudits::default(),
             audit_error,
             audit_retry: Retry::slow(),
             known_as_of: None,
@@ -98,6 +100,12 @@ impl Tables {
     }
 
     pub fn apply(&mut self, event: Event) {
+        let mut audits = mem::take(&mut self.namespace_audits);
+        audits.apply(event, |event| self.apply_settled(event));
+        self.namespace_audits = audits;
+    }
+
+    fn apply_settled(&mut self, event: Event) {
         let Table { engine, compiler, .. } = &mut self.enforced;
         let enforced = match &event {
             Event::Policy(id, Some(policy)) if policy.audited => {

@@ -99,8 +99,10 @@ impl Object for ClusterNetworkPolicy {
             subject,
             rules,
             fault: shown.clone(),
-            audited: self.metadata.is_audited(),
+            audited: false,
+            audited_with: None,
         };
+        let policy = self.metadata.with_audit(policy);
         let Some(fault) = faults.into_iter().next() else { return Ok(Some(policy)) };
         let fallback = if is_sound { policy } else { policy.closed(shown.unwrap_or_default()) };
         Err(Rejected { fault: fault.under("spec"), fallback: Some(fallback.into()) })

@@ -2,7 +2,7 @@ pub(super) mod protobuf;
 
 use std::collections::BTreeMap;
 
-use policy::{Name, names::deployment_of};
+use policy::{Name, Policy, names::deployment_of};
 use serde::{Deserialize, de::IgnoredAny};
 
 #[derive(Deserialize)]
@@ -19,13 +19,16 @@ pub struct Metadata {
 }
 
 impl Metadata {
-    /// Any other value leaves a policy enforced.
-    pub(super) fn is_audited(&self) -> bool {
+    /// Any other value leaves a policy enforced, and so does `namespace` for a subject that names none.
+    pub(super) fn with_audit(&self, policy: Policy) -> Policy {
         let value = self.annotations.as_ref().and_then(|annotations| annotations.audit.as_deref());
-        if let Some(value) = value.filter(|value| !matches!(*value, "true" | "false")) {
+        let audited_with =
+            policy.subject.namespaces.named_namespace().filter(|_| value == Some("namespace")).cloned();
+        let audited = value == Some("true") || audited_with.is_some();
+        if let Some(value) = value.filter(|value| !audited && *value != "false") {
             tracing::warn!(policy = ?self.name.as_deref().unwrap_or_default(), ?value, "podfence/audit is not \"true\", so the policy is enforced");
         }
-        value == Some("true")
+        Policy { audited, audited_with, ..policy }
     }
 
     pub(super) fn workload(&self) -> Option<Name> {

@@ -81,7 +81,7 @@ impl Object for NetworkPolicy {
         let spec = serde_json::from_str::<Option<Spec>>(self.text())
             .or_else(|_| decode(&serde_json::from_str::<Value>(self.text()).map_err(Fault::new)?));
         match spec.and_then(|spec| spec.unwrap_or_default().convert(id)) {
-            Ok(policy) => Ok(Some(Policy { audited: self.metadata.is_audited(), ..policy })),
+            Ok(policy) => Ok(Some(self.metadata.with_audit(policy))),
             Err(fault) => Err(self.reject(id, fault)),
         }
     }
@@ -137,9 +137,10 @@ impl NetworkPolicy {
                 ingress: isolates(PolicyType::Ingress),
             },
             fault: Some(fault.to_string()),
-            audited: self.metadata.is_audited(),
+            audited: false,
+            audited_with: None,
         };
-        Rejected { fault, fallback: Some(fallback.into()) }
+        Rejected { fault, fallback: Some(self.metadata.with_audit(fallback).into()) }
     }
 }
 
@@ -159,7 +160,15 @@ impl Spec {
         };
         let rules =
             PerDirection { egress: has_egress.then_some(egress), ingress: has_ingress.then_some(ingress) };
-        Ok(Policy { id: id.clone(), tier: Tier::Namespace, subject, rules, fault: None, audited: false })
+        Ok(Policy {
+            id: id.clone(),
+            tier: Tier::Namespace,
+            subject,
+            rules,
+            fault: None,
+            audited: false,
+            audited_with: None,
+        })
     }
 }
 

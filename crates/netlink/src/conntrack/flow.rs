@@ -78,6 +78,10 @@ impl Flow {
         [(Side::Source, self.source), (Side::Destination, self.destination)]
     }
 
+    pub fn source_port(&self) -> Option<u16> {
+        number(attribute(&self.tuple, PROTOCOL)?, SOURCE_PORT).map(u16::from_be_bytes)
+    }
+
     /// Whether a flowtable forwards its packets, past every chain.
     pub fn is_offloaded(&self) -> bool {
         self.offload.is_some()

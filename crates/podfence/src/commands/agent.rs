@@ -43,6 +43,7 @@ pub fn run(flags: AgentFlags) -> anyhow::Result<()> {
             taints_when_ready: flags.taints_when_ready,
             label_node: flags.label_node,
             events: flags.events,
+            pod_events: flags.pod_events,
             logs: logs.clone(),
         };
         Ok(agent::run(config, stop).await?)

@@ -86,6 +86,10 @@ pub struct AgentFlags {
     #[arg(long, env = "PODFENCE_EVENTS", switch = ())]
     pub events: bool,
 
+    /// Put an Event on each local pod whose packets policy denies
+    #[arg(long, env = "PODFENCE_POD_EVENTS", switch = (), default_value = "true")]
+    pub pod_events: bool,
+
     /// The DaemonSet that runs this agent. If it is gone when the agent stops, the default deny lapses.
     #[arg(long, env = "PODFENCE_DAEMON_SET", value_name = "NAMESPACE/NAME", value_parser = or_unset(values::object_id))]
     daemon_set: Option<Unsettable<Id>>,

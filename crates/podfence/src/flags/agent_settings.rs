@@ -46,18 +46,14 @@ pub struct AgentOptions {
 
 impl AgentOptions {
     pub fn settings(&self, Inventory { daemon_sets, cluster, .. }: &Inventory) -> AgentSettings {
-        let each = daemon_sets.iter().map(|(id, container)| self.over(id, container));
-        let mut each = each.dedup();
-        let first = each.next().unwrap_or_else(|| self.or(Self::default()));
-        let doubt = each.next().map(|_| {
-            format!(
-                "{} give the agent different flags, and the first is taken",
-                daemon_sets.keys().join(" and ")
-            )
+        let running = || daemon_sets.iter().filter(|(_, each)| !each.is_idle);
+        let all = Vec::from_iter(running().map(|(id, container)| self.over(id, container)).dedup());
+        let first = all.first().cloned().unwrap_or_else(|| self.or(Self::default()));
+        let doubt = all.get(1).map(|_| {
+            let ids = running().map(|(id, _)| id).join(" and ");
+            format!("{ids} give the agent different flags, and the first is taken")
         });
-        let has_agent = |node: &&Arc<Node>| {
-            daemon_sets.values().any(|each| !each.is_idle && each.nodes.matches(&node.labels))
-        };
+        let has_agent = |node: &&Arc<Node>| running().any(|(_, each)| each.nodes.matches(&node.labels));
         let bare = cluster.nodes.values().find(|node| !daemon_sets.is_empty() && !has_agent(node));
         let absence = match daemon_sets.iter().find(|(_, each)| each.is_idle) {
             Some((id, _)) => Some(format!("{id} removes podfence, so nothing may be enforced")),
@@ -65,7 +61,8 @@ impl AgentOptions {
                 format!("the agent's nodeSelector leaves out {}, where nothing may be enforced", node.id)
             }),
         };
-        AgentSettings { doubt: absence.or(doubt).or(first.doubt), ..first }
+        let audit = first.audit && all.iter().all(|each| each.audit);
+        AgentSettings { doubt: doubt.or(first.doubt), absence, audit, ..first }
     }
 
     fn over(&self, id: &ObjectRef, container: &AgentContainer) -> AgentSettings {
@@ -102,6 +99,8 @@ impl AgentOptions {
                 unknown.push(name);
             }
         }
+        // A patch may take the flag away, and then it is safer to take policies as enforced.
+        written.audit = written.audit.filter(|_| !container.has_more_env);
         let doubt = (!unknown.is_empty()).then(|| {
             format!(
                 "{id} does not show its {}, so the default is taken: give it to this command",
@@ -136,6 +135,7 @@ impl AgentOptions {
             dns_servers: own.dns_servers.or(other.dns_servers).map(|lists| lists.concat()),
             memory_limit: own.memory_limit.or(other.memory_limit).unwrap_or_default(),
             doubt: None,
+            absence: None,
         }
     }
 }

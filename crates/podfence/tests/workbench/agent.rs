@@ -248,9 +248,32 @@ fn a_change_of_a_flag_is_a_difference() {
 }
 
 #[test]
-fn turning_audit_mode_on_is_a_change() {
+fn no_change_of_the_agent_passes_for_none() {
     let before = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&before, with_agent("args: [agent]")).unwrap();
-    podfence(&format!("diff {} -", before.path().display()), &with_agent("args: [agent, --audit]"))
-        .says(1, &["--audit of the agent changes from off to on"]);
+    let canary = with_agent("args: [agent]")
+        .replace("hostNetwork: true", "hostNetwork: true, nodeSelector: {pool: canary}");
+    for (after, flag, code, said) in [
+        (with_agent("args: [agent, --audit]"), "", 1, "--audit of the agent changes from off to on"),
+        (with_agent("args: [agent, --audit]"), " --audit", 1, "--audit of the agent changes"),
+        (with_agent("args: [agent, --dns-servers=192.0.2.53]"), "", 1, "from off to 192.0.2.53"),
+        (with_agent("args: [idle]"), "", 1, "from every node to no node"),
+        (canary, "", 1, "from every node to pool=canary"),
+        (
+            with_agent("args: [agent], envFrom: [configMapRef: {name: c}]"),
+            " -o markdown",
+            2,
+            "DaemonSet objects are unknown",
+        ),
+        (with_agent("args: [agent, --log-level=debug]"), "", 0, "No connection changes"),
+    ] {
+        podfence(&format!("diff {} -{flag}", before.path().display()), &after).says(code, &[said]);
+    }
+}
+
+#[test]
+fn audit_mode_counts_whatever_else_is_in_doubt() {
+    let unknown = "env: [{name: PODFENCE_DNS_SERVERS, valueFrom: {configMapKeyRef: {name: c, key: k}}}]";
+    podfence("explain a b -p 1 -f -", &with_agent(&format!("args: [agent, --audit], {unknown}")))
+        .says(0, &["audit mode"]);
 }

@@ -121,3 +121,11 @@ fn many_connections_with_the_same_ports_share_a_line() {
         "- all workloads -> all workloads on all\n- 0.0.0.0/0, ::/0 -> all workloads on all\n0 connections opened, 576 closed.\n"
     );
 }
+
+#[test]
+fn a_port_name_is_not_hidden_by_a_number_of_its_rule() {
+    let rule = "podSelector: {matchLabels: {app: cache}}, ingress: [{from: [podSelector: {matchLabels: {app: cart}}], ports: [port: other, port: 80]}]";
+    let out = "podSelector: {matchLabels: {app: cart}}, policyTypes: [Egress], egress: [{ports: [port: 80]}]";
+    shop("diff", &(policy("shop/in", rule) + &policy("shop/out", out)))
+        .says(1, &["cache on TCP/80", "TCP/other (ingress)"]);
+}

@@ -9,6 +9,7 @@ mod graph;
 mod kustomize;
 mod lint;
 mod lists;
+mod lock_down;
 mod nat;
 mod repositories;
 mod selectors;

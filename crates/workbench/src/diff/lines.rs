@@ -159,7 +159,11 @@ fn describe_workloads(ids: &[&ObjectRef], members: &[usize]) -> String {
     if 2 * members.len() > scope.len() {
         let others = items(&Vec::from_iter(scope.filter(|index| members.binary_search(index).is_err())));
         if others.len() + 1 < listed.len() {
-            return if others.is_empty() { all } else { format!("{all} except {}", describe::list(others)) };
+            return match &others[..] {
+                [] => all,
+                [one] => format!("{all} except {one}"),
+                _ => format!("{all} except ({})", describe::list(others)),
+            };
         }
     }
     describe::list(listed)

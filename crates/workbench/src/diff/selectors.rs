@@ -53,7 +53,7 @@ pub(super) fn changes<'a>(
         let indexes = lists.each_ref().map(|list| ByNamespace::new(list));
         let changed = (0..2).flat_map(|side| lists[side].iter().map(move |clause| (side, clause)));
         for (side, clause) in changed.filter(|(_, clause)| clause.is_changed) {
-            let (effect, home) = (&clause.effect, describe::named_namespace(&clause.subject.namespaces));
+            let (effect, home) = (&clause.effect, clause.subject.namespaces.named_namespace());
             let near = [0, 1].map(|side| {
                 let places = indexes[side].near(&lists[side], home, &effect.condition);
                 Vec::from_iter(places.into_iter().map(|place| &lists[side][place]))
@@ -72,9 +72,9 @@ pub(super) fn changes<'a>(
                     continue;
                 }
                 let shown = shown(sides[side], clause, direction, listed[allowing], &found.ports);
-                if found.ports.without(&shown).is_empty()
-                    || clause.named_port.is_some() && found.ports.meets(&shown)
-                {
+                let pods = || sides[side].classes.iter().filter_map(|class| class.flow_end.pod);
+                let is_resolved = |port: &Port| pods().any(|pod| Ports::of(port, Some(pod)).meets(&shown));
+                if found.ports.without(&shown).is_empty() || clause.named_port.is_some_and(is_resolved) {
                     continue;
                 }
                 let (subject, peer) = (clause.subject, clause.peer);
@@ -135,7 +135,7 @@ fn shown(
     };
     let mut shown = Ports::default();
     if let Some(Peer::Pods(selector)) = clause.peer {
-        if describe::named_namespace(&selector.namespaces).is_some() {
+        if selector.namespaces.named_namespace().is_some() {
             let (from, to) = direction.pick((clause.subject, selector), (selector, clause.subject));
             for ports in listed.between(workloads(from), workloads(to)) {
                 shown = shown.or(ports);

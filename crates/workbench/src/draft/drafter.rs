@@ -9,9 +9,11 @@ use policy::{
     Action, Block, Decision, Direction, Id, Labels, Name, Origin, Peer, PerDirection, PodSelector, Policy,
     Requirement, ResolvedFlow, Selector, Tier,
 };
+use sha2::{Digest, Sha256};
 
 use super::{
     labels,
+    manifest::manifest,
     precedence::{LAST_ADMIN, admin_pass, overruled},
     rules::{MOST_ITEMS, domain_peer, rules},
 };
@@ -27,6 +29,8 @@ pub(crate) struct Drafter<'a> {
     inventory: &'a Inventory,
     drafts: BTreeMap<Key, Draft>,
     selectors: HashMap<(&'a ObjectRef, &'a Labels), PodSelector>,
+    /// The namespaces with a policy that is audited until they have the label. Audited drafts there wait for it too.
+    locked_down: BTreeSet<&'a Name>,
     notes: BTreeSet<String>,
     /// Something that was asked for cannot be allowed.
     pub is_incomplete: bool,
@@ -52,7 +56,9 @@ struct Draft {
 impl<'a> Drafter<'a> {
     pub fn new(inventory: &'a Inventory) -> Self {
         let (drafts, selectors, notes) = Default::default();
-        Self { inventory, drafts, selectors, notes, is_incomplete: false }
+        let audited = inventory.cluster.policies.values().filter(|policy| policy.audited);
+        let locked_down = audited.filter_map(|policy| policy.audited_with.as_ref()).collect();
+        Self { inventory, drafts, selectors, locked_down, notes, is_incomplete: false }
     }
 
     /// Has one end allow a connection, even where that isolates an open pod. `decision` is its verdict so
@@ -152,7 +158,7 @@ impl<'a> Drafter<'a> {
         self.selectors.entry((&workload.id, &instance.pod.labels)).or_insert_with(choose).clone()
     }
 
-    /// None has the name of a policy that exists, since it would replace that.
+    /// Each is named for its content, and none for a policy that exists. So to apply one never takes a rule away.
     pub fn policies(&mut self) -> Vec<Policy> {
         let mut policies = BTreeMap::new();
         for (Key { subject, direction, tier, audited }, draft) in &self.drafts {
@@ -176,14 +182,25 @@ impl<'a> Drafter<'a> {
             };
             let most = if *tier == Tier::Namespace { usize::MAX } else { MOST_ITEMS };
             for rules in rules(draft.peers.values(), most).chunks(most) {
+                let rules = PerDirection::from_fn(|each| (each == *direction).then(|| rules.to_vec()));
+                let audited_with =
+                    self.locked_down.get(&draft.owner.namespace).filter(|_| *audited).copied().cloned();
+                let (tier, subject, audited) = (*tier, subject.clone(), *audited);
+                let policy = Policy {
+                    id: Id::new(&namespace, &stem),
+                    tier,
+                    subject,
+                    rules,
+                    fault: None,
+                    audited,
+                    audited_with,
+                };
+                let stem = format!("{stem}-{}", digest(&policy));
                 let names =
                     (1..).map(|count| if count == 1 { stem.clone() } else { format!("{stem}-{count}") });
-                let is_free =
-                    |id: &Id| !self.inventory.cluster.policies.contains_key(id) && !policies.contains_key(id);
+                let is_free = |id: &Id| !self.inventory.cluster.policies.contains_key(id);
                 let Some(id) = names.map(|name| Id::new(&namespace, name)).find(is_free) else { continue };
-                let rules = PerDirection::from_fn(|each| (each == *direction).then(|| rules.to_vec()));
-                let (tier, subject, audited) = (*tier, subject.clone(), *audited);
-                policies.insert(id.clone(), Policy { id, tier, subject, rules, fault: None, audited });
+                policies.insert(id.clone(), Policy { id, ..policy });
             }
         }
         policies.into_values().collect()
@@ -196,6 +213,10 @@ impl<'a> Drafter<'a> {
     pub fn notes(self) -> Vec<String> {
         Vec::from_iter(self.notes)
     }
+}
+
+fn digest(policy: &Policy) -> String {
+    Sha256::digest(manifest(policy, "").to_string())[..4].iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 fn is_implied(requirement: &Requirement, exact: &Selector) -> bool {

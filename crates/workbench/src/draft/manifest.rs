@@ -38,10 +38,12 @@ const ORDER: [&str; 13] = [
 /// It serves what `explain` and `suggest` propose: rules that accept pods, blocks or names on single ports.
 /// `version` is the `apiVersion` of a ClusterNetworkPolicy.
 pub fn manifest(policy: &Policy, version: &str) -> Value {
+    let audit =
+        if policy.audited_with.is_some() { Some("namespace") } else { policy.audited.then_some("true") };
     let metadata = ObjectMeta {
         name: Some(policy.id.name.to_string()),
         namespace: (policy.tier == Tier::Namespace).then(|| policy.id.namespace.to_string()),
-        annotations: policy.audited.then(|| [("podfence/audit".into(), "true".into())].into()),
+        annotations: audit.map(|value| [("podfence/audit".into(), value.into())].into()),
         ..ObjectMeta::default()
     };
     let (tier, priority) = match policy.tier {

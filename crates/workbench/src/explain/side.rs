@@ -141,7 +141,7 @@ pub fn assumptions(inventory: &Inventory, probe: &Probe<'_>) -> Vec<String> {
         guesses[direction].extend(flag.map(|flag| {
             format!("the agent's {flag} may let it through, which depends on an address or a node that is not known")
         }));
-        guesses[direction].extend(inventory.agent.doubt.clone());
+        guesses[direction].extend(inventory.agent.doubt.iter().chain(&inventory.agent.absence).cloned());
     }
     let is_host = from.flow_end.pod.is_none() && (from.node.is_some() || from.member.is_some());
     if is_host

@@ -74,8 +74,7 @@ impl Drawing<'_> {
     ) {
         let inventory = self.matrix.classes.inventory;
         if workloads.is_empty() {
-            let gap =
-                inventory.gap("Pod", describe::named_namespace(&selector.namespaces).map(|name| &**name));
+            let gap = inventory.gap("Pod", selector.namespaces.named_namespace().map(|name| &**name));
             let mut edge = Edge { status: Some(absent(gap)), ..edge() };
             edge.explanation.push(gap.map_or("No workload matches.".into(), ToString::to_string));
             self.edge(from, Node::other("Selector", describe::pods(selector)), edge);

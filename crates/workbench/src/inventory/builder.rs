@@ -211,6 +211,7 @@ impl InventoryBuilder {
                     .or_insert_with_key(implied_namespace);
             }
         }
+        inventory.cluster.settle_audits();
         Inventory { workloads: workloads::group_by_owner(&templates), details: self.details, ..inventory }
     }
 }

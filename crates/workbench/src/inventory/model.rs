@@ -40,6 +40,8 @@ pub struct Inventory {
     /// Those that run the agent.
     pub daemon_sets: BTreeMap<ObjectRef, AgentContainer>,
     pub agent: AgentSettings,
+    /// The same without the flags of the command.
+    pub agent_as_written: AgentSettings,
     /// The Nodes' external addresses that are not their internal ones too. They may be behind NAT.
     pub external_addresses: BTreeSet<IpAddr>,
     pub gaps: Vec<Gap>,

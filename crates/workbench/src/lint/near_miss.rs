@@ -103,13 +103,12 @@ impl<'a> NearMisses<'a> {
     fn by_namespace(&self, selector: &PodSelector) -> Option<String> {
         let namespaces = &self.inventory.cluster.namespaces;
         // A namespace of that name is there, so its name is no typo.
-        if describe::named_namespace(&selector.namespaces).is_some_and(|name| namespaces.contains_key(name)) {
+        if selector.namespaces.named_namespace().is_some_and(|name| namespaces.contains_key(name)) {
             return None;
         }
         let misspelt = self.corrected(&selector.namespaces).into_iter().find_map(|(corrected, right)| {
             let corrected = PodSelector { namespaces: corrected, ..selector.clone() };
-            let named = describe::named_namespace(&corrected.namespaces)
-                .filter(|name| namespaces.contains_key(*name));
+            let named = corrected.namespaces.named_namespace().filter(|name| namespaces.contains_key(*name));
             let name = named
                 .cloned()
                 .or_else(|| Some(self.pods.matching(&corrected).next()?.workload.id.namespace.clone()))?;

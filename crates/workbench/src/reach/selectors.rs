@@ -16,7 +16,6 @@ use self::case::Case;
 use super::{Connection, ConnectionPeer, group};
 use crate::{
     clauses::{ByNamespace, Clause, End, Variables, clauses, trace},
-    describe,
     matrix::Matrix,
     ports::Ports,
 };
@@ -97,7 +96,7 @@ impl<'a> Selectors<'a> {
             ConnectionPeer::Workload(id) => id.namespace == name,
             ConnectionPeer::Pods(selector) => match self.matrix.classes.cluster.namespaces.get(name) {
                 Some(known) => selector.namespaces.matches(&known.labels),
-                None => describe::named_namespace(&selector.namespaces).is_none_or(|own| own == name),
+                None => selector.namespaces.named_namespace().is_none_or(|own| own == name),
             },
             _ => false,
         })
@@ -112,9 +111,7 @@ impl<'a> Selectors<'a> {
                 let mut others = Vec::new();
                 for clause in self.clauses_of(case, direction) {
                     match clause.peer {
-                        Some(Peer::Pods(peer))
-                            if let Some(name) = describe::named_namespace(&peer.namespaces) =>
-                        {
+                        Some(Peer::Pods(peer)) if let Some(name) = peer.namespaces.named_namespace() => {
                             named.insert(name);
                         }
                         _ => others.push(clause.resolved(direction.pick(None, case.pod))),

@@ -22,8 +22,9 @@ fn the_fix_allows_the_connection_and_denies_nothing_that_was_allowed() {
         let (cluster, inventory) = (model(&objects, &[]), inventory(&objects));
         let addressing = Addressing::new(&[&inventory], &[], None);
         let classes = PodClasses::new(&inventory, &addressing);
-        let (allowed, denied): (Vec<_>, _) =
+        let (allowed, denied): (Vec<_>, Vec<_>) =
             flows().into_iter().partition(|flow| cluster.evaluate(flow).allowed());
+        let denied = Vec::from_iter(denied.into_iter().filter(|flow: &Flow| flow.source != flow.destination));
         for flow in fastrand::Rng::with_seed(seed).choose_multiple(denied, 6) {
             let ends = [flow.source, flow.destination].map(|address| address.to_string());
             let fix = Explainer::new(&classes, "east")
@@ -70,6 +71,7 @@ pub fn seen(cluster: &Cluster, flow: &Flow, direction: Direction) -> ObservedFlo
         }
     };
     ObservedFlow {
+        may_be_reply: false,
         source: sighted(flow.source),
         destination: sighted(flow.destination),
         port: flow.port.unwrap(),

@@ -57,6 +57,7 @@ fn read(text: &str, all: &BTreeSet<String>) -> BTreeSet<String> {
         return [text.into()].into();
     }
     if let Some((most, others)) = text.split_once(" except ") {
+        let others = others.trim_matches(['(', ')']);
         return &read(most, all) - &read(others, all);
     }
     let is_meant = |name: &&String| {

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, env, fs, time::Duration};
 
 use fastrand::Rng;
 use netns::{Outcome, Prober};
-use podfence_e2e::{crd, within};
+use podfence_e2e::within;
 use serde_json::{Value, json};
 
 use super::{
@@ -12,14 +12,13 @@ use super::{
     worlds::{Connection, connections, pings, policies},
 };
 use crate::support::{
-    Defer,
     cluster::{CHART, Cluster, Install},
     command::in_parallel,
+    dns::add_crd,
     objects::{API, items, set_policies},
     state_dir,
 };
 
-const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 const CLUSTER_POLICIES: &str = "/apis/policy.networking.k8s.io/v1beta1/clusternetworkpolicies";
 const FLAGS: &str = "allowPing=true,allowNodePorts=true,denyAction=reject,\
     trustedCIDRs={10.244.1.0/25,172.30.0.0/24,!172.30.0.202/32,fd00:244:2::/128,fd00:30::1/128}";
@@ -133,8 +132,7 @@ fn has_backend(answer: &Value) -> Option<bool> {
 #[test]
 fn a_verdict_and_its_fix_hold_for_the_packet() {
     let worlds: u64 = env::var("E2E_SEEDS").map_or(2, |count| count.parse().unwrap());
-    let _undo = Defer(|| _ = try_run!("kubectl delete crd clusternetworkpolicies.policy.networking.k8s.io"));
-    API.request("POST", DEFINITIONS, &crd::minimal());
+    let _crd = add_crd();
     let mut cluster = Cluster::with(CHART);
     let (hosts, mut tally) = (Hosts::create(), Tally::default());
     clear();

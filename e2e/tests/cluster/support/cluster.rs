@@ -19,7 +19,7 @@ use super::{
     await_eq,
     command::{background, log, processes},
     datagrams::{ALLOWED, DENIED, TALK, TALK_LOGS},
-    nodes::{NODES, delete_tables},
+    nodes::{NODES, delete_tables, in_mounts},
     objects::{API, await_ready, create_all, pod, pods, set_policies, text, yaml},
 };
 
@@ -137,7 +137,10 @@ fn remove_by_force() {
     run!("kubectl delete -f manifests/install.yaml -l app.kubernetes.io/name=podfence --ignore-not-found");
     await_eq(60, || pods("podfence", "app.kubernetes.io/component=agent").len(), 0);
     await_eq(60, agent_processes, []);
-    NODES.into_iter().for_each(delete_tables);
+    for node in NODES {
+        delete_tables(node);
+        run!("{} rm -f /var/lib/kubelet/plugins/podfence/flows.jsonl", in_mounts(node));
+    }
 }
 
 pub fn await_rollout() {

@@ -4,6 +4,7 @@
 pub mod command;
 pub mod cluster;
 pub mod datagrams;
+pub mod dns;
 pub mod nodes;
 pub mod objects;
 pub mod probes;

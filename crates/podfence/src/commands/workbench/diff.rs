@@ -1,12 +1,13 @@
 //! `podfence diff`
 
-use std::{path::PathBuf, slice};
+use std::{collections::BTreeSet, path::PathBuf, slice};
 
 use anyhow::{bail, ensure};
+use itertools::Itertools;
 use loader::Loader;
 use workbench::{
     diff::diff,
-    inventory::{InventoryBuilder, Scope},
+    inventory::{Gap, InventoryBuilder, Scope},
     matrix::Matrix,
     pod_classes::PodClasses,
     render::{self, Out},
@@ -55,13 +56,21 @@ pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
     let is_complete = check_gaps(&[&before, &after])?;
     let matrices = [Matrix::new(&before), Matrix::new(&after)];
     let diff = Progress::during("comparing", || diff(matrices.each_ref(), args.input.namespace()));
-    let unknown = &before.inventory.gaps;
+    // A flag that is not known may be what has changed.
+    let doubts = inventories.iter().filter_map(|inventory| inventory.agent.doubt.clone()).dedup();
+    let doubts = Vec::from_iter(doubts.map(|cause| Gap {
+        kind: "DaemonSet",
+        except: BTreeSet::new(),
+        cause,
+        source: None,
+    }));
+    let unknown = &[&before.inventory.gaps[..], &doubts].concat();
     print(|out| match args.output {
         Format::Text => render::diff::text(out, &diff),
         Format::Markdown => render::diff::markdown(out, &diff, unknown),
         Format::Json => out.json_with_gaps(&diff, unknown),
     })?;
-    Ok(Answer::of(!diff.is_empty(), is_complete))
+    Ok(Answer::of(!diff.is_empty(), is_complete && doubts.is_empty()))
 }
 
 fn sides(Args { sets, input, .. }: &Args) -> anyhow::Result<[InventoryBuilder; 2]> {

@@ -56,6 +56,9 @@ pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
     let matrix = Matrix::new(&classes);
     let mut graph = Progress::during("drawing", || draw(&matrix, args.input.namespace(), args.max_edges));
     graph.notes.iter().for_each(warn);
+    let agent = &loaded.inventory.agent;
+    graph.notes.extend(agent.audit.then(|| "The agent is in audit mode, and denies nothing.".into()));
+    graph.notes.extend(agent.doubt.iter().chain(&agent.absence).cloned());
     graph.notes.extend(unknown.iter().map(Gap::to_string));
     print(|out| match args.output {
         Format::Dot => graph::dot(out, &graph),

@@ -115,7 +115,7 @@ impl Input {
     pub fn load_in_force(&self, scope: Scope, mentioned: &[&str]) -> anyhow::Result<Loaded> {
         let mut loaded = self.load(scope, mentioned)?;
         let Inventory { cluster, agent, .. } = &mut loaded.inventory;
-        if agent.audit && agent.doubt.is_none() && !self.include_audited {
+        if agent.audit && !self.include_audited {
             warn(
                 "the agent is in audit mode, and denies nothing; --include-audited shows what it would deny",
             );
@@ -162,7 +162,8 @@ impl Input {
         let mut warnings = Vec::new();
         for inventory in &mut inventories {
             inventory.agent = self.agent.settings(inventory);
-            warnings.extend(inventory.agent.doubt.clone());
+            inventory.agent_as_written = AgentOptions::default().settings(inventory);
+            warnings.extend(inventory.agent.doubt.iter().chain(&inventory.agent.absence).cloned());
             warnings.extend(close_past_limits(inventory));
         }
         warn_of_all(warnings.into_iter());

@@ -1,25 +1,31 @@
 //! `podfence suggest`
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{collections::BTreeMap, io, path::PathBuf};
 
+use anyhow::Context;
 use itertools::Itertools;
 use loader::{STDIN, json_records};
 use workbench::{
     inventory::Scope,
     render::{self, count},
-    suggest::{FlowRecord, suggest},
+    suggest::{FlowRecord, Suggestion, lock_down, suggest},
 };
 
 use super::{
     input::{Input, check_gaps, path},
     output::{Answer, Progress, print, warn},
 };
+use crate::flags::Switch;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The output of `podfence flows -o json`, or - for standard input
     #[arg(default_value = STDIN, value_parser = path())]
     flows: PathBuf,
+
+    /// Print an audited default deny with DNS for the namespace of -n, and read no flows
+    #[arg(long, env = "PODFENCE_LOCK_DOWN", switch = ())]
+    lock_down: bool,
 
     /// The syntax of the policies
     #[arg(short, long, env = "PODFENCE_OUTPUT", value_name = "FORMAT", default_value = "yaml")]
@@ -37,6 +43,12 @@ enum Format {
 }
 
 pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
+    if args.lock_down {
+        let namespace = args.input.namespace().context("--lock-down needs a namespace: give -n")?;
+        let loaded = args.input.load(Scope::Workloads, &[])?;
+        show(args.output, &lock_down(&loaded.inventory, namespace).map_err(anyhow::Error::msg)?)?;
+        return Ok(Answer::Yes);
+    }
     args.input.check_stdin([&args.flows])?;
     let (mut positions, mut flows, mut skipped) = (Vec::new(), Vec::new(), Vec::new());
     for (position, record) in json_records::<FlowRecord>(&args.flows)? {
@@ -59,12 +71,16 @@ pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
     for (cause, positions) in by_cause {
         warn(format_args!("{}: {} left out: {cause}", positions[0], count(positions.len(), "flow")));
     }
-    print(|out| match args.output {
-        Format::Yaml => render::suggest::yaml(out, &suggestion),
+    show(args.output, &suggestion)?;
+    Ok(if is_complete { Answer::of(!skipped.is_empty(), true) } else { Answer::Unknown })
+}
+
+fn show(format: Format, suggestion: &Suggestion) -> io::Result<()> {
+    print(|out| match format {
+        Format::Yaml => render::suggest::yaml(out, suggestion),
         Format::Json => {
             suggestion.notes.iter().for_each(warn);
-            render::suggest::json(out, &suggestion)
+            render::suggest::json(out, suggestion)
         }
-    })?;
-    Ok(if is_complete { Answer::of(!skipped.is_empty(), true) } else { Answer::Unknown })
+    })
 }

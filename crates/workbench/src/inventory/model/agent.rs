@@ -22,6 +22,8 @@ pub struct AgentSettings {
     pub memory_limit: MemoryLimit,
     /// Why the agent may have other settings than these.
     pub doubt: Option<String>,
+    /// Why some node may have no agent.
+    pub absence: Option<String>,
 }
 
 /// How a DaemonSet starts the agent.

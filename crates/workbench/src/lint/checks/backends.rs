@@ -10,7 +10,6 @@ use policy::{Action, Direction, Id, Peer, PodSelector, Protocol};
 use crate::{
     citation::{Citation, object_of},
     cluster_names::SYSTEM,
-    describe,
     inventory::{ObjectRef, PortName, Role, Webhook},
     lint::{catalogue::Lint, linter::Linter},
 };
@@ -103,7 +102,7 @@ pub fn unreachable_webhook(linter: &mut Linter<'_>) {
 
 /// Whether the pods that a backend admits could be those of an Ingress controller or a gateway.
 fn may_be_proxy(linter: &Linter<'_>, pods: &PodSelector, namespace: &str, has_local_gateway: bool) -> bool {
-    if describe::named_namespace(&pods.namespaces).is_none_or(|name| name != namespace) {
+    if pods.namespaces.named_namespace().is_none_or(|name| name != namespace) {
         return true;
     }
     let mut known = linter.pods.matching(pods).peekable();

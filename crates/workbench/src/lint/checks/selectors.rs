@@ -113,7 +113,7 @@ fn unmatched(
     let (inventory, pods) = (linter.inventory, describe::pods(selector));
     let start = if place == Place::Subject { "it selects nothing: " } else { "" };
     let pods = pods.trim_start_matches("all ");
-    let namespace = describe::named_namespace(&selector.namespaces);
+    let namespace = selector.namespaces.named_namespace();
     let installer = namespace.and_then(|name| inventory.details.installer_in(name));
     let is_shown =
         installer.is_none() && namespace.is_some_and(|name| !inventory.workloads_in(name).is_empty());
@@ -147,7 +147,7 @@ fn unmatched(
 
 /// Files seldom hold the cluster's own pods, and files of policies alone say nothing of any.
 fn matches_nothing(linter: &Linter<'_>, selector: &PodSelector) -> bool {
-    let (inventory, namespace) = (linter.inventory, describe::named_namespace(&selector.namespaces));
+    let (inventory, namespace) = (linter.inventory, selector.namespaces.named_namespace());
     let is_system = namespace.map_or(selects_dns(selector), |name| name == SYSTEM);
     // A selector of whole namespaces has done its part if one of them exists.
     let is_future = || {
