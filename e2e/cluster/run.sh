@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # Builds the image, starts a real cluster of two nodes, and runs the tests of e2e/tests/cluster on it,
 # or those whose names contain one of the words: run.sh [WORD...]
-# IMAGE_ARCHIVE names a ready image to test instead, and OPTIMIZE=true builds it as a release does.
-# See docs/cluster-tests.md.
+# With --no-run it only builds the image. IMAGE_ARCHIVE names a ready image to test instead, and OPTIMIZE=true
+# builds it as a release does. See docs/cluster-tests.md.
 set -euo pipefail
 if ((EUID != 0)); then
   echo "The cluster tests need root, for kubelet and containerd: sudo -E env \"PATH=\$PATH\" $0" >&2
@@ -73,6 +73,10 @@ flock --nonblock 9 || {
   echo "Another run is using $OUT." >&2
   exit 1
 }
+if [[ ${1-} == --no-run ]]; then
+  apart 3600 e2e/cluster/images.sh podfence
+  exit
+fi
 tests=$(build_tests)
 listed=$("$tests" --list --format terse "$@")
 if [[ ! $listed ]]; then

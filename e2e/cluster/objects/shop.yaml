@@ -16,7 +16,7 @@ apiVersion: v1
 kind: Service
 metadata: {name: db}
 spec:
-  clusterIP: 10.96.2.2
+  clusterIP: 10.96.0.54
   selector: {app: db}
   ports: [{name: sql, port: 5432}, {name: reports, port: 5433}]
 ---
@@ -52,10 +52,10 @@ spec:
             - |
               httpd -p 8080 -h /www
               for _ in $(seq 300); do
-                [ "$(connect-musl 4 10.96.2.2 5432)$(connect-musl 4 api.example.com 80)" = openopen ] && break
+                [ "$(connect-musl 4 10.96.0.54 5432)$(connect-musl 4 api.example.com 80)" = openopen ] && break
                 sleep 0.2
               done
-              talk stream /talk pool 10.96.2.2:5432 &
+              talk stream /talk pool 10.96.0.54:5432 &
               for _ in $(seq 3000); do connect-musl 4 api.example.com 80; sleep 0.1; done >/talk/calls
 ---
 apiVersion: batch/v1
@@ -72,4 +72,4 @@ spec:
           nodeName: node-1
           restartPolicy: Never
           containers:
-            - {name: main, image: "localhost/busybox:test", command: [nc, -w, "10", 10.96.2.2, "5433", -e, "true"]}
+            - {name: main, image: "localhost/busybox:test", command: [nc, -w, "10", 10.96.0.54, "5433", -e, "true"]}

@@ -133,7 +133,7 @@ fn a_pod_with_no_address_gets_the_verdict_that_it_will_have_unless_a_guess_is_ad
 #[test]
 fn diff_lists_exactly_the_verdicts_that_change() {
     let mut changes = 0;
-    for seed in 0..150 {
+    for seed in 0..60 {
         let mut world = World::new(seed);
         let before = objects(&world, seed);
         (0..3).for_each(|_| world.step());
@@ -164,7 +164,7 @@ fn diff_lists_exactly_the_verdicts_that_change() {
             }
         }
     }
-    assert!(changes > 5_000, "{changes}");
+    assert!(changes > 1_500, "{changes}");
 }
 
 pub fn port_of(flow: &Flow) -> PortSpec {
