@@ -16,7 +16,7 @@ use crate::support::{
     command::{count_lines, output},
     dns::start_dns_and_crd,
     nodes::{CLIENT, NODES, OTHER_CLIENT, host_addresses, with_port},
-    objects::{create_all, pod_addresses, pods, text, yaml},
+    objects::{pod_addresses, pods, text, yaml},
     probes::{fetch, probe},
     state_dir,
 };
@@ -47,7 +47,8 @@ fn no_request_fails_and_afterwards_nothing_else_gets_through() {
     run!("kubectl create namespace shop");
     within(30, || try_run!("kubectl -n shop create rolebinding dev --clusterrole view --user dev"));
     within(30, || try_run!("kubectl -n shop get serviceaccount default"));
-    create_all("shop", &yaml("shop").replace("FOLDER", folder.to_str().unwrap()));
+    fs::write(folder.join("shop.yaml"), yaml("shop").replace("FOLDER", folder.to_str().unwrap())).unwrap();
+    run!("kubectl -n shop create -f {}/shop.yaml", folder.display());
     await_eq(60, || (read("calls").is_empty(), count_lines(&read("streamed"), &["pool"]) > 0), (false, true));
     await_eq(30, || NODES.map(|node| through_node_port(CLIENT, node)), ["open"; 2]);
 
