@@ -58,6 +58,15 @@ fn the_fix_allows_the_connection_and_denies_nothing_that_was_allowed() {
     assert!(tiers.iter().all(|count| *count > 10), "{tiers:?}");
 }
 
+/// No draft names an address of a pod range that no pod has.
+fn can_be_drafted(cluster: &Cluster, flow: &Flow) -> bool {
+    let is_unclaimed = |address| {
+        let mut ranges = cluster.nodes.values().flat_map(|node| &node.pod_ranges);
+        ranges.any(|range| range.contains(&address)) && cluster.holder(address).is_none()
+    };
+    flow.port.is_some() && ![flow.source, flow.destination].into_iter().any(is_unclaimed)
+}
+
 /// As the agent records it.
 pub fn seen(cluster: &Cluster, flow: &Flow, direction: Direction) -> ObservedFlow {
     let sighted = |address| {
@@ -93,7 +102,7 @@ fn what_is_suggested_for_denied_flows_allows_them_and_denies_nothing_that_was_al
     for seed in 0..120 {
         let objects = objects(&World::new(seed), seed);
         let cluster = model(&objects, &[]);
-        let recorded = flows().into_iter().filter(|flow| flow.port.is_some()).filter_map(|flow| {
+        let recorded = flows().into_iter().filter(|flow| can_be_drafted(&cluster, flow)).filter_map(|flow| {
             let denies = |direction: &Direction| {
                 !cluster.evaluate(&flow)[*direction].passes()
                     || !cluster.evaluate_with_audited(&flow)[*direction].passes()
@@ -134,7 +143,7 @@ fn what_is_suggested_for_any_flows_allows_them_all_though_it_isolates_open_pods(
             give_owners(&mut objects);
         }
         let cluster = model(&objects, &[]);
-        let sample = rng.choose_multiple(flows().into_iter().filter(|flow| flow.port.is_some()), 25);
+        let sample = rng.choose_multiple(flows().into_iter().filter(|flow| can_be_drafted(&cluster, flow)), 25);
         let after = suggested(
             &objects,
             &Vec::from_iter(sample.iter().map(|flow| seen(&cluster, flow, Direction::ALL[rng.usize(..2)]))),
