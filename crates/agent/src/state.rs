@@ -7,6 +7,7 @@ use std::{
     fs,
     io::{self, ErrorKind},
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use ipnet::IpNet;
@@ -114,13 +115,20 @@ impl StateDir {
         files::write_if_absent(&self.file(), MODE, &*State::default().to_json()?)
     }
 
-    /// It leaves the folder, which is a mount point in a container.
-    pub fn remove(&self) -> io::Result<()> {
+    /// Those that a killed writer has left, if they are so old.
+    pub fn remove_temporary_files(&self, age: Duration) {
         for entry in fs::read_dir(&self.0).into_iter().flatten().flatten() {
-            if entry.file_name().to_string_lossy().starts_with(files::TEMPORARY_PREFIX) {
+            let modified = entry.metadata().and_then(|metadata| metadata.modified());
+            let is_old = modified.is_ok_and(|time| time.elapsed().unwrap_or_default() >= age);
+            if is_old && entry.file_name().to_string_lossy().starts_with(files::TEMPORARY_PREFIX) {
                 _ = fs::remove_file(entry.path());
             }
         }
+    }
+
+    /// It leaves the folder, which is a mount point in a container.
+    pub fn remove(&self) -> io::Result<()> {
+        self.remove_temporary_files(Duration::ZERO);
         files::remove(&self.file()).and(files::remove(&self.flows_file()))
     }
 }

@@ -34,6 +34,11 @@ pub fn suggest<'a>(classes: &'a PodClasses<'a>, observations: &[ObservedFlow]) -
         flows.into_iter().partition(|each| is_tunnel(classes.inventory, &each.from));
     let servers = Servers::new(classes);
     let (mut drafter, cluster) = draft(classes, &servers, &with_system(classes.cluster), &flows);
+    flows
+        .iter()
+        .filter_map(caution)
+        .chain(lock_down::left_audited(classes.inventory, None))
+        .for_each(|note| drafter.note(note));
     let (mut of_tunnels, _) = draft(classes, &servers, &cluster, &tunnelled);
 
     for (flows, cause) in [(&flows, "no policy that could be added allows it"), (&tunnelled, FROM_TUNNEL)] {
@@ -53,6 +58,16 @@ pub fn suggest<'a>(classes: &'a PodClasses<'a>, observations: &[ObservedFlow]) -
     }
 }
 
+fn caution(Needed { from, to, .. }: &Needed<'_>) -> Option<String> {
+    match (from.node.filter(|_| from.member.is_none()), to.home(), to.flow_end.names) {
+        (Some(_), ..) => Some(format!(
+            "a rule for {from} also admits what that node masquerades, such as its pods and the clients of its node ports"
+        )),
+        (_, None, []) => Some(format!("{to} is drafted by its address, since no lookup of it was seen")),
+        _ => None,
+    }
+}
+
 /// With `base` and the drafts together.
 fn draft<'a>(
     classes: &'a PodClasses<'a>,
@@ -61,11 +76,11 @@ fn draft<'a>(
     flows: &[Needed<'a>],
 ) -> (Drafter<'a>, Cluster) {
     let mut drafter = Drafter::new(classes.inventory);
-    for Needed { from, to, flow, direction, .. } in flows {
+    for Needed { from, to, flow, direction, is_audited, .. } in flows {
         let Some(direction) = *direction else { continue };
         let decide = |audited| base.evaluate_resolved(flow, audited);
         if [false, true].map(decide).iter().all(|verdict| verdict[direction] == Decision::Open) {
-            drafter.allow(direction, [from, to], flow, &Decision::Open, false);
+            drafter.allow(direction, [from, to], flow, &Decision::Open, *is_audited);
         }
     }
     // A new policy may isolate the far end of another flow. Each round but the last adds a port, so they end.

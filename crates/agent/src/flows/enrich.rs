@@ -13,6 +13,9 @@ use super::{
 };
 use crate::snapshot::{FlowNames, Snapshot};
 
+/// Every flow keeps its own copy of their names.
+const MOST_POLICIES: usize = 16;
+
 /// The ends of a packet, and what one table's engine knows of them.
 pub struct Ends<'a> {
     snapshot: &'a Snapshot,
@@ -59,7 +62,7 @@ impl<'a> Ends<'a> {
             port: flow.port.map(|(_, port)| port),
             may_be_reply: false,
             cause: cause.to_string(),
-            policies: policies.iter().map(Id::to_string).collect(),
+            policies: policies.iter().take(MOST_POLICIES).map(Id::to_string).collect(),
             rule: rule.map(|origin| format!("spec.{direction}[{}]", origin.rule)),
             rule_name: rule.and_then(|origin| origin.name.as_deref()).map(Into::into),
         }

@@ -26,6 +26,7 @@ const RETRY: Duration = Duration::from_secs(5);
 /// It blocks for ever.
 pub fn keep(folder: &StateDir, store: &FlowStore) {
     let (path, mut last_failure) = (folder.flows_file(), None);
+    folder.remove_temporary_files(Duration::from_secs(60));
     match read(&path) {
         Ok(records) => store.restore(records),
         Err(error) if error.kind() == ErrorKind::NotFound => {}
@@ -48,7 +49,6 @@ pub fn keep(folder: &StateDir, store: &FlowStore) {
     }
 }
 
-/// Oldest first.
 fn read(path: &Path) -> io::Result<Vec<Record>> {
     let mut flows = HashMap::new();
     for line in BufReader::new(files::open(path)?.take(MOST_BYTES as u64)).split(b'\n') {
@@ -56,9 +56,7 @@ fn read(path: &Path) -> io::Result<Vec<Record>> {
             flows.insert(record.flow.clone(), record);
         }
     }
-    let mut records = Vec::from_iter(flows.into_values());
-    records.sort_by_key(|record| record.last_time);
-    Ok(records)
+    Ok(flows.into_values().collect())
 }
 
 fn line(record: &Record) -> io::Result<Vec<u8>> {

@@ -1,7 +1,7 @@
 //! Records the open connections that audited policies would cut. No table evaluates their packets.
 
 use std::{
-    collections::HashSet,
+    collections::{HashMap, HashSet},
     sync::Arc,
     thread,
     time::{Duration, Instant},
@@ -27,6 +27,7 @@ const REST: u32 = 20;
 const REMINDER: Duration = Duration::from_secs(300);
 /// As many as the store holds.
 const MOST_FLOWS: usize = 4096;
+const MOST_PER_SOURCE: usize = 512;
 const MOST_REMEMBERED: usize = 1 << 16;
 
 /// It blocks for ever. While nothing is audited it reads nothing.
@@ -70,27 +71,33 @@ fn is_same(before: &Snapshot, now: &Snapshot) -> bool {
 }
 
 fn scan(snapshot: &Snapshot, settings: &Settings) -> Result<Vec<Flow>, Error> {
-    let (mut seen, mut found) = (HashSet::new(), Vec::new());
+    let (mut seen, mut found, mut counts) = (HashSet::new(), Vec::new(), HashMap::new());
+    let mut is_cut_short = false;
     Conntrack::open()?.scan(Filter::All, |connections| {
-        for each in connections.iter().filter(|each| !each.has_ended && !each.expected) {
+        for each in connections.iter().filter(|each| each.is_answered && !each.has_ended && !each.expected) {
             let Some(protocol) = protocol_of(Some(each.protocol)) else { continue };
             let may_be_reply = looks_backwards(each.source_port(), Some(each.port));
             if seen.len() >= MOST_REMEMBERED {
                 seen.clear();
             }
-            if found.len() < MOST_FLOWS
-                && seen.insert((each.source, each.destination, protocol, each.port, may_be_reply))
-            {
-                let flow = policy::Flow::new(each.source, each.destination, Some((protocol, each.port)));
-                found.extend(
-                    would_deny(snapshot, settings, flow)
-                        .into_iter()
-                        .map(|flow| Flow { may_be_reply, ..flow }),
-                );
+            if !seen.insert((each.source, each.destination, protocol, each.port, may_be_reply)) {
+                continue;
+            }
+            let flow = policy::Flow::new(each.source, each.destination, Some((protocol, each.port)));
+            for flow in would_deny(snapshot, settings, flow) {
+                if found.len() >= MOST_FLOWS || counts.get(&each.source) >= Some(&MOST_PER_SOURCE) {
+                    is_cut_short = true;
+                    break;
+                }
+                *counts.entry(each.source).or_default() += 1;
+                found.push(Flow { may_be_reply, ..flow });
             }
         }
         Vec::new()
     })?;
+    if is_cut_short {
+        tracing::warn!("audited policies would cut more open connections than are recorded");
+    }
     Ok(found)
 }
 

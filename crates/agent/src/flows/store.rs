@@ -51,17 +51,8 @@ impl FlowStore {
     pub fn add(&self, flow: Flow, packets: u64, time: Timestamp) {
         let (mut flows, mut records) = (self.flows.lock(), Vec::new());
         if flows.len() >= MOST_FLOWS && !flows.contains_key(&flow) {
-            let mut all = Vec::from_iter(flows.drain());
-            // Every sender keeps its newest before any keeps its second, so a scan pushes out only its own.
-            let mut newer: HashMap<IpAddr, usize> = HashMap::new();
-            all.sort_unstable_by_key(|(_, entry)| Reverse(entry.last));
-            let ranks = all.into_iter().map(|each| {
-                (*newer.entry(each.0.source.address).and_modify(|rank| *rank += 1).or_default(), each)
-            });
-            let mut all = Vec::from_iter(ranks);
-            all.sort_by_key(|(rank, _)| *rank);
-            flows.extend(all.drain(..MOST_FLOWS * 7 / 8).map(|(_, each)| each));
-            let unreported = all.iter_mut().map(|(_, each)| each).filter(|(_, entry)| entry.is_unreported());
+            let mut evicted = keep_fairly(&mut flows, MOST_FLOWS * 7 / 8);
+            let unreported = evicted.iter_mut().filter(|(_, entry)| entry.is_unreported());
             records.extend(unreported.map(|(flow, entry)| self.announce(flow, entry)));
         }
         let entry = flows.entry(flow.clone().into()).or_insert(Entry {
@@ -76,11 +67,10 @@ impl FlowStore {
         records.iter().for_each(|record| log(record));
     }
 
-    /// Takes the flows of an earlier agent, oldest first. They are not reported again.
+    /// Takes the flows of an earlier agent. They are not reported again.
     pub fn restore(&self, records: Vec<Record>) {
         let mut flows = self.flows.lock();
-        let room = MOST_FLOWS.saturating_sub(flows.len());
-        for Record { time, last_time, count, flow, .. } in records.into_iter().rev().take(room) {
+        for Record { time, last_time, count, flow, .. } in records {
             let entry = flows.entry(flow.into()).or_insert(Entry {
                 first: time,
                 last: last_time,
@@ -92,6 +82,8 @@ impl FlowStore {
             let long_ago = Instant::now().checked_sub(REPORT_PERIOD).unwrap_or_else(Instant::now);
             entry.reported.get_or_insert((long_ago, entry.count));
         }
+        keep_fairly(&mut flows, MOST_FLOWS);
+        flows.shrink_to_fit();
     }
 
     pub fn subscribe(&self) -> broadcast::Receiver<Arc<Record>> {
@@ -134,6 +126,20 @@ impl FlowStore {
     }
 }
 
+/// Every sender keeps its newest before any keeps its second, so a scan pushes out only its own. Returns the rest.
+fn keep_fairly(flows: &mut HashMap<Box<Flow>, Entry>, most: usize) -> Vec<(Box<Flow>, Entry)> {
+    let (mut all, mut newer) = (Vec::from_iter(flows.drain()), HashMap::<IpAddr, usize>::new());
+    all.sort_unstable_by_key(|(_, entry)| Reverse(entry.last));
+    let ranks = all
+        .into_iter()
+        .map(|each| (*newer.entry(each.0.source.address).and_modify(|rank| *rank += 1).or_default(), each));
+    let mut ranked = Vec::from_iter(ranks);
+    ranked.sort_by_key(|(rank, _)| *rank);
+    let mut all = ranked.into_iter().map(|(_, each)| each);
+    flows.extend(all.by_ref().take(most));
+    all.collect()
+}
+
 /// It may block, so no lock is held meanwhile.
 fn log(Record { flow, count, .. }: &Record) {
     tracing::info!(
@@ -160,6 +166,24 @@ mod tests {
             "protocol": "TCP", "port": port, "cause": "isolated", "policies": [],
         });
         serde_json::from_value(flow).unwrap()
+    }
+
+    #[test]
+    fn a_scan_in_the_history_pushes_out_no_other_senders_flow() {
+        let record = |flow, second| {
+            let time = Timestamp::from_second(second).unwrap();
+            Record { time, last_time: time, count: 1, node: "node".into(), flow }
+        };
+        let (store, mut quiet) = (FlowStore::new("node".into()), flow(1));
+        quiet.source.address = [10, 0, 0, 2].into();
+        store.restore(
+            (1..10_000)
+                .map(|port| record(flow(port), port.into()))
+                .chain([record(quiet.clone(), 0)])
+                .collect(),
+        );
+        let records = store.since(Duration::MAX).0;
+        assert!(records.len() == MOST_FLOWS && records[0].flow == quiet);
     }
 
     #[test]

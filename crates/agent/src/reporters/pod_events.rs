@@ -42,8 +42,8 @@ pub async fn run(api: Api, snapshots: Snapshots, mut records: Receiver<Arc<Recor
                 while let Some((key, event, name)) = denials.next(Instant::now()) {
                     let outcome = api.put_pod_event(&event, name.as_deref(), &node).await;
                     denials.written(&key, outcome.as_ref().ok().cloned());
-                    // A namespace that is being deleted takes no Event, and says so with the same code.
-                    let is_refused = |error: &k8s::RequestError| error.code() == Some(FORBIDDEN) && !error.to_string().contains("terminated");
+                    // Only RBAC names the user. One namespace can refuse with the same code, as when it is being deleted.
+                    let is_refused = |error: &k8s::RequestError| error.code() == Some(FORBIDDEN) && error.to_string().contains("forbidden: User");
                     if let Some(error) = outcome.err().filter(is_refused) {
                         if !std::mem::replace(&mut has_warned, true) {
                             tracing::warn!("pods get no Events, so grant create and patch on them or give --pod-events=false: {error}");

@@ -25,6 +25,7 @@ const ZONE: u16 = 18;
 pub(super) const MARK_MASK: u16 = 21;
 pub(super) const LABELS: u16 = 22;
 const STATUS_EXPECTED: u32 = 1;
+const STATUS_SEEN_REPLY: u32 = 1 << 1;
 const STATUS_OFFLOADED: u32 = 1 << 14;
 
 // Inside the protocol's information: TCP's, its state, and the states TIME_WAIT and CLOSE.
@@ -55,6 +56,8 @@ pub struct Flow {
     pub translated: bool,
     /// A helper expected it, as with FTP's data, so its first packet counted as related.
     pub expected: bool,
+    /// Until then every packet of it is evaluated.
+    pub is_answered: bool,
     /// TCP has closed it, and the entry only lingers.
     pub has_ended: bool,
     pub mark: u32,
@@ -126,6 +129,7 @@ impl Flow {
             port: port.unwrap_or(0),
             translated: asked != destination,
             expected: status & STATUS_EXPECTED != 0,
+            is_answered: status & STATUS_SEEN_REPLY != 0,
             has_ended: tcp_state.is_some_and(|[state]| TCP_ENDED.contains(&state)),
             mark,
             tuple: tuple.into(),

@@ -164,8 +164,11 @@ fn suggest_selects_by_stable_labels_and_names_what_it_leaves_out() {
                     "input:4: 1 flow left out: there is no Deployment \"c\""
                 ]
             )
-            .out,
-        yaml
+            .out
+            .split_once("---")
+            .unwrap()
+            .1,
+        yaml.split_once("---").unwrap().1
     );
     podfence(&command, &format!("{flows}denied ingress")).says(2, &["standard input:3: this is not JSON"]);
 }

@@ -64,7 +64,8 @@ fn a_reply_is_no_request() {
     for (destination, port, is_drafted) in [
         (pod("db"), 41234, false),
         (pod("db"), 50051, true),
-        (pod("db"), 5432, true),
+        (pod("db"), 20000, false),
+        (pod("db"), 80, true),
         (host.clone(), 2000, false),
         (host, 443, true),
     ] {
@@ -91,10 +92,44 @@ fn the_address_of_a_pod_that_has_gone_is_never_drafted() {
     let remote = flow("ingress", json!({"address": "10.42.0.9"}), pod("db"), 5432);
     assert!(
         !suggest(&locked_down(), std::slice::from_ref(&remote))
-            .says(1, &["has gone"])
+            .says(1, &["does not name"])
             .out
             .contains("ipBlock")
     );
+    let reused = flow("ingress", json!({"address": "10.42.1.5"}), pod("db"), 5432);
+    suggest(&locked_down(), &[reused]).says(1, &["# Note: 1 flow left out", "No policy to add"]);
     let both = suggest(&locked_down(), &[remote, flow("egress", pod("web"), pod("db"), 5432)]);
     assert!(!both.says(0, &["app: web"]).out.contains("ipBlock"));
+}
+
+#[test]
+fn an_audit_changes_nothing_that_is_enforced() {
+    let other = "---\n{kind: Pod, metadata: {namespace: mon, name: prom, labels: {app: prom}}}\n";
+    let prom = json!({"address": "10.42.0.8", "namespace": "mon", "pod": "prom"});
+    let audited = |mut record: Value| {
+        record["verdict"] = "audit".into();
+        [record]
+    };
+    let closed = locked_down() + other + &crate::policy("mon/closed", "podSelector: {}");
+    suggest(&closed, &audited(flow("egress", pod("web"), prom.clone(), 9090)))
+        .says(1, &["denies it already", "No policy to add"]);
+
+    let stale = suggest(&(locked_down() + other), &audited(flow("egress", prom, pod("web"), 80))).out;
+    assert_eq!(code(&(locked_down() + other + &stale), "mon/prom 203.0.113.7 -p 53"), 0);
+}
+
+#[test]
+fn a_later_draft_goes_back_to_audit_with_the_rest() {
+    let later = suggest(&(locked_down() + LABELLED), &[flow("egress", pod("web"), pod("db"), 1)]).out;
+    assert_eq!(code(&(locked_down() + &later + LABELLED), "web db -p 1"), 0);
+    assert_eq!(code(&(locked_down() + &later), "web db -p 2"), 0);
+}
+
+#[test]
+fn a_policy_that_the_label_leaves_audited_is_named() {
+    let tried = crate::policy("bank/tried", "podSelector: {}")
+        .replace("name: tried", "name: tried, annotations: {podfence/audit: 'true'}");
+    podfence("suggest -n bank --lock-down -f -", &(BANK.to_owned() + &tried))
+        .says(0, &["what bank/tried allows gets no draft"]);
+    suggest(&(locked_down() + &tried), &[]).says(0, &["what bank/tried allows", "no flow to draft from"]);
 }

@@ -139,7 +139,7 @@ fn a_draft_for_another_nodes_port_admits_what_the_backend_sees() {
     let files = cluster("vxlan", "Cluster")
         + &policy("default/closed", "podSelector: {}, policyTypes: [Ingress, Egress]");
     let flows = tempfile::NamedTempFile::new().unwrap();
-    let flow = json!({"direction": "egress", "source": {"address": "10.42.0.5"}, "destination": {"address": "192.0.2.11"}, "protocol": "TCP", "port": 30080});
+    let flow = json!({"direction": "egress", "source": {"address": "10.42.0.5", "namespace": "default", "pod": "client"}, "destination": {"address": "192.0.2.11"}, "protocol": "TCP", "port": 30080});
     std::fs::write(&flows, flow.to_string()).unwrap();
     let drafts = podfence(&format!("suggest {} -f -", flows.path().display()), &files);
     podfence("explain client n1 -p 30080 -f -", &(files + &drafts.says(0, &["192.0.2.10/32"]).out))

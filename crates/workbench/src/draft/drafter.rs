@@ -42,6 +42,7 @@ struct Key {
     direction: Direction,
     tier: Tier,
     audited: bool,
+    audited_with: Option<Name>,
 }
 
 struct Draft {
@@ -135,7 +136,20 @@ impl<'a> Drafter<'a> {
         // A ReplicaSet goes by the name of its Deployment.
         let Member { workload, .. } = member;
         let owner = Id::new(&workload.id.namespace, workload.deployment().unwrap_or(&workload.id.name));
-        let draft = self.drafts.entry(Key { subject: selector, direction, tier, audited });
+        // Without the label it must not be left as the one policy that isolates the pod.
+        let follows_label = |id: &Id| {
+            self.inventory.cluster.policies.get(id).is_none_or(|policy| policy.audited_with.is_some())
+        };
+        let waits = match decision {
+            _ if audited => self.locked_down.contains(&owner.namespace),
+            Decision::Isolated(ids) => {
+                ids.iter().any(|id| self.inventory.cluster.policies.contains_key(id))
+                    && ids.iter().all(follows_label)
+            }
+            _ => false,
+        };
+        let audited_with = waits.then(|| owner.namespace.clone());
+        let draft = self.drafts.entry(Key { subject: selector, direction, tier, audited, audited_with });
         let draft = draft.or_insert(Draft { owner, before: None, peers: BTreeMap::new() });
         draft.before = draft.before.take().into_iter().chain(before).min();
         draft.peers.entry(describe::peer(&peer)).or_insert((peer, BTreeSet::new())).1.insert(flow.port)
@@ -161,7 +175,7 @@ impl<'a> Drafter<'a> {
     /// Each is named for its content, and none for a policy that exists. So to apply one never takes a rule away.
     pub fn policies(&mut self) -> Vec<Policy> {
         let mut policies = BTreeMap::new();
-        for (Key { subject, direction, tier, audited }, draft) in &self.drafts {
+        for (Key { subject, direction, tier, audited, audited_with }, draft) in &self.drafts {
             let owner =
                 draft.owner.name.replace(|c: char| !c.is_ascii_lowercase() && !c.is_ascii_digit(), "-");
             let (namespace, stem) = match tier {
@@ -183,8 +197,7 @@ impl<'a> Drafter<'a> {
             let most = if *tier == Tier::Namespace { usize::MAX } else { MOST_ITEMS };
             for rules in rules(draft.peers.values(), most).chunks(most) {
                 let rules = PerDirection::from_fn(|each| (each == *direction).then(|| rules.to_vec()));
-                let audited_with =
-                    self.locked_down.get(&draft.owner.namespace).filter(|_| *audited).copied().cloned();
+                let audited_with = audited_with.clone();
                 let (tier, subject, audited) = (*tier, subject.clone(), *audited);
                 let policy = Policy {
                     id: Id::new(&namespace, &stem),

@@ -6,7 +6,7 @@ use std::{
 };
 
 use itertools::iproduct;
-use policy::{Direction, DomainName, Protocol, ResolvedFlow};
+use policy::{Direction, DomainName, PerDirection, Protocol, ResolvedFlow};
 
 use super::record::{ObservedEndpoint, ObservedFlow};
 use crate::{
@@ -17,9 +17,8 @@ use crate::{
     ports::FlowPort,
 };
 
-/// Where Linux begins to choose a client's port, and where masquerading and other systems may.
-const FIRST_PORT_OF_A_POD: u16 = 32768;
-const FIRST_PORT_OF_A_HOST: u16 = 1024;
+/// A client may choose any port from here on.
+const FIRST_CLIENT_PORT: u16 = 1024;
 
 pub(super) struct Needed<'a> {
     /// That of its record.
@@ -29,6 +28,7 @@ pub(super) struct Needed<'a> {
     pub flow: ResolvedFlow<'a>,
     /// The end that recorded it, if one did.
     pub direction: Option<Direction>,
+    pub is_audited: bool,
 }
 
 /// With the index of each record that is left out, and why. `names` has the domain name of each.
@@ -40,12 +40,26 @@ pub(super) fn needed<'a>(
     let (mut flows, mut skipped, mut known) = (Vec::new(), Vec::new(), HashSet::new());
     // A new pod's own node knows its address before any other does.
     let key = |each: &ObservedFlow| (each.source.address, each.destination.address, each.port);
-    let by_own_node = observations.iter().filter(|each| each.direction == Direction::Egress);
-    let sources = HashMap::<_, _>::from_iter(by_own_node.map(|each| (key(each), &each.source)));
+    let by_own_node = |direction: Direction| {
+        let records = observations.iter().filter(|each| each.direction == direction);
+        HashMap::<_, _>::from_iter(
+            records.map(|each| (key(each), direction.pick(&each.source, &each.destination))),
+        )
+    };
+    let own = PerDirection::from_fn(by_own_node);
+    let named = HashSet::<_>::from_iter(
+        observations.iter().zip(names).filter(|(_, name)| name.is_some()).map(|(each, _)| key(each)),
+    );
     for (index, (observed, name)) in observations.iter().zip(names).enumerate() {
-        let source = sources.get(&key(observed)).copied().filter(|_| observed.source.namespace.is_none());
-        let sources = find(resolver, source.unwrap_or(&observed.source));
-        let found = sources.and_then(|from| Ok((from, find(resolver, &observed.destination)?)));
+        // A connection from before the lookups were followed.
+        if name.is_none() && named.contains(&key(observed)) {
+            continue;
+        }
+        let [source, destination] = Direction::ALL.map(|direction| {
+            let end = direction.pick(&observed.source, &observed.destination);
+            own[direction].get(&key(observed)).copied().filter(|_| end.namespace.is_none()).unwrap_or(end)
+        });
+        let found = find(resolver, source).and_then(|from| Ok((from, find(resolver, destination)?)));
         let (sources, destinations) =
             found.map_err(|cause| skipped.push((index, cause.to_string()))).unwrap_or_default();
         for (from, mut to) in iproduct!(sources, destinations) {
@@ -57,6 +71,20 @@ pub(super) fn needed<'a>(
             if to.flow_end.pod.is_none() {
                 to.flow_end.names = name.as_slice();
             }
+            // To try a connection under an audit must not open what is enforced at its other end.
+            let enforced =
+                resolver.classes.cluster.evaluate_resolved(&from.flow(&to, Some(observed.port)), false);
+            if observed.is_audited
+                && enforced[observed.direction].passes()
+                && !enforced.allowed()
+                && !resolver.inventory.agent.audit
+            {
+                skipped.push((
+                    index,
+                    "it was only audited at one end, and a policy of the other denies it already".into(),
+                ));
+                continue;
+            }
             for port in with_both_protocols(observed.port) {
                 let flow = from.flow(&to, Some(port));
                 let key =
@@ -64,7 +92,14 @@ pub(super) fn needed<'a>(
                 if !known.insert(key) {
                     continue;
                 }
-                flows.push(Needed { index, from, to, flow, direction: Some(observed.direction) });
+                flows.push(Needed {
+                    index,
+                    from,
+                    to,
+                    flow,
+                    is_audited: observed.is_audited,
+                    direction: Some(observed.direction),
+                });
                 if observed.direction == Direction::Egress {
                     let onward = past_node(resolver, from, to, port).into_iter();
                     flows.extend(onward.map(|(from, to, port)| Needed {
@@ -72,6 +107,7 @@ pub(super) fn needed<'a>(
                         from,
                         to,
                         flow: from.flow(&to, port),
+                        is_audited: observed.is_audited,
                         direction: None,
                     }));
                 }
@@ -82,10 +118,7 @@ pub(super) fn needed<'a>(
 }
 
 fn may_be_a_clients(to: &Endpoint<'_>, port @ (_, number): (Protocol, u16)) -> bool {
-    match to.member {
-        Some(member) => number >= FIRST_PORT_OF_A_POD && !member.instance.declared.contains(&port),
-        None => number >= FIRST_PORT_OF_A_HOST,
-    }
+    number >= FIRST_CLIENT_PORT && to.member.is_none_or(|member| !member.instance.declared.contains(&port))
 }
 
 /// A long answer of DNS is asked for again over TCP.
@@ -134,14 +167,13 @@ fn find<'a>(resolver: &mut Resolver<'a>, end: &ObservedEndpoint) -> Result<Vec<E
     let mut endpoints = match &end.namespace {
         None => {
             let found = resolver.at(end.address);
-            let is_unclaimed =
-                |each: &Endpoint<'_>| each.home().is_none() && !is_tunnel(resolver.inventory, each);
-            if found.as_ref().is_some_and(is_unclaimed)
-                && pod_range(resolver.inventory, end.address).is_some()
-            {
-                return Err(NoAnswer(
-                    "an end is a pod that has gone, and the record does not name it".into(),
-                ));
+            // Whichever pod has the address now need not be the one that had it.
+            let is_pods = |each: &Endpoint<'_>| {
+                let is_unclaimed = each.home().is_none() && !is_tunnel(resolver.inventory, each);
+                each.member.is_some() || is_unclaimed && pod_range(resolver.inventory, end.address).is_some()
+            };
+            if found.as_ref().is_some_and(is_pods) {
+                return Err(NoAnswer("an end is a pod that the record does not name".into()));
             }
             Vec::from_iter(found)
         }

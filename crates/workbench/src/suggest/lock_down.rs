@@ -1,5 +1,7 @@
 //! The default deny with which a namespace begins.
 
+use std::collections::HashSet;
+
 use policy::{
     Action, ENFORCE_LABEL, Id, Kind, Name, Peer, PerDirection, PodSelector, Policy, Port, Protocol, Rule,
     Selector, Tier,
@@ -57,6 +59,21 @@ pub fn lock_down(inventory: &Inventory, namespace: &str) -> Result<Suggestion, S
     } else {
         notes.push("the cluster has no ClusterNetworkPolicy, so outside hosts will be drafted by address and not by name".into());
     }
+    notes.extend(left_audited(inventory, Some(namespace)));
     let cluster_policy_version = inventory.cluster_policy_version().into();
     Ok(Suggestion { policies, cluster_policy_version, notes, ..Suggestion::default() })
+}
+
+/// A note for each policy that audit counts and the label will not, in a namespace that is or `is_about` to be locked down.
+pub(super) fn left_audited(inventory: &Inventory, is_about: Option<&str>) -> Vec<String> {
+    let audited = inventory.cluster.policies.values().filter(|policy| policy.audited);
+    let namespaces = HashSet::<&str>::from_iter(
+        audited.clone().filter_map(|policy| policy.audited_with.as_deref()).chain(is_about),
+    );
+    let left =
+        audited.filter(|policy| policy.audited_with.is_none() && namespaces.contains(&*policy.id.namespace));
+    left.map(|policy| {
+        format!("what {} allows gets no draft, and the label does not enforce it: set its podfence/audit to namespace", policy.id)
+    })
+    .collect()
 }

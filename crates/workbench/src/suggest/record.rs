@@ -13,6 +13,8 @@ pub struct ObservedFlow {
     pub direction: Direction,
     /// Its packet opened no connection.
     pub may_be_reply: bool,
+    /// It was let through.
+    pub is_audited: bool,
 }
 
 #[derive(Deserialize)]
@@ -37,6 +39,7 @@ pub struct FlowRecord {
     protocol: String,
     port: Option<u16>,
     cause: Option<String>,
+    verdict: Option<String>,
     #[serde(default, rename = "mayBeReply")]
     may_be_reply: bool,
 }
@@ -53,7 +56,15 @@ impl FlowRecord {
         let no_port = || format!("only a rule that opens every port allows this {} packet", self.protocol);
         let port = port.ok_or_else(no_port)?;
         let direction = direction.ok_or_else(|| format!("{:?} is not a direction", self.direction))?;
+        let is_audited = self.verdict.as_deref() == Some("audit");
         let may_be_reply = self.may_be_reply || self.cause.as_deref() == Some("revoked");
-        Ok(ObservedFlow { source: self.source, destination: self.destination, port, direction, may_be_reply })
+        Ok(ObservedFlow {
+            source: self.source,
+            destination: self.destination,
+            port,
+            direction,
+            may_be_reply,
+            is_audited,
+        })
     }
 }

@@ -81,6 +81,7 @@ pub fn seen(cluster: &Cluster, flow: &Flow, direction: Direction) -> ObservedFlo
     };
     ObservedFlow {
         may_be_reply: false,
+        is_audited: false,
         source: sighted(flow.source),
         destination: sighted(flow.destination),
         port: flow.port.unwrap(),
@@ -143,7 +144,8 @@ fn what_is_suggested_for_any_flows_allows_them_all_though_it_isolates_open_pods(
             give_owners(&mut objects);
         }
         let cluster = model(&objects, &[]);
-        let sample = rng.choose_multiple(flows().into_iter().filter(|flow| can_be_drafted(&cluster, flow)), 25);
+        let sample =
+            rng.choose_multiple(flows().into_iter().filter(|flow| can_be_drafted(&cluster, flow)), 25);
         let after = suggested(
             &objects,
             &Vec::from_iter(sample.iter().map(|flow| seen(&cluster, flow, Direction::ALL[rng.usize(..2)]))),

@@ -102,8 +102,10 @@ impl Denials {
         let (pod, Record { time, last_time, count, flow, .. }) = (Id::new(namespace, name), record);
         let of_pod = self.pods.entry((pod.clone(), uid.clone()));
         let denials = &mut of_pod.or_insert(OfPod { bucket: Bucket(now), denials: BTreeMap::new() }).denials;
-        let text =
-            (printable(&format!("Denied {direction} {word} {}", peer(other, namespace))), flow.reason());
+        let text = (
+            printable(&format!("Denied {direction} {word} {}", peer(other, namespace))),
+            Flow { rule_name: None, ..flow.clone() }.reason(),
+        );
         if denials.len() >= MOST_PER_POD && !denials.contains_key(&text) {
             let oldest = denials.iter().min_by_key(|(_, denial)| denial.seen).map(|(text, _)| text.clone());
             denials.retain(|text, _| Some(text) != oldest.as_ref());

@@ -63,14 +63,18 @@ pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
     let loaded = args.input.load(Scope::Services, &[])?;
     let classes = loaded.classes();
     let is_complete = check_gaps(&[&classes])?;
-    let suggestion = Progress::during("drafting", || suggest(&classes, &flows));
+    let mut suggestion = Progress::during("drafting", || suggest(&classes, &flows));
     skipped
         .extend(suggestion.skipped.iter().map(|(index, cause)| (positions[*index].clone(), cause.clone())));
 
     let by_cause = BTreeMap::from_iter(skipped.iter().map(|(at, cause)| (cause, at)).into_group_map());
     for (cause, positions) in by_cause {
-        warn(format_args!("{}: {} left out: {cause}", positions[0], count(positions.len(), "flow")));
+        let left_out = format!("{} left out: {cause}", count(positions.len(), "flow"));
+        warn(format_args!("{}: {left_out}", positions[0]));
+        // A file that is read later must say so too.
+        suggestion.notes.extend(matches!(args.output, Format::Yaml).then_some(left_out));
     }
+    suggestion.notes.extend(flows.is_empty().then(|| "there was no flow to draft from".into()));
     show(args.output, &suggestion)?;
     Ok(if is_complete { Answer::of(!skipped.is_empty(), true) } else { Answer::Unknown })
 }
