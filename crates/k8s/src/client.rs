@@ -106,13 +106,20 @@ async fn agent_client(kubeconfig: Option<&Path>, server: Option<Uri>) -> Result<
     build(config).map_err(ConnectError::Client)
 }
 
+/// What kubectl's `--context`, `--as` and `--as-group` say.
+pub struct Overrides {
+    pub context: Option<String>,
+    pub user: Option<String>,
+    pub groups: Vec<String>,
+}
+
 /// Finds the credentials as kubectl does.
 pub async fn workstation_client(
     kubeconfig: Option<&Path>,
-    context: Option<String>,
+    Overrides { context, user, groups }: Overrides,
 ) -> Result<Client, ConnectError> {
     let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
-    let config = match kubeconfig {
+    let mut config = match kubeconfig {
         Some(path) => load(path, &options).await?,
         None => match Config::from_kubeconfig(&options).await {
             Ok(config) => config,
@@ -122,6 +129,12 @@ pub async fn workstation_client(
                 .ok_or(ConnectError::NoCluster(error.into()))?,
         },
     };
+    if user.is_some() {
+        config.auth_info.impersonate = user;
+    }
+    if !groups.is_empty() {
+        config.auth_info.impersonate_groups = Some(groups);
+    }
     build(config).map_err(ConnectError::Client)
 }
 

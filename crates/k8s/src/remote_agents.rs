@@ -23,6 +23,8 @@ pub enum ListError {
     Request(RequestError),
     #[error("no node matches {0:?}")]
     NoNode(String),
+    #[error("there is no node {0:?} among those that match {1:?}")]
+    NoSuchNode(String, String),
 }
 
 pub struct RemoteAgents {
@@ -31,20 +33,27 @@ pub struct RemoteAgents {
     pub namespace: String,
     /// The nodes that should have an agent, as a label selector.
     pub node_selector: String,
+    /// Only these among them, unless it is empty.
+    pub nodes: Vec<String>,
 }
 
+#[derive(Clone)]
 pub struct RemoteAgent {
     pub node: String,
     pub addresses: Vec<IpAddr>,
     /// The name of its pod, if that runs.
-    pod: Option<String>,
+    pub pod: Option<String>,
 }
 
 impl RemoteAgents {
     /// One for each node, by name. There is at least one, so that no answer about all nodes is true
     /// for want of any.
     pub async fn list(&self) -> Result<Vec<RemoteAgent>, ListError> {
-        let agents = self.find().await.map_err(ListError::Request)?;
+        let mut agents = self.find().await.map_err(ListError::Request)?;
+        if let Some(name) = self.nodes.iter().find(|name| agents.iter().all(|agent| agent.node != **name)) {
+            return Err(ListError::NoSuchNode(name.clone(), self.node_selector.clone()));
+        }
+        agents.retain(|agent| self.nodes.is_empty() || self.nodes.contains(&agent.node));
         if agents.is_empty() { Err(ListError::NoNode(self.node_selector.clone())) } else { Ok(agents) }
     }
 

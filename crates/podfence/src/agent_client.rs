@@ -11,6 +11,11 @@ use agent::control::status::Status;
 use anyhow::{Context, anyhow, ensure};
 use policy::names::printable;
 
+/// A socket that this user may not look at counts too, so that asking it says why.
+pub fn has_socket(run_dir: &Path) -> bool {
+    path(run_dir).is_ok_and(|path| !matches!(path.try_exists(), Ok(false)))
+}
+
 pub fn send(run_dir: &Path, request: &str) -> anyhow::Result<UnixStream> {
     let path = path(run_dir)?;
     let mut stream = UnixStream::connect(&path)

@@ -13,5 +13,6 @@ pub mod install_boot_unit;
 pub mod manual;
 pub mod pause;
 pub mod status;
+pub mod version;
 pub mod wait;
 pub mod workbench;

@@ -3,19 +3,29 @@
 mod agent_client;
 mod boot_unit;
 mod commands;
+mod completion;
+mod each_node;
 mod flags;
+mod formats;
 mod log_format;
+mod plugin;
 mod runtime;
 
-use std::{env, ffi::OsStr, io, process::ExitCode};
+use std::{
+    env,
+    ffi::{OsStr, OsString},
+    io,
+    path::Path,
+    process::ExitCode,
+};
 
-use clap::{CommandFactory, Parser};
+use clap::{CommandFactory, FromArgMatches, Parser};
 use itertools::Itertools;
 use policy::names::printable;
 
 use crate::commands::{
     agent, await_rollout, boot, cleanup, close, compile, demo, doctor, flows, install_boot_unit, manual,
-    pause, status, wait, workbench,
+    pause, status, version, wait, workbench,
 };
 use crate::flags::AgentFlags;
 
@@ -28,20 +38,22 @@ use crate::flags::AgentFlags;
 enum Command {
     /// Keep this node's nftables table in step with the cluster's policies
     Agent(AgentFlags),
-    /// Show what this node's agent enforces, pod by pod
+    /// Show what the agents enforce, node by node or pod by pod
     Status(status::Args),
     /// Show the connections that were denied, or would have been, and why
     Flows(flows::Args),
     /// Wait until every node enforces the policies as they are now, though not for changes to pods
     Wait(wait::Args),
-    /// Let everything through on this node for a time, and record what would be denied
+    /// Let everything through on some nodes for a time, and record what would be denied
     Pause(pause::Args),
     /// End a pause
-    Resume(flags::RunDir),
+    Resume(pause::Target),
     #[command(flatten)]
     Workbench(workbench::Command),
-    /// Check that this node can enforce, and give a remedy for each finding
+    /// Check that a node can enforce, and give a remedy for each finding
     Doctor(doctor::Args),
+    /// Show the version of this program and of every agent
+    Version(version::Args),
     /// Print the table for a node, without touching the kernel
     Compile(compile::Args),
     /// Close the pod ranges until an agent takes over, unless a table is there: for use at boot
@@ -64,17 +76,29 @@ enum Command {
     AwaitRollout(await_rollout::Args),
 }
 
-/// kube-router has no subcommands, and in a pod it may have no arguments either.
-fn command() -> Command {
-    let args: Vec<_> = env::args_os().collect();
+fn is_called(name: &str, args: &[OsString]) -> bool {
+    args.first().is_some_and(|program| Path::new(program).ends_with(name))
+}
+
+fn parse(parser: clap::Command, args: Vec<OsString>) -> Result<Command, clap::Error> {
+    let matches = parser.try_get_matches_from(args)?;
+    matches.subcommand_matches("doctor").map_or(Ok(()), doctor::check_flags)?;
+    Command::from_arg_matches(&matches)
+}
+
+fn command(args: Vec<OsString>) -> Result<Command, clap::Error> {
+    if is_called(plugin::NAME, &args) {
+        return parse(plugin::command(&Command::command()), args);
+    }
+    // kube-router has no subcommands, and in a pod it may have no arguments either.
     let in_its_place = match args.get(1).map(|first| first.to_string_lossy()) {
         Some(first) => first.starts_with('-') && !["-h", "--help"].contains(&&*first),
         None => env::var_os("KUBERNETES_SERVICE_HOST").is_some(),
     };
     if in_its_place {
-        Command::Agent(AgentFlags::parse_as_kube_router(args))
+        Ok(Command::Agent(AgentFlags::parse_as_kube_router(args)))
     } else {
-        Command::parse_from(args)
+        parse(Command::command(), args)
     }
 }
 
@@ -90,7 +114,12 @@ pub fn read_flags<'a>(args: impl Iterator<Item = &'a OsStr>) {
 }
 
 pub fn main() -> ExitCode {
-    let outcome = match command() {
+    completion::answer_shell(Command::command);
+    let args = Vec::from_iter(env::args_os());
+    if is_called(plugin::COMPLETER, &args) {
+        return exit_code(completion::answer_kubectl(plugin::command(&Command::command()), args));
+    }
+    exit_code(match command(args).unwrap_or_else(|usage| usage.exit()) {
         Command::Agent(flags) => agent::run(flags),
         Command::Status(args) => status::run(&args),
         Command::Flows(args) => flows::run(&args),
@@ -99,17 +128,21 @@ pub fn main() -> ExitCode {
         Command::Resume(args) => pause::resume(&args),
         Command::Workbench(command) => return workbench::run(&command),
         Command::Doctor(args) => doctor::run(&args),
+        Command::Version(args) => version::run(&args),
         Command::Compile(args) => compile::run(&args),
         Command::Close(args) => close::run(&args),
         Command::Boot(args) => boot::run(&args),
         Command::InstallBootUnit(args) => install_boot_unit::run(&args),
         Command::Cleanup(args) => cleanup::run(&args),
         Command::Demo => demo::run(),
-        Command::Completions { shell } => manual::completions(Command::command(), shell),
+        Command::Completions { shell } => completion::print_script(shell),
         Command::Man => manual::man(Command::command()),
         Command::Idle => cleanup::idle(),
         Command::AwaitRollout(args) => await_rollout::run(&args),
-    };
+    })
+}
+
+fn exit_code(outcome: anyhow::Result<()>) -> ExitCode {
     match outcome.map_err(anyhow::Error::downcast::<clap::Error>) {
         Ok(()) => ExitCode::SUCCESS,
         Err(Ok(usage)) => usage.exit(),

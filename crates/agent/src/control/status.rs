@@ -38,8 +38,8 @@ pub struct Status {
 
 #[derive(Serialize, Deserialize)]
 pub struct Pod {
-    namespace: String,
-    name: String,
+    pub namespace: String,
+    pub name: String,
     addresses: Vec<IpAddr>,
     ingress: Isolation,
     egress: Isolation,

@@ -1,6 +1,7 @@
 //! `podfence doctor`: checks a node, and changes nothing on it. Its JSON is a stable interface.
 
 mod agent;
+mod all_nodes;
 mod boot;
 mod bundle;
 mod check;
@@ -11,15 +12,16 @@ mod node;
 use std::io::{self, Write};
 
 use anyhow::ensure;
+use clap::{ArgMatches, Args as _, parser::ValueSource};
 use compiler::TABLE;
 use netlink::{Nftables, Routes};
-use policy::names::{printable, printable_json};
+use policy::names::printable;
 use serde_json::json;
 
 use self::check::Status;
 use crate::{
-    flags::{AgentFlags, Output, Report, Switch},
-    runtime,
+    flags::{AgentFlags, AgentSearch, Identity, Nodes, Output, Report, Switch, usage},
+    formats, runtime,
 };
 
 #[derive(clap::Args)]
@@ -32,11 +34,45 @@ pub struct Args {
     bundle: bool,
 
     #[command(flatten)]
+    nodes: Nodes,
+
+    #[command(flatten)]
+    identity: Identity,
+
+    #[command(flatten)]
+    search: AgentSearch,
+
+    #[command(flatten)]
     agent: AgentFlags,
+}
+
+/// Other nodes are checked with their own agents' settings, so a flag of the agent would be ignored there.
+pub fn check_flags(matches: &ArgMatches) -> Result<(), clap::Error> {
+    if !matches.get_flag("all_nodes") && !matches.contains_id("node") {
+        return Ok(());
+    }
+    let agent = AgentFlags::augment_args(clap::Command::new(""));
+    let mut typed = agent.get_arguments().filter(|flag| {
+        flag.get_id() != "kubeconfig"
+            && matches.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine)
+    });
+    typed.next().and_then(clap::Arg::get_long).map_or(Ok(()), |flag| {
+        Err(usage(format!(
+            "--{flag} is for a check of the local node, so it cannot go with --all-nodes or --node"
+        )))
+    })
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let flags = &args.agent;
+    if args.nodes.are_given() {
+        return runtime::block_on(async {
+            let kubeconfig = flags.credentials.kubeconfig.as_ref().and_then(Option::as_deref);
+            let remote = args.search.agents(args.identity.connect(kubeconfig).await?, &args.nodes);
+            all_nodes::run(&remote, args.output.output, args.bundle).await
+        });
+    }
+    ensure!(!args.identity.is_given(), usage("--context and --as need --node or --all-nodes".into()));
     flags.check()?;
     let name = flags.node.get()?;
     let (checks, bundle) = runtime::block_on(async {
@@ -67,7 +103,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
 
     let mut out = Vec::new();
     match args.output.output {
-        Output::Text => {
+        Output::Text | Output::Wide => {
             checks.iter().try_for_each(|check| writeln!(out, "{check}"))?;
             for (title, text) in bundle.into_iter().flatten() {
                 writeln!(out, "\n==== {title}")?;
@@ -75,10 +111,10 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
                     .try_for_each(|line| writeln!(out, "{}", printable(&line.replace('\t', "    "))))?;
             }
         }
-        Output::Json => {
+        output => {
             let mut report = json!({"checks": checks});
             bundle.into_iter().flatten().for_each(|(title, text)| report["bundle"][title] = text.into());
-            writeln!(out, "{}", printable_json(&format!("{report:#}")))?;
+            formats::json_or_yaml(&mut out, output, &report)?;
         }
     }
     // A reader that leaves early must not hide the verdict.

@@ -9,13 +9,13 @@ use std::{
 };
 
 use agent::flows::{End, Line, Record};
-use anyhow::{Context, ensure};
-use policy::names::printable_json;
+use anyhow::{Context, bail, ensure};
+use policy::names::{printable, printable_json};
 
 use crate::{
     agent_client,
-    flags::{Output, Remote, Report, RunDir, Switch, values},
-    runtime,
+    flags::{Output, PodFilter, Remote, Report, RunDir, Switch, values},
+    formats, runtime,
 };
 
 #[derive(clap::Args)]
@@ -24,17 +24,16 @@ pub struct Args {
     #[arg(short, long, env = "PODFENCE_FOLLOW", switch = ())]
     follow: bool,
 
+    /// The same as --follow
+    #[arg(short, long, env = "PODFENCE_WATCH", switch = ())]
+    watch: bool,
+
     /// Only flows with a packet in this time, such as 5m [default: all that the agents hold]
     #[arg(long, env = "PODFENCE_SINCE", value_name = "TIME", value_parser = values::duration)]
     since: Option<Duration>,
 
-    /// Only flows with an end in this namespace
-    #[arg(short, long, env = "PODFENCE_NAMESPACE", value_name = "NAME")]
-    namespace: Option<String>,
-
-    /// Only flows from or to this pod
-    #[arg(long, env = "PODFENCE_POD", value_name = "[NAMESPACE/]NAME")]
-    pod: Option<String>,
+    #[command(flatten)]
+    filter: PodFilter,
 
     /// Only flows to this port
     #[arg(long, env = "PODFENCE_PORT", value_name = "PORT", value_parser = values::port)]
@@ -63,16 +62,12 @@ pub struct Args {
 }
 
 impl Args {
+    fn follows(&self) -> bool {
+        self.follow || self.watch
+    }
+
     fn wants(&self, Record { flow, .. }: &Record) -> bool {
-        let is_wanted = |end: &End| {
-            let (namespace, name) = (end.namespace.as_deref(), end.pod.as_deref());
-            let is_named = |pod: &str| match pod.split_once('/') {
-                Some(both) => namespace.zip(name) == Some(both),
-                None => name == Some(pod),
-            };
-            self.namespace.as_deref().is_none_or(|wanted| namespace == Some(wanted))
-                && self.pod.as_deref().is_none_or(is_named)
-        };
+        let is_wanted = |end: &End| self.filter.matches(end.namespace.as_deref(), end.pod.as_deref());
         (is_wanted(&flow.source) || is_wanted(&flow.destination))
             && self.port.is_none_or(|port| flow.port == Some(port))
             && self.verdict.as_ref().is_none_or(|verdict| flow.verdict.to_string() == *verdict)
@@ -85,39 +80,65 @@ impl Args {
             }
             (Line::Record(record), _) if !self.wants(record) => Ok(()),
             (Line::Record(record), Output::Text) => writeln!(io::stdout(), "{record}"),
+            (Line::Record(record), Output::Wide) => {
+                let (cause, first) = (printable(&record.flow.cause), record.time.strftime("%FT%TZ"));
+                writeln!(io::stdout(), "{record} [cause {cause}, first seen {first}]")
+            }
+            (_, Output::Yaml) => {
+                writeln!(io::stdout(), "---")?;
+                formats::json_or_yaml(&mut io::stdout(), Output::Yaml, line)
+            }
             _ => writeln!(io::stdout(), "{}", printable_json(&serde_json::to_string(line)?)),
         }
     }
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    let has_agent =
-        agent_client::path(&args.run_dir.run_dir).is_ok_and(|path| !matches!(path.try_exists(), Ok(false)));
-    if args.relay || has_agent && !args.all_nodes {
+    let needs_api = args.all_nodes || args.filter.needs_api() || args.remote.impersonates();
+    if args.relay || !needs_api && agent_client::has_socket(&args.run_dir.run_dir) {
         return this_node(args);
     }
     let (wants, print) = (|record: &_| args.wants(record), |line: &_| args.print(line));
-    let query = all_nodes::Query { follow: args.follow, since: args.since, wants: &wants, print: &print };
-    runtime::block_on(all_nodes::run(&args.remote, &query))
+    let query = all_nodes::Query { follow: args.follows(), since: args.since, wants: &wants, print: &print };
+    runtime::block_on(async {
+        let remote = args.remote.connect().await?;
+        args.filter.resolve(&remote.client).await?;
+        tokio::select! {
+            outcome = all_nodes::run(&remote, &query) => outcome,
+            () = args.filter.keep_selecting(&remote.client), if query.follow => bail!("the watch of pods has ended"),
+        }
+    })
 }
 
 fn this_node(args: &Args) -> anyhow::Result<()> {
-    if args.relay && args.follow {
+    if args.relay && args.follows() {
         // A runtime keeps the output open after the workstation has gone, and closes only the input.
         thread::spawn(|| process::exit(io::copy(&mut io::stdin(), &mut io::sink()).is_err().into()));
     }
-    let request = if args.follow { agent_client::FOLLOW } else { agent_client::FLOWS };
+    let request = if args.follows() { agent_client::FOLLOW } else { agent_client::FLOWS };
     let age = args.since.map_or(u64::MAX.into(), |since| since.as_millis());
     let stream = agent_client::send(&args.run_dir.run_dir, &format!("{request} {age}"))?;
-    stream.set_read_timeout((!args.follow).then_some(agent_client::TIMEOUT))?;
-    let mut whole = false;
+    stream.set_read_timeout((!args.follows()).then_some(agent_client::TIMEOUT))?;
+    let (mut whole, mut matched) = (false, false);
     for line in BufReader::new(stream).lines() {
         // An empty line follows the flows that the agent held.
         match &*line.context("the agent did not answer")? {
-            "" => whole = true,
-            line => args.print(&serde_json::from_str(line)?)?,
+            "" => {
+                whole = true;
+                // Only the API server knows which names exist, and the local socket must work without it.
+                if !matched && args.filter.narrows() {
+                    eprintln!(
+                        "warning: no flow of this node matches; --all-nodes also checks the filter's names"
+                    );
+                }
+            }
+            line => {
+                let line = serde_json::from_str(line)?;
+                matched |= matches!(&line, Line::Record(record) if args.wants(record));
+                args.print(&line)?;
+            }
         }
     }
-    ensure!(whole && !args.follow, "the agent has closed the connection");
+    ensure!(whole && !args.follows(), "the agent has closed the connection");
     Ok(())
 }

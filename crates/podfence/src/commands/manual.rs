@@ -1,9 +1,8 @@
-//! `podfence man` and `podfence completions`
+//! `podfence man`
 
 use std::io::{self, Write};
 
 use clap::Command;
-use clap_complete::Shell;
 use clap_mangen::Man;
 
 /// One page, with a section for each subcommand.
@@ -18,11 +17,4 @@ pub fn man(command: Command) -> anyhow::Result<()> {
         write!(page, ".SH \"PODFENCE {}\"\n{options}", name.to_uppercase())?;
     }
     Ok(io::stdout().write_all(&page)?)
-}
-
-pub fn completions(mut command: Command, shell: Shell) -> anyhow::Result<()> {
-    // The generator panics if it cannot write.
-    let mut script = Vec::new();
-    clap_complete::generate(shell, &mut command, "podfence", &mut script);
-    Ok(io::stdout().write_all(&script)?)
 }

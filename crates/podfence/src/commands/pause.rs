@@ -5,9 +5,14 @@ use std::{
     time::Duration,
 };
 
+use anyhow::ensure;
+use policy::names::printable;
+
 use crate::{
     agent_client,
-    flags::{RunDir, values},
+    each_node::{self, Answer},
+    flags::{Nodes, Remote, RunDir, usage, values},
+    runtime,
 };
 
 #[derive(clap::Args)]
@@ -17,18 +22,58 @@ pub struct Args {
     time: Duration,
 
     #[command(flatten)]
+    target: Target,
+}
+
+#[derive(clap::Args)]
+pub struct Target {
+    #[command(flatten)]
+    nodes: Nodes,
+
+    #[command(flatten)]
     run_dir: RunDir,
+
+    #[command(flatten)]
+    remote: Remote,
 }
 
-pub fn run(args: &Args) -> anyhow::Result<()> {
-    set(&args.run_dir, args.time.as_millis().max(1))
+pub fn run(Args { time, target }: &Args) -> anyhow::Result<()> {
+    let milliseconds = time.as_millis().max(1);
+    if !target.nodes.are_given() {
+        return this_node(target, milliseconds);
+    }
+    through_api(target, &["pause", &format!("--for={milliseconds}ms")], "did not confirm the pause")
 }
 
-pub fn resume(run_dir: &RunDir) -> anyhow::Result<()> {
-    set(run_dir, 0)
+pub fn resume(target: &Target) -> anyhow::Result<()> {
+    if !target.nodes.are_given() {
+        return this_node(target, 0);
+    }
+    through_api(target, &["resume"], "may still be paused")
 }
 
-fn set(RunDir { run_dir }: &RunDir, milliseconds: u128) -> anyhow::Result<()> {
+fn this_node(
+    Target { run_dir: RunDir { run_dir }, remote, .. }: &Target,
+    milliseconds: u128,
+) -> anyhow::Result<()> {
+    ensure!(!remote.identity().is_given(), usage("--context and --as need --node or --all-nodes".into()));
+    ensure!(agent_client::has_socket(run_dir), "no agent answers here: give --node or --all-nodes");
     agent_client::order(run_dir, &format!("{} {milliseconds}", agent_client::PAUSE))?;
     Ok(writeln!(io::stdout(), "{}", agent_client::status(run_dir)?.heading())?)
+}
+
+/// A node's state is unknown after a failure, since the command may have run before the connection broke.
+fn through_api(target: &Target, command: &[&str], failure: &str) -> anyhow::Result<()> {
+    let answers = runtime::block_on(async {
+        each_node::ask(&target.remote.connect_to(&target.nodes).await?, command, |_| Ok(())).await
+    })?;
+    let mut out = Vec::new();
+    for Answer { agent, output, outcome } in &answers {
+        let line = match outcome {
+            Ok(()) => output.trim_end(),
+            Err(error) => &format!("podfence on {}: UNKNOWN: {error}", agent.node),
+        };
+        writeln!(out, "{}", printable(line))?;
+    }
+    each_node::print(&out, each_node::verdict(&answers, failure))
 }

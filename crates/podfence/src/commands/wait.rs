@@ -14,7 +14,7 @@ use policy::names::printable;
 
 use crate::{
     agent_client,
-    flags::{Remote, RunDir, Switch, values},
+    flags::{Remote, RunDir, Switch, usage, values},
     runtime,
 };
 
@@ -42,6 +42,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
+    ensure!(!(args.this_node && args.remote.impersonates()), usage("--as cannot go with --this-node".into()));
     if args.this_node { this_node(args) } else { runtime::block_on(all_nodes(args)) }
 }
 

@@ -27,7 +27,7 @@ use super::{
 pub struct Credentials {
     /// Credentials for the API server [default: the pod's service account]
     #[arg(long, env = "PODFENCE_KUBECONFIG", value_name = "FILE", value_parser = OsStringValueParser::new().try_map(values::optional_path))]
-    kubeconfig: Option<Unsettable<PathBuf>>,
+    pub kubeconfig: Option<Unsettable<PathBuf>>,
 
     /// The API server's address, in place of the one that comes with the credentials
     #[arg(long, alias = "master", env = "PODFENCE_API_SERVER", value_name = "URL", value_parser = or_unset(values::url))]

@@ -40,7 +40,7 @@ pub struct RunDir {
 
 #[derive(Args)]
 pub struct Report {
-    /// Lines for people, or JSON for programs
+    /// Lines for people, with more detail if wide, or JSON or YAML for programs
     #[arg(short, long, env = "PODFENCE_OUTPUT", value_name = "FORMAT", default_value = "text")]
     pub output: Output,
 }
@@ -48,7 +48,9 @@ pub struct Report {
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Output {
     Text,
+    Wide,
     Json,
+    Yaml,
 }
 
 /// An error that exits as a bad flag does.

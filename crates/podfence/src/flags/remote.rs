@@ -1,11 +1,14 @@
 //! The flags of the commands that reach a cluster from a workstation.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use clap::builder::{OsStringValueParser, TypedValueParser};
-use k8s::{Client, ConnectError, RemoteAgents, workstation_client};
+use clap::builder::{NonEmptyStringValueParser, OsStringValueParser, TypedValueParser};
+use k8s::{Client, ConnectError, Overrides, RemoteAgents, workstation_client};
 
-use super::values::{self, Unsettable};
+use super::{
+    Switch,
+    values::{self, Unsettable},
+};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -14,23 +17,46 @@ pub struct KubeContext {
     #[arg(long, env = "PODFENCE_KUBECONFIG", value_name = "FILE", value_parser = OsStringValueParser::new().try_map(values::optional_path))]
     kubeconfig: Option<Unsettable<PathBuf>>,
 
-    /// The kubeconfig's context [default: its current one]
-    #[arg(long, env = "PODFENCE_CONTEXT", value_name = "NAME")]
-    context: Option<String>,
+    #[command(flatten)]
+    identity: Identity,
 }
 
 impl KubeContext {
     pub async fn connect(&self) -> Result<Client, ConnectError> {
-        workstation_client(self.kubeconfig.as_ref().and_then(Option::as_deref), self.context.clone()).await
+        self.identity.connect(self.kubeconfig.as_ref().and_then(Option::as_deref)).await
+    }
+}
+
+// `doctor` takes this and `AgentSearch` by themselves, since it has the agent's --kubeconfig.
+#[derive(clap::Args)]
+pub struct Identity {
+    /// The kubeconfig's context [default: its current one]
+    #[arg(long, env = "PODFENCE_CONTEXT", value_name = "NAME")]
+    context: Option<String>,
+
+    /// The user or service account to impersonate
+    #[arg(long = "as", env = "PODFENCE_AS", value_name = "USER", value_parser = NonEmptyStringValueParser::new())]
+    user: Option<String>,
+
+    /// A group to impersonate; may be repeated
+    #[arg(long = "as-group", env = "PODFENCE_AS_GROUP", value_name = "GROUP", requires = "user")]
+    groups: Vec<String>,
+}
+
+impl Identity {
+    pub async fn connect(&self, kubeconfig: Option<&Path>) -> Result<Client, ConnectError> {
+        let (context, user, groups) = (self.context.clone(), self.user.clone(), self.groups.clone());
+        workstation_client(kubeconfig, Overrides { context, user, groups }).await
+    }
+
+    /// Whether the flags mean a cluster, and so cannot be meant for the local node.
+    pub fn is_given(&self) -> bool {
+        self.context.is_some() || self.user.is_some()
     }
 }
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "From a workstation")]
-pub struct Remote {
-    #[command(flatten)]
-    context: KubeContext,
-
+pub struct AgentSearch {
     /// Where the agents run
     #[arg(long, env = "PODFENCE_AGENT_NAMESPACE", value_name = "NAME", default_value = "podfence", value_parser = values::node_name)]
     agent_namespace: policy::Name,
@@ -45,12 +71,59 @@ pub struct Remote {
     node_selector: String,
 }
 
-impl Remote {
-    pub async fn connect(&self) -> Result<RemoteAgents, ConnectError> {
-        Ok(RemoteAgents {
-            client: self.context.connect().await?,
+impl AgentSearch {
+    pub fn agents(&self, client: Client, nodes: &Nodes) -> RemoteAgents {
+        RemoteAgents {
+            client,
             namespace: self.agent_namespace.to_string(),
             node_selector: self.node_selector.clone(),
-        })
+            nodes: nodes.node.iter().map(ToString::to_string).collect(),
+        }
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "From a workstation")]
+pub struct Remote {
+    #[command(flatten)]
+    context: KubeContext,
+
+    #[command(flatten)]
+    search: AgentSearch,
+}
+
+impl Remote {
+    pub async fn connect(&self) -> Result<RemoteAgents, ConnectError> {
+        self.connect_to(&Nodes::default()).await
+    }
+
+    pub async fn connect_to(&self, nodes: &Nodes) -> Result<RemoteAgents, ConnectError> {
+        Ok(self.search.agents(self.context.connect().await?, nodes))
+    }
+
+    pub fn identity(&self) -> &Identity {
+        &self.context.identity
+    }
+
+    /// Only the API server can answer as another user, so the local socket must not be asked.
+    pub fn impersonates(&self) -> bool {
+        self.identity().user.is_some()
+    }
+}
+
+#[derive(clap::Args, Default)]
+pub struct Nodes {
+    /// Ask every node, through the API server
+    #[arg(long, env = "PODFENCE_ALL_NODES", switch = ())]
+    all_nodes: bool,
+
+    /// Ask these nodes, through the API server; may be repeated
+    #[arg(long, env = "PODFENCE_NODE", value_name = "NAME,...", value_delimiter = ',', conflicts_with = "all_nodes", value_parser = values::node_name)]
+    node: Vec<policy::Name>,
+}
+
+impl Nodes {
+    pub fn are_given(&self) -> bool {
+        self.all_nodes || !self.node.is_empty()
     }
 }

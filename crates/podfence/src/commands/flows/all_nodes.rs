@@ -16,8 +16,6 @@ use k8s::{RemoteAgent, RemoteAgents};
 use policy::names::printable;
 use tokio::sync::mpsc;
 
-use crate::flags::Remote;
-
 /// How often `--follow` looks for new nodes and new agents.
 const RELIST_PERIOD: Duration = Duration::from_secs(10);
 
@@ -41,12 +39,11 @@ fn name_nodes(Record { flow, .. }: &mut Record, names: &HashMap<IpAddr, String>)
     }
 }
 
-pub(super) async fn run(remote: &Remote, query: &Query<'_>) -> anyhow::Result<()> {
+pub(super) async fn run(remote: &RemoteAgents, query: &Query<'_>) -> anyhow::Result<()> {
     let mut command = Vec::from(["flows", "--relay", "--output=json"].map(String::from));
     command.push(format!("--follow={}", query.follow));
     command.extend(query.since.map(|since| format!("--since={}ms", since.as_millis().max(1))));
-    let remote = remote.connect().await?;
-    if query.follow { follow(query, &remote, &command).await } else { recent(query, &remote, &command).await }
+    if query.follow { follow(query, remote, &command).await } else { recent(query, remote, &command).await }
 }
 
 fn parse(node: &str, line: &[u8]) -> Option<Line> {

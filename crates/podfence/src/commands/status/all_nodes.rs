@@ -1,53 +1,70 @@
-//! `podfence status --all-nodes`
+//! What `podfence status` prints of several nodes.
 
-use std::{
-    collections::BTreeMap,
-    io::{self, Write},
-};
+use std::io::{self, Write};
 
 use agent::control::status::Status;
-use anyhow::ensure;
-use futures::StreamExt;
-use policy::names::{printable, printable_json};
+use itertools::Itertools;
+use policy::names::printable;
 use serde_json::json;
 
-use crate::flags::{Output, Remote};
+use super::pods;
+use crate::{
+    each_node::Answer,
+    flags::{Output, PodFilter},
+    formats,
+};
 
-pub(super) async fn run(remote: &Remote, output: Output) -> anyhow::Result<()> {
-    let remote = remote.connect().await?;
-    let (agents, command) = (remote.list().await?, ["status".into(), "--output=json".into()]);
-    let answers = remote.run_on_each(&agents, &command).map(|(agent, json, outcome)| {
-        (&agent.node, outcome.map_err(Into::into).and_then(|()| Ok(serde_json::from_slice(&json)?)))
-    });
-    let answers: BTreeMap<_, anyhow::Result<Status>> = answers.collect().await;
-    let mut out = io::stdout();
+pub(super) fn write(
+    out: &mut impl Write,
+    answers: &[Answer<Status>],
+    filter: &PodFilter,
+    output: Output,
+) -> io::Result<()> {
     match output {
-        Output::Json => {
-            let entry = |(node, answer): (_, &anyhow::Result<Status>)| match answer {
-                Ok(status) => json!({"node": node, "status": status}),
-                Err(error) => json!({"node": node, "error": error.to_string()}),
-            };
-            let nodes = json!({"nodes": Vec::from_iter(answers.iter().map(entry))});
-            writeln!(out, "{}", printable_json(&format!("{nodes:#}")))?;
+        Output::Json | Output::Yaml => {
+            let nodes = answers.iter().map(|Answer { agent, outcome, .. }| match outcome {
+                Ok(status) => json!({"node": agent.node, "status": status}),
+                Err(error) => json!({"node": agent.node, "error": error}),
+            });
+            formats::json_or_yaml(out, output, &json!({"nodes": Vec::from_iter(nodes)}))
         }
-        Output::Text => {
-            let width = answers.keys().map(|node| node.len()).fold("NODE".len(), usize::max);
-            writeln!(out, "{:width$}  VERSION  PODS  STATE", "NODE")?;
-            for (node, answer) in &answers {
-                match answer {
-                    Ok(status) => {
-                        let (version, pods) = (printable(&status.version), status.pods.len());
-                        writeln!(out, "{node:width$}  {version:7}  {pods:4}  {}", status.state())?;
-                        status.remarks().try_for_each(|line| writeln!(out, "  {line}"))?;
-                    }
-                    Err(error) => {
-                        writeln!(out, "{node:width$}  {:13}  UNKNOWN: {}", "", printable(&error.to_string()))?
-                    }
-                }
+        _ if filter.narrows() || filter.all_namespaces => write_pods(out, answers, filter),
+        Output::Text => write_nodes(out, answers, false),
+        Output::Wide => write_nodes(out, answers, true),
+    }
+}
+
+fn write_pods(out: &mut impl Write, answers: &[Answer<Status>], filter: &PodFilter) -> io::Result<()> {
+    for (index, Answer { agent, outcome, .. }) in answers.iter().enumerate() {
+        write!(out, "{}", if index == 0 { "" } else { "\n" })?;
+        match outcome {
+            Ok(status) => pods::write(out, status, filter)?,
+            Err(error) => {
+                writeln!(out, "{}", printable(&format!("podfence on {}: UNKNOWN: {error}", agent.node)))?
             }
         }
     }
-    let failed = answers.values().filter(|answer| answer.is_err()).count();
-    ensure!(failed == 0, "{failed} of {} nodes did not answer", answers.len());
+    Ok(())
+}
+
+fn write_nodes(out: &mut impl Write, answers: &[Answer<Status>], is_wide: bool) -> io::Result<()> {
+    let rows = answers.iter().map(|Answer { agent, outcome, .. }| {
+        let (version, pods, state) = match outcome {
+            Ok(status) => (status.version.clone(), format!("{:4}", status.pods.len()), status.state()),
+            Err(error) => (String::new(), String::new(), format!("UNKNOWN: {error}")),
+        };
+        let pod = agent.pod.clone().unwrap_or("<none>".into());
+        [agent.node.clone(), version, pods, pod, agent.addresses.iter().join(","), state]
+    });
+    let heading = ["NODE", "VERSION", "PODS", "AGENT", "ADDRESSES", "STATE"].map(String::from);
+    let rows = Vec::from_iter([heading].into_iter().chain(rows).map(|row| match row {
+        [node, version, pods, _, _, state] if !is_wide => vec![node, version, pods, state],
+        row => row.into(),
+    }));
+    let statuses = [None].into_iter().chain(answers.iter().map(|answer| answer.outcome.as_ref().ok()));
+    for (line, status) in formats::table(&rows).zip(statuses) {
+        writeln!(out, "{line}")?;
+        status.into_iter().flat_map(Status::remarks).try_for_each(|line| writeln!(out, "  {line}"))?;
+    }
     Ok(())
 }

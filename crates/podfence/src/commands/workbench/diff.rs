@@ -16,6 +16,7 @@ use super::{
     input::{Input, check_gaps, path},
     output::{Answer, Progress, print},
 };
+use crate::formats::yaml;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -29,7 +30,7 @@ pub struct Args {
     #[arg(value_name = "PATH", num_args = 0..=2, value_parser = path())]
     sets: Vec<PathBuf>,
 
-    /// Lines for people, Markdown for a pull request, or JSON for programs
+    /// Lines for people, Markdown for a pull request, or JSON or YAML for programs
     #[arg(short, long, env = "PODFENCE_OUTPUT", value_name = "FORMAT", default_value = "text")]
     output: Format,
 
@@ -39,10 +40,12 @@ pub struct Args {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Format {
+    #[value(alias = "wide")]
     Text,
     #[value(alias = "md")]
     Markdown,
     Json,
+    Yaml,
 }
 
 pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
@@ -60,6 +63,7 @@ pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
         Format::Text => render::diff::text(out, &diff),
         Format::Markdown => render::diff::markdown(out, &diff, unknown),
         Format::Json => out.json_with_gaps(&diff, unknown),
+        Format::Yaml => yaml(out, |out| out.json_with_gaps(&diff, unknown)),
     })?;
     Ok(Answer::of(!diff.is_empty(), is_complete))
 }

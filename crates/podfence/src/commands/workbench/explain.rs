@@ -11,7 +11,10 @@ use super::{
     input::Input,
     output::{Answer, print, warn},
 };
-use crate::flags::{Output, Report};
+use crate::{
+    flags::{Output, Report},
+    formats::yaml,
+};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -40,8 +43,9 @@ pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
     let mut explainer = Explainer::new(&classes, &loaded.default_namespace);
     let explanation = explainer.explain(&args.source, &args.destination, args.port.as_ref())?;
     print(|out| match args.output.output {
-        Output::Text => text(out, &explanation),
+        Output::Text | Output::Wide => text(out, &explanation),
         Output::Json => json(out, &explanation),
+        Output::Yaml => yaml(out, |out| json(out, &explanation)),
     })?;
     Ok(match explanation.verdict {
         Verdict::Allowed => Answer::Yes,

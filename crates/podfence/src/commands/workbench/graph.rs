@@ -11,6 +11,7 @@ use super::{
     input::{Input, check_gaps},
     output::{Answer, Progress, print, warn},
 };
+use crate::formats::yaml;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -42,6 +43,7 @@ enum Format {
     Dot,
     Mermaid,
     Json,
+    Yaml,
     Html,
 }
 
@@ -61,6 +63,7 @@ pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
         Format::Dot => graph::dot(out, &graph),
         Format::Mermaid => graph::mermaid(out, &graph),
         Format::Json => out.json_with_gaps(&graph, unknown),
+        Format::Yaml => yaml(out, |out| out.json_with_gaps(&graph, unknown)),
         Format::Html => graph::html(out, &graph),
     })?;
     Ok(Answer::of(false, is_complete))

@@ -51,6 +51,10 @@ pub struct Input {
     #[arg(short, long, env = "PODFENCE_NAMESPACE", value_name = "NAME", value_parser = values::node_name)]
     namespace: Option<Name>,
 
+    /// Show every namespace, whatever --namespace says
+    #[arg(short = 'A', long, env = "PODFENCE_ALL_NAMESPACES", switch = ())]
+    all_namespaces: bool,
+
     #[command(flatten)]
     context: KubeContext,
 
@@ -90,7 +94,7 @@ impl Loaded {
 
 impl Input {
     pub fn namespace(&self) -> Option<&str> {
-        self.namespace.as_deref()
+        self.namespace.as_deref().filter(|_| !self.all_namespaces)
     }
 
     /// `others` are the paths that the command reads by itself.

@@ -14,10 +14,11 @@ use super::{
     input::{Input, check_listed},
     output::{Answer, Progress, print, warn},
 };
+use crate::formats::yaml;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Lines for people, JSON for programs, or SARIF for code scanning
+    /// Lines for people, JSON or YAML for programs, or SARIF for code scanning
     #[arg(short, long, env = "PODFENCE_OUTPUT", value_name = "FORMAT", default_value = "text")]
     output: Format,
 
@@ -35,8 +36,10 @@ pub struct Args {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Format {
+    #[value(alias = "wide")]
     Text,
     Json,
+    Yaml,
     Sarif,
 }
 
@@ -59,6 +62,7 @@ pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
     print(|out| match args.output {
         Format::Text => text(out, &findings, unchecked.as_ref()),
         Format::Json => json(out, &findings, &unknown),
+        Format::Yaml => yaml(out, |out| json(out, &findings, &unknown)),
         Format::Sarif => sarif(out, &findings, &unknown, &env::current_dir().unwrap_or_default()),
     })?;
     let fails = findings.iter().any(|finding| finding.lint.level <= args.fail_on);

@@ -14,12 +14,13 @@ use super::{
     input::{Input, check_gaps},
     output::{Answer, Progress, print},
 };
+use crate::formats::yaml;
 
 const PROGRESS_EVERY: usize = 4096;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A table for people, or CSV or JSON for programs
+    /// A table for people, or CSV, JSON or YAML for programs
     #[arg(short, long, env = "PODFENCE_OUTPUT", value_name = "FORMAT", default_value = "table")]
     output: Format,
 
@@ -29,10 +30,11 @@ pub struct Args {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Format {
-    #[value(alias = "text")]
+    #[value(aliases = ["text", "wide"])]
     Table,
     Csv,
     Json,
+    Yaml,
 }
 
 pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
@@ -53,6 +55,7 @@ pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
         Format::Table => table(out, lists, &loaded.inventory, &selectors),
         Format::Csv => csv(out, lists.into_iter().flatten()),
         Format::Json => json(out, lists, &loaded.inventory),
+        Format::Yaml => yaml(out, |out| json(out, lists, &loaded.inventory)),
     })?;
     Ok(Answer::of(false, is_complete))
 }

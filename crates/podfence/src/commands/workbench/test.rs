@@ -16,7 +16,10 @@ use super::{
     input::{Input, path},
     output::{Answer, print, warn},
 };
-use crate::flags::{Output, Report};
+use crate::{
+    flags::{Output, Report},
+    formats::yaml,
+};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -48,8 +51,9 @@ pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
     let classes = loaded.classes();
     let report = test(Explainer::new(&classes, &loaded.default_namespace), &cases);
     print(|out| match args.output.output {
-        Output::Text => text(out, &report),
+        Output::Text | Output::Wide => text(out, &report),
         Output::Json => json(out, &report),
+        Output::Yaml => yaml(out, |out| json(out, &report)),
     })?;
     // A list with a wrong name in it is broken, whatever the rest finds.
     Ok(if report.unanswered > 0 { Answer::Unknown } else { Answer::of(report.failed > 0, true) })
