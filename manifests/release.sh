@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # The steps of the release workflow: `build TAG` fills target/release-files, and `push TAG` sends
 # the image and the chart to $REGISTRY/$REGISTRY_NAMESPACE. It needs docker with buildx.
+# DOWNLOAD_URL is where those files will be served, which the krew manifest names.
 set -euo pipefail
 # shellcheck source=manifests/tools.sh
 source "$(dirname "$0")/tools.sh"
@@ -15,7 +16,7 @@ image="$PREFIX/podfence:$version"
 published() { sed "s|localhost/podfence|$PREFIX/podfence|" "$1" >"$2"; }
 
 build() {
-  local platform name file
+  local platform name file url=${DOWNLOAD_URL:?}
   scratch=$(mktemp -d)
   trap 'rm -rf "$scratch"' EXIT
   rm -rf "$FILES"
@@ -37,6 +38,7 @@ build() {
     fi
   done
 
+  manifests/krew.sh "$FILES" "$version" "$url"
   for file in install.yaml uninstall.yaml doctor.yaml; do
     published "manifests/$file" "$FILES/$file"
   done

@@ -1,4 +1,4 @@
-# A tag such as v0.1.0 publishes the image, the chart and the binaries.
+# A tag such as v0.1.0 publishes the image, the chart, the binaries and the krew manifest.
 #
 # Repository variables:
 #   REGISTRY            the registry's host
@@ -36,6 +36,8 @@ jobs:
       - uses: docker/setup-qemu-action@v3
       - uses: docker/setup-buildx-action@v3
       - name: Build
+        env:
+          DOWNLOAD_URL: ${{ github.server_url }}/${{ github.repository }}/releases/download/${{ github.ref_name }}
         run: manifests/release.sh build "$GITHUB_REF_NAME"
       - uses: docker/login-action@v3
         with:
