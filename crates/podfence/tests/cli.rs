@@ -2,7 +2,11 @@
 
 use std::{
     fs,
+    net::TcpListener,
+    os::unix::process::CommandExt,
+    path::Path,
     process::{Command, Output},
+    time::Instant,
 };
 
 const MANIFESTS: &str = r#"
@@ -13,7 +17,12 @@ const MANIFESTS: &str = r#"
 
 /// No call here names credentials or files for `agent`, so none can start one.
 fn podfence(args: &[&str], env: &[(&str, &str)]) -> Output {
+    called("podfence", args, env)
+}
+
+fn called(name: &str, args: &[&str], env: &[(&str, &str)]) -> Output {
     Command::new(env!("CARGO_BIN_EXE_podfence"))
+        .arg0(name)
         .env_clear()
         .envs(env.iter().copied())
         .args(args)
@@ -77,6 +86,8 @@ fn every_flag_has_a_variable_and_is_in_the_docs() {
         "flows",
         "wait",
         "pause",
+        "resume",
+        "version",
         "cleanup",
         "await-rollout",
         "explain",
@@ -155,12 +166,132 @@ fn with_no_argument_outside_a_pod_it_prints_its_help() {
 }
 
 #[test]
-fn the_completions_and_the_man_page_know_the_subcommands_flags() {
-    for args in [&["completions", "bash"][..], &["completions", "zsh"], &["completions", "fish"], &["man"]] {
-        let output = podfence(args, &[]);
-        let printed = text(&output.stdout).replace("\\-", "-");
-        assert!(printed.contains("trusted-cidrs") && printed.contains("bundle"), "{args:?}");
+fn the_man_page_knows_the_subcommands_flags() {
+    let page = text(&podfence(&["man"], &[]).stdout).replace("\\-", "-");
+    assert!(page.contains("trusted-cidrs") && page.contains("bundle"));
+}
+
+#[test]
+fn the_shells_scripts_ask_the_program_for_completions() {
+    for shell in ["bash", "zsh", "fish", "elvish", "powershell"] {
+        assert!(
+            text(&podfence(&["completions", shell], &[]).stdout).contains("PODFENCE_COMPLETE"),
+            "{shell}"
+        );
     }
+    let folder = Path::new(env!("CARGO_BIN_EXE_podfence")).parent().unwrap();
+    let script = r#"PATH=$1; eval "$(podfence completions bash)"; read -ra spec <<<"$(complete -p podfence)"
+        COMP_WORDS=(podfence doctor --trus) COMP_CWORD=2; "${spec[-2]}" podfence --trus; echo "${COMPREPLY[*]}""#;
+    let output = Command::new("bash").args(["-c", script, "bash"]).arg(folder).output().unwrap();
+    assert_eq!(text(&output.stdout), "--trusted-cidrs\n", "{output:?}");
+}
+
+#[test]
+fn completion_gives_up_on_a_silent_server() {
+    let (server, file) = (TcpListener::bind("127.0.0.1:0").unwrap(), tempfile::NamedTempFile::new().unwrap());
+    let kubeconfig = serde_json::json!({
+        "current-context": "a",
+        "contexts": [{"name": "a", "context": {"cluster": "a"}}],
+        "clusters": [{"name": "a", "cluster": {"server": format!("http://{}", server.local_addr().unwrap())}}],
+    });
+    fs::write(&file, kubeconfig.to_string()).unwrap();
+    let (words, started) =
+        (["reach", "--kubeconfig", file.path().to_str().unwrap(), "-n", ""], Instant::now());
+    let output = called("kubectl_complete-podfence", &words, &[]);
+    assert!(started.elapsed().as_secs() < 8, "a request's own timeout is 10 s");
+    assert_eq!((text(&output.stdout), text(&output.stderr)), (":4\n", ""));
+    server.set_nonblocking(true).unwrap();
+    server.accept().expect("the line's kubeconfig is used");
+}
+
+#[test]
+fn the_plugin_never_starts_the_agent_even_in_a_pod() {
+    for args in [&[][..], &["--run-firewall"], &["agent"], &["help", "cleanup"]] {
+        let output = called("/bin/kubectl-podfence", args, &[("KUBERNETES_SERVICE_HOST", "")]);
+        assert_eq!(output.status.code(), Some(2), "{output:?}");
+        assert!(text(&output.stderr).contains("Usage: kubectl podfence"), "{output:?}");
+    }
+}
+
+#[test]
+fn a_flag_that_would_be_ignored_is_refused() {
+    for (line, flag) in [
+        ("pause --context prod", "--context"),
+        ("resume --as alice", "--as"),
+        ("resume --node a --all-nodes", "--all-nodes"),
+        ("doctor --as alice", "--as"),
+        ("doctor --all-nodes --pod-cidrs 10.0.0.0/8", "--pod-cidrs"),
+        ("doctor --node a --node-name b", "--node-name"),
+        ("wait --this-node --as alice", "--as"),
+        ("status --as-group admins", "--as <USER>"),
+        ("status --as=", "--as <USER>"),
+    ] {
+        let output = podfence(&Vec::from_iter(line.split(' ')), &[("KUBECONFIG", "/no/such/file")]);
+        assert!(output.status.code() == Some(2) && text(&output.stderr).contains(flag), "{line}: {output:?}");
+    }
+}
+
+#[test]
+fn version_shows_the_client_with_no_cluster() {
+    for (args, code) in [(&["version"][..], 1), (&["version", "--client"], 0)] {
+        let output = podfence(args, &[("KUBECONFIG", "/no/such/file")]);
+        let client = concat!("Client Version: ", env!("CARGO_PKG_VERSION"), "\n");
+        assert_eq!((output.status.code(), text(&output.stdout)), (Some(code), client));
+    }
+}
+
+#[test]
+fn the_workbenchs_yaml_is_its_json_and_all_namespaces_outranks_one() {
+    let run = |line: &str| {
+        let line = format!("{line} -f ../../examples/shop");
+        String::from_utf8(podfence(&Vec::from_iter(line.split(' ')), &[]).stdout).unwrap()
+    };
+    for command in [
+        "reach",
+        "graph",
+        "lint",
+        "explain shop/web shop/db -p 5432",
+        "test ../../examples/shop-tests.yaml",
+        "diff --with ../../examples/shop-change.yaml",
+    ] {
+        let [json, yaml] = ["json", "yaml"].map(|format| run(&format!("{command} -o {format}")));
+        let json: serde_json::Value = serde_json::from_str(&json).expect(command);
+        assert!(!yaml.starts_with('{'), "{yaml}");
+        assert_eq!(serde_saphyr::from_str::<serde_json::Value>(&yaml).unwrap(), json, "{command}");
+    }
+    assert_ne!(run("reach -n edge"), run("reach"));
+    assert_eq!(run("reach -n edge -A"), run("reach"));
+}
+
+#[test]
+fn the_krew_manifest_names_each_archive_with_its_checksum() {
+    let folder = tempfile::tempdir().unwrap();
+    let run = |program: &str, args: &[&str]| {
+        let output = Command::new(program).current_dir(&folder).args(args).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        String::from_utf8(output.stdout).unwrap()
+    };
+    let platforms = [("amd64", "amd64"), ("arm64", "arm64"), ("armv7", "arm")];
+    for (name, _) in platforms {
+        fs::write(folder.path().join(format!("podfence-linux-{name}")), name).unwrap();
+    }
+    run(
+        concat!(env!("CARGO_MANIFEST_DIR"), "/../../manifests/krew.sh"),
+        &[".", "1.2.3", "https://files.test/v/"],
+    );
+    let manifest: serde_json::Value = serde_saphyr::from_str(&run("cat", &["krew.yaml"])).unwrap();
+    assert_eq!([&manifest["metadata"]["name"], &manifest["spec"]["version"]], ["podfence", "v1.2.3"]);
+    let expected = platforms.map(|(name, arch)| {
+        let archive = format!("kubectl-podfence-linux-{name}.tar.gz");
+        assert_eq!(run("tar", &["-xOf", &archive, "podfence"]), name);
+        serde_json::json!({
+            "selector": {"matchLabels": {"os": "linux", "arch": arch}},
+            "uri": format!("https://files.test/v/{archive}"),
+            "sha256": run("sha256sum", &[&archive])[..64],
+            "bin": "podfence",
+        })
+    });
+    assert_eq!(manifest["spec"]["platforms"], serde_json::json!(expected));
 }
 
 #[test]

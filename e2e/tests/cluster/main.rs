@@ -16,6 +16,7 @@ mod image;
 mod install;
 mod kube_proxy;
 mod kubectl_exec;
+mod kubectl_plugin;
 mod kubelet;
 mod metrics;
 mod monitoring;

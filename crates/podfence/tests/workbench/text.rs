@@ -76,12 +76,12 @@ fn no_output_has_a_character_that_reverses_or_hides_text() {
     });
     let explain = format!("explain default/b default/Deployment/{name} -p 80 -f -");
     for (line, formats, input) in [
-        ("reach -f -", &["table", "csv", "json"][..], &objects),
+        ("reach -f -", &["table", "csv", "json", "yaml"][..], &objects),
         ("graph -f -", &["dot", "mermaid", "html", "json"], &objects),
         ("graph --view declarations -f -", &["dot", "html"], &objects),
         ("lint -f -", &["text", "json", "sarif"], &closed),
         ("diff /dev/null -", &["text", "markdown", "json"], &objects),
-        (&explain, &["text", "json"], &closed),
+        (&explain, &["text", "json", "yaml"], &closed),
     ] {
         for format in formats {
             let run = podfence(&format!("{line} -o {format}"), input);
