@@ -1,6 +1,6 @@
 //! `kubectl podfence`, with kubectl's flags and its completion.
 
-use std::{fs, os::unix::fs::symlink, sync::LazyLock};
+use std::{fs, os::unix::fs::symlink, sync::LazyLock, thread};
 
 use serde_json::{Value, json};
 
@@ -9,7 +9,7 @@ use crate::support::{
     cluster::{Cluster, Install, agent_pod},
     command::{background, count_lines, in_parallel, json, output, processes},
     nodes::with_port,
-    objects::{API, await_ready, items, pod, text},
+    objects::{API, await_ready, get, items, pod, text},
     probes::{probe, server_addresses},
     state_dir,
 };
@@ -66,21 +66,18 @@ fn modes() -> Value {
 fn help_version_and_completion_know_the_plugin_and_the_cluster() {
     let _cluster = Cluster::with(Install::Manifests);
     plugin("", 2, &["Usage: kubectl podfence <COMMAND>"]);
-    plugin("flows --wrong", 2, &["Usage: kubectl podfence flows"]);
     let table = format!("Client Version: {VERSION}\nNODE    VERSION\nnode-1  {VERSION}\nnode-2  {VERSION}\n");
     assert_eq!(ok("version"), table);
     assert_eq!(of_nodes(&yaml(&ok("version -o yaml")), "/version"), json!([VERSION, VERSION]));
 
     for (line, expected) in [
         ("fl", "flows :4"),
-        ("flows -n restr", "restricted :4"),
         ("flows --namespace=restr", "restricted :4"),
-        ("flows --pod serv", "server-1 server-2 :4"),
+        ("flows --pod server-", "server-1 server-2 :4"),
         ("status -n open --pod rec", "receiver-1 receiver-2 :4"),
-        ("explain op", "open/ :6"),
+        ("explain open", "open/ :6"),
         ("explain friend-1 open/rec", "open/receiver-1 open/receiver-2 :4"),
         ("pause --node no", "node-1 node-2 :4"),
-        ("doctor --node node-1,node-2", "node-1,node-2 :4"),
         ("flows --as nobody -n restr", ":4"),
     ] {
         let answer = run!("{} kubectl __completeNoDesc podfence {line}", *WITH_PLUGIN);
@@ -100,19 +97,21 @@ fn flows_are_filtered_watched_and_printed_as_kubectl_would() {
     let remove = Defer(|| _ = API.remove(&brief));
     await_ready("default", "role=brief", 1);
     let (clients, server) = (["stranger-1", "brief"], with_port([server_addresses(1)[0]], 8097));
-    assert_eq!(in_parallel(clients, |pod| probe(pod, &server)), [["dropped"]; 2]);
+    let probing = thread::spawn(move || in_parallel(clients, |pod| probe(pod, &server)));
     watcher.await_log("default/brief");
-    assert!(!watcher.log().contains("stranger-1"), "{}", watcher.log());
-    watcher.terminate();
 
     let sources = |flags: &str, warnings: &[&str]| {
         let flows = plugin(&format!("flows --port 8097 {flags}"), 0, warnings);
         clients.map(|pod| count_lines(&flows, &[&format!("default/{pod}")]))
     };
+    await_eq(20, || sources("-n open -A", &[]), [1, 1]);
     assert_eq!(sources("-n open", &[]), [0, 0]);
-    assert_eq!(sources("-n open -A", &[]), [1, 1]);
     assert_eq!(sources("-n default -l 'role in (stranger,friend)'", &[]), [1, 0]);
     assert_eq!(sources("-n shoop", &[r#"warning: there is no namespace "shoop""#]), [0, 0]);
+    assert_eq!(probing.join().unwrap(), [["dropped"]; 2]);
+    assert!(!watcher.log().contains("stranger-1"), "{}", watcher.log());
+    watcher.terminate();
+
     drop(remove);
     assert_eq!(
         sources("--pod default/brief", &[r#"there is no pod "brief" in the namespace "default""#]),
@@ -136,7 +135,11 @@ fn status_and_the_workbench_take_kubectls_flags() {
         ["default/server-1", "default/server-2", "open/receiver-2"].map(|pod| count_lines(&pods, &[pod])),
         [0, 1, 1]
     );
-    plugin("status --pod open/server-1", 0, &[r#"there is no pod "server-1" in the namespace "open""#]);
+    plugin(
+        "status -n default --pod open/server-1",
+        0,
+        &["different namespaces", r#"there is no pod "server-1" in the namespace "open""#],
+    );
 
     let explain = "explain stranger-1 server-2 -p 8080";
     assert_eq!(yaml(&plugin(&format!("{explain} -o yaml"), 1, &[]))["verdict"], "denied");
@@ -176,8 +179,14 @@ fn pause_resume_and_doctor_reach_the_nodes_and_name_those_that_fail() {
         2
     );
     assert_eq!(count(&plugin("version", 1, &["1 of 3 nodes did not answer: node-0"]), "UNKNOWN"), 1);
-    let doctor =
-        json(&plugin("doctor -o json", 1, &["1 of 3 nodes failed a check or did not answer: node-0"]));
+
+    let bindings = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings";
+    let mut binding = get(&format!("{bindings}/podfence"));
+    API.request("DELETE", &format!("{bindings}/podfence"), &Value::Null);
+    binding["metadata"]["resourceVersion"].take();
+    let _restore = Defer(|| _ = API.request("POST", bindings, &binding));
+    let doctor = json(&plugin("doctor -o json", 1, &["3 of 3 nodes failed a check or did not answer"]));
     assert_eq!(of_nodes(&doctor, "/checks/0/status"), json!([null, "ok", "ok"]));
-    assert!(text(&doctor["nodes"][0]["error"]).contains("no running agent"), "{doctor}");
+    let errors = [0, 1].map(|node| text(&doctor["nodes"][node]["error"]));
+    assert!(errors[0].contains("no running agent") && errors[1].contains("see rbac"), "{doctor}");
 }

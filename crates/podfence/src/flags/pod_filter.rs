@@ -72,6 +72,9 @@ impl PodFilter {
             named.push((format!("namespace {text:?}"), Names { name, ..Names::of("Namespace") }));
         }
         if let Some((namespace, name)) = self.pod() {
+            if namespace.zip(self.namespace()).is_some_and(|(own, given)| own != given) {
+                warn("--pod and --namespace name different namespaces, so nothing matches");
+            }
             let namespace = namespace.or(self.namespace());
             let pods = Names { namespace, name: Some(name), ..Names::of("Pod") };
             named.push((format!("pod {name:?}{}", place(namespace)), pods));
