@@ -174,14 +174,17 @@ impl<D: Dataplane> MainLoop<D> {
     pub fn turn(&mut self, now: Instant) -> Duration {
         if self.dataplane.is_none() {
             let connected = (self.connect)().map(|dataplane| self.dataplane = Some(dataplane));
-            self.readiness.report(Condition::Kernel, connected);
+            self.readiness.report(Condition::Kernel, connected.map_err(Error::with_remedy));
         }
         let ticks = self.timers.tick.is_due(now);
         if let Some(dataplane) = &mut self.dataplane {
             self.timers.search_is_due |= ticks && dataplane.lacks_links();
             // No event tells that br_netfilter has been unloaded.
             if ticks && self.sync.has_written {
-                self.readiness.report(Condition::Bridge, dataplane.set_interfaces(&self.interfaces));
+                self.readiness.report(
+                    Condition::Bridge,
+                    dataplane.set_interfaces(&self.interfaces).map_err(Error::with_remedy),
+                );
             }
             if self.timers.read_back.is_due(now) {
                 dataplane.resync(None);
@@ -239,8 +242,10 @@ impl<D: Dataplane> MainLoop<D> {
             }
         }
         if self.timers.node_check_is_due {
-            let bridges =
-                self.readiness.report(Condition::Bridge, dataplane.set_interfaces(&self.interfaces));
+            let bridges = self.readiness.report(
+                Condition::Bridge,
+                dataplane.set_interfaces(&self.interfaces).map_err(Error::with_remedy),
+            );
             let ipvs = self.readiness.report(Condition::Ipvs, dataplane.check_ipvs());
             self.timers.node_check_is_due = !(bridges && ipvs);
         }

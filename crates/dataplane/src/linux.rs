@@ -59,6 +59,7 @@ impl Linux {
         metrics: Arc<Metrics>,
         report: impl Fn(Event) + Clone + Send + 'static,
     ) -> Result<(Self, PacketLog), Error> {
+        netlink::check_kernel_version()?;
         let mut nftables = Nftables::open()?;
         let lock = Arc::new(Lock::try_acquire(&nftables)?.ok_or(Error::Locked(Lock::NFLOG_GROUP))?);
         nftables.check_modules(settings.deny_action == DenyAction::Reject, settings.flow_rate > 0)?;

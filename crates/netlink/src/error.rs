@@ -15,6 +15,8 @@ pub enum Error {
         object: Option<nft::Name>,
         cause: io::Error,
     },
+    #[display("Linux {_0} is too old: {}.{} or later is needed", _1[0], _1[1])]
+    OldKernel(String, [u32; 2]),
     #[display("the kernel lacks {}", _0.join(", "))]
     MissingModules(Vec<&'static str>),
     #[display("the kernel's netfilter netlink (the nfnetlink module) cannot be opened: {_0}")]
@@ -57,6 +59,11 @@ impl Error {
 
     pub fn object(&self) -> Option<&str> {
         if let Self::Refused { object, .. } = self { object.as_deref() } else { None }
+    }
+
+    /// nfnetlink answers EINVAL for a subsystem that it cannot load.
+    pub(crate) fn or_missing(self, module: &'static str) -> Self {
+        if self.is_refusal(Errno::EINVAL) { Self::MissingModules(vec![module]) } else { self }
     }
 
     pub(crate) fn is_refusal(&self, errno: Errno) -> bool {

@@ -48,6 +48,8 @@ pub(crate) fn bind_group(group: u16, settings: [ConfigNla; 2]) -> Result<Socket,
     let mut socket = Netfilter::open()?;
     let settings = [ConfigCmd::Bind.into(), ConfigFlags::SEQ.into()].into_iter().chain(settings).collect();
     let bind = message(NetfilterProtoFamily::Unspec, group, ULogMessage::Config(settings));
-    socket.execute(bind, &format!("bind NFLOG group {group} (it needs nfnetlink_log)"))?;
+    socket
+        .execute(bind, &format!("bind NFLOG group {group}"))
+        .map_err(|error| error.or_missing("nfnetlink_log"))?;
     Ok(socket.into_socket())
 }

@@ -20,7 +20,7 @@ fn after(netns: &Netns, setup: &str) -> Command {
     command
 }
 
-/// The checks that warn or fail, each as its status and message.
+/// The checks that warn or fail, each as its status, message and remedy.
 fn findings(netns: &Netns, setup: &str, args: &[String]) -> BTreeMap<String, String> {
     let output = after(netns, setup).args(["doctor", "-o", "json"]).args(args).output().unwrap();
     let report: Value = serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"));
@@ -30,7 +30,12 @@ fn findings(netns: &Netns, setup: &str, args: &[String]) -> BTreeMap<String, Str
     let text = |check: &Value, field: &str| check[field].as_str().unwrap().to_owned();
     (checks.iter().filter(|check| check["status"] == "warn" || check["status"] == "fail"))
         .inspect(|check| assert!(!text(check, "remedy").is_empty()))
-        .map(|check| (text(check, "id"), format!("{}: {}", text(check, "status"), text(check, "message"))))
+        .map(|check| {
+            (
+                text(check, "id"),
+                format!("{}: {}; {}", text(check, "status"), text(check, "message"), text(check, "remedy")),
+            )
+        })
         .collect()
 }
 
@@ -47,6 +52,25 @@ fn expect_only(findings: &BTreeMap<String, String>, id: &str, status: &str, caus
 fn expect_failure(netns: &Netns, setup: &str, args: &[String], id: &str, cause: &str) {
     expect_only(&findings(netns, setup, args), id, "fail", cause);
     Agent::spawn(netns, after(netns, setup).arg("agent").args(args)).await_unready(cause);
+}
+
+/// The shell command after which the kernel seems to be of this release.
+fn release(name: &str) -> String {
+    format!("mount -t tmpfs none /proc/sys/kernel; echo {name} >/proc/sys/kernel/osrelease")
+}
+
+#[test]
+fn a_kernel_that_is_too_old_fails_with_its_remedy() {
+    let (netns, folder) = (Netns::new().unwrap(), tempfile::tempdir().unwrap());
+    let args = ["--node-name=n", "--pod-cidrs=10.244.0.0/24", "-f", folder.path().to_str().unwrap()]
+        .map(String::from);
+    for (name, remedy) in [("5.6.19-1-generic", "upgrade"), ("4.19.128-microsoft-standard", "in Windows")] {
+        let cause = format!("Linux {name} is too old: 5.7 or later is needed; {remedy}");
+        expect_failure(&netns, &release(name), &args, "kernel", &cause);
+    }
+    for name in ["5.7.0", "5.10.0-33-arm64", "10.0-rc1", "4.18.0-553.el8_10.x86_64", "unknown"] {
+        assert_eq!(findings(&netns, &release(name), &args), BTreeMap::new(), "{name}");
+    }
 }
 
 #[test]
@@ -94,7 +118,13 @@ fn a_missing_capability_or_kernel_feature_fails_and_is_named() {
     expect_failure(&netns, powerless, &args, "capabilities", "NET_ADMIN");
 
     let no_br_netfilter = "mount -t tmpfs none /proc/sys/net/bridge";
-    expect_failure(&netns, no_br_netfilter, &args, "bridge-netfilter", "br_netfilter module is not loaded");
+    expect_failure(
+        &netns,
+        no_br_netfilter,
+        &args,
+        "bridge-netfilter",
+        "br_netfilter module is not loaded; run `modprobe br_netfilter`",
+    );
     assert_eq!(findings(&bed.node(ROUTED).netns, no_br_netfilter, &bed.agent_args(ROUTED)), BTreeMap::new());
 
     // The filter gives this thread's children the answer of a kernel without nfnetlink.
@@ -114,7 +144,15 @@ fn a_missing_capability_or_kernel_feature_fails_and_is_named() {
             std::env::consts::ARCH.try_into().unwrap(),
         );
         seccompiler::apply_filter(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
-        expect_failure(&netns, "", &args, "kernel", "nfnetlink");
+        expect_failure(
+            &netns,
+            "",
+            &args,
+            "kernel",
+            "nfnetlink module) cannot be opened: Protocol not supported (os error 93); install",
+        );
+        let wsl = release("6.6.87.2-microsoft-standard-WSL2");
+        expect_failure(&netns, &wsl, &args, "kernel", "; in Windows run `wsl --update`");
     };
     thread::scope(|scope| scope.spawn(without_nfnetlink).join().unwrap());
 }
@@ -196,7 +234,7 @@ fn other_programs_rules_are_found_in_nftables_and_in_both_iptables_back_ends() {
             &found(&format!("{harmless}; {run} -N KUBE-POD-FW-ABCDEF")),
             "kube-router",
             "warn",
-            table,
+            &format!("{table}; while kube-router runs, leave them"),
         );
         expect_only(&found(&format!("{harmless}; {run} -P FORWARD DROP")), "default-drop", "warn", table);
     }

@@ -27,9 +27,9 @@ impl Nftables {
         let mut socket = Netfilter::open()?;
         let probe =
             in_family(TableFamily::Inet, NfTablesMessage::GetGen(GenMessage { attributes: Vec::new() }));
-        match socket.execute(probe, "use nftables (it needs nf_tables)") {
+        match socket.execute(probe, "use nftables") {
             Err(error) if error.is_refusal(Errno::EPERM) => Err(Error::Permission),
-            outcome => outcome.map(|()| Self { socket }),
+            outcome => outcome.map(|()| Self { socket }).map_err(|error| error.or_missing("nf_tables")),
         }
     }
 

@@ -27,7 +27,7 @@ pub fn check(chains: Result<&[OtherChain], &String>) -> [Check; 3] {
         check(
             "kube-router",
             "kube-router's policy rules",
-            "they go on enforcing a frozen snapshot: turn its controller off and remove them, as docs/migration.md shows",
+            "while kube-router runs, leave them: a packet must pass both. Once it is off they are a frozen snapshot, and docs/migration.md shows how to remove them",
             |chain| KUBE_ROUTER_CHAINS.iter().any(|prefix| chain.name.starts_with(prefix)),
         ),
         check(

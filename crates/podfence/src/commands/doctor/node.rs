@@ -11,7 +11,11 @@ use super::check::Check;
 use crate::flags::AgentFlags;
 
 pub fn kernel(nftables: Result<&mut Nftables, &mut Error>, settings: &Settings) -> [Check; 2] {
-    const REMEDY: &str = "install the kernel's netfilter modules (on Ubuntu for Raspberry Pi, linux-modules-extra) and let them load";
+    let remedy = |error: &Error| error.remedy().unwrap_or("look for the cause in the node's `dmesg`");
+    let failed = |error: &Error| Check::fail("kernel", error, remedy(error));
+    if let Err(error) = netlink::check_kernel_version() {
+        return [Check::skipped("capabilities", "it needs a later kernel"), failed(&error)];
+    }
     let nftables = match nftables {
         Ok(nftables) => nftables,
         Err(error @ Error::Permission) => {
@@ -22,10 +26,7 @@ pub fn kernel(nftables: Result<&mut Nftables, &mut Error>, settings: &Settings) 
             ];
         }
         Err(error) => {
-            return [
-                Check::skipped("capabilities", "it needs nftables"),
-                Check::fail("kernel", error, REMEDY),
-            ];
+            return [Check::skipped("capabilities", "it needs nftables"), failed(error)];
         }
     };
     // The lock is let go at once. A running agent holds it, which shows just as much.
@@ -34,8 +35,10 @@ pub fn kernel(nftables: Result<&mut Nftables, &mut Error>, settings: &Settings) 
         .and_then(|()| Lock::try_acquire(nftables));
     let kernel = match usable.map(|_| nftables.check_bridge_modules()) {
         Ok(Ok(())) => Check::ok("kernel", "nftables, its bridge family, conntrack, fib and NFLOG work"),
-        Ok(Err(error)) => Check::warn("kernel", format!("{error}, which pods on a bridge need"), REMEDY),
-        Err(error) => Check::fail("kernel", error, REMEDY),
+        Ok(Err(error)) => {
+            Check::warn("kernel", format!("{error}, which pods on a bridge need"), remedy(&error))
+        }
+        Err(error) => failed(&error),
     };
     [Check::ok("capabilities", "NET_ADMIN is granted"), kernel]
 }
