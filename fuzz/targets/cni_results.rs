@@ -7,8 +7,7 @@ use agent::sources::cni_results::parse;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if let Some(result) = parse(bytes, SystemTime::UNIX_EPOCH) {
-        // A result without a link would never go stale.
-        assert!(!result.links.is_empty() && !result.addresses.is_empty());
+        assert!(!result.addresses.is_empty());
         assert!(!result.pod.to_string().contains(char::is_control));
     }
 });

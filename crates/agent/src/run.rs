@@ -46,7 +46,7 @@ pub struct Config {
     pub api: Option<Api>,
     pub files: Vec<PathBuf>,
     pub settings: Settings,
-    pub cni_results_dir: Option<PathBuf>,
+    pub cni_results_dirs: Vec<PathBuf>,
     pub read_back_period: Duration,
     pub run_dir: PathBuf,
     pub state_dir: Option<StateDir>,
@@ -98,7 +98,7 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> Result<(), E
         node: config.node.clone(),
         settings: config.settings,
         from_api: api.is_some(),
-        reads_cni_results: config.cni_results_dir.is_some(),
+        reads_cni_results: !config.cni_results_dirs.is_empty(),
         read_back_period: config.read_back_period,
     };
     let main_loop = MainLoop::new(options, connect, metrics.latency.clone());
@@ -152,12 +152,12 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> Result<(), E
     }
     let heartbeat = metrics.dataplane.heartbeat.clone();
     let sink = Arc::new(LoopSink { inputs: inputs.clone(), metrics });
-    if let Some(folder) = config.cni_results_dir {
+    if !config.cni_results_dirs.is_empty() {
         let (inputs, sink) = (inputs.clone(), sink.clone());
         let report = move |live, released| inputs.push(Input::Sandboxes(live, released));
         let set_error = move |cause| sink.set_error(Source::CniResults, cause);
         spawn::<()>("cni-results", move || {
-            cni_results::watch(&folder, netlink::link_names, report, set_error)
+            cni_results::watch(&config.cni_results_dirs, netlink::link_names, report, set_error)
         })?;
     }
     let queue = inputs.clone();

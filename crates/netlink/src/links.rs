@@ -15,8 +15,8 @@ use netlink_sys::{Socket, protocols::NETLINK_ROUTE};
 use nft::Mac;
 use nix::errno::Errno;
 use nix::libc::{
-    IFA_ADDRESS, IFA_LOCAL, IFF_UP, IFLA_ADDRESS, IFLA_IFNAME, IFLA_INFO_DATA, IFLA_INFO_KIND, IFLA_LINK,
-    IFLA_LINK_NETNSID, IFLA_LINKINFO, IFLA_MASTER,
+    IFA_ADDRESS, IFA_LOCAL, IFF_UP, IFLA_ADDRESS, IFLA_IFALIAS, IFLA_IFNAME, IFLA_INFO_DATA, IFLA_INFO_KIND,
+    IFLA_LINK, IFLA_LINK_NETNSID, IFLA_LINKINFO, IFLA_MASTER,
 };
 
 use crate::{
@@ -44,6 +44,7 @@ const NO_LINK_LOCAL_LEARNING: u32 = 1;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Link {
     pub name: String,
+    pub alias: Option<String>,
     pub kind: LinkKind,
     /// The bridge, or the like, of which it is a port.
     pub master: Option<u32>,
@@ -186,6 +187,7 @@ pub(crate) fn link(payload: &[u8]) -> Option<(u32, Link)> {
     };
     let index_in = |kind| number(attributes, kind).map(u32::from_ne_bytes);
     let link = Link {
+        alias: attribute(attributes, IFLA_IFALIAS).map(text),
         name: text(attribute(attributes, IFLA_IFNAME)?),
         kind,
         master: index_in(IFLA_MASTER),

@@ -2,7 +2,7 @@
 
 use crate::support::{
     await_eq,
-    cluster::{CHART, Cluster},
+    cluster::{CHART, Cluster, agent_pod},
     datagrams::{ALLOWED, Batch, DENIED, FIVE_MINUTES, TWO_SECONDS, both_ports},
     nodes::{NODES, in_mounts},
     objects::{API, get, text},
@@ -46,11 +46,18 @@ pub fn kill_sandboxes(batch: &Batch) {
 }
 
 #[test]
-fn a_force_deleted_pod_leaks_nothing() {
+fn a_force_deleted_pod_leaks_nothing_and_is_not_warned_of() {
     let _cluster = Cluster::with(CHART);
     let batch = start_senders("forced");
     force_delete(&batch);
     batch.assert_no_leak();
+    for agent in NODES.map(agent_pod) {
+        let log = run!("kubectl -n podfence logs {agent}");
+        assert!(
+            !log.lines().any(|line| line.contains("WARN") && line.contains("restricted/forced-")),
+            "{log}"
+        );
+    }
 }
 
 #[test]

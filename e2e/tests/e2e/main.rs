@@ -7,6 +7,7 @@ mod bindings;
 mod boot;
 mod chaos;
 mod cluster_policies;
+mod cni_results;
 mod commands;
 mod conntrack;
 mod counters;

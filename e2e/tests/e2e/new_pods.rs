@@ -6,19 +6,9 @@ use compiler::Settings;
 use fixtures::{NODES, Pod};
 use netns::{Host, Netns};
 use podfence_e2e::{Api, BRIDGED, Bed, Machine, ROUTED, Traffic, nft, podfence};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::support::*;
-
-/// A pod that is bound to its node and has no status yet.
-fn pending(id: &str, node: usize) -> Value {
-    Pod::new(id, node, 0).with("status", Value::Null).0
-}
-
-/// Deny-all, but for port 80 outwards.
-fn web_client(pod: &str) -> [Value; 2] {
-    [deny_all("a"), egress(pod, json!([{"ports": [{"port": 80}]}]))]
-}
 
 fn close(node: &Host, ranges: &str) -> String {
     let output = node.netns.command(podfence()).args(["close", "--pod-cidrs", ranges]).output().unwrap();

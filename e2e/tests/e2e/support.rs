@@ -1,6 +1,6 @@
 use std::{net::IpAddr, time::Duration};
 
-use fixtures::{cluster_policy, policy};
+use fixtures::{Pod, cluster_policy, policy};
 use netns::{Host, POD_LINK, Probe, Service};
 use nftables::schema::{NfListObject, NfObject, Nftables};
 use podfence_e2e::Bed;
@@ -187,4 +187,14 @@ pub fn forging(host: &Host, addresses: [IpAddr; 2]) -> Host {
 pub fn start_enforcing(bed: &mut Bed, objects: &[Value]) {
     objects.iter().for_each(|object| bed.control.api.apply(object));
     bed.restart_with(bed.settings.clone());
+}
+
+/// A pod that is bound to its node and has no status yet.
+pub fn pending(id: &str, node: usize) -> Value {
+    Pod::new(id, node, 0).with("status", Value::Null).0
+}
+
+/// Deny-all, but for port 80 outwards.
+pub fn web_client(pod: &str) -> [Value; 2] {
+    [deny_all("a"), egress(pod, json!([{"ports": [{"port": 80}]}]))]
 }

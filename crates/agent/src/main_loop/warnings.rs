@@ -1,6 +1,11 @@
 //! What is wrong in the model. It is logged once each time that it goes wrong.
 
-use std::{collections::BTreeSet, mem, net::IpAddr};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    mem,
+    net::IpAddr,
+};
 
 use itertools::{Itertools, chain};
 use policy::{Id, Pod};
@@ -8,8 +13,9 @@ use policy::{Id, Pod};
 use super::tables::{Table, Tables};
 use crate::snapshot::fault_line;
 
-/// Each of these states is normal for a moment, as a pod starts or ends.
-const TICKS_BEFORE_WARNING: usize = 3;
+/// Each of these states is normal for a moment, as a pod starts or ends. The last is normal for longer: a pod that
+/// is deleted with no grace period leaves the API at once, and kubelet may still give its containers their 30 s.
+const TICKS_BEFORE_WARNING: [usize; 4] = [3, 3, 3, 60];
 const MEANINGS: [&str; 4] = [
     "no CNI result from the runtime, so new pods may wait for their status (check --cni-results-dir)",
     "outside this node's pod ranges, where new pods are not closed (check --pod-cidrs)",
@@ -28,10 +34,10 @@ pub struct Warnings {
 
 #[derive(Default)]
 struct Finding {
-    pods: usize,
+    /// For how many ticks in a row each has been in this state.
+    pods: BTreeMap<Id, usize>,
     line: Option<String>,
-    /// For how many ticks in a row there have been any.
-    ticks: usize,
+    is_logged: bool,
 }
 
 impl Warnings {
@@ -56,9 +62,13 @@ impl Warnings {
         if self.revision.replace(engine.local_revision()) != self.revision || ticks {
             self.find_suspect_pods(table);
         }
-        for finding in self.findings.iter_mut().filter(|_| ticks) {
-            finding.ticks = if finding.pods == 0 { 0 } else { finding.ticks.saturating_add(1) };
-            if let Some(line) = finding.line.as_ref().filter(|_| finding.ticks == TICKS_BEFORE_WARNING) {
+        for (finding, limit) in self.findings.iter_mut().zip(TICKS_BEFORE_WARNING).filter(|_| ticks) {
+            finding.pods.values_mut().for_each(|ticks| *ticks = ticks.saturating_add(1));
+            finding.is_logged &= !finding.pods.is_empty();
+            if let Some(line) = &finding.line
+                && finding.pods.values().any(|ticks| *ticks >= limit)
+                && !mem::replace(&mut finding.is_logged, true)
+            {
                 tracing::warn!("{line}");
             }
         }
@@ -69,7 +79,7 @@ impl Warnings {
     }
 
     pub fn suspect_pods(&self) -> [usize; 4] {
-        self.findings.each_ref().map(|finding| finding.pods)
+        self.findings.each_ref().map(|finding| finding.pods.len())
     }
 
     fn find_suspect_pods(&mut self, Table { engine, compiler, .. }: &Table) {
@@ -85,8 +95,10 @@ impl Warnings {
         ];
         for ((finding, pods), meaning) in self.findings.iter_mut().zip(found).zip(MEANINGS) {
             let others = if pods.len() > 1 { format!(" and {} more", pods.len() - 1) } else { String::new() };
-            (finding.pods, finding.line) =
-                (pods.len(), pods.first().map(|first| format!("{first}{others}: {meaning}")));
+            let with_ticks = |pod: &Id| (pod.clone(), finding.pods.get(pod).copied().unwrap_or(0));
+            finding.pods = pods.into_iter().map(with_ticks).collect();
+            let oldest = finding.pods.iter().min_by_key(|(_, ticks)| Reverse(**ticks));
+            finding.line = oldest.map(|(pod, _)| format!("{pod}{others}: {meaning}"));
         }
     }
 }

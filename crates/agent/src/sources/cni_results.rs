@@ -4,6 +4,7 @@
 //! before the API shows the address. A result can hold the pod's annotations, so no part of one is
 //! ever logged.
 
+mod kindnet;
 mod result;
 mod watch;
 

@@ -31,7 +31,7 @@ pub fn run(flags: AgentFlags) -> anyhow::Result<()> {
             api,
             files: flags.filename.clone(),
             settings,
-            cni_results_dir: flags.cni_results_dir().map(Into::into),
+            cni_results_dirs: flags.cni_results_dirs(),
             read_back_period: flags.read_back_period,
             state_dir: flags.state.if_given_or_present(),
             daemon_set: flags.daemon_set().cloned(),

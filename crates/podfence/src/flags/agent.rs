@@ -1,12 +1,6 @@
 //! The agent's flags, which `doctor` takes too.
 
-use std::{
-    ffi::OsString,
-    fs,
-    net::IpAddr,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{ffi::OsString, fs, net::IpAddr, path::PathBuf, time::Duration};
 
 use clap::{
     ArgAction, Args, Command, FromArgMatches,
@@ -61,8 +55,8 @@ pub struct AgentFlags {
     pub node: NodeName,
 
     /// Where the container runtime records each pod's address, or "" to wait for the pod's status
-    #[arg(long, env = "PODFENCE_CNI_RESULTS_DIR", value_name = "FOLDER", default_value = "/var/lib/cni/results", value_parser = OsStringValueParser::new().map(PathBuf::from))]
-    cni_results_dir: PathBuf,
+    #[arg(long, env = "PODFENCE_CNI_RESULTS_DIR", value_name = "FOLDERS", value_delimiter = ',', action = clap::ArgAction::Set, default_value = "/var/lib/cni/results,/var/lib/cni/cache/results", value_parser = OsStringValueParser::new().map(PathBuf::from))]
+    cni_results_dir: Vec<PathBuf>,
 
     /// How often the table is compared with the kernel's, for changes that no event showed
     #[arg(long, env = "PODFENCE_READ_BACK_PERIOD", value_name = "SECONDS", default_value = "60", value_parser = values::seconds)]
@@ -160,8 +154,8 @@ impl AgentFlags {
         self.daemon_set.as_ref()?.as_ref()
     }
 
-    pub fn cni_results_dir(&self) -> Option<&Path> {
-        Some(&*self.cni_results_dir).filter(|folder| !folder.as_os_str().is_empty())
+    pub fn cni_results_dirs(&self) -> Vec<PathBuf> {
+        self.cni_results_dir.iter().filter(|folder| !folder.as_os_str().is_empty()).cloned().collect()
     }
 
     pub fn patches_node(&self) -> bool {

@@ -10,6 +10,7 @@ use serde::Deserialize;
 #[serde(rename_all = "camelCase")]
 struct Cached {
     kind: String,
+    if_name: Option<String>,
     cni_args: Vec<(String, String)>,
     result: Outcome,
 }
@@ -34,11 +35,17 @@ struct Ip {
 
 /// `None` unless this is the whole result of a pod with a link on the node. That rules out
 /// the result of its loopback, and those of networks that bypass the node.
+///
+/// kindnet's result has only the pod's end, with no `sandbox`. Its `links` are left empty.
 pub fn parse(bytes: &[u8], recorded: SystemTime) -> Option<Sandbox> {
-    let Cached { kind, cni_args, result } = serde_json::from_slice(bytes).ok()?;
+    let Cached { kind, if_name, cni_args, result } = serde_json::from_slice(bytes).ok()?;
     let argument = |name: &str| cni_args.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str());
-    let (on_node, in_pod): (Vec<_>, Vec<_>) =
+    let (mut on_node, in_pod): (Vec<_>, Vec<_>) =
         result.interfaces.into_iter().partition(|link| link.sandbox.as_ref().is_none_or(String::is_empty));
+    let is_usable = kind == "cniCacheV1" && !on_node.is_empty() && !result.ips.is_empty();
+    if in_pod.is_empty() && matches!(&on_node[..], [only] if Some(&only.name) == if_name.as_ref()) {
+        on_node.clear();
+    }
     let addresses = result.ips.iter().map(|ip| parse_address(ip.address.split('/').next()?).ok());
     let sandbox = Sandbox {
         pod: Id::new(argument("K8S_POD_NAMESPACE")?, argument("K8S_POD_NAME")?),
@@ -48,7 +55,7 @@ pub fn parse(bytes: &[u8], recorded: SystemTime) -> Option<Sandbox> {
         links: on_node.into_iter().map(|link| link.name).unique().collect(),
         mac: in_pod.iter().exactly_one().ok().and_then(|link| link.mac.as_deref()).and_then(parse_mac),
     };
-    (kind == "cniCacheV1" && !sandbox.links.is_empty() && !sandbox.addresses.is_empty()).then_some(sandbox)
+    is_usable.then_some(sandbox)
 }
 
 fn parse_mac(text: &str) -> Option<[u8; 6]> {

@@ -1,23 +1,22 @@
-//! Watches the folder of CNI results, and keeps only the live ones.
+//! Watches the folders of CNI results, and keeps only the live ones.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashSet},
-    convert::Infallible,
     fs, io, iter, mem,
     net::IpAddr,
     os::unix::fs::MetadataExt,
     path::{self, Path, PathBuf},
     thread,
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 use loader::inotify::{self, Inotify};
 use notify::EventKindMask;
 use policy::Sandbox;
 
-use super::parse;
+use super::{kindnet, parse};
 
-/// How often the folder and the links of the live results are looked for.
+/// How often the folders and the links of the live results are looked for.
 const RECHECK: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_millis(250);
 /// A result holds the network's configuration and at most 256 KiB of annotations, twice.
@@ -25,11 +24,13 @@ const LARGEST_RESULT: u64 = 4 << 20;
 /// Stale results pile up by the hundred thousand, so they are read this many at a time.
 const CHUNK: usize = 1000;
 
-/// Reports the live sandboxes once the folder has been read or found unreadable, and again after
+/// Reports the live sandboxes once the folders have been read or found unreadable, and again after
 /// each change, with the addresses of those whose links have gone. `links` gives the names of the
 /// node's links. `set_error` is told when inotify is exhausted, and when that is over. It blocks for ever.
+///
+/// Each runtime has its own folder, so it is enough that one of them exists.
 pub fn watch(
-    folder: &Path,
+    folders: &[PathBuf],
     links: impl Fn() -> io::Result<HashSet<String>>,
     report: impl Fn(Vec<Sandbox>, Vec<IpAddr>),
     set_error: impl Fn(Option<String>),
@@ -43,16 +44,18 @@ pub fn watch(
         last_error: None,
     };
     loop {
-        let Err(error) = live.watch(folder, || set_error(None));
-        let is_new = live.last_error.replace(error.to_string()) != Some(error.to_string());
-        let cause = error.get_ref().and_then(|cause| cause.downcast_ref());
-        if is_new && matches!(cause, Some(inotify::Error::NoWatches | inotify::Error::NoInstances)) {
-            set_error(Some(error.to_string()));
-        } else if is_new {
-            tracing::warn!(
-                ?folder,
-                "cannot read the CNI results, so new pods wait for their status: {error}"
-            );
+        if let Err(error) = live.watch(folders, || set_error(None))
+            && live.last_error.replace(error.to_string()) != Some(error.to_string())
+        {
+            let cause = error.get_ref().and_then(|cause| cause.downcast_ref());
+            if matches!(cause, Some(inotify::Error::NoWatches | inotify::Error::NoInstances)) {
+                set_error(Some(error.to_string()));
+            } else {
+                tracing::warn!(
+                    ?folders,
+                    "cannot read the CNI results, so new pods wait for their status: {error}"
+                );
+            }
         }
         _ = live.reread();
         live.publish();
@@ -70,19 +73,23 @@ struct Live<L, R> {
 }
 
 impl<L: Fn() -> io::Result<HashSet<String>>, R: Fn(Vec<Sandbox>, Vec<IpAddr>)> Live<L, R> {
-    /// The folder's parent is not watched: it holds other programs' secrets, and may not be mounted.
-    fn watch(&mut self, folder: &Path, recovered: impl Fn()) -> io::Result<Infallible> {
-        let folder = path::absolute(folder)?;
-        let identity = || fs::metadata(&folder).map(|found| (found.dev(), found.ino(), found.created().ok()));
-        let watched = identity()?;
-        fs::read_dir(&folder)?;
+    /// Returns when a folder has been made, moved or removed. Their parents are not watched: they hold other
+    /// programs' secrets, and may not be mounted.
+    fn watch(&mut self, folders: &[PathBuf], recovered: impl Fn()) -> io::Result<()> {
+        let watched = existing(folders)?;
+        if watched.is_empty() {
+            return Err(io::ErrorKind::NotFound.into());
+        }
         // Results are written in place, so one is whole when its writer closes it.
         let kinds = EventKindMask::ACCESS_CLOSE | EventKindMask::MODIFY_NAME | EventKindMask::REMOVE;
         let mut inotify = Inotify::new(kinds).map_err(io::Error::other)?;
-        inotify.watch(&folder).map_err(io::Error::other)?;
-        self.scan(&folder)?;
+        for folder in watched.keys() {
+            fs::read_dir(folder)?;
+            inotify.watch(folder).map_err(io::Error::other)?;
+        }
+        self.scan(&watched)?;
         if self.last_error.take().is_some() {
-            tracing::info!(?folder, "the CNI results can be read");
+            tracing::info!(?folders, "the CNI results can be read");
             recovered();
         }
         let mut checked = Instant::now();
@@ -94,12 +101,15 @@ impl<L: Fn() -> io::Result<HashSet<String>>, R: Fn(Vec<Sandbox>, Vec<IpAddr>)> L
                 paths.extend(event.paths);
             }
             if needs_scan {
-                self.scan(&folder)?;
+                self.scan(&watched)?;
             }
-            if paths.contains(&folder) || checked.elapsed() >= RECHECK {
+            if watched.keys().any(|folder| paths.contains(folder)) {
+                return Ok(());
+            }
+            if checked.elapsed() >= RECHECK {
                 checked = Instant::now();
-                if paths.contains(&folder) || identity()? != watched {
-                    return Err(io::Error::other("the folder has been moved or removed"));
+                if existing(folders)? != watched {
+                    return Ok(());
                 }
             }
             self.update(&Vec::from_iter(paths))?;
@@ -110,20 +120,24 @@ impl<L: Fn() -> io::Result<HashSet<String>>, R: Fn(Vec<Sandbox>, Vec<IpAddr>)> L
         self.update(&Vec::from_iter(self.results.keys().cloned()))
     }
 
-    fn scan(&mut self, folder: &Path) -> io::Result<()> {
+    fn scan(&mut self, folders: &Folders) -> io::Result<()> {
         self.reread()?;
-        let mut paths = fs::read_dir(folder)?.flatten().map(|entry| entry.path()).peekable();
-        while paths.peek().is_some() {
-            self.update(&Vec::from_iter(paths.by_ref().take(CHUNK)))?;
+        for folder in folders.keys() {
+            let mut paths = fs::read_dir(folder)?.flatten().map(|entry| entry.path()).peekable();
+            while paths.peek().is_some() {
+                self.update(&Vec::from_iter(paths.by_ref().take(CHUNK)))?;
+            }
         }
         Ok(())
     }
 
     /// Reads these files again, and forgets every result whose links are gone.
     fn update(&mut self, paths: &[PathBuf]) -> io::Result<()> {
-        let mut removed = Vec::new();
+        let (mut removed, mut without_links) = (Vec::new(), Vec::new());
         for path in paths {
             match read(path) {
+                // Without a link it would never go stale.
+                Ok(Some(result)) if result.links.is_empty() => without_links.push((path.clone(), result)),
                 Ok(Some(result)) => _ = self.results.insert(path.clone(), result),
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {
                     removed.extend(self.results.remove(path))
@@ -132,6 +146,7 @@ impl<L: Fn() -> io::Result<HashSet<String>>, R: Fn(Vec<Sandbox>, Vec<IpAddr>)> L
                 Ok(None) | Err(_) => {}
             }
         }
+        self.results.extend(kindnet::with_links(without_links).map_err(io::Error::other)?);
         // A link is made before its result, so this list has those of all that are live.
         if self.results.is_empty() && removed.is_empty() {
             return Ok(());
@@ -161,6 +176,23 @@ impl<L: Fn() -> io::Result<HashSet<String>>, R: Fn(Vec<Sandbox>, Vec<IpAddr>)> L
             (self.report)(sandboxes, mem::take(&mut self.released));
         }
     }
+}
+
+/// Each with what tells it from a later folder of its name.
+type Folders = BTreeMap<PathBuf, (u64, u64, Option<SystemTime>)>;
+
+fn existing(folders: &[PathBuf]) -> io::Result<Folders> {
+    let mut all = Folders::new();
+    for folder in folders {
+        match fs::metadata(folder) {
+            Ok(found) => {
+                _ = all.insert(path::absolute(folder)?, (found.dev(), found.ino(), found.created().ok()))
+            }
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(all)
 }
 
 fn read(path: &Path) -> io::Result<Option<Sandbox>> {
