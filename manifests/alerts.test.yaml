@@ -55,6 +55,41 @@ tests:
         exp_samples:
           - {labels: '{alertname="PodfenceAgentDown", instance="b"}', value: 1}
 
+  - name: an agent that never started, beside one that runs and one that was slow to start
+    interval: 1m
+    input_series:
+      - {series: 'podfence_build_info{job="podfence/podfence", instance="a"}', values: 1x20}
+      - {series: 'up{job="podfence/podfence", instance="a"}', values: 1x20}
+      - {series: 'up{job="podfence/podfence", instance="b"}', values: 0x20}
+      - {series: 'podfence_build_info{job="podfence/podfence", instance="c"}', values: _x3 1x17}
+      - {series: 'up{job="podfence/podfence", instance="c"}', values: 0 0 0 1x17}
+      - {series: 'up{job="podfence/other", instance="d"}', values: 0x20}
+      - {series: 'kube_daemonset_status_desired_number_scheduled{daemonset="podfence"}', values: 3x20}
+    promql_expr_test:
+      - expr: count by (alertname, instance, pod_namespace) (ALERTS{alertstate="firing"})
+        eval_time: 4m
+        exp_samples: []
+      - expr: count by (alertname, instance, pod_namespace) (ALERTS{alertstate="firing"})
+        eval_time: 6m
+        exp_samples:
+          - {labels: '{alertname="PodfenceAgentNotStarted", instance="b"}', value: 1}
+
+  - name: a new node whose agent is no target
+    interval: 1m
+    input_series:
+      - {series: 'podfence_build_info{job="podfence", instance="a"}', values: 1x20}
+      - {series: 'up{job="podfence", instance="a"}', values: 1x20}
+      - {series: 'kube_daemonset_status_desired_number_scheduled{daemonset="podfence"}', values: 1x9 2x10}
+      - {series: 'kube_daemonset_status_desired_number_scheduled{daemonset="other"}', values: 9x20}
+    promql_expr_test:
+      - expr: count by (alertname, instance, pod_namespace) (ALERTS{alertstate="firing"})
+        eval_time: 14m
+        exp_samples: []
+      - expr: count by (alertname, instance, pod_namespace) (ALERTS{alertstate="firing"})
+        eval_time: 16m
+        exp_samples:
+          - {labels: '{alertname="PodfenceAgentMissing"}', value: 1}
+
   - name: no agent at all
     interval: 1m
     input_series:

@@ -106,13 +106,15 @@ spec:
             capabilities:
               drop: [ALL]
               add: [NET_ADMIN]
+            seLinuxOptions:
+              type: spc_t
           env:
             - name: NODE_NAME
               valueFrom:
                 fieldRef:
                   fieldPath: spec.nodeName
             - name: PODFENCE_CNI_RESULTS_DIR
-              value: "/var/lib/cni/results"
+              value: "/var/lib/cni/results,/var/lib/cni/cache/results"
             - name: PODFENCE_DENY_ACTION
               value: "drop"
             - name: PODFENCE_EVENTS

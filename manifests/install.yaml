@@ -192,7 +192,7 @@ spec:
                 fieldRef:
                   fieldPath: spec.nodeName
             - name: PODFENCE_CNI_RESULTS_DIR
-              value: "/var/lib/cni/results"
+              value: "/var/lib/cni/results,/var/lib/cni/cache/results"
             - name: PODFENCE_DENY_ACTION
               value: "drop"
             - name: PODFENCE_EVENTS
@@ -243,6 +243,9 @@ spec:
             - name: cni-results
               mountPath: "/var/lib/cni/results"
               readOnly: true
+            - name: cri-dockerd-results
+              mountPath: "/var/lib/cni/cache/results"
+              readOnly: true
             - name: state
               mountPath: "/var/lib/kubelet/plugins/podfence"
       volumes:
@@ -253,6 +256,10 @@ spec:
         - name: cni-results
           hostPath:
             path: "/var/lib/cni/results"
+            type: DirectoryOrCreate
+        - name: cri-dockerd-results
+          hostPath:
+            path: "/var/lib/cni/cache/results"
             type: DirectoryOrCreate
         - name: state
           hostPath:

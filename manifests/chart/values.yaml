@@ -29,7 +29,8 @@ dnsServers: []
 holdDNSAnswers: true
 
 # The node's folder of CNI results, which tells a new pod's address before the API does. It is
-# mounted read-only. Empty mounts nothing, and a new pod then waits for its status.
+# mounted read-only. Empty mounts nothing, and a new pod then waits for its status. With this
+# default, cri-dockerd's /var/lib/cni/cache/results is read too.
 cniResultsDir: /var/lib/cni/results
 # The node's folder in which the agent records what the boot unit closes. Empty mounts nothing, and
 # installs no boot unit. Run the cleanup before you change it.

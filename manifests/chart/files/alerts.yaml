@@ -15,6 +15,24 @@ groups:
         annotations:
           summary: >-
             An agent does not answer. Its table follows no change, and its new pods stay closed.
+      # The PodMonitor's job is NAMESPACE/podfence.
+      - alert: PodfenceAgentNotStarted
+        expr: up{job=~"(.+/)?podfence"} == 0 unless on (job, instance) max_over_time(podfence_build_info[1d])
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            The agent on {{ $labels.instance }} has not started, so its node may enforce nothing. Describe its pod.
+      # A pod with no address is no target, so this takes kube-state-metrics.
+      - alert: PodfenceAgentMissing
+        expr: |
+          max(kube_daemonset_status_desired_number_scheduled{daemonset="podfence"})
+          - count(up{job=~"(.+/)?podfence"}) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            {{ $value }} nodes have no agent, and may enforce nothing. Describe the DaemonSet and its pending pods.
       - alert: PodfencePaused
         expr: podfence_paused == 1
         labels: {severity: critical}

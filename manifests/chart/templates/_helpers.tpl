@@ -73,9 +73,11 @@ securityContext:
     add: [NET_ADMIN]
 {{- end }}
 
-{{/* `helm upgrade --reuse-values` from a release that lacks the value leaves it unset. */}}
-{{- define "podfence.cniResultsDir" -}}
-{{ ternary .Values.cniResultsDir "/var/lib/cni/results" (hasKey .Values "cniResultsDir") }}
+{{/* With commas between them. The usual folder brings cri-dockerd's with it.
+     `helm upgrade --reuse-values` from a release that lacks the value leaves it unset. */}}
+{{- define "podfence.cniResultsDirs" -}}
+{{- $folder := ternary .Values.cniResultsDir "/var/lib/cni/results" (hasKey .Values "cniResultsDir") -}}
+{{ $folder }}{{ if eq (clean $folder) "/var/lib/cni/results" }},/var/lib/cni/cache/results{{ end }}
 {{- end }}
 
 {{- define "podfence.stateDir" -}}
@@ -91,6 +93,14 @@ securityContext:
 {{- define "podfence.seLinux" -}}
 seLinuxOptions:
   type: spc_t
+{{- end }}
+
+{{/* The agent's container, and the doctor's. The type also decides whether the kernel loads a module for it. */}}
+{{- define "podfence.agentContainer" -}}
+{{ include "podfence.netAdminContainer" . }}
+{{- if or (include "podfence.cniResultsDirs" .) (include "podfence.stateDir" .) }}
+  {{- include "podfence.seLinux" . | nindent 2 }}
+{{- end }}
 {{- end }}
 
 {{/* The settings and mounts of a container that installs or removes the boot unit. */}}
@@ -145,7 +155,7 @@ securityContext:
     fieldRef:
       fieldPath: spec.nodeName
 - name: PODFENCE_CNI_RESULTS_DIR
-  value: {{ include "podfence.cniResultsDir" . | quote }}
+  value: {{ include "podfence.cniResultsDirs" . | quote }}
 {{- $mark := .Values.revocationMark }}
 {{- range $name, $value := dict
   "ALLOW_MULTICAST" .Values.allowMulticast

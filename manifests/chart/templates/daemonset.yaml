@@ -1,5 +1,6 @@
 {{- $cleanup := eq .Values.mode "cleanup" -}}
-{{- $results := include "podfence.cniResultsDir" . -}}
+{{- $results := include "podfence.cniResultsDirs" . | splitList "," | compact -}}
+{{- $volumes := list "cni-results" "cri-dockerd-results" -}}
 {{- $state := include "podfence.stateDir" . -}}
 apiVersion: apps/v1
 kind: DaemonSet
@@ -46,10 +47,7 @@ spec:
       containers:
         - name: agent
           args: [agent]
-          {{- include "podfence.netAdminContainer" . | nindent 10 }}
-            {{- if or $results $state }}
-            {{- include "podfence.seLinux" . | nindent 12 }}
-            {{- end }}
+          {{- include "podfence.agentContainer" . | nindent 10 }}
           env:
             - name: PODFENCE_DAEMON_SET
               value: {{ .Release.Namespace }}/podfence
@@ -85,9 +83,9 @@ spec:
           volumeMounts:
             - name: run
               mountPath: /run/podfence
-            {{- with $results }}
-            - name: cni-results
-              mountPath: {{ quote . }}
+            {{- range $index, $folder := $results }}
+            - name: {{ index $volumes $index }}
+              mountPath: {{ quote $folder }}
               readOnly: true
             {{- end }}
             {{- with $state }}
@@ -99,10 +97,10 @@ spec:
           emptyDir:
             medium: Memory
             sizeLimit: 1Mi
-        {{- with $results }}
-        - name: cni-results
+        {{- range $index, $folder := $results }}
+        - name: {{ index $volumes $index }}
           hostPath:
-            path: {{ quote . }}
+            path: {{ quote $folder }}
             {{- /* The runtime makes it for a node's first pod, which may come after the agent. */}}
             type: DirectoryOrCreate
         {{- end }}

@@ -24,7 +24,7 @@ spec:
       containers:
         - name: doctor
           args: [doctor{{ if .Values.doctor.bundle }}, --bundle{{ end }}]
-          {{- include "podfence.netAdminContainer" . | nindent 10 }}
+          {{- include "podfence.agentContainer" . | nindent 10 }}
           env:
             {{- include "podfence.env" . | nindent 12 }}
 {{- end }}
