@@ -3,7 +3,8 @@
 # Unlike `rust`, `debian` is a short name that podman and buildah resolve without configuration.
 ARG BUILDER=debian:trixie-slim
 
-FROM --platform=$BUILDPLATFORM $BUILDER AS build
+# Docker without buildx sets neither BUILDPLATFORM nor TARGETARCH. Both are then the machine's own.
+FROM --platform=${BUILDPLATFORM:-linux} $BUILDER AS build
 ARG RUST_VERSION=1.95
 RUN set -eu; \
     if ! command -v cargo; then \
@@ -20,10 +21,10 @@ COPY . .
 # The `ring` crate holds C, so another architecture needs its own gcc, which also links.
 # Naming the target keeps `crt-static` away from build scripts and procedural macros.
 RUN set -eu; \
-    case "$TARGETARCH" in \
-      amd64) target=x86_64-unknown-linux-gnu gnu=x86_64-linux-gnu debian=amd64 ;; \
-      arm64) target=aarch64-unknown-linux-gnu gnu=aarch64-linux-gnu debian=arm64 ;; \
-      arm) target=armv7-unknown-linux-gnueabihf gnu=arm-linux-gnueabihf debian=armhf ;; \
+    case "${TARGETARCH:=$(uname -m)}" in \
+      amd64 | x86_64) target=x86_64-unknown-linux-gnu gnu=x86_64-linux-gnu debian=amd64 ;; \
+      arm64 | aarch64) target=aarch64-unknown-linux-gnu gnu=aarch64-linux-gnu debian=arm64 ;; \
+      arm | armv7l) target=armv7-unknown-linux-gnueabihf gnu=arm-linux-gnueabihf debian=armhf ;; \
       *) echo "There is no build for the architecture '$TARGETARCH'." >&2; exit 1 ;; \
     esac; \
     case "$OPTIMIZE" in \
@@ -33,10 +34,12 @@ RUN set -eu; \
     esac; \
     compiler=cc; \
     if [ "$target" != "$(rustc --print host-tuple)" ]; then \
-      apt-get update; \
-      apt-get install -y --no-install-recommends "gcc-$(echo "$gnu" | tr _ -)" "libc6-dev-$debian-cross"; \
-      rustup target add "$target"; \
       compiler="$gnu-gcc"; \
+      if ! command -v "$compiler"; then \
+        apt-get update; \
+        apt-get install -y --no-install-recommends "gcc-$(echo "$gnu" | tr _ -)" "libc6-dev-$debian-cross"; \
+      fi; \
+      [ -d "$(rustc --print target-libdir --target "$target")" ] || rustup target add "$target"; \
     fi; \
     TARGET_CC="$compiler" RUSTFLAGS="-C target-feature=+crt-static -C linker=$compiler" \
       cargo build --locked --release --package podfence --target "$target"; \

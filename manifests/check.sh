@@ -10,6 +10,8 @@ need_packages jq:jq shellcheck:shellcheck systemd-analyze:systemd
 need_helm
 need_kubectl
 need_actionlint
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
 
 fail() {
   echo "manifests/check.sh: $*" >&2
@@ -93,9 +95,10 @@ objects=$(render --set doctor.enabled=true | as_json)
 holds "every pod is on the host's network and under seccomp" '
   every(pods; .hostNetwork and (.hostPID or .hostIPC | not)
     and .securityContext.seccompProfile.type == "RuntimeDefault")'
-holds "three folders of the host are mounted, and kubelet has to create none outside /var/lib" '
+holds "four folders of the host are mounted, and kubelet has to create none outside /var/lib" '
   [pods.volumes[]? | select(.emptyDir | not)] | unique_by(.name, .hostPath) == [
     {name: "cni-results", hostPath: {path: "/var/lib/cni/results", type: "DirectoryOrCreate"}},
+    {name: "cri-dockerd-results", hostPath: {path: "/var/lib/cni/cache/results", type: "DirectoryOrCreate"}},
     {name: "etc", hostPath: {path: "/etc", type: "Directory"}},
     {name: "state", hostPath: {path: "/var/lib/kubelet/plugins/podfence", type: "DirectoryOrCreate"}}]'
 holds "the agent cannot reach the boot unit" 'mounters("etc") == ["cleanup", "install-boot-unit"]'
@@ -111,11 +114,11 @@ holds "the agent knows its DaemonSet, and may read that one" '
       == [{apiGroups: ["apps"], resources: ["daemonsets"], resourceNames: ["podfence"], verbs: ["get"]}]
     and (named("RoleBinding"; "podfence") | [.roleRef.name, .subjects[].name]) == ["podfence", agent.serviceAccountName]'
 holds "the agent alone mounts the CNI results, read-only, where it looks for it" '
-  [containers | .name as $name | .volumeMounts[]? | select(.name == "cni-results") | $name, .readOnly, .mountPath]
-    == ["agent", true, settings.PODFENCE_CNI_RESULTS_DIR]'
-holds "only those that mount a folder of the host have an SELinux type, and they are the user that owns it" '
+  [containers | .name as $name | .volumeMounts[]? | select(.name | endswith("-results")) | $name, .readOnly, .mountPath]
+    == [settings.PODFENCE_CNI_RESULTS_DIR | split(",")[] | "agent", true, .]'
+holds "only the doctor and those that mount a folder of the host have an SELinux type, and they are the user that owns it" '
   [containers | select(.securityContext.seLinuxOptions)] as $typed
-    | ($typed | map(.name) | sort) == mounters("state")
+    | ($typed | map(.name) | sort) == (mounters("state") + ["doctor"] | sort)
     and every($typed[].securityContext; .seLinuxOptions == {type: "spc_t"} and .runAsUser == 0)'
 holds "new pods are closed and connections revoked" '
   settings | [.PODFENCE_NEW_PODS, .PODFENCE_REVOKE_CONNECTIONS, .PODFENCE_REVOCATION_MARK] == ["closed", "true", "0x10000000"]'
@@ -143,10 +146,10 @@ holds "the hooks can be left out" 'hooks == []'
 
 objects=$(render --set bootUnit=false | as_json)
 holds "without the boot unit /etc is not mounted, and the cleanup still removes the state" '
-  (agent.initContainers | not) and host_paths == ["/var/lib/cni/results", "/var/lib/kubelet/plugins/podfence"]
+  (agent.initContainers | not) and host_paths == ["/var/lib/cni/cache/results", "/var/lib/cni/results", "/var/lib/kubelet/plugins/podfence"]
     and mounters("state") == ["agent", "cleanup"] and mounters("etc") == []'
 
-objects=$(render --set cniResultsDir=,stateDir= | as_json)
+objects=$(render --set cniResultsDir=,stateDir=,doctor.enabled=true | as_json)
 holds "without the folders nothing of the host is mounted, and the agent looks for none" '
   every(pods; all(.volumes[]?; .emptyDir)) and every(containers; .securityContext.seLinuxOptions | not)
     and [agent.containers[0].volumeMounts[].name] == ["run"] and (agent.initContainers | not)
@@ -154,9 +157,10 @@ holds "without the folders nothing of the host is mounted, and the agent looks f
 
 objects=$(render --set flowRate=null,stateDir=null,bootUnit=null,prometheusRule=null,dashboard=null,cniResultsDir=null,newPods=null,revokeConnections=null,revocationMark=null | as_json)
 holds "values that a reused release lacks keep their defaults" '
-  host_paths == ["/etc", "/var/lib/cni/results", "/var/lib/kubelet/plugins/podfence"] and agent.initContainers
+  host_paths == ["/etc", "/var/lib/cni/cache/results", "/var/lib/cni/results", "/var/lib/kubelet/plugins/podfence"]
+    and agent.initContainers
     and (settings | [.PODFENCE_CNI_RESULTS_DIR, .PODFENCE_NEW_PODS, .PODFENCE_REVOKE_CONNECTIONS, .PODFENCE_REVOCATION_MARK]
-      == ["/var/lib/cni/results", null, null, null])'
+      == ["/var/lib/cni/results,/var/lib/cni/cache/results", null, null, null])'
 
 objects=$(render --set mode=cleanup | as_json)
 holds "cleanup mode mounts what it removes" '
@@ -218,12 +222,26 @@ objects=$(render --set doctor.enabled=true,doctor.nodeName=node-2,doctor.bundle=
 holds "the doctor can make a bundle on a chosen node" '
   named("Job"; "podfence-doctor").spec.template.spec | [.nodeName, .containers[0].args] == ["node-2", ["doctor", "--bundle"]]'
 
+# Only `helm install` prints the notes, and Helm 3's asks a cluster. So a copy of the chart makes a value of them.
+notes() { helm template podfence "$scratch/chart" --show-only templates/notes.yaml "$@"; }
+cp -r manifests/chart "$scratch/"
+echo 'notes: {{ include "podfence/templates/NOTES.txt" . | quote }}' >"$scratch/chart/templates/notes.yaml"
+said=$(notes)
+[[ $said == *"node enforces"* && $said != *audit* ]] || fail "the notes are wrong: $said"
+said=$(notes --set audit=true)
+[[ $said == *"DENIES NOTHING"* && $said != *enforces* ]] || fail "the notes are wrong in audit mode: $said"
+
 objects=$(render --set metrics.port=0 | as_json)
 holds "port 0 turns metrics off" 'settings.PODFENCE_METRICS_PORT == "0" and (agent.containers[0].ports | length) == 1'
 
 objects=$(for file in install uninstall; do as_json <"manifests/$file.yaml"; done | jq --slurp .)
 holds "uninstall.yaml can be applied over install.yaml, and names all its objects" '
   map(map([.kind, .metadata.name, .spec.selector])) | .[0] == .[1]'
+
+mkdir -p "$scratch/checkout/crates"
+cp Dockerfile Cargo.toml Cargo.lock "$scratch/checkout"
+tag_with() { (cd "$scratch/checkout" && echo "$1" >crates/main.rs && image_of_checkout); }
+[[ $(tag_with a) == "$(tag_with a)" && $(tag_with a) != "$(tag_with b)" ]] || fail "the image's tag does not follow the code"
 
 version=$(podfence_version)
 [[ $(grep -cxE "(version|appVersion): $version" manifests/chart/Chart.yaml) == 2 ]] ||
@@ -236,8 +254,6 @@ holds "the k3s example has the namespace and this version of the chart" "
 jq --raw-output '.[].spec.valuesContent // empty' <<<"$objects" | render --values - >/dev/null
 
 # systemd-analyze wants the program to exist, and only warns of a line that it cannot read.
-scratch=$(mktemp -d)
-trap 'rm -rf "$scratch"' EXIT
 sed 's|^ExecStart=/usr/local/bin/podfence |ExecStart=/bin/true |' manifests/systemd/podfence-close.service \
   >"$scratch/podfence-close.service"
 sed 's|@STATE_DIR@|/var/lib/kubelet/plugins/podfence|' crates/podfence/src/boot_unit/podfence-boot.service \

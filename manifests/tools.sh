@@ -35,3 +35,10 @@ engine_among() {
   echo "Please install one of: ${ENGINE:-$*}" >&2
   return 1
 }
+
+# Prints the image's name with a tag that changes with the code, and is the same for each architecture.
+image_of_checkout() {
+  local sum
+  sum=$(find Dockerfile Cargo.toml Cargo.lock crates -type f -print0 | LC_ALL=C sort -z | xargs -0 sha256sum | sha256sum)
+  echo "localhost/podfence:$(podfence_version)-${sum:0:12}"
+}

@@ -30,13 +30,13 @@ build_podfence() {
   done
   image_of /run/builder localhost/builder \
     --env PATH=/rust/bin:/usr/bin --env CARGO_HOME=/cargo --env CARGO_NET_OFFLINE=true
-  buildah bud --pull-never --isolation chroot --tag "$IMAGE" \
+  export -f buildah
+  ENGINE=buildah manifests/image.sh --archive "$OUT/podfence.tar" -- --pull-never --isolation chroot \
     --build-arg BUILDER=localhost/builder --build-arg "OPTIMIZE=$OPTIMIZE" \
     --volume /usr:/usr:ro --volume /etc/alternatives:/etc/alternatives:ro \
     --volume "$(rustc --print sysroot):/rust:ro" \
     --volume "${CARGO_HOME:-$HOME/.cargo}/registry:/cargo/registry" \
-    --volume "$OUT/cargo:/src/target" .
-  save "$IMAGE" "$OUT/podfence.tar"
+    --volume "$OUT/cargo:/src/target"
 }
 
 # The test pods' image, which is also the sandbox image.

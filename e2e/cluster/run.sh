@@ -17,11 +17,10 @@ source e2e/cluster/tools.sh
 source e2e/cluster/within.sh
 
 OUT=$PWD/target/cluster
-IMAGE=localhost/podfence:$(podfence_version)
 CGROUP_NAME=podfence-cluster-$SRANDOM
 CGROUPS=$(parent_cgroups | sed "s|\$|/$CGROUP_NAME|")
 OPTIMIZE=${OPTIMIZE:-false}
-export OUT IMAGE IMAGE_ARCHIVE CGROUPS OPTIMIZE
+export OUT IMAGE_ARCHIVE CGROUPS OPTIMIZE
 
 # Runs a script as PID 1 of new namespaces, so that all it starts ends with it: apart SECONDS SCRIPT...
 apart() {

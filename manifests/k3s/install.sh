@@ -15,14 +15,20 @@ if ! k3s=$(command -v k3s); then
 fi
 kube() { as_root "$k3s" kubectl --kubeconfig /etc/rancher/k3s/k3s.yaml "$@"; }
 nodes=$(kube get nodes -o name | wc -l)
+runtimes=$(kube get nodes -o 'jsonpath={.items[*].status.nodeInfo.containerRuntimeVersion}')
 
+image=$(image_of_checkout)
 manifests/image.sh --archive "$ARCHIVE"
-# k3s imports this folder at each start. No registry could replace the image if it were lost.
-as_root install -D -m 644 "$ARCHIVE" "$IMAGES/podfence-image.tar"
-as_root "$k3s" ctr -n k8s.io images import "$ARCHIVE"
+if [[ $runtimes == *docker://* && $runtimes != *containerd://* ]]; then
+  as_root docker load --input "$ARCHIVE"
+else
+  # k3s imports this folder at each start. No registry could replace the image if it were lost.
+  as_root install -D -m 644 "$ARCHIVE" "$IMAGES/podfence-image.tar"
+  as_root "$k3s" ctr -n k8s.io images import "$ARCHIVE"
+fi
 
 if ((nodes > 1)); then
-  echo "Each other node needs $ARCHIVE in $IMAGES. The rollout waits for them." >&2
+  echo "Each other node needs $ARCHIVE loaded, as docs/install-k3s.md shows. The rollout waits for them." >&2
 fi
-deploy
+deploy "$image"
 echo "podfence enforces. To turn off k3s's own controller, see docs/migration.md."

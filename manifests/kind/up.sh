@@ -34,6 +34,7 @@ for node in $nodes; do
 done
 [[ $* != --no-agent ]] || exit 0
 
+image=$(image_of_checkout)
 manifests/image.sh --archive target/podfence-image.tar
 kind load image-archive --name podfence target/podfence-image.tar
-deploy
+deploy "$image"

@@ -1,15 +1,15 @@
 //! The plain manifests, from the doctor's Job to the uninstall.
 
-use std::thread;
+use std::{env, thread};
 
 use podfence_e2e::within;
 
 use crate::support::{
     await_eq,
     cluster::{Cluster, Install, agent_pod, await_rollout, installed_objects},
-    command::count_lines,
+    command::{count_lines, json, output},
     nodes::{NODES, nodes_with_table, podfence_files},
-    objects::get,
+    objects::{get, text},
     probes::*,
 };
 
@@ -95,12 +95,18 @@ fn policies_are_enforced_as_soon_as_the_daemon_set_is_ready() {
 fn rolling_update_leaks_nothing_and_loses_nothing() {
     let _cluster = Cluster::with(Install::Manifests);
     let before = NODES.map(agent_pod);
-    let traffic = under_traffic(|| {
-        run!("kubectl -n podfence rollout restart daemonset/podfence");
-        await_rollout();
-    });
+    // As `just k3s-install` does. The tag is the archive's second, which changes with the code.
+    let manifest = json(&run!("tar -xOf {} manifest.json", env::var("IMAGE_ARCHIVE").unwrap()));
+    let image = text(&manifest[0]["RepoTags"][1]);
+    let deploy = r#"kube() { kubectl "$@"; }; source manifests/deploy.sh; deploy "$0""#;
+    let traffic = under_traffic(|| _ = output("bash -euo pipefail -c", &[deploy, image]).unwrap());
     for agent in NODES.map(agent_pod) {
         assert!(!before.contains(&agent), "{agent} was not replaced");
+        let spec = &get(&format!("/api/v1/namespaces/podfence/pods/{agent}"))["spec"];
+        assert_eq!(
+            [&spec["initContainers"][0]["image"], &spec["containers"][0]["image"]].map(text),
+            [image; 2]
+        );
     }
     let (friends, strangers) = traffic.split_at(2);
     for (friend, stranger) in friends.iter().zip(strangers) {
