@@ -2,9 +2,10 @@
 # The compiler runs on the build machine's own platform, so no emulation is needed.
 # Unlike `rust`, `debian` is a short name that podman and buildah resolve without configuration.
 ARG BUILDER=debian:trixie-slim
-
 # Docker without buildx sets neither BUILDPLATFORM nor TARGETARCH. Both are then the machine's own.
-FROM --platform=${BUILDPLATFORM:-linux} $BUILDER AS build
+ARG BUILDER_PLATFORM=${BUILDPLATFORM:-linux}
+
+FROM --platform=$BUILDER_PLATFORM $BUILDER AS build
 ARG RUST_VERSION=1.95
 RUN set -eu; \
     if ! command -v cargo; then \

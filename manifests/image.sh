@@ -31,7 +31,10 @@ if [[ $engine == docker && $platform && ${platform%/v7} != "linux/$(go_architect
   exit 1
 fi
 
-"$engine" build ${platform:+--platform "$platform"} --tag "$image" --tag "$unique" "${@:2}" .
+options=(--tag "$image" --tag "$unique" ${platform:+--platform "$platform"})
+# buildah 1.28, and so Debian 12's podman, sets no BUILDPLATFORM and would take a builder of the other architecture.
+[[ $engine == docker ]] || options+=(--build-arg "BUILDER_PLATFORM=linux/$(go_architecture)")
+"$engine" build "${options[@]}" "${@:2}" .
 [[ $archive ]] || exit 0
 
 # podman and buildah refuse to write to an archive that exists.
