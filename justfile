@@ -30,6 +30,10 @@ fuzz seconds="600" *targets:
 e2e-vm word="":
     e2e/vm/run.sh {{ word }}
 
+# Build for arm64, and run the packet tests on it under qemu
+e2e-arm64 word="":
+    e2e/vm/arm64.sh {{ word }}
+
 # Reboot a node under systemd in qemu, and check that the boot unit keeps its pods closed
 e2e-reboot:
     e2e/vm/reboot.sh
@@ -57,6 +61,11 @@ image platform="":
 # Build the image and save it as target/podfence-image.tar, for nodes with no registry
 image-archive platform="":
     manifests/image.sh --archive target/podfence-image.tar {{ platform }}
+
+# Save the image for both amd64 and arm64, as target/podfence-image-ARCHITECTURE.tar
+image-archives:
+    manifests/image.sh --archive target/podfence-image-arm64.tar linux/arm64
+    manifests/image.sh --archive target/podfence-image-amd64.tar linux/amd64
 
 # Make a kind cluster, and build, load and install podfence
 kind-up:

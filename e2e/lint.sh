@@ -16,5 +16,5 @@ cargo clippy --locked --workspace --all-targets --test vm --test cluster --featu
 # The pods' test program is no crate.
 rustfmt --edition 2024 --check e2e/cluster/talk.rs
 clippy-driver --edition 2024 --deny warnings --emit metadata --out-dir target/tmp e2e/cluster/talk.rs
-shellcheck --external-sources .ci/run fuzz/*.sh e2e/{,cluster/,vm/,vm/reboot/}*.sh e2e/cluster/pod/* manifests/{,*/}*.sh
+shellcheck --external-sources .ci/run fuzz/*.sh e2e/{,cluster/,vm/,vm/arm64/,vm/reboot/}*.sh e2e/cluster/pod/* manifests/{,*/}*.sh
 manifests/check.sh

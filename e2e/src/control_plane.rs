@@ -106,7 +106,9 @@ impl ControlPlane {
         fs::write(folder.join("server.key"), identity.signing_key.serialize_pem()).unwrap();
 
         let spawn = |program: &fs::File, args: &[&str]| {
-            let path = format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(program));
+            // A script's interpreter opens this path anew, when the child's own copy is closed.
+            let path =
+                format!("/proc/{}/fd/{}", std::process::id(), std::os::fd::AsRawFd::as_raw_fd(program));
             Process::spawn(netns.command(path).env_clear().current_dir(&folder).args(args))
         };
         let start_etcd = || {
