@@ -13,8 +13,6 @@ use std::{
     time::Duration,
 };
 
-use tokio::sync::broadcast::error::RecvError;
-
 use super::{record::Record, store::FlowStore};
 use crate::{files, state::StateDir};
 
@@ -78,11 +76,8 @@ fn write(path: &Path, store: &FlowStore) -> io::Result<()> {
     files::write(path, MODE, io::Cursor::new(bytes))?;
     let mut file =
         File::options().append(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)?;
-    loop {
-        let line = match later.blocking_recv() {
-            Ok(record) => line(&record)?,
-            Err(RecvError::Lagged(_) | RecvError::Closed) => break,
-        };
+    while let Ok(record) = later.blocking_recv() {
+        let line = line(&record)?;
         size += line.len();
         if size > MOST_BYTES {
             break;
