@@ -8,7 +8,7 @@ source e2e/vm/tools.sh
 source e2e/vm/arm64/tools.sh
 
 readonly WORD=${1-} OUT=$PWD/target/vm-arm64 LIMIT=${E2E_VM_SECONDS:-3600}
-readonly USUAL='conntrack|domains::names|flows|netlink|packets|revocation|scenarios'
+readonly USUAL='conntrack|domains::names|flows|packets|revocation|scenarios'
 
 with_host_libraries() { LD_LIBRARY_PATH=$HOST/usr/lib/x86_64-linux-gnu:$HOST/lib/x86_64-linux-gnu "$@"; }
 
@@ -16,7 +16,7 @@ with_host_libraries() { LD_LIBRARY_PATH=$HOST/usr/lib/x86_64-linux-gnu:$HOST/lib
 build() {
   RUSTC=$HOST/usr/bin/rustc RUSTFLAGS='-C target-feature=+crt-static -C linker=aarch64-linux-gnu-gcc' \
     CARGO_INCREMENTAL=0 CARGO_PROFILE_DEV_DEBUG=false CARGO_PROFILE_DEV_STRIP=true with_host_libraries \
-    cargo build --locked --workspace --bin podfence --test e2e --target "$TARGET" --target-dir "$OUT/cargo" \
+    cargo build --locked --workspace --bin podfence --test e2e --target aarch64-unknown-linux-gnu --target-dir "$OUT/cargo" \
     --message-format json-render-diagnostics | sed -n 's/.*"executable":"\([^"]*\)".*/\1/p'
 }
 

@@ -3,7 +3,6 @@
 
 # qemu and Rust for this machine, and the guest's kernel and programs.
 readonly HOST=$TOOLS/arm64/host GUEST=$TOOLS/arm64/guest
-readonly TARGET=aarch64-unknown-linux-gnu
 
 # Runs apt-get or apt-cache as on an arm64 machine with nothing installed.
 for_arm64() {
