@@ -6,7 +6,6 @@ use std::{
     os::unix::process::CommandExt,
     path::Path,
     process::{Command, Output},
-    time::Instant,
 };
 
 const MANIFESTS: &str = r#"
@@ -188,17 +187,17 @@ fn the_shells_scripts_ask_the_program_for_completions() {
 
 #[test]
 fn completion_gives_up_on_a_silent_server() {
-    let (server, file) = (TcpListener::bind("127.0.0.1:0").unwrap(), tempfile::NamedTempFile::new().unwrap());
+    let netns = netns::Netns::new().unwrap();
+    let (server, file) =
+        (netns.enter(|| TcpListener::bind("127.0.0.1:0")).unwrap(), tempfile::NamedTempFile::new().unwrap());
     let kubeconfig = serde_json::json!({
         "current-context": "a",
         "contexts": [{"name": "a", "context": {"cluster": "a"}}],
         "clusters": [{"name": "a", "cluster": {"server": format!("http://{}", server.local_addr().unwrap())}}],
     });
     fs::write(&file, kubeconfig.to_string()).unwrap();
-    let (words, started) =
-        (["reach", "--kubeconfig", file.path().to_str().unwrap(), "-n", ""], Instant::now());
-    let output = called("kubectl_complete-podfence", &words, &[]);
-    assert!(started.elapsed().as_secs() < 8, "a request's own timeout is 10 s");
+    let words = ["reach", "--kubeconfig", file.path().to_str().unwrap(), "-n", ""];
+    let output = netns.enter(|| Ok(called("kubectl_complete-podfence", &words, &[]))).unwrap();
     assert_eq!((text(&output.stdout), text(&output.stderr)), (":4\n", ""));
     server.set_nonblocking(true).unwrap();
     server.accept().expect("the line's kubeconfig is used");

@@ -45,6 +45,8 @@ fn the_crd_may_be_absent_installed_and_removed_without_a_restart_or_noise() {
     let mut bed = Bed::without_agents();
     let pair = Pair::new(&mut bed);
     bed.control.api.set_crd(None);
+    // The tests' account may not write Events, which is a warning.
+    bed.extra_flags = vec!["--pod-events=false".into()];
     bed.restart_with(Settings::default());
     for _ in 0..2 {
         bed.control.api.set_crd(Some(crd::usual()));

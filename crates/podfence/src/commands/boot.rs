@@ -40,6 +40,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         None => {
             cleanup::delete_tables(&mut nftables)?;
             BootUnit::under(&args.etc.etc_dir).remove().with_context(|| format!("cannot remove {NAME}"))?;
+            folder.remove().with_context(|| format!("cannot remove {:?}", folder.flows_file()))?;
             say(&format!("podfence has been uninstalled, so its tables and {NAME} are gone"))
         }
         Some(_) if nftables.exists(TABLE)? => {
