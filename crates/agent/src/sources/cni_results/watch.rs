@@ -78,7 +78,7 @@ impl<L: Fn() -> io::Result<HashSet<String>>, R: Fn(Vec<Sandbox>, Vec<IpAddr>)> L
     fn watch(&mut self, folders: &[PathBuf], recovered: impl Fn()) -> io::Result<()> {
         let watched = existing(folders)?;
         if watched.is_empty() {
-            return Err(io::ErrorKind::NotFound.into());
+            return Err(io::Error::other("no such folder"));
         }
         // Results are written in place, so one is whole when its writer closes it.
         let kinds = EventKindMask::ACCESS_CLOSE | EventKindMask::MODIFY_NAME | EventKindMask::REMOVE;
