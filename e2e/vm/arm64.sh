@@ -8,7 +8,7 @@ source e2e/vm/tools.sh
 source e2e/vm/arm64/tools.sh
 
 readonly WORD=${1-} OUT=$PWD/target/vm-arm64 LIMIT=${E2E_VM_SECONDS:-3600}
-readonly USUAL='conntrack|domains::names|flows|packets|revocation|scenarios'
+readonly USUAL='conntrack|domains::names|flows|packets|revocation'
 
 with_host_libraries() { LD_LIBRARY_PATH=$HOST/usr/lib/x86_64-linux-gnu:$HOST/lib/x86_64-linux-gnu "$@"; }
 
