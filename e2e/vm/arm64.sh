@@ -23,7 +23,7 @@ build() {
 make_initramfs() {
   local root=$OUT/root name
   rm -rf "$root"
-  mkdir -p "$root"/{dev,etc,proc,run,sys,tmp}
+  mkdir -p "$root"/{dev,etc,proc,run,sys,tmp,var/lib}
   (cd "$GUEST" && cp -a --parents {,usr/}{bin,sbin} usr/lib/aarch64* lib/{aarch64,ld-}* \
     lib/modules/*/{modules.*,kernel/{crypto,lib,net,drivers/{virtio,net/{{dummy,veth,virtio_net,net_failover}.ko,vxlan}}}} "$root")
   (with_host_libraries exec -a depmod "$HOST/bin/kmod" --basedir "$root" "$RELEASE")
