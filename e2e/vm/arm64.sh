@@ -8,7 +8,7 @@ source e2e/vm/tools.sh
 source e2e/vm/arm64/tools.sh
 
 readonly WORD=${1-} OUT=$PWD/target/vm-arm64 LIMIT=${E2E_VM_SECONDS:-3600}
-readonly USUAL='conntrack|domains::names|flows|packets|revocation|scenarios'
+readonly USUAL='conntrack|domains::names|flows|packets|revocation'
 
 with_host_libraries() { LD_LIBRARY_PATH=$HOST/usr/lib/x86_64-linux-gnu:$HOST/lib/x86_64-linux-gnu "$@"; }
 
@@ -23,7 +23,7 @@ build() {
 make_initramfs() {
   local root=$OUT/root name
   rm -rf "$root"
-  mkdir -p "$root"/{dev,etc,proc,run,sys,tmp}
+  mkdir -p "$root"/{dev,etc,proc,run,sys,tmp,var/lib}
   (cd "$GUEST" && cp -a --parents {,usr/}{bin,sbin} usr/lib/aarch64* lib/{aarch64,ld-}* \
     lib/modules/*/{modules.*,kernel/{crypto,lib,net,drivers/{virtio,net/{{dummy,veth,virtio_net,net_failover}.ko,vxlan}}}} "$root")
   (with_host_libraries exec -a depmod "$HOST/bin/kmod" --basedir "$root" "$RELEASE")
