@@ -120,13 +120,16 @@ fn would_deny(snapshot: &Snapshot, settings: &Settings, flow: policy::Flow) -> V
         |direction| known.holder(flow.subject(direction)).is_some_and(|pod| pod.node == snapshot.node);
     let (enforced, with_audited) = (known.evaluate(flow), known.evaluate_with_audited(flow));
     let describe = |direction| {
-        let cause = match &with_audited[direction] {
+        // As for packets, the enforced policies come first.
+        let decision =
+            if enforced[direction].passes() { &with_audited[direction] } else { &enforced[direction] };
+        let cause = match decision {
             _ if !enforced[direction].passes() && !is_node_audited(snapshot) => return None,
             Decision::Isolated(_) => Cause::Isolated,
             Decision::Denied(_) => Cause::Rule,
             _ => return None,
         };
-        Some(ends.describe(Verdict::Audit, direction, cause, &with_audited[direction]))
+        Some(ends.describe(Verdict::Audit, direction, cause, decision))
     };
     Direction::ALL
         .into_iter()
