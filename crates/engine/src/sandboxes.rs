@@ -4,7 +4,7 @@
 //! a re-created sandbox, and outlasts a force delete.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     net::IpAddr,
     sync::Arc,
     time::SystemTime,
@@ -18,8 +18,8 @@ pub(crate) struct Sandboxes {
     by_pod: HashMap<Id, Vec<Sandbox>>,
     /// The API's version of each pod that the model holds with other addresses.
     shown: HashMap<Id, Arc<Pod>>,
-    /// The addresses, each with the time of its record, whose pod the API has shown at some time.
-    explained: BTreeSet<(IpAddr, SystemTime)>,
+    /// The addresses, each with the time of its record, whose pod the API has shown at some time, and that pod's UID.
+    explained: BTreeMap<(IpAddr, SystemTime), Uid>,
     /// Without it the model is taken to be current.
     pub known_until: Option<SystemTime>,
 }
@@ -31,7 +31,7 @@ impl Sandboxes {
         let ids = self.by_pod.keys().chain(new.keys());
         let changed = ids.filter(|id| self.by_pod.get(id) != new.get(id)).cloned().collect();
         let live = BTreeSet::from_iter(new.values().flatten().flat_map(records));
-        self.explained.retain(|record| live.contains(record));
+        self.explained.retain(|record, _| live.contains(record));
         self.by_pod = new;
         changed
     }
@@ -42,7 +42,7 @@ impl Sandboxes {
             return false;
         };
         recorded > known
-            && !orphan.addresses.iter().any(|address| self.explained.contains(&(*address, recorded)))
+            && !orphan.addresses.iter().any(|address| self.explained.contains_key(&(*address, recorded)))
     }
 
     pub fn has(&self, id: &Id) -> bool {
@@ -53,19 +53,31 @@ impl Sandboxes {
         self.shown.get(id)
     }
 
+    fn belongs_to(&self, sandbox: &Sandbox, pod: &Pod) -> bool {
+        let (uid, recorded) = (&pod.precedence.uid, Uid::from(&*sandbox.uid));
+        // Pods in files have no UID.
+        if *uid == Uid::None || recorded != Uid::None {
+            return *uid == Uid::None || recorded == *uid;
+        }
+        // cri-dockerd records none, and a force-deleted pod's sandbox must not pass for its successor's.
+        let is_newest = self.by_pod[&sandbox.pod].iter().all(|other| other.recorded <= sandbox.recorded);
+        let was_anothers =
+            records(sandbox).any(|record| self.explained.get(&record).is_some_and(|of| of != uid));
+        sandbox.addresses.iter().any(|address| pod.addresses.contains(address)) || is_newest && !was_anothers
+    }
+
     /// Takes the API's version of a pod. Returns the model's version, and the orphan that holds
     /// the sandboxes under that name which are not this pod's.
     pub fn overlay(&mut self, id: &Id, shown: Option<Arc<Pod>>, node: &Name) -> [(Id, Option<Arc<Pod>>); 2] {
         let is_own = |sandbox: &&Sandbox| {
-            shown.as_ref().is_some_and(|pod| {
-                let (uid, recorded) = (&pod.precedence.uid, Uid::from(&*sandbox.uid));
-                // Pods in files have no UID, and old runtimes record none.
-                pod.node == *node && (recorded == *uid || recorded == Uid::None || *uid == Uid::None)
-            })
+            shown.as_ref().is_some_and(|pod| pod.node == *node && self.belongs_to(sandbox, pod))
         };
         let (own, others): (Vec<_>, Vec<_>) = self.by_pod.get(id).into_iter().flatten().partition(is_own);
 
-        self.explained.extend(own.iter().copied().flat_map(records));
+        if let Some(pod) = &shown {
+            let records = own.iter().copied().flat_map(records);
+            self.explained.extend(records.map(|record| (record, pod.precedence.uid.clone())));
+        }
 
         // No object can have this name, and a pod of the plain name may exist beside it.
         let orphan_id = Id::new(id.namespace.clone(), format!("{} (not in the API)", id.name));

@@ -43,6 +43,17 @@ fn cri_dockerds_are_found_with_no_flag() {
     agent.await_metric("podfence_unknown_sandboxes", 1.0);
     bed.expect(&web, &echo);
     assert!(!agent.process.log().contains("cannot read the CNI results"));
+
+    // The sandbox outlives a force delete, and is not that of the next pod of the same name.
+    bed.control.api.delete(&pod);
+    agent.await_metric("podfence_unknown_sandboxes", 2.0);
+    bed.control.api.apply(&pod);
+    let successor = bed.sandbox(BRIDGED);
+    let mut result = cni_result(&bed, BRIDGED, &successor, &pod);
+    result["cniArgs"].as_array_mut().unwrap().retain(|pair| pair[0] != "K8S_POD_UID");
+    fs::write(results.join("successor"), result.to_string()).unwrap();
+    bed.await_verdicts(&probes(&[(&successor, &outside, WEB)]), &web);
+    assert_eq!(agent.metric("podfence_unknown_sandboxes"), 2.0);
 }
 
 #[test]
