@@ -1,10 +1,18 @@
 //! Each check of `podfence doctor` is seen to pass and to fire, and what fails keeps an agent
 //! from being ready.
 
-use std::{collections::BTreeMap, process::Command, thread};
+use std::{
+    collections::BTreeMap,
+    os::{fd::AsRawFd, unix::net::UnixListener},
+    process::Command,
+    thread,
+};
 
 use netns::Netns;
-use nix::libc;
+use nix::{
+    libc,
+    sys::socket::{Shutdown, shutdown},
+};
 use podfence_e2e::{Agent, BRIDGED, Bed, ROUTED, nft, podfence, tool};
 use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
@@ -57,6 +65,21 @@ fn expect_failure(netns: &Netns, setup: &str, args: &[String], id: &str, cause: 
 /// The shell command after which the kernel seems to be of this release.
 fn release(name: &str) -> String {
     format!("mount -t tmpfs none /proc/sys/kernel; echo {name} >/proc/sys/kernel/osrelease")
+}
+
+#[test]
+fn an_agent_that_does_not_answer_fails_and_one_that_has_ended_does_not() {
+    let (netns, folder) = (Netns::new().unwrap(), tempfile::tempdir().unwrap());
+    let path = folder.path().to_str().unwrap();
+    let args =
+        ["--node-name=n", "--pod-cidrs=10.244.0.0/24", "-f", path, "--run-dir", path].map(String::from);
+    let inode = netns.command(tool("stat")).args(["-Lc", "%i", "/proc/self/ns/net"]).output().unwrap().stdout;
+    let name = format!("agent-{}.sock", String::from_utf8(inode).unwrap().trim());
+    let silent = UnixListener::bind(folder.path().join(name)).unwrap();
+    expect_only(&findings(&netns, "", &args), "agent", "fail", "did not answer");
+    // A child that another test is starting may hold a copy, which a shutdown ends too.
+    shutdown(silent.as_raw_fd(), Shutdown::Both).unwrap();
+    assert_eq!(findings(&netns, "", &args), BTreeMap::new());
 }
 
 #[test]

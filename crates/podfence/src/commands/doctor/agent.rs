@@ -1,6 +1,6 @@
 //! A check of the agent, if one runs here.
 
-use std::path::Path;
+use std::{io, path::Path};
 
 use agent::control::status::Mode;
 use compiler::TABLE;
@@ -9,9 +9,22 @@ use netlink::Nftables;
 use super::check::Check;
 use crate::agent_client;
 
+/// An agent that was killed leaves its socket's file behind.
+fn has_ended(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
+}
+
 pub fn check(run_dir: &Path, nftables: Option<&mut Nftables>) -> Check {
     const ID: &str = "agent";
-    let Ok(status) = agent_client::status(run_dir) else { return Check::skipped(ID, "none answers here") };
+    let status = match agent_client::status(run_dir) {
+        Ok(status) => status,
+        Err(error) if !agent_client::has_socket(run_dir) || has_ended(&error) => {
+            return Check::skipped(ID, "none runs here");
+        }
+        Err(error) => {
+            return Check::fail(ID, format!("{error:#}"), "see the agent's log, and run this as its user");
+        }
+    };
     if !status.ready {
         return Check::fail(ID, status.awaiting.join("; "), "see the other checks, and the agent's log");
     }
