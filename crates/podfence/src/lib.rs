@@ -82,7 +82,11 @@ fn is_called(name: &str, args: &[OsString]) -> bool {
 
 fn parse(parser: clap::Command, args: Vec<OsString>) -> Result<Command, clap::Error> {
     let matches = parser.try_get_matches_from(args)?;
-    matches.subcommand_matches("doctor").map_or(Ok(()), doctor::check_flags)?;
+    match matches.subcommand() {
+        Some(("doctor", flags)) => doctor::check_flags(flags)?,
+        Some(("pause" | "resume", flags)) => pause::check_flags(flags)?,
+        _ => {}
+    }
     Command::from_arg_matches(&matches)
 }
 

@@ -216,6 +216,10 @@ fn the_plugin_never_starts_the_agent_even_in_a_pod() {
 fn a_flag_that_would_be_ignored_is_refused() {
     for (line, flag) in [
         ("pause --context prod", "--context"),
+        ("pause --kubeconfig prod.yaml", "--kubeconfig"),
+        ("pause --node-selector pool=edge", "--node-selector"),
+        ("resume --agent-namespace kube-system", "--agent-namespace"),
+        ("doctor --node-selector pool=edge", "--node-selector"),
         ("resume --as alice", "--as"),
         ("resume --node a --all-nodes", "--all-nodes"),
         ("doctor --as alice", "--as"),
@@ -227,6 +231,16 @@ fn a_flag_that_would_be_ignored_is_refused() {
     ] {
         let output = podfence(&Vec::from_iter(line.split(' ')), &[("KUBECONFIG", "/no/such/file")]);
         assert!(output.status.code() == Some(2) && text(&output.stderr).contains(flag), "{line}: {output:?}");
+    }
+}
+
+#[test]
+fn no_variable_makes_a_pause_reach_other_nodes() {
+    let folder = tempfile::tempdir().unwrap();
+    for variable in [("PODFENCE_ALL_NODES", "true"), ("PODFENCE_NODE", "a")] {
+        let args = ["pause", "--run-dir", folder.path().to_str().unwrap()];
+        let output = podfence(&args, &[variable, ("KUBECONFIG", "/no/such/file")]);
+        assert!(text(&output.stderr).contains("no agent answers here"), "{output:?}");
     }
 }
 

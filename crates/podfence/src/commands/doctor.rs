@@ -49,7 +49,7 @@ pub struct Args {
 /// Other nodes are checked with their own agents' settings, so a flag of the agent would be ignored there.
 pub fn check_flags(matches: &ArgMatches) -> Result<(), clap::Error> {
     if !matches.get_flag("all_nodes") && !matches.contains_id("node") {
-        return Ok(());
+        return Nodes::are_needed_by(&["agent_namespace", "node_selector"], matches);
     }
     let agent = AgentFlags::augment_args(clap::Command::new(""));
     let mut typed = agent.get_arguments().filter(|flag| {

@@ -25,7 +25,9 @@ pub struct Args {
     target: Target,
 }
 
+// A variable that was set for `status` or `flows` must not pause a cluster.
 #[derive(clap::Args)]
+#[command(mut_arg("all_nodes", |flag| flag.env(None)), mut_arg("node", |flag| flag.env(None)))]
 pub struct Target {
     #[command(flatten)]
     nodes: Nodes,
@@ -35,6 +37,10 @@ pub struct Target {
 
     #[command(flatten)]
     remote: Remote,
+}
+
+pub fn check_flags(matches: &clap::ArgMatches) -> Result<(), clap::Error> {
+    Nodes::are_needed_by(&["kubeconfig", "agent_namespace", "node_selector"], matches)
 }
 
 pub fn run(Args { time, target }: &Args) -> anyhow::Result<()> {

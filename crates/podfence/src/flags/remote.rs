@@ -2,11 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
-use clap::builder::{NonEmptyStringValueParser, OsStringValueParser, TypedValueParser};
+use clap::{
+    ArgMatches,
+    builder::{NonEmptyStringValueParser, OsStringValueParser, TypedValueParser},
+    parser::ValueSource,
+};
 use k8s::{Client, ConnectError, Overrides, RemoteAgents, workstation_client};
 
 use super::{
-    Switch,
+    Switch, usage,
     values::{self, Unsettable},
 };
 
@@ -125,5 +129,17 @@ pub struct Nodes {
 impl Nodes {
     pub fn are_given(&self) -> bool {
         self.all_nodes || !self.node.is_empty()
+    }
+
+    /// Refuses a command for the local node if it was typed with one of these flags, which choose other nodes' agents.
+    pub fn are_needed_by(flags: &[&str], matches: &ArgMatches) -> Result<(), clap::Error> {
+        let is_local = !matches.get_flag("all_nodes") && !matches.contains_id("node");
+        match flags
+            .iter()
+            .find(|flag| is_local && matches.value_source(flag) == Some(ValueSource::CommandLine))
+        {
+            Some(flag) => Err(usage(format!("--{} needs --node or --all-nodes", flag.replace('_', "-")))),
+            None => Ok(()),
+        }
     }
 }
