@@ -105,7 +105,10 @@ fn every_flag_has_a_variable_and_is_in_the_docs() {
             .collect();
         assert!(flags.len() >= 2, "{help}");
         for flag in flags {
-            assert!(help.contains(&format!("PODFENCE_{}=", flag.to_uppercase().replace('-', "_"))), "{flag}");
+            let variable = format!("PODFENCE_{}=", flag.to_uppercase().replace('-', "_"));
+            let must_be_typed =
+                ["pause", "resume"].contains(&command) && ["all-nodes", "node"].contains(&flag);
+            assert_eq!(help.contains(&variable), !must_be_typed, "{command} --{flag}");
             assert!(docs.contains(&format!("--{flag}")), "{flag}");
         }
     }
