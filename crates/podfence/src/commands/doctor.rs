@@ -48,7 +48,7 @@ pub struct Args {
 
 /// Other nodes are checked with their own agents' settings, so a flag of the agent would be ignored there.
 pub fn check_flags(matches: &ArgMatches) -> Result<(), clap::Error> {
-    if !matches.get_flag("all_nodes") && !matches.contains_id("node") {
+    if !Nodes::are_in(matches) {
         return Nodes::are_needed_by(&["agent_namespace", "node_selector"], matches);
     }
     let agent = AgentFlags::augment_args(clap::Command::new(""));
@@ -72,7 +72,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             all_nodes::run(&remote, args.output.output, args.bundle).await
         });
     }
-    ensure!(!args.identity.is_given(), usage("--context and --as need --node or --all-nodes".into()));
+    args.identity.check_local()?;
     flags.check()?;
     let name = flags.node.get()?;
     let (checks, bundle) = runtime::block_on(async {

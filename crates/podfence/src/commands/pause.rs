@@ -11,7 +11,7 @@ use policy::names::printable;
 use crate::{
     agent_client,
     each_node::{self, Answer},
-    flags::{Nodes, Remote, RunDir, usage, values},
+    flags::{Nodes, Remote, RunDir, values},
     runtime,
 };
 
@@ -62,7 +62,7 @@ fn this_node(
     Target { run_dir: RunDir { run_dir }, remote, .. }: &Target,
     milliseconds: u128,
 ) -> anyhow::Result<()> {
-    ensure!(!remote.identity().is_given(), usage("--context and --as need --node or --all-nodes".into()));
+    remote.identity().check_local()?;
     ensure!(agent_client::has_socket(run_dir), "no agent answers here: give --node or --all-nodes");
     agent_client::order(run_dir, &format!("{} {milliseconds}", agent_client::PAUSE))?;
     Ok(writeln!(io::stdout(), "{}", agent_client::status(run_dir)?.heading())?)

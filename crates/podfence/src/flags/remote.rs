@@ -53,9 +53,12 @@ impl Identity {
         workstation_client(kubeconfig, Overrides { context, user, groups }).await
     }
 
-    /// Whether the flags mean a cluster, and so cannot be meant for the local node.
-    pub fn is_given(&self) -> bool {
-        self.context.is_some() || self.user.is_some()
+    /// These flags mean a cluster, and so cannot be meant for the local node.
+    pub fn check_local(&self) -> Result<(), clap::Error> {
+        if self.context.is_some() || self.user.is_some() {
+            return Err(usage("--context and --as need --node or --all-nodes".into()));
+        }
+        Ok(())
     }
 }
 
@@ -131,9 +134,13 @@ impl Nodes {
         self.all_nodes || !self.node.is_empty()
     }
 
+    pub fn are_in(matches: &ArgMatches) -> bool {
+        matches.get_flag("all_nodes") || matches.contains_id("node")
+    }
+
     /// Refuses a command for the local node if it was typed with one of these flags, which choose other nodes' agents.
     pub fn are_needed_by(flags: &[&str], matches: &ArgMatches) -> Result<(), clap::Error> {
-        let is_local = !matches.get_flag("all_nodes") && !matches.contains_id("node");
+        let is_local = !Self::are_in(matches);
         match flags
             .iter()
             .find(|flag| is_local && matches.value_source(flag) == Some(ValueSource::CommandLine))
