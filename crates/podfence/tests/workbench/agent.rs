@@ -119,13 +119,18 @@ fn a_denial_is_a_guess_where_no_agent_may_enforce() {
     }
 }
 
+fn accept_example_com_and(network: &str) -> String {
+    let rules =
+        format!("[{{action: Accept, to: [{{networks: [{network}]}}, {{domainNames: [example.com]}}]}}]");
+    let spec = format!("{{tier: Admin, priority: 1, subject: {{namespaces: {{}}}}, egress: {rules}}}");
+    format!(
+        "---\n{{apiVersion: policy.networking.k8s.io/v1beta1, kind: ClusterNetworkPolicy, metadata: {{name: names}}, spec: {spec}}}"
+    )
+}
+
 #[test]
 fn a_cache_opens_names_only_if_the_agent_names_it() {
-    let rules = "[{action: Accept, to: [{networks: [169.254.20.10/32]}, {domainNames: [example.com]}]}]";
-    let spec = format!("{{tier: Admin, priority: 1, subject: {{namespaces: {{}}}}, egress: {rules}}}");
-    let names = format!(
-        "---\n{{apiVersion: policy.networking.k8s.io/v1beta1, kind: ClusterNetworkPolicy, metadata: {{name: names}}, spec: {spec}}}"
-    );
+    let names = accept_example_com_and("169.254.20.10/32");
     for (args, code) in [("args: [agent]", 1), ("args: [agent, --dns-servers, 169.254.20.10]", 0)] {
         let run = podfence("explain a example.com -p 443 -f - -o json", &(with_agent(args) + &names));
         assert_eq!(run.says(code, &[]).json()["guess"], false);
@@ -134,11 +139,7 @@ fn a_cache_opens_names_only_if_the_agent_names_it() {
 
 #[test]
 fn a_pods_own_resolver_counts() {
-    let rules = "[{action: Accept, to: [{networks: [198.51.100.53/32]}, {domainNames: [example.com]}]}]";
-    let spec = format!("{{tier: Admin, priority: 1, subject: {{namespaces: {{}}}}, egress: {rules}}}");
-    let names = format!(
-        "---\n{{apiVersion: policy.networking.k8s.io/v1beta1, kind: ClusterNetworkPolicy, metadata: {{name: names}}, spec: {spec}}}"
-    );
+    let names = accept_example_com_and("198.51.100.53/32");
     let own = |server| format!("dnsPolicy: None, dnsConfig: {{nameservers: [{server}]}}");
     for (dns, flag, answer) in [
         (own("198.51.100.53"), "198.51.100.53", json!(["allowed", false])),
