@@ -5,7 +5,11 @@ use std::{
     env, fs,
     net::{IpAddr, Ipv4Addr, SocketAddr},
     process::Command,
-    sync::{Mutex, MutexGuard, OnceLock, TryLockError, mpsc},
+    sync::{
+        Arc, Mutex, MutexGuard, OnceLock, TryLockError,
+        atomic::{AtomicU32, Ordering},
+        mpsc,
+    },
     thread,
     time::Duration,
 };
@@ -36,6 +40,7 @@ pub struct ControlPlane {
     pub netns: Netns,
     certificate: String,
     links: u32,
+    server_id: Arc<AtomicU32>,
     orders: mpsc::SyncSender<Order>,
     /// Whether the API server has run through a restore, so that its caches are wrong.
     stale: bool,
@@ -151,9 +156,20 @@ impl ControlPlane {
         grant(&api, "podfence", &["list", "watch"]);
         grant(&api, "lister", &["list"]);
         grant(&api, "changing", &["list", "watch"]);
-        let (orders, ordered) = mpsc::sync_channel(0);
+        let ((orders, ordered), server_id) = (mpsc::sync_channel(0), Arc::new(AtomicU32::new(server.id())));
         started
-            .send(Self { api, netns: netns.clone(), certificate, links: 0, orders, stale: false }.into())
+            .send(
+                Self {
+                    api,
+                    netns: netns.clone(),
+                    certificate,
+                    links: 0,
+                    server_id: server_id.clone(),
+                    orders,
+                    stale: false,
+                }
+                .into(),
+            )
             .unwrap();
         let (data, backup, mut server) = (folder.join("etcd"), folder.join("backup"), Some(server));
         for order in ordered {
@@ -161,7 +177,7 @@ impl ControlPlane {
                 Order::StopServer => drop(server.take()),
                 Order::StartServer(token) => {
                     fs::write(folder.join("tokens.csv"), format!("{TOKENS}{token},podfence,2\n")).unwrap();
-                    server = Some(start_api_server());
+                    server_id.store(server.insert(start_api_server()).id(), Ordering::Relaxed);
                 }
                 Order::BackUp => {
                     _ = fs::remove_dir_all(&backup);
@@ -183,6 +199,11 @@ impl ControlPlane {
 
     fn order(&self, order: Order) {
         [order, Order::Nothing].into_iter().for_each(|order| self.orders.send(order).unwrap());
+    }
+
+    /// The API server's process.
+    pub fn server_id(&self) -> u32 {
+        self.server_id.load(Ordering::Relaxed)
     }
 
     /// Copies etcd's data folder, in place of any earlier copy.

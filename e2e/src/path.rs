@@ -10,7 +10,7 @@ use std::{
 use netns::Host;
 
 /// An agent that takes longer for anything has no figure.
-pub const PATIENCE: Duration = Duration::from_secs(180);
+pub const PATIENCE: Duration = Duration::from_secs(120);
 const PROBE_PAUSE: Duration = Duration::from_micros(200);
 
 /// A UDP path. No datagram is answered, so each is evaluated as a first packet.

@@ -3,6 +3,7 @@
 //! It does no I/O of its own. All that comes through its inputs and its [`Dataplane`].
 
 mod initial_sync;
+mod remote_pods;
 mod tables;
 mod timers;
 mod warnings;
@@ -14,13 +15,14 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-use compiler::{LEASE_TIME, Mode, Settings};
+use compiler::{LEASE_TIME, Mode, Settings, TABLE};
 use dataplane::{Dataplane, Event, PodInterfaces, metrics::Heartbeat};
 use itertools::chain;
 use netlink::Error;
 use policy::Name;
 use tokio::sync::watch;
 
+pub use self::remote_pods::RemotePods;
 use self::{initial_sync::InitialSync, tables::Tables, timers::Timers, warnings::Warnings};
 pub use crate::metrics::Latency;
 use crate::{
@@ -36,6 +38,8 @@ pub struct Options {
     pub from_api: bool,
     pub reads_cni_results: bool,
     pub read_back_period: Duration,
+    /// Without it the source always has every pod.
+    pub remote_pods: Option<RemotePods>,
 }
 
 pub struct MainLoop<D> {
@@ -44,6 +48,9 @@ pub struct MainLoop<D> {
     dataplane: Option<D>,
     sync: InitialSync,
     tables: Tables,
+    remote_pods: Option<RemotePods>,
+    /// Whether the tables stay as they are until the pods of other nodes have been listed.
+    awaits_remote_pods: bool,
     interfaces: PodInterfaces,
     readiness: Readiness,
     warnings: Warnings,
@@ -60,7 +67,7 @@ impl<D: Dataplane> MainLoop<D> {
         connect: impl FnMut() -> Result<D, Error> + Send + 'static,
         latency: Latency,
     ) -> Self {
-        let Options { node, settings, from_api, reads_cni_results, read_back_period } = options;
+        let Options { node, settings, from_api, reads_cni_results, read_back_period, remote_pods } = options;
         let (audit_mode, readiness) = (settings.mode == Mode::Audit, Readiness::new(from_api));
         if audit_mode {
             tracing::warn!("in audit mode: nothing is denied, and what would be is recorded");
@@ -76,6 +83,8 @@ impl<D: Dataplane> MainLoop<D> {
             dataplane: None,
             sync: InitialSync::new(node.clone(), from_api, reads_cni_results),
             tables: Tables::new(node, settings),
+            remote_pods,
+            awaits_remote_pods: false,
             interfaces: PodInterfaces::default(),
             readiness,
             warnings: Warnings::new(reads_cni_results),
@@ -119,6 +128,7 @@ impl<D: Dataplane> MainLoop<D> {
         match input {
             Input::Objects(update) => {
                 self.sync.objects(&update, &mut self.readiness);
+                self.remote_pods.iter_mut().for_each(|remote| remote.objects(&update));
                 self.timers.heap_is_fragmented |= !update.synced.is_empty();
                 if self.sync.has_written {
                     self.latency.received(update.received);
@@ -166,6 +176,10 @@ impl<D: Dataplane> MainLoop<D> {
                 Some(Err(error)) => tracing::error!("new pods stay closed until `podfence cleanup`: {error}"),
                 None => {}
             },
+            Input::FlowLogged => self
+                .remote_pods
+                .iter_mut()
+                .for_each(|remote| remote.need("a flow needs a name", Instant::now())),
             Input::Stop => {}
         }
     }
@@ -192,7 +206,9 @@ impl<D: Dataplane> MainLoop<D> {
                 (self.timers.heap_is_fragmented, self.timers.node_check_is_due) = (true, true);
             }
         }
-        let mut done = !self.sync.is_complete(self.dataplane.as_mut()) || self.apply(now);
+        self.follow_remote_pods(ticks, now);
+        let mut done = !self.sync.is_complete(self.dataplane.as_mut())
+            || if self.awaits_remote_pods { self.repair() } else { self.apply(now) };
         if let Some(dataplane) = &mut self.dataplane {
             if self.sync.has_routes
                 && let Err(error) = dataplane.keep_adopted(&self.interfaces.routes)
@@ -208,7 +224,31 @@ impl<D: Dataplane> MainLoop<D> {
             heap::trim();
         }
         let wait = self.timers.next_turn(now, done && self.dataplane.is_some());
-        if done && self.sync.has_written && self.tables.is_busy() { Duration::ZERO } else { wait }
+        let goes_on = done && self.sync.has_written && !self.awaits_remote_pods && self.tables.is_busy();
+        if goes_on { Duration::ZERO } else { wait }
+    }
+
+    /// With a set of peers still empty, a Deny would deny too little and any other rule too much.
+    fn follow_remote_pods(&mut self, ticks: bool, now: Instant) {
+        self.awaits_remote_pods = false;
+        let Some(remote) = self.remote_pods.as_mut().filter(|remote| ticks || !remote.are_known()) else {
+            return;
+        };
+        match self.tables.need_of_remote_pods() {
+            Some(cause) => {
+                remote.need(cause, now);
+                self.awaits_remote_pods = !remote.are_known();
+            }
+            None if self.sync.has_written && !self.tables.is_busy() => remote.idle(now),
+            None => {}
+        }
+    }
+
+    /// Keeps the enforced table as it was last compiled.
+    fn repair(&mut self) -> bool {
+        let Some(dataplane) = self.dataplane.as_mut() else { return true };
+        let outcome = dataplane.apply(TABLE, Some(&mut self.tables.enforced.compiler));
+        self.readiness.report(Condition::Table, outcome.map(drop)) && !dataplane.needs_resync()
     }
 
     /// Returns false if it is to be tried again soon.
@@ -296,7 +336,8 @@ impl<D: Dataplane> MainLoop<D> {
             audit_mode: before.audit_mode,
             paused_until: self.dataplane.as_ref().and_then(D::paused_until),
             current_as_of: self.sync.current_as_of,
-            pods: engine.view(),
+            pods: if self.awaits_remote_pods { before.pods.clone() } else { engine.view() },
+            lacks_remote_pods: self.remote_pods.as_ref().is_some_and(|remote| !remote.are_known()),
             closed_ranges: compiler.closed_ranges().into(),
             shares_ranges: compiler.shares_ranges(),
             pod_bridges: compiler.topology().bridge_names.clone(),

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | Objects | The newest version of each. With [`MOST_OBJECTS`] of them the watches stop reading. |
 //! | A source's errors | Its last error and its last recovery |
-//! | Sandboxes, routes, outcomes of scans | The newest |
+//! | Sandboxes, routes, outcomes of scans, signs of flows | The newest |
 //! | Other programs' edits | [`MOST_EDITS`], and then one order to read everything back |
 //! | Pauses | [`MOST_PAUSES`]. Another is refused. |
 
@@ -34,6 +34,8 @@ pub enum Input {
     Dataplane(Event),
     /// Begins a pause, or ends it.
     Pause(Option<Duration>, oneshot::Sender<Result<(), String>>),
+    /// A flow was recorded whose ends may be pods of other nodes.
+    FlowLogged,
     /// podfence is being removed from the cluster. It ends the loop too.
     Uninstalled,
     Stop,

@@ -9,10 +9,10 @@ use std::{
     time::Duration,
 };
 
-use compiler::Settings;
+use compiler::{Settings, TABLE};
 use dataplane::{Linux, metrics::Heartbeat};
 use k8s::{Api, Sink, Source, TaintEdits};
-use netlink::RouteWatch;
+use netlink::{Nftables, RouteWatch};
 use policy::{Id, Name};
 use tokio::{
     runtime::Handle,
@@ -26,7 +26,7 @@ use crate::{
     flows::{history, nflog, open, store::FlowStore},
     health, http,
     logs::LogQueue,
-    main_loop::{self, MainLoop},
+    main_loop::{self, MainLoop, RemotePods},
     metrics::{Metrics, Scraper},
     queue::{Input, Queue},
     reporters,
@@ -48,6 +48,7 @@ pub struct Config {
     pub settings: Settings,
     pub cni_results_dirs: Vec<PathBuf>,
     pub read_back_period: Duration,
+    pub remote_pods_timeout: Duration,
     pub run_dir: PathBuf,
     pub state_dir: Option<StateDir>,
     /// The DaemonSet that runs the agent. Without it no stop counts as an uninstall.
@@ -77,8 +78,11 @@ pub enum Error {
 }
 
 /// Runs until `stop` completes, and leaves the tables in the kernel.
-pub async fn run(config: Config, stop: impl Future<Output = ()>) -> Result<(), Error> {
+pub async fn run(mut config: Config, stop: impl Future<Output = ()>) -> Result<(), Error> {
     config.logs.abort_on_panic();
+    if let Some(api) = &mut config.api {
+        api.is_restart = Nftables::open().and_then(|mut nftables| nftables.exists(TABLE)).unwrap_or(false);
+    }
     let api = config.api.clone();
     let (inputs, (packet_logs, packet_log)) = (Arc::new(Queue::default()), mpsc::channel());
     let metrics =
@@ -101,13 +105,16 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> Result<(), E
         from_api: api.is_some(),
         reads_cni_results: !config.cni_results_dirs.is_empty(),
         read_back_period: config.read_back_period,
+        remote_pods: api
+            .as_ref()
+            .map(|api| RemotePods::new(api.remote_pods.clone(), config.remote_pods_timeout)),
     };
     let main_loop = MainLoop::new(options, connect, metrics.latency.clone());
     let (snapshots, flows) = (main_loop.snapshots(), Arc::new(FlowStore::new(config.node.to_string())));
 
-    let (lost, store, names) =
-        (metrics.dataplane.packets_suppressed.clone(), flows.clone(), snapshots.clone());
-    spawn("flows", move || packet_log.recv().map(|log| nflog::read(log, &names, &store, &lost)))?;
+    let (lost, store, names, queue) =
+        (metrics.dataplane.packets_suppressed.clone(), flows.clone(), snapshots.clone(), inputs.clone());
+    spawn("flows", move || packet_log.recv().map(|log| nflog::read(log, &names, &store, &lost, &queue)))?;
     if config.settings.flow_rate > 0 {
         let (store, state) = (flows.clone(), snapshots.clone());
         spawn("audit", move || open::audit(&state, &store, &config.settings))?;

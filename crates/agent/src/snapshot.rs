@@ -7,6 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use compiler::TableSize;
 use dataplane::DnsLookups;
 use engine::{Stats, View};
 use ipnet::IpNet;
@@ -31,6 +32,8 @@ pub struct Snapshot {
     pub current_as_of: Option<Instant>,
     /// The pods, and the policies that the last commits were for.
     pub pods: View,
+    /// Whether those of other nodes are not watched now.
+    pub lacks_remote_pods: bool,
     pub closed_ranges: Vec<IpNet>,
     /// Whether other nodes' pods are in those too.
     pub shares_ranges: bool,
@@ -44,17 +47,6 @@ pub struct Snapshot {
     pub suspect_pods: [usize; 4],
     pub flow_names: FlowNames,
     pub lookups: DnsLookups,
-}
-
-#[derive(Clone, Copy, Default)]
-pub struct TableSize {
-    pub chains: usize,
-    pub rules: usize,
-    pub sets: usize,
-    pub elements: usize,
-    /// Those that are there for some policy's rules.
-    pub policy_chains: usize,
-    pub policy_sets: usize,
 }
 
 /// This part is published before the commits too, so that it is never older than a logged packet.

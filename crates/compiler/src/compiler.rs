@@ -2,13 +2,14 @@
 
 use std::{collections::BTreeSet, iter, net::IpAddr};
 
-use engine::{Change, Dns, Endpoint, Engine, Group, GroupId, Member, PodRanges};
+use engine::{Change, Dns, Endpoint, Engine, Group, GroupId, Member, PodRanges, RULE_BYTES};
 use ipnet::IpNet;
 use nft::{Chain, Element, Family, Name, SetKind, Table, TableFamily, Verdict};
 use policy::{Action, Cluster, Direction, Event, Id, Origin, PerDirection};
 
 use crate::{
     Cause, ChainRole, DesiredTable, SetRole, Settings, Topology, inspect, names,
+    plan::role::original,
     render::{
         base, bridge,
         chains::ProfileChains,
@@ -165,7 +166,7 @@ impl Compiler {
                 Change::Dns(dns) => (self.own_dns, reaches_dns) = (dns, true),
             }
         }
-        self.tiers.finish(&mut self.desired);
+        self.tiers.finish(self.settings.memory_limit.for_divided_tiers() / RULE_BYTES, &mut self.desired);
         if reaches_dns || self.dns_chains.is_written() != self.needs_dns() {
             self.write_dns();
         }
@@ -236,11 +237,11 @@ impl Compiler {
     /// The policies that a chain or a set was made for. Of a chain's, only the one with the most
     /// rules is named.
     pub fn blame(&self, object: &str, engine: &Engine) -> BTreeSet<Id> {
-        let object = names::whole(object);
+        let (chain, object) = (original(object), names::whole(object));
         let holds = |id: &GroupId| {
             self.context.groups.get(id).is_some_and(|sets| sets.iter().any(|(_, name)| **name == *object))
         };
-        let mut blamed = BTreeSet::from_iter(self.tiers.blame(object).cloned());
+        let mut blamed = BTreeSet::from_iter(self.tiers.blame(chain).cloned());
         for (profile, usages) in engine.profiles() {
             if *names::profile(profile) == *object {
                 let largest = usages.iter().filter(|usage| usage.terms > 0).max_by_key(|usage| usage.terms);

@@ -21,7 +21,7 @@ pub use lease::{LEASE_TIME, adopt, lapse};
 pub use log_prefix::{Cause, LogPrefix, NFLOG_GROUP, Outcome};
 pub use names::{AUDIT_TABLE, PAUSED, SUPPRESSED, TABLE, TABLES, pod_counts, unowned_count};
 pub use plan::{
-    desired::{DesiredTable, Layout},
+    desired::{DesiredTable, Layout, TableSize},
     effect::Effect,
     order::{Commit, SETTLING_TIME, dismantle},
     role::{ChainRole, SetRole},

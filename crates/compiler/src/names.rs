@@ -168,6 +168,22 @@ pub(crate) fn branch(root: &str, rules: &[Rule]) -> Name {
     format!("{root}/branch_{}", digest.finish()).into()
 }
 
+/// Stands for a rule in the name of a tier's branch.
+pub(crate) struct RuleDigest([u8; 32]);
+
+impl RuleDigest {
+    pub fn of(rule: &Rule) -> Self {
+        Self(Sha256::digest(rule.to_string()).into())
+    }
+}
+
+/// Such as `admin_ingress/branch_…`, for a part of `admin_ingress/tenants/…`.
+pub(crate) fn tier_branch<'a>(tier: &str, rules: impl Iterator<Item = &'a RuleDigest>) -> Name {
+    let mut digest = Digest::default();
+    rules.for_each(|rule| digest.0.update(rule.0));
+    format!("{}/branch_{}", tier.split('/').next().unwrap_or(tier), digest.finish()).into()
+}
+
 /// The chain or set that a name stands for, or is a copy or a branch of.
 pub(crate) fn whole(name: &str) -> &str {
     let name = original(name);
@@ -324,6 +340,8 @@ impl Digest {
     }
 
     fn finish(self) -> String {
-        self.0.finalize()[..Self::BYTES].iter().map(|byte| format!("{byte:02x}")).collect()
+        let mut number = [0; 16];
+        number[16 - Self::BYTES..].copy_from_slice(&self.0.finalize()[..Self::BYTES]);
+        format!("{:01$x}", u128::from_be_bytes(number), 2 * Self::BYTES)
     }
 }

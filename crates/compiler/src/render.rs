@@ -11,4 +11,5 @@ pub(crate) mod dns;
 pub(crate) mod interfaces;
 mod multicast;
 pub(crate) mod profile;
+mod tier_branches;
 pub(crate) mod tiers;

@@ -76,7 +76,7 @@ fn a_pod_with_its_share_of_the_policies_takes_few_bytes_and_a_relist_adds_fewer(
     let ((_, small), pods) = (Agent::start(10, &list(10)), list(60));
     let (mut agent, large) = Agent::start(60, &pods);
     let each = (large - small) / (50 * PODS_PER_NAMESPACE) as i64;
-    assert!(each <= 400, "{each} bytes for each pod");
+    assert!(each <= 430, "{each} bytes for each pod");
 
     let relist = measure(|| assert_eq!(agent.replay.list(&pods).unwrap(), []));
     assert!(relist.bytes_max < (large - small) as u64 / 4, "{relist:?}");

@@ -1,6 +1,6 @@
 //! Works out from the routes which interfaces lead to pods.
 
-use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
+use std::{collections::BTreeSet, mem, net::IpAddr, sync::Arc};
 
 use engine::Engine;
 use ipnet::IpNet;
@@ -13,6 +13,8 @@ pub struct PodInterfaces {
     /// The ranges and the local addresses from which `found` came. `None` after
     /// the routes have changed.
     inputs: Option<(Vec<IpNet>, Vec<IpAddr>)>,
+    /// The engine's local revision when they were last compared.
+    revision: u64,
     /// With the uplinks, which as bridges with pods on them must be filtered too.
     pub found: BTreeSet<u32>,
     /// The uplinks among them.
@@ -56,11 +58,10 @@ impl PodInterfaces {
     /// that ignores them, would leave the bridge unfiltered and look healthy.
     pub fn refresh(&mut self, engine: &Engine) -> bool {
         let ranges = engine.pod_ranges();
-        if self
-            .inputs
-            .as_ref()
-            .is_some_and(|(old, pods)| old == ranges && engine.local_addresses().eq(pods.iter().copied()))
-        {
+        let is_same_revision = mem::replace(&mut self.revision, engine.local_revision()) == self.revision;
+        if self.inputs.as_ref().is_some_and(|(old, pods)| {
+            old == ranges && (is_same_revision || engine.local_addresses().eq(pods.iter().copied()))
+        }) {
             return false;
         }
         let pods: Vec<_> = engine.local_addresses().collect();

@@ -145,6 +145,12 @@ impl Linux {
         Ok(())
     }
 
+    fn follow_unheard_commits(&mut self) {
+        if self.nftables.take_unheard_commits() {
+            self.resync(Some(Edit::Overflow));
+        }
+    }
+
     /// Reads the counters before a commit or a repair makes them anew.
     fn save_counters(&mut self) {
         if !mem::replace(&mut self.counters_changing, true) {
@@ -222,6 +228,7 @@ impl Dataplane for Linux {
             compiler => self.apply_pair(table, compiler)?,
         };
         self.learner.refill(table);
+        self.follow_unheard_commits();
         Ok(committed)
     }
 
@@ -239,6 +246,7 @@ impl Dataplane for Linux {
                 outcome.inspect_err(|_| reconciler.resync(Resync::Routine, None))?;
             }
         }
+        self.follow_unheard_commits();
         // Any change to a link brings new routes.
         let is_checked = self.adopted_routes.as_ref().is_some_and(|known| Arc::ptr_eq(known, routes));
         if let Some(desired) = self.adopted.get(&TABLE).filter(|_| !is_checked) {

@@ -18,21 +18,28 @@ type Shard = Vec<HashTable<Arc<Pod>>>;
 #[derive(Clone, educe::Educe)]
 #[educe(Default)]
 pub(crate) struct AddressIndex {
-    #[educe(Default = std::array::repeat(Arc::default()))]
-    shards: [Arc<Shard>; 256],
+    #[educe(Default = std::array::repeat(Arc::new(std::array::repeat(Arc::default()))))]
+    shards: [Arc<[Arc<Shard>; 16]>; 16],
     hasher: RandomState,
 }
 
 impl AddressIndex {
     /// An address's hash and its shard, which is chosen by bits that a table does not use.
-    fn locate(&self, address: IpAddr) -> (u64, usize) {
+    fn locate(&self, address: IpAddr) -> (u64, [usize; 2]) {
         let hash = self.hasher.hash_one(address);
-        (hash, hash.to_le_bytes()[5].into())
+        let shard = usize::from(hash.to_le_bytes()[5]);
+        (hash, [shard / 16, shard % 16])
+    }
+
+    /// With an address's hash.
+    fn shard_mut(&mut self, address: IpAddr) -> (&mut Shard, u64) {
+        let (hash, [row, column]) = self.locate(address);
+        (Arc::make_mut(&mut Arc::make_mut(&mut self.shards[row])[column]), hash)
     }
 
     pub fn claimants(&self, address: IpAddr) -> impl Iterator<Item = &Pod> {
-        let (hash, shard) = self.locate(address);
-        self.shards[shard].iter().enumerate().flat_map(move |(position, pods)| {
+        let (hash, [row, column]) = self.locate(address);
+        self.shards[row][column].iter().enumerate().flat_map(move |(position, pods)| {
             pods.iter_hash(hash).map(|pod| &**pod).filter(move |pod| pod.addresses[position] == address)
         })
     }
@@ -58,9 +65,8 @@ impl Addresses {
             } else {
                 self.count += 1;
             }
-            let (hash, shard) = self.index.locate(address);
-            let AddressIndex { shards, hasher } = Arc::make_mut(&mut self.index);
-            let tables = Arc::make_mut(&mut shards[shard]);
+            let hasher = self.index.hasher.clone();
+            let (tables, hash) = Arc::make_mut(&mut self.index).shard_mut(address);
             tables.resize_with(tables.len().max(position + 1), HashTable::new);
             tables[position].insert_unique(hash, pod.clone(), |pod| hasher.hash_one(pod.addresses[position]));
         }
@@ -68,8 +74,7 @@ impl Addresses {
 
     pub fn remove(&mut self, pod: &Arc<Pod>) {
         for (position, &address) in pod.addresses.iter().enumerate() {
-            let (hash, shard) = self.index.locate(address);
-            let tables = Arc::make_mut(&mut Arc::make_mut(&mut self.index).shards[shard]);
+            let (tables, hash) = Arc::make_mut(&mut self.index).shard_mut(address);
             let Ok(own) = tables[position].find_entry(hash, |other| Arc::ptr_eq(other, pod)) else {
                 continue;
             };

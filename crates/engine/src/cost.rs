@@ -6,6 +6,8 @@ use policy::PodSelector;
 use crate::{Form, Group};
 
 pub(crate) const FAMILIES: usize = 2;
+/// The most memory that a rule takes: see [`Cost::bytes`].
+pub const RULE_BYTES: usize = 2_400;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Add, AddAssign, SubAssign, Sum)]
 pub(crate) struct Cost {
@@ -47,7 +49,7 @@ impl Cost {
     /// The most memory that it takes: in the agent's copies of the tables, in the kernel, which charges the
     /// agent's container, and while it is read back or replaced by as much again.
     pub fn bytes(self) -> usize {
-        2_400 * self.rules
+        RULE_BYTES * self.rules
             + 4_000 * self.kernel_sets
             + 500 * self.sets
             + 800 * self.values

@@ -17,6 +17,7 @@ use crate::{
     demands::Demands,
     dns::DomainPolicies,
     groups::Groups,
+    index::Matcher,
     limits,
     loads::Loads,
     members::Peers,
@@ -127,6 +128,17 @@ impl Engine {
     /// The remote pods that hold an address in those ranges.
     pub fn remote_pods_in_ranges(&self) -> impl Iterator<Item = &Pod> {
         self.ranges.remote.iter().filter_map(|address| self.peers.pods.holder(*address))
+    }
+
+    /// Whether the table for the events so far can rest on a pod of another node.
+    pub fn needs_remote_pods(&self) -> bool {
+        let Peers { pods, .. } = &self.peers;
+        // It is asked from time to time, and not for an event, so its evaluations are not counted.
+        let is_selected = |pod: &Pod| {
+            let namespace = pods.namespace(&pod.id.namespace);
+            namespace.is_some_and(|labels| self.policies.need_remote_pods(labels, pod, &Matcher::default()))
+        };
+        pods.local().any(is_selected) || !self.ranges.are_exclusive(pods)
     }
 
     /// Each profile in use, with what each of its policies adds to it.

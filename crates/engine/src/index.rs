@@ -5,12 +5,14 @@
 use std::{
     borrow::Borrow,
     cell::Cell,
-    collections::{BTreeSet, HashMap, HashSet},
+    collections::{BTreeSet, HashMap},
     hash::Hash,
     iter,
 };
 
 use policy::{Labels, Name, Operator, Pod, PodSelector, Selector};
+
+use crate::small_set::SmallSet;
 
 /// Evaluates selectors and counts how often.
 #[derive(Default)]
@@ -152,10 +154,10 @@ impl<T: Ord + Clone> SelectorIndex<T> {
 /// Finds the objects that a selector could match: by label key, then by value.
 #[derive(educe::Educe)]
 #[educe(Default)]
-pub(crate) struct LabelIndex<T>(HashMap<Name, HashMap<Name, HashSet<T>>>);
+pub(crate) struct LabelIndex<T>(HashMap<Name, HashMap<Name, SmallSet<T>>>);
 
 /// Disjoint sets of objects, which can be counted without visiting them.
-pub(crate) type Candidates<'a, T> = Vec<&'a HashSet<T>>;
+pub(crate) type Candidates<'a, T> = Vec<&'a SmallSet<T>>;
 
 pub(crate) fn count<T>(candidates: &Candidates<'_, T>) -> usize {
     candidates.iter().map(|set| set.len()).sum()
@@ -171,7 +173,7 @@ impl<T: Eq + Hash + Clone> LabelIndex<T> {
     pub fn remove(&mut self, labels: &Labels, object: &T) {
         for (key, value) in labels.iter() {
             prune(&mut self.0, key, |by_value| {
-                prune(by_value, value, |objects| objects.remove(object) && objects.is_empty());
+                prune(by_value, value, |objects| objects.remove(object));
                 by_value.is_empty()
             });
         }

@@ -34,10 +34,12 @@ mod sandboxes;
 mod scan;
 mod selection;
 mod slice;
+mod small_set;
 mod term;
 mod view;
 
 pub use change::{Change, Endpoint, PodRanges, PolicyUsage, Profile, Tiers};
+pub use cost::RULE_BYTES;
 pub use dns::{Dns, DnsClient};
 pub use engine::{Engine, Stats};
 pub use group::{Form, Group, GroupId, Member, Scope};

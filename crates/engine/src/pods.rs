@@ -12,6 +12,7 @@ use policy::{ById, Event, Id, Labels, Name, Namespace, Pod, PodSelector};
 use crate::{
     addresses::Addresses,
     index::{LabelIndex, Matcher, count, prune},
+    small_set::SmallSet,
 };
 
 /// One version of a pod, compared by pointer, so that an index entry takes one word.
@@ -24,7 +25,7 @@ pub(crate) struct Pods {
     pub node: Name,
     by_namespace: HashMap<Name, HashSet<ById<Pod>>>,
     /// The pods that have exactly the same labels, as replicas do. The index holds those labels once.
-    by_labels: HashMap<Labels, HashSet<Entry>>,
+    by_labels: HashMap<Labels, SmallSet<Entry>>,
     label_sets: LabelIndex<Labels>,
     local: HashSet<Entry>,
     orphans: HashSet<Entry>,
@@ -57,7 +58,7 @@ impl Pods {
         self.by_namespace.entry(pod.id.namespace.clone()).or_default().insert(ById(pod.clone()));
         let replicas = self.by_labels.entry(pod.labels.clone()).or_insert_with_key(|labels| {
             self.label_sets.insert(labels, labels);
-            HashSet::new()
+            SmallSet::Empty
         });
         replicas.insert(entry.clone());
         self.addresses.insert(pod);
@@ -73,7 +74,7 @@ impl Pods {
         self.addressed -= usize::from(!pod.addresses.is_empty());
         prune(&mut self.by_namespace, &pod.id.namespace, |pods| pods.remove(&pod.id) && pods.is_empty());
         prune(&mut self.by_labels, &pod.labels, |replicas| {
-            let last = replicas.remove(entry) && replicas.is_empty();
+            let last = replicas.remove(entry);
             if last {
                 self.label_sets.remove(&pod.labels, &pod.labels);
             }
@@ -165,17 +166,28 @@ impl Pods {
     ) -> (usize, Box<dyn Iterator<Item = &'a Pod> + 'a>) {
         let namespaces: Option<Vec<_>> =
             (self.namespaces_by_label.candidates(&selector.namespaces)).map(|names| {
-                names.into_iter().flatten().filter_map(|name| self.by_namespace.get(name)).collect()
+                names
+                    .into_iter()
+                    .flat_map(SmallSet::iter)
+                    .filter_map(|name| self.by_namespace.get(name))
+                    .collect()
             });
-        let (looked_at, most) = namespaces.as_ref().map_or((0, self.count), |all| (all.len(), count(all)));
+        let (looked_at, most) = namespaces
+            .as_ref()
+            .map_or((0, self.count), |all| (all.len(), all.iter().map(|pods| pods.len()).sum()));
         let sets = (self.label_sets.candidates(&selector.pods))
             .filter(|sets| count(sets) < most)
-            .map(|sets| Vec::from_iter(sets.into_iter().flatten().map(|labels| &self.by_labels[labels])))
+            .map(|sets| {
+                Vec::from_iter(
+                    sets.into_iter().flat_map(SmallSet::iter).map(|labels| &self.by_labels[labels]),
+                )
+            })
             .filter(|sets| count(sets) < most);
         match (sets, namespaces) {
-            (Some(sets), _) => {
-                (looked_at + count(&sets), Box::new(sets.into_iter().flatten().map(|entry| &*entry.0)))
-            }
+            (Some(sets), _) => (
+                looked_at + count(&sets),
+                Box::new(sets.into_iter().flat_map(SmallSet::iter).map(|entry| &*entry.0)),
+            ),
             (None, Some(all)) => (most, Box::new(all.into_iter().flatten().map(|entry| &*entry.0))),
             (None, None) => (most, Box::new(self.all())),
         }

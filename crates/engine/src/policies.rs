@@ -1,7 +1,7 @@
 //! Every policy of the cluster, indexed by the pods that it selects.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     sync::Arc,
 };
 
@@ -15,6 +15,8 @@ pub(crate) struct Policies {
     index: SelectorIndex<Id>,
     cluster_scoped: BTreeSet<Id>,
     not_understood: BTreeSet<Id>,
+    /// Those that [rest on remote pods](Policy::rests_on_remote_pods).
+    with_remote_pods: HashSet<Id>,
     /// What is enforced in place of a policy that cannot be: see [`Policy::closed`].
     suspended: BTreeMap<Id, (Cause, Arc<Policy>)>,
 }
@@ -38,11 +40,13 @@ impl Policies {
             self.cluster_scoped.remove(&id);
             self.not_understood.remove(&id);
             self.suspended.remove(&id);
+            self.with_remote_pods.remove(&id);
         }
         if let Some(new) = policy {
             self.index.insert(&new.subject, &id);
             self.cluster_scoped.extend(id.is_cluster_scoped().then(|| id.clone()));
             self.not_understood.extend(new.fault.is_some().then(|| id.clone()));
+            self.with_remote_pods.extend(new.rests_on_remote_pods().then(|| id.clone()));
             self.policies.insert(id, new);
         }
         old
@@ -95,6 +99,14 @@ impl Policies {
         let candidates = self.index.candidates_for(namespace, pod);
         let policies = candidates.into_iter().map(|id| &self.policies[id]);
         policies.filter(move |policy| matcher.selects(&policy.subject, namespace, pod))
+    }
+
+    /// Whether any of those rests on remote pods.
+    pub fn need_remote_pods(&self, namespace: &Labels, pod: &Pod, matcher: &Matcher) -> bool {
+        let candidates = self.index.candidates_for(namespace, pod).into_iter();
+        candidates
+            .filter(|id| self.with_remote_pods.contains(id))
+            .any(|id| matcher.selects(&self.policies[id].subject, namespace, pod))
     }
 
     /// The cluster-wide ones among those, as [`Policies::selecting`] has them.

@@ -42,6 +42,15 @@ impl Ranges {
         }
     }
 
+    /// Whether they are the Node's own, every local pod is in them, and no remote one is known to be. Otherwise an
+    /// address can pass between a local pod and a remote one.
+    pub fn are_exclusive(&self, pods: &Pods) -> bool {
+        let is_inside = |address: &IpAddr| self.current.iter().any(|range| range.contains(address));
+        self.given.is_empty()
+            && self.remote.is_empty()
+            && pods.local().flat_map(|pod| &pod.addresses).all(is_inside)
+    }
+
     pub fn change(&mut self) -> Option<Change> {
         let are_shared = !self.remote.is_empty();
         (self.announced.ranges != self.current || self.announced.are_shared != are_shared).then(|| {

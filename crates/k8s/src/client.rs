@@ -45,6 +45,10 @@ pub struct Api {
     pub(crate) relists: tokio::sync::watch::Sender<()>,
     /// The watches keep their objects within a share of it.
     pub memory_limit: MemoryLimit,
+    /// Whether the pods of other nodes are watched. Each change takes a new list.
+    pub remote_pods: tokio::sync::watch::Sender<bool>,
+    /// Whether an earlier table is in force, so that the first list of pods can wait for its turn.
+    pub is_restart: bool,
 }
 
 impl Api {
@@ -60,6 +64,8 @@ impl Api {
             client,
             relists: Default::default(),
             memory_limit: MemoryLimit::default(),
+            remote_pods: tokio::sync::watch::Sender::new(true),
+            is_restart: false,
         })
     }
 

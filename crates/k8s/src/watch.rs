@@ -7,12 +7,14 @@
 mod barrier;
 mod json;
 mod other_nodes;
+mod pods;
 mod protobuf;
 mod quota;
 mod reflector;
 mod replay;
 mod response;
 mod revision;
+mod stagger;
 mod store;
 
 use std::sync::Arc;
@@ -24,7 +26,7 @@ use self::{barrier::Barrier, other_nodes::OtherNodes, reflector::Reflector};
 pub use self::{quota::Quota, replay::Replay};
 use crate::{
     Api, Sink, Source,
-    objects::{ClusterNetworkPolicy, Namespace, NetworkPolicy, Node, Pod, decode_pod},
+    objects::{ClusterNetworkPolicy, Namespace, NetworkPolicy, Node},
 };
 
 impl Api {
@@ -36,13 +38,12 @@ impl Api {
         let mut namespaces = Reflector::<Namespace>::new(&self, &barrier, &direct);
         let mut own_node = Reflector::<Node>::new(&self, &barrier, &direct)
             .select(Source::Watch(Kind::Node), format!("metadata.name={node}"));
-        let mut pods = Reflector::<Pod>::new(&self, &barrier, &direct).protobuf(decode_pod);
         let mut policies = Reflector::<NetworkPolicy>::new(&self, &barrier, &direct);
         let mut cluster_policies = Reflector::<ClusterNetworkPolicy>::new(&self, &barrier, &after_nodes);
         let tasks = [
             namespaces.run().boxed_local(),
             own_node.run().boxed_local(),
-            pods.run().boxed_local(),
+            pods::run(&self, &barrier, node).boxed_local(),
             policies.run().boxed_local(),
             cluster_policies.run().boxed_local(),
             other_nodes.run(&self, node).boxed_local(),

@@ -1,5 +1,7 @@
 //! YAML and JSON as trees that keep their lines.
 
+mod bulk;
+mod json;
 mod parser;
 mod tree;
 

@@ -28,6 +28,8 @@ pub(crate) struct Netfilter {
     sequence: u32,
     buffer: Vec<u8>,
     send_limit: usize,
+    /// How many the kernel has accepted.
+    pub batches: u32,
     pub on_batch: Box<dyn Fn() + Send + Sync>,
 }
 
@@ -70,6 +72,7 @@ impl Netfilter {
             sequence: 0,
             buffer: Vec::with_capacity(RECEIVE_BUFFER),
             send_limit: 0,
+            batches: 0,
             on_batch: Box::new(|| {}),
         })
     }

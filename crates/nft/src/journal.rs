@@ -13,6 +13,8 @@ pub struct JournaledTable {
     chains: BTreeMap<Name, Option<Chain>>,
     sets: BTreeMap<Name, SetJournal>,
     counters: BTreeMap<Name, bool>,
+    rules: usize,
+    elements: usize,
 }
 
 #[derive(Debug)]
@@ -32,7 +34,9 @@ impl SetJournal {
 
 impl From<Table> for JournaledTable {
     fn from(table: Table) -> Self {
-        Self { table, ..Self::default() }
+        let rules = table.chains.values().map(|chain| chain.rules.len()).sum();
+        let elements = table.sets.values().map(|set| set.elements.len()).sum();
+        Self { table, rules, elements, ..Self::default() }
     }
 }
 
@@ -41,12 +45,19 @@ impl JournaledTable {
         &self.table
     }
 
+    /// How many rules the table has, and how many elements.
+    pub fn size(&self) -> (usize, usize) {
+        (self.rules, self.elements)
+    }
+
     /// Adds, replaces or (with `None`) removes a chain.
     pub fn put_chain(&mut self, name: Name, chain: Option<Chain>) {
+        self.rules += chain.as_ref().map_or(0, |chain| chain.rules.len());
         let old = match chain {
             Some(chain) => self.table.chains.insert(name.clone(), chain),
             None => self.table.chains.remove(&name),
         };
+        self.rules -= old.as_ref().map_or(0, |chain| chain.rules.len());
         self.chains.entry(name).or_insert(old);
     }
 
@@ -70,7 +81,8 @@ impl JournaledTable {
             return;
         }
         if !self.journal(name).existed {
-            self.table.sets.insert(name.clone(), wanted);
+            self.elements += wanted.elements.len();
+            self.elements -= self.table.sets.insert(name.clone(), wanted).map_or(0, |old| old.elements.len());
             return;
         }
         self.add_set(name, wanted.kind);
@@ -82,9 +94,10 @@ impl JournaledTable {
 
     pub fn remove_set(&mut self, name: &Name) {
         self.journal(name);
-        let elements = self.table.sets.remove(name).into_iter().flat_map(|set| set.elements);
+        let elements = self.table.sets.remove(name).map(|set| set.elements).unwrap_or_default();
+        self.elements -= elements.len();
         let journal = self.journal(name);
-        elements.for_each(|(element, verdict)| journal.record(element, Some(verdict)));
+        elements.into_iter().for_each(|(element, verdict)| journal.record(element, Some(verdict)));
     }
 
     /// Makes an element present or absent.
@@ -99,10 +112,12 @@ impl JournaledTable {
 
     fn put(&mut self, name: &Name, element: Element, value: Option<Option<Verdict>>) {
         let Some(set) = self.table.sets.get_mut(name) else { return };
+        self.elements += usize::from(value.is_some());
         let old = match value {
             Some(value) => set.elements.insert(element, value),
             None => set.elements.remove(&element),
         };
+        self.elements -= usize::from(old.is_some());
         self.journal(name).record(element, old);
     }
 

@@ -53,6 +53,11 @@ impl Op {
         }
     }
 
+    /// The step itself, with its rules and elements.
+    pub fn size(&self) -> usize {
+        1 + if let Self::Rewrite(_, rules) = self { rules.len() } else { self.elements() }
+    }
+
     /// The chain, set or counter that the step is about.
     pub fn object(&self) -> Option<&Name> {
         match self {

@@ -89,10 +89,12 @@ impl Packet {
 }
 
 /// What became of a packet, and the rules that it matched on the way.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Trace<'t> {
     pub accepted: bool,
     pub matched: Vec<(&'t Name, &'t Rule)>,
+    /// How many rules it met, whether or not they matched.
+    pub tried: usize,
 }
 
 impl fmt::Display for Trace<'_> {
@@ -107,19 +109,18 @@ impl fmt::Display for Trace<'_> {
 impl Table {
     /// Walks every base chain on a hook, in order of priority.
     pub fn trace(&self, hook: Hook, packet: &Packet) -> Trace<'_> {
-        let mut matched = Vec::new();
-        let accepted = Tracer::new(self).walk(hook, packet, Some(&mut matched));
-        Trace { accepted, matched }
+        let mut trace = Trace::default();
+        trace.accepted = Tracer::new(self).walk(hook, packet, Some(&mut trace));
+        trace
     }
 }
 
 /// Walks one base chain. `view` is asked for the table at every entry to a chain and at every
 /// lookup, because a commit can land between any two of them.
 pub fn trace<'t>(view: impl FnMut() -> &'t Table, chain: &str, packet: &Packet) -> Trace<'t> {
-    let mut matched = Vec::new();
-    let accepted =
-        Walk { source: &mut ChangingTable(view), packet, matched: Some(&mut matched) }.chain(chain, 0);
-    Trace { accepted: accepted.unwrap_or(true), matched }
+    let mut trace = Trace::default();
+    let accepted = Walk { source: &mut ChangingTable(view), packet, trace: Some(&mut trace) }.chain(chain, 0);
+    Trace { accepted: accepted.unwrap_or(true), ..trace }
 }
 
 /// Walks many packets through one table, and looks each name up only once.
@@ -143,16 +144,14 @@ impl<'t> Tracer<'t> {
         self.walk(hook, packet, None)
     }
 
-    fn walk(&mut self, hook: Hook, packet: &Packet, matched: Option<&mut Matched<'t>>) -> bool {
-        let mut walk = Walk { source: &mut self.source, packet, matched };
+    fn walk(&mut self, hook: Hook, packet: &Packet, trace: Option<&mut Trace<'t>>) -> bool {
+        let mut walk = Walk { source: &mut self.source, packet, trace };
         self.bases
             .iter()
             .filter(|(.., on)| *on == hook)
             .all(|(_, name, _)| walk.chain(name, 0).unwrap_or(true))
     }
 }
-
-type Matched<'t> = Vec<(&'t Name, &'t Rule)>;
 
 /// Where a walk finds its chains and sets.
 trait Source<'t> {
@@ -208,7 +207,7 @@ fn recall<'t, T>(
 struct Walk<'t, 'w, S> {
     source: &'w mut S,
     packet: &'w Packet,
-    matched: Option<&'w mut Matched<'t>>,
+    trace: Option<&'w mut Trace<'t>>,
 }
 
 impl<'t, S: Source<'t>> Walk<'t, '_, S> {
@@ -219,6 +218,7 @@ impl<'t, S: Source<'t>> Walk<'t, '_, S> {
         }
         let (name, chain) = self.source.chain(name)?;
         for rule in &chain.rules {
+            self.trace.iter_mut().for_each(|trace| trace.tried += 1);
             if !rule.matches.iter().all(|condition| self.holds(condition)) {
                 continue;
             }
@@ -233,7 +233,7 @@ impl<'t, S: Source<'t>> Walk<'t, '_, S> {
                 Action::SetSourcePort(_) | Action::SetDestination(_) => &Verdict::Continue,
                 Action::Foreign => continue,
             };
-            self.matched.iter_mut().for_each(|matched| matched.push((name, rule)));
+            self.trace.iter_mut().for_each(|trace| trace.matched.push((name, rule)));
             let outcome = match verdict {
                 Verdict::Accept => Some(true),
                 Verdict::Drop => Some(false),

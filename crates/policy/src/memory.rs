@@ -21,6 +21,11 @@ impl MemoryLimit {
         self.0 / 8
     }
 
+    /// For each table's copies of cluster-wide rules that are divided by port.
+    pub fn for_divided_tiers(self) -> usize {
+        self.0 / 16
+    }
+
     /// For the NetworkPolicies of the whole cluster, as objects.
     pub fn for_policies(self) -> usize {
         self.0 / 8

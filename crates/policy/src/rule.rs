@@ -112,6 +112,19 @@ impl Policy {
         peers.any(|peer| matches!(peer, Peer::Nodes(_)))
     }
 
+    /// Whether its verdicts can rest on a pod of another node than its subject's: as a peer, for the number of a
+    /// named port, or as a DNS server.
+    pub fn rests_on_remote_pods(&self) -> bool {
+        let PerDirection { egress, ingress } = &self.rules;
+        let mut peers = egress.iter().chain(ingress).flatten().flat_map(|rule| &*rule.peers);
+        peers.any(|peer| matches!(peer, Peer::Pods(_) | Peer::Domain(_)))
+            || egress
+                .iter()
+                .flatten()
+                .flat_map(|rule| &*rule.ports)
+                .any(|port| matches!(port, Port::Named(_)))
+    }
+
     pub fn domain_patterns(&self) -> impl Iterator<Item = &DomainPattern> {
         let peers = self.rules.egress.iter().flatten().flat_map(|rule| &*rule.peers);
         peers.filter_map(|peer| if let Peer::Domain(pattern) = peer { Some(pattern) } else { None })

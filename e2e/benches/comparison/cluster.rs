@@ -67,6 +67,15 @@ impl Cluster {
         eprintln!();
     }
 
+    /// An update that no verdict rests on, of a remote pod in one of the namespaces.
+    pub fn restart_container(&self, index: usize) {
+        let pod = self.workload.pod(index % self.workload.0, PODS_PER_NAMESPACE - 2).0;
+        let count = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() % 1_000_000_000;
+        let patch =
+            json!([{"op": "replace", "path": "/status/containerStatuses/0/restartCount", "value": count}]);
+        self.patch(&pod, "/status", &patch);
+    }
+
     pub fn delete(&self, object: &Value) {
         self.control.api.remove(object);
     }

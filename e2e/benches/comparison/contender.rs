@@ -58,6 +58,10 @@ impl Contender {
         matches!(self, Self::Podfence { .. })
     }
 
+    pub fn is_felix(&self) -> bool {
+        matches!(self, Self::Felix { .. })
+    }
+
     pub fn name(&self) -> &'static str {
         match self {
             Self::Podfence { name, .. } => name,
@@ -68,12 +72,17 @@ impl Contender {
     }
 
     pub fn prepare(&self, cluster: &Cluster) {
-        if let Self::Felix { .. } = self {
+        if self.is_felix() {
             felix::prepare(&cluster.control.api);
         }
     }
 
     pub fn start(&self, node: &Netns, cluster: &Cluster) -> Running {
+        self.start_as(NODES[NODE], &[], node, cluster)
+    }
+
+    /// Only podfence takes the name and the flags.
+    pub fn start_as(&self, name: &str, flags: &[&str], node: &Netns, cluster: &Cluster) -> Running {
         let folder = tempfile::tempdir().unwrap();
         let kubeconfig = folder.path().join("kubeconfig");
         // The peers read more kinds than the test bed's role allows.
@@ -86,8 +95,9 @@ impl Contender {
             Self::Podfence { program, .. } => {
                 command
                     .arg(program)
-                    .args(["agent", "--node-name", NODES[NODE], "--kubeconfig"])
-                    .arg(kubeconfig);
+                    .args(["agent", "--node-name", name, "--kubeconfig"])
+                    .arg(kubeconfig)
+                    .args(flags);
             }
             // Its router would ask a cloud's metadata address.
             Self::KubeRouter(program) => {

@@ -1,12 +1,14 @@
 //! The time from an API write to the first packet that obeys it, beside that to a plain watch.
 
 use std::{
+    io,
+    pin::pin,
     sync::mpsc,
     thread,
     time::{Duration, Instant},
 };
 
-use futures::{AsyncBufReadExt, TryStreamExt};
+use futures::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
 use kube::{
     Client, Config,
     config::{KubeConfigOptions, Kubeconfig},
@@ -20,10 +22,13 @@ use serde_json::Value;
 
 use crate::cluster::Cluster;
 
-const SAMPLES: usize = 120;
+pub const POLICIES: &str = "/apis/networking.k8s.io/v1/networkpolicies";
+pub const PODS: &str = "/api/v1/pods";
+
+const SAMPLES: usize = 80;
 /// A slow agent gets fewer samples, and no fewer than this.
 const FEWEST_SAMPLES: usize = 4;
-const SAMPLING_TIME: Duration = Duration::from_secs(30);
+const SAMPLING_TIME: Duration = Duration::from_secs(12);
 
 /// Milliseconds to the packets and to the watch. Writes that close and that open take turns.
 pub type Delays = Vec<[f64; 2]>;
@@ -63,7 +68,8 @@ pub fn measure(
     Some(delays)
 }
 
-/// The times at which a plain watch on the node has each event's line. It ends with the second result.
+/// The times at which a plain watch on the node has each event whole. It asks for the agent's encoding, which
+/// is protobuf for pods and JSON for the rest. It ends with the second result.
 fn watch(cluster: &Cluster, node: &Netns, list: &str) -> (mpsc::Receiver<Instant>, impl Sized + use<>) {
     let now = cluster.control.api.request("GET", &format!("{list}?limit=1"), &Value::Null);
     let url =
@@ -71,14 +77,18 @@ fn watch(cluster: &Cluster, node: &Netns, list: &str) -> (mpsc::Receiver<Instant
     let (kubeconfig, node) =
         (Kubeconfig::from_yaml(&cluster.control.kubeconfig("podfence")).unwrap(), node.clone());
     let ((sender, seen), (stop, stopped)) = (mpsc::channel(), tokio::sync::oneshot::channel::<()>());
+    let is_protobuf = list == PODS;
     let follow = async move {
         let config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await.unwrap();
-        let request = http::Request::get(url).body(Vec::new()).unwrap();
-        let lines = Client::try_from(config).unwrap().request_stream(request).await.unwrap().lines();
-        sender.send(Instant::now()).unwrap();
-        let note = |_| std::future::ready(sender.send(Instant::now()).map_err(std::io::Error::other));
+        let encoding = if is_protobuf { "application/vnd.kubernetes.protobuf" } else { "application/json" };
+        let request =
+            http::Request::get(url).header(http::header::ACCEPT, encoding).body(Vec::new()).unwrap();
+        let mut body = pin!(Client::try_from(config).unwrap().request_stream(request).await.unwrap());
+        let note = async {
+            while sender.send(Instant::now()).is_ok() && skip_event(&mut body, is_protobuf).await.is_ok() {}
+        };
         tokio::select! {
-            _ = lines.try_for_each(note) => {}
+            () = note => {}
             _ = stopped => {}
         }
     };
@@ -92,4 +102,13 @@ fn watch(cluster: &Cluster, node: &Netns, list: &str) -> (mpsc::Receiver<Instant
     });
     seen.recv_timeout(PATIENCE).unwrap();
     (seen, stop)
+}
+
+async fn skip_event(body: &mut (impl AsyncBufRead + Unpin), is_protobuf: bool) -> io::Result<()> {
+    let mut length = [0; 4];
+    body.read_exact(&mut length).await?;
+    match is_protobuf {
+        true => body.read_exact(&mut vec![0; u32::from_be_bytes(length) as usize]).await,
+        false => body.read_until(b'\n', &mut Vec::new()).await.map(drop),
+    }
 }

@@ -8,22 +8,33 @@ mod felix;
 mod measure;
 mod packets;
 mod report;
+mod server;
 mod shapes;
 mod stage;
+mod table;
 
 use std::{env, fs, path::PathBuf};
 
 use fixtures::workload::{PODS_PER_NAMESPACE, Workload};
 
-use crate::{cluster::Cluster, contender::Contender, report::Report};
+use crate::{
+    cluster::Cluster,
+    contender::Contender,
+    report::{Column, Report},
+};
 
 /// The size at which the chart is drawn and the hard shapes are measured.
 const USUAL: usize = 5_000;
 /// Above this no peer runs, and only the start and the memory are measured.
 const LARGEST_COMPARED: usize = 50_000;
 
+type Part = fn(&Contender, &mut Cluster, &mut Column<'_>);
+
 fn main() {
-    let sizes = env::var("BENCH_PODS").unwrap_or("500 5000 50000".into());
+    let runs = env::var("BENCH_RUNS").map_or(3, |runs| fixtures::parse(&runs));
+    let parts = env::var("BENCH_PARTS").unwrap_or("routed bridge rules shapes server relist".into());
+    let has = |part: &str| parts.split_whitespace().any(|each| each == part);
+    let sizes = env::var("BENCH_PODS").unwrap_or("5000 50000".into());
     let mut sizes: Vec<usize> = sizes.split_whitespace().map(fixtures::parse).collect();
     sizes.sort_unstable();
     assert!(sizes.iter().all(|pods| *pods >= 500), "BENCH_PODS has a size below 500");
@@ -34,19 +45,38 @@ fn main() {
 
     for pods in sizes {
         cluster.grow(Workload(pods / PODS_PER_NAMESPACE));
-        for contender in contenders.iter().filter(|each| each.is_podfence() || pods <= LARGEST_COMPARED) {
-            measure::all(contender, &mut cluster, &mut report.column(pods, contender.name()));
-        }
-        let save = |report: &Report| fs::write(folder.join("results.json"), report.json()).unwrap();
-        save(&report);
-        if pods == USUAL && env::var_os("BENCH_SKIP_SHAPES").is_none() {
+        let mut each =
+            |report: &mut Report, runs: usize, takes_part: &dyn Fn(&Contender) -> bool, part: Part| {
+                for run in 0..runs {
+                    for contender in contenders.iter().filter(|each| takes_part(each)) {
+                        part(contender, &mut cluster, &mut report.column(pods, contender.name(), run));
+                        fs::write(folder.join("results.json"), report.json()).unwrap();
+                    }
+                }
+            };
+        each(
+            &mut report,
+            runs,
+            &|each| has("routed") && (each.is_podfence() || pods <= LARGEST_COMPARED),
+            measure::all,
+        );
+        each(&mut report, runs, &|_| has("bridge") && pods == USUAL, measure::on_bridge);
+        each(&mut report, runs, &|_| has("rules") && pods == USUAL, shapes::many_rules);
+        let is_typical =
+            |each: &Contender| each.is_podfence() || matches!(each, Contender::Felix { nftables: true, .. });
+        each(
+            &mut report,
+            1,
+            &|each| has("server") && pods == LARGEST_COMPARED && is_typical(each),
+            server::measure,
+        );
+        each(&mut report, 1, &|each| has("relist") && each.is_podfence(), measure::relist);
+        if has("shapes") && pods == USUAL {
             shapes::measure(&contenders, &mut cluster, &mut report);
         }
-        for contender in contenders.iter().filter(|each| each.is_podfence()) {
-            measure::relist(contender, &mut cluster, &mut report.column(pods, contender.name()));
-        }
-        save(&report);
+        fs::write(folder.join("results.json"), report.json()).unwrap();
+        fs::write(folder.join("tables.md"), report.to_string()).unwrap();
     }
     fs::write(folder.join("chart.svg"), chart::draw(&report)).unwrap();
-    println!("{report}\nThe JSON and the chart are in {}.", folder.display());
+    println!("{report}\nThese tables, the JSON and the chart are in {}.", folder.display());
 }

@@ -5,7 +5,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use fixtures::workload::{PODS_PER_NAMESPACE, PORT, app_policy, labels, remote_addresses};
+use fixtures::workload::{PORT, app_policy, labels, remote_addresses};
+use netns::Wiring;
 use podfence_e2e::{
     eventually,
     path::{PATIENCE, Path},
@@ -17,12 +18,12 @@ use crate::{
     LARGEST_COMPARED,
     cluster::Cluster,
     contender::{Contender, Running},
-    delays, packets,
+    delays::{self, Delays, PODS, POLICIES},
+    packets::Traffic,
     report::{Column, Measure},
-    stage::Stage,
+    stage::{Floor, Stage},
 };
 
-pub const POLICIES: &str = "/apis/networking.k8s.io/v1/networkpolicies";
 /// Remote pods of the first namespace, which its server admits.
 const PEER: usize = 45;
 const MOVING_PEER: usize = 49;
@@ -40,9 +41,9 @@ pub struct Run {
 
 impl Run {
     /// `None` if the agent never denies one path and allows another.
-    pub fn start(contender: &Contender, cluster: &mut Cluster) -> Option<Self> {
+    pub fn start(contender: &Contender, cluster: &mut Cluster, wiring: Wiring) -> Option<Self> {
         eprintln!("{} with {} pods", contender.name(), cluster.workload.pods());
-        let stage = Stage::new(cluster.workload);
+        let stage = Stage::new(cluster.workload, wiring);
         cluster.control.connect(&stage.node.netns);
         let peer = stage.remote_at(remote_addresses(0, PEER)[0]);
         let [path, closed] = [PORT, PORT + 1].map(|port| Path::new(&peer, &stage.server, port));
@@ -85,46 +86,65 @@ impl Run {
 }
 
 pub fn all(contender: &Contender, cluster: &mut Cluster, column: &mut Column<'_>) {
-    let Some(mut run) = Run::start(contender, cluster) else { return column.put(Measure::Start, None) };
+    if column.has_failed_to_start() {
+        return;
+    }
+    let Some(mut run) = Run::start(contender, cluster, Wiring::Routed) else {
+        return column.put(Measure::Start, None);
+    };
     column.put(Measure::Start, run.start.as_secs_f64());
     if cluster.workload.pods() <= LARGEST_COMPARED {
-        let twin = Stage::twin(cluster.workload);
-        let stages = [&run.stage, &twin];
-        column.beside(Measure::NewConnection, packets::new_connection(stages));
-        column.beside(Measure::RoundTrip, packets::round_trip(stages));
-        if changes(&run, cluster, column) {
+        packets(&run, cluster, Wiring::Routed, column);
+        if column.delay(Measure::PolicyChange, policy_change(&run, cluster))
+            && column.delay(Measure::LabelChange, label_change(&run, cluster))
+        {
             updates(&mut run, cluster, column);
         }
     }
     let process = run.agent.process.id();
-    column.put(Measure::Memory, usage::resident(process));
+    column.memory(usage::resident(process));
+    column.put(Measure::AnonymousMemory, usage::mebibytes(process, "RssAnon:"));
     column.put(Measure::PeakMemory, usage::mebibytes(process, "VmHWM:").map(|peak| peak.max(run.peak)));
 }
 
-/// Returns whether the agent kept up.
-fn changes(run: &Run, cluster: &Cluster, column: &mut Column<'_>) -> bool {
-    let (node, peer) = (&run.stage.node.netns, cluster.workload.pod(0, PEER).0);
-    let edit = |open| {
+/// The same pods on a bridge. Felix needs routed veths.
+pub fn on_bridge(contender: &Contender, cluster: &mut Cluster, column: &mut Column<'_>) {
+    if !contender.is_felix()
+        && let Some(run) = Run::start(contender, cluster, Wiring::Bridged)
+    {
+        packets(&run, cluster, Wiring::Bridged, column);
+        column.delay(Measure::BridgedPolicyChange, policy_change(&run, cluster));
+    }
+}
+
+fn packets(run: &Run, cluster: &Cluster, wiring: Wiring, column: &mut Column<'_>) {
+    let twins = Floor::ALL.map(|floor| Stage::twin(cluster.workload, wiring, floor));
+    for traffic in Traffic::ALL {
+        let [own, floors @ ..] = traffic.costs([&run.stage, &twins[0], &twins[1]]);
+        for (floor, cost) in Floor::ALL.into_iter().zip(floors) {
+            column
+                .beside(Measure::Packets { bridged: wiring == Wiring::Bridged, floor, traffic }, [own, cost]);
+        }
+    }
+}
+
+fn policy_change(run: &Run, cluster: &Cluster) -> Option<Delays> {
+    delays::measure(cluster, &run.stage.node.netns, POLICIES, &run.path, |open| {
         let policy = app_policy(0, 0, if open { PORT } else { PORT + 1000 });
         cluster.patch(&policy, "", &json!({"spec": policy["spec"]}));
-    };
-    let relabel = |open| {
+    })
+}
+
+fn label_change(run: &Run, cluster: &Cluster) -> Option<Delays> {
+    let peer = cluster.workload.pod(0, PEER).0;
+    delays::measure(cluster, &run.stage.node.netns, PODS, &run.path, |open| {
         cluster.patch(&peer, "", &json!({"metadata": {"labels": labels(0, if open { 1 } else { 9 })}}))
-    };
-    column.delay(Measure::PolicyChange, delays::measure(cluster, node, POLICIES, &run.path, edit))
-        && column
-            .delay(Measure::LabelChange, delays::measure(cluster, node, "/api/v1/pods", &run.path, relabel))
+    })
 }
 
 fn updates(run: &mut Run, cluster: &Cluster, column: &mut Column<'_>) {
     let workload = cluster.workload;
-    let restart = |index: usize| {
-        let pod = workload.pod(index % workload.0, PODS_PER_NAMESPACE - 2).0;
-        let count = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() % 1_000_000_000;
-        let patch =
-            json!([{"op": "replace", "path": "/status/containerStatuses/0/restartCount", "value": count}]);
-        cluster.patch(&pod, "/status", &patch);
-    };
+    let restart = |index| cluster.restart_container(index);
     column.put(Measure::IrrelevantUpdate, run.cpu_per_update(600, Duration::from_millis(10), restart));
     let readdress = |index: usize| {
         let number = if index.is_multiple_of(2) { 200 } else { MOVING_PEER };
@@ -141,7 +161,7 @@ fn updates(run: &mut Run, cluster: &Cluster, column: &mut Column<'_>) {
 /// The most memory that a new list adds. The agent is stopped while a pod changes and the API server restarts,
 /// so its watch cannot be resumed.
 pub fn relist(contender: &Contender, cluster: &mut Cluster, column: &mut Column<'_>) {
-    let Some(run) = Run::start(contender, cluster) else { return };
+    let Some(run) = Run::start(contender, cluster, Wiring::Routed) else { return };
     let (process, peer) = (&run.agent.process, cluster.workload.pod(0, PEER).0);
     let relabel = |app| cluster.patch(&peer, "", &json!({"metadata": {"labels": labels(0, app)}}));
     let before = usage::resident(process.id());

@@ -1,4 +1,4 @@
-//! What packets cost, beside a twin node with conntrack only.
+//! What packets cost, beside twin nodes with no agent.
 
 use std::{
     io::{Read, Write},
@@ -8,22 +8,46 @@ use std::{
 
 use fixtures::workload::HTTP;
 use podfence_e2e::samples::median;
+use serde::Serialize;
 use socket2::SockRef;
 
 use crate::stage::Stage;
 
-/// The two nodes take turns, so that both meet the same noise.
+/// The nodes take turns, so that all meet the same noise.
 const TURNS: usize = 200;
 const PER_TURN: u32 = 50;
 
-/// Microseconds on the agent's node, and on the twin.
-pub type Costs = [f64; 2];
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Traffic {
+    RoundTrip,
+    NewConnection,
+}
+
+impl Traffic {
+    pub const ALL: [Self; 2] = [Self::RoundTrip, Self::NewConnection];
+
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::RoundTrip => "Established round trip",
+            Self::NewConnection => "New connection",
+        }
+    }
+
+    /// Microseconds on each node.
+    pub fn costs<const N: usize>(self, stages: [&Stage; N]) -> [f64; N] {
+        match self {
+            Self::RoundTrip => round_trip(stages),
+            Self::NewConnection => new_connection(stages),
+        }
+    }
+}
 
 /// `turn` is given the index of a node.
-pub fn in_turns(mut turn: impl FnMut(usize) -> f64) -> Costs {
-    let mut samples = [Vec::new(), Vec::new()];
-    for count in 0..2 * TURNS {
-        samples[count % 2].push(turn(count % 2));
+pub fn in_turns<const N: usize>(mut turn: impl FnMut(usize) -> f64) -> [f64; N] {
+    let mut samples = [const { Vec::new() }; N];
+    for count in 0..N * TURNS {
+        samples[count % N].push(turn(count % N));
     }
     samples.map(median)
 }
@@ -51,13 +75,13 @@ fn connect((listener, address): &(TcpListener, SocketAddr)) -> [TcpStream; 2] {
 }
 
 /// A TCP connection between two local pods, from its SYN to its reset.
-pub fn new_connection(stages: [&Stage; 2]) -> Costs {
+fn new_connection<const N: usize>(stages: [&Stage; N]) -> [f64; N] {
     let servers = stages.map(listen);
     in_turns(|at| stages[at].client.netns.enter(|| Ok(time(|| drop(connect(&servers[at]))))).unwrap())
 }
 
 /// One byte there and one back, on such a connection.
-pub fn round_trip(stages: [&Stage; 2]) -> Costs {
+fn round_trip<const N: usize>(stages: [&Stage; N]) -> [f64; N] {
     let mut sockets = stages.map(|stage| {
         let server = listen(stage);
         stage.client.netns.enter(|| Ok(connect(&server))).unwrap()

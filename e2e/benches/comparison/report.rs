@@ -1,58 +1,80 @@
-//! The figures, as a table and as JSON.
+//! What is measured, and the figures of each run.
 
-use std::{collections::BTreeSet, fmt};
+use std::fmt;
 
+use itertools::Itertools;
 use serde::Serialize;
 
 use podfence_e2e::samples::median;
 
-use crate::{contender::Contender, delays::Delays};
+use crate::{delays::Delays, packets::Traffic, stage::Floor};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Measure {
     PolicyChange,
     LabelChange,
-    NewConnection,
-    RoundTrip,
+    BridgedPolicyChange,
+    Packets {
+        bridged: bool,
+        floor: Floor,
+        traffic: Traffic,
+    },
     Memory,
+    AnonymousMemory,
     PeakMemory,
+    BytesPerPod,
     Relist,
     IrrelevantUpdate,
     RelevantUpdate,
     Start,
-    Rules10,
-    Rules100,
-    Rules1000,
+    /// With a floor, that is the figure for the fewest.
+    Rules(u16),
     Relabel,
     Blocks,
     Policies,
     RolloutLag,
     RolloutCpu,
+    ServerStartCpu,
+    ServerStartBytes,
+    ServerUpdateCpu,
+    ServerUpdateBytes,
+    IdleServerUpdateCpu,
+    IdleServerUpdateBytes,
 }
 
 impl Measure {
-    pub fn title(self) -> &'static str {
-        match self {
+    pub fn title(self) -> String {
+        let title = match self {
             Self::PolicyChange => "Policy change to packets, ms",
             Self::LabelChange => "Label change to packets, ms",
-            Self::NewConnection => "New connection, µs",
-            Self::RoundTrip => "Established round trip, µs",
+            Self::BridgedPolicyChange => "Policy change on a bridge, ms",
+            Self::Packets { bridged, floor, traffic } => {
+                let wiring = if bridged { "on a bridge" } else { "routed" };
+                return format!("{}, {wiring}, beside {}, µs", traffic.title(), floor.title());
+            }
+            Self::BytesPerPod => "Bytes for each further pod",
             Self::Memory => "Memory, MiB",
+            Self::AnonymousMemory => "Of that, not backed by a file, MiB",
             Self::PeakMemory => "Peak memory, MiB",
             Self::Relist => "Added by a relist, MiB",
             Self::IrrelevantUpdate => "CPU per irrelevant update, ms",
             Self::RelevantUpdate => "CPU per relevant update, ms",
             Self::Start => "Start to enforcement, s",
-            Self::Rules10 => "Added to a first packet by 10 rules, µs",
-            Self::Rules100 => "Added by 100 rules, µs",
-            Self::Rules1000 => "Added by 1,000 rules, µs",
+            Self::Rules(count) => return format!("Added to a first packet by {count} rules, µs"),
             Self::Relabel => "Relabelling a namespace of 5,000 pods, ms",
             Self::Blocks => "A new policy with 10,000 blocks, ms",
             Self::Policies => "Editing one of a pod's 1,000 policies, ms",
             Self::RolloutLag => "Rollout of 1,000 pods: the last one's delay, ms",
             Self::RolloutCpu => "Rollout of 1,000 pods: CPU, ms",
-        }
+            Self::ServerStartCpu => "API server: CPU for an agent's start, ms",
+            Self::ServerStartBytes => "API server: sent for an agent's start, MB",
+            Self::ServerUpdateCpu => "API server: CPU per agent and update, µs",
+            Self::ServerUpdateBytes => "API server: bytes per agent and update",
+            Self::IdleServerUpdateCpu => "The same CPU where no rule needs remote pods, µs",
+            Self::IdleServerUpdateBytes => "The same bytes where no rule needs remote pods",
+        };
+        title.into()
     }
 }
 
@@ -61,15 +83,16 @@ pub struct Figure {
     pub measure: Measure,
     pub pods: usize,
     pub agent: &'static str,
+    pub run: usize,
     /// `None` if the agent did not obey in time.
     pub value: Option<f64>,
-    /// What a plain watch, or conntrack alone, took meanwhile.
+    /// What a plain watch, or a node with no agent, took meanwhile.
     pub floor: Option<f64>,
     pub samples: Option<usize>,
 }
 
 impl Figure {
-    fn ratio(&self) -> Option<f64> {
+    pub fn ratio(&self) -> Option<f64> {
         Some(self.value? / self.floor?)
     }
 }
@@ -89,16 +112,27 @@ pub fn rounded(value: f64) -> String {
 #[derive(Default)]
 pub struct Report(pub Vec<Figure>);
 
-/// The figures of one agent at one size.
+/// The figures of one run of one agent at one size.
 pub struct Column<'a> {
     report: &'a mut Report,
     pods: usize,
     agent: &'static str,
+    run: usize,
 }
 
 impl Report {
-    pub fn column(&mut self, pods: usize, agent: &'static str) -> Column<'_> {
-        Column { report: self, pods, agent }
+    pub fn column(&mut self, pods: usize, agent: &'static str, run: usize) -> Column<'_> {
+        Column { report: self, pods, agent, run }
+    }
+
+    pub fn agents(&self) -> impl Iterator<Item = &'static str> {
+        self.0.iter().map(|figure| figure.agent).unique()
+    }
+
+    /// Of the runs that have a figure.
+    pub fn median(&self, measure: Measure, pods: usize, agent: &str) -> Option<f64> {
+        let own = self.row(measure, pods).filter(|figure| figure.agent == agent);
+        Some(Vec::from_iter(own.filter_map(|figure| figure.value))).filter(|all| !all.is_empty()).map(median)
     }
 
     pub fn row(&self, measure: Measure, pods: usize) -> impl Iterator<Item = &Figure> {
@@ -110,42 +144,38 @@ impl Report {
     }
 }
 
-/// A Markdown table for each size. In brackets is the ratio to the floor. With a baseline, a last column
-/// divides this build's figure by the baseline's, or its ratio by the baseline's where there is a floor.
-impl fmt::Display for Report {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const QUOTIENT: &str = "podfence ÷ baseline";
-        for pods in BTreeSet::from_iter(self.0.iter().map(|figure| figure.pods)) {
-            let mut heads = Vec::from_iter(self.row(Measure::Start, pods).map(|figure| figure.agent));
-            heads.extend(heads.contains(&Contender::BASELINE).then_some(QUOTIENT));
-            writeln!(f, "\n| {pods} pods | {} |\n|---|{}", heads.join(" | "), "---|".repeat(heads.len()))?;
-            let measures = self.0.iter().filter(|figure| figure.pods == pods).map(|figure| figure.measure);
-            for measure in BTreeSet::from_iter(measures) {
-                let of = |agent| self.row(measure, pods).find(|figure| figure.agent == agent);
-                let compared = |agent| of(agent).and_then(|figure| figure.ratio().or(figure.value));
-                let cells = heads.iter().map(|&head| match head {
-                    QUOTIENT => {
-                        Some(rounded(compared(Contender::PODFENCE)? / compared(Contender::BASELINE)?))
-                    }
-                    agent => of(agent).map(Figure::to_string),
-                });
-                let cells = Vec::from_iter(cells.map(Option::unwrap_or_default));
-                writeln!(f, "| {} | {} |", measure.title(), cells.join(" | "))?;
-            }
-        }
-        Ok(())
-    }
-}
-
 impl Column<'_> {
     fn push(&mut self, measure: Measure, value: Option<f64>, floor: Option<f64>, samples: Option<usize>) {
-        let figure = Figure { measure, pods: self.pods, agent: self.agent, value, floor, samples };
+        let figure =
+            Figure { measure, pods: self.pods, agent: self.agent, run: self.run, value, floor, samples };
         eprintln!("  {}: {figure}", measure.title());
         self.report.0.push(figure);
     }
 
     pub fn put(&mut self, measure: Measure, value: impl Into<Option<f64>>) {
         self.push(measure, value.into(), None, None);
+    }
+
+    /// Whether the agent did not enforce in time, in an earlier run.
+    pub fn has_failed_to_start(&self) -> bool {
+        self.report
+            .row(Measure::Start, self.pods)
+            .any(|figure| figure.agent == self.agent && figure.value.is_none())
+    }
+
+    /// Puts the memory, and what each pod has added to that of the next smaller size.
+    pub fn memory(&mut self, mebibytes: f64) {
+        self.put(Measure::Memory, mebibytes);
+        let is_earlier = |each: &&Figure| {
+            (each.measure, each.agent, each.run) == (Measure::Memory, self.agent, self.run)
+                && each.pods < self.pods
+        };
+        if let Some(&Figure { pods, value: Some(before), .. }) = self.report.0.iter().rfind(is_earlier) {
+            self.put(
+                Measure::BytesPerPod,
+                (mebibytes - before) * f64::from(1 << 20) / (self.pods - pods) as f64,
+            );
+        }
     }
 
     pub fn beside(&mut self, measure: Measure, [value, floor]: [f64; 2]) {

@@ -10,6 +10,7 @@ use fixtures::{
     Pod, namespace, policy,
     workload::{labels, ordinary, remote_addresses},
 };
+use netns::Wiring;
 use podfence_e2e::{path::Path, samples::milliseconds, usage};
 use serde_json::{Value, json};
 
@@ -17,11 +18,11 @@ use crate::{
     USUAL,
     cluster::Cluster,
     contender::Contender,
-    delays,
-    measure::{POLICIES, Run},
+    delays::{self, POLICIES},
+    measure::Run,
     packets,
     report::{Column, Measure, Report},
-    stage::Stage,
+    stage::{Floor, Stage},
 };
 
 const CROWD: usize = 5_000;
@@ -36,14 +37,13 @@ type Shape = fn(&Run, &Cluster, &mut Column<'_>);
 pub fn measure(contenders: &[Contender], cluster: &mut Cluster, report: &mut Report) {
     let mut run = |cluster: &mut Cluster, shape: Shape, measures: &[Measure]| {
         for contender in contenders {
-            let mut column = report.column(USUAL, contender.name());
-            match Run::start(contender, cluster) {
+            let mut column = report.column(USUAL, contender.name(), 0);
+            match Run::start(contender, cluster, Wiring::Routed) {
                 Some(run) => shape(&run, cluster, &mut column),
                 None => measures.iter().for_each(|measure| column.put(*measure, None)),
             }
         }
     };
-    run(cluster, many_rules, &[Measure::Rules10, Measure::Rules100, Measure::Rules1000]);
     run(cluster, many_blocks, &[Measure::Blocks]);
     run(cluster, rollout, &[Measure::RolloutLag, Measure::RolloutCpu]);
 
@@ -100,9 +100,10 @@ fn peer() -> IpAddr {
 }
 
 /// What a first packet costs that only the last of a pod's rules allows.
-fn many_rules(run: &Run, cluster: &Cluster, column: &mut Column<'_>) {
-    let twin = Stage::twin(cluster.workload);
-    for (measure, count) in [(Measure::Rules10, 10), (Measure::Rules100, 100), (Measure::Rules1000, 1000)] {
+pub fn many_rules(contender: &Contender, cluster: &mut Cluster, column: &mut Column<'_>) {
+    let Some(run) = Run::start(contender, cluster, Wiring::Routed) else { return };
+    let (twin, mut of_fewest) = (Stage::twin(cluster.workload, Wiring::Routed, Floor::Conntrack), None);
+    for count in [10, 100, 1000] {
         let ports = (0..count).map(|index| 10_000 + 2 * index);
         let rules = admits("rules", ports.clone().map(from_peers));
         let paths = [&run.stage, &twin].map(|stage| path_from(stage, peer(), ports.clone().max().unwrap()));
@@ -111,7 +112,13 @@ fn many_rules(run: &Run, cluster: &Cluster, column: &mut Column<'_>) {
         usage::await_rest(run.agent.process.id());
         let probers = paths.each_ref().map(Path::prober);
         let costs = opened.then(|| packets::in_turns(|at| packets::time(|| assert!(probers[at].passes()))));
-        column.put(measure, costs.map(|[with, without]| with - without));
+        match (costs.map(|[with, without]| with - without), of_fewest) {
+            (Some(added), Some(floor)) => column.beside(Measure::Rules(count), [added, floor]),
+            (added, _) => {
+                column.put(Measure::Rules(count), added);
+                of_fewest = added;
+            }
+        }
         cluster.delete(&rules);
     }
 }

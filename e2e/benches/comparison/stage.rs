@@ -1,6 +1,6 @@
 //! A node with the workload's local pods, and a host that stands for every other pod.
 
-use std::{env, net::IpAddr};
+use std::net::IpAddr;
 
 use fixtures::{
     lan_addresses, node_addresses, parse, pod_ranges,
@@ -9,13 +9,37 @@ use fixtures::{
 use ipnet::IpNet;
 use netns::{BRIDGE, Host, Netns, Node, Wiring};
 use podfence_e2e::nft;
+use serde::Serialize;
 
 use crate::felix;
 
 const LINK: &str = "eth0";
 
-fn is_bridged() -> bool {
-    env::var_os("BENCH_BRIDGED").is_some()
+/// What a node with no agent does to packets.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Floor {
+    /// The least that any stateful firewall does.
+    StatefulRule,
+    Conntrack,
+}
+
+impl Floor {
+    pub const ALL: [Self; 2] = [Self::StatefulRule, Self::Conntrack];
+
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::StatefulRule => "one stateful rule",
+            Self::Conntrack => "conntrack alone",
+        }
+    }
+
+    fn chain(self) -> &'static str {
+        match self {
+            Self::StatefulRule => "type filter hook forward priority 0; ct state established,related accept",
+            Self::Conntrack => "ct state new",
+        }
+    }
 }
 
 pub struct Stage {
@@ -28,8 +52,7 @@ pub struct Stage {
 }
 
 impl Stage {
-    pub fn new(workload: Workload) -> Self {
-        let wiring = if is_bridged() { Wiring::Bridged } else { Wiring::Routed };
+    pub fn new(workload: Workload, wiring: Wiring) -> Self {
         let (node, remote) = (Node::new(wiring, pod_ranges(NODE)).unwrap(), Netns::new().unwrap());
         node.netns.add_veth(LINK, &remote, LINK).unwrap();
         let hosts = [(&node.netns, node_addresses(NODE)), (&remote, lan_addresses(254))];
@@ -43,18 +66,21 @@ impl Stage {
             node.add_pod_on(host, &felix::link(&workload.pod(team, number).0)).unwrap()
         };
         let pods = Vec::from_iter(workload.local().zip(2..).map(add));
+        if wiring == Wiring::Bridged {
+            node.netns.set_bridge_netfilter(BRIDGE, true).unwrap();
+        }
         let find = |number| pods[workload.local().position(|local| local == (0, number)).unwrap()].clone();
         Self { server: find(0), client: find(1), _pods: pods, node, remote }
     }
 
-    /// The same node with no agent, and with conntrack on.
-    pub fn twin(workload: Workload) -> Self {
-        let twin = Self::new(workload);
-        let table = "table inet floor { chain tracked { ct state new; }; }";
-        nft(&twin.node.netns, &[table], "");
-        if is_bridged() {
-            twin.node.netns.set_bridge_netfilter(BRIDGE, true).unwrap();
-        }
+    /// The same node with no agent.
+    pub fn twin(workload: Workload, wiring: Wiring, floor: Floor) -> Self {
+        let twin = Self::new(workload, wiring);
+        nft(
+            &twin.node.netns,
+            &[&format!("table inet floor {{ chain tracked {{ {}; }}; }}", floor.chain())],
+            "",
+        );
         twin
     }
 

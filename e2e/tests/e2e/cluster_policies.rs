@@ -84,6 +84,28 @@ fn a_new_pod_is_closed_and_then_evaluated_from_its_cni_result_with_only_a_cluste
     traffic.expect_clean("a new pod");
 }
 
+/// Its ports thin out, so that each division leaves nearly all of them in one branch.
+#[test]
+fn the_deepest_branches_of_a_tier_load_and_keep_the_order_of_its_rules() {
+    let mut bed = Bed::start();
+    for (node, name) in [(BRIDGED, "bridged"), (ROUTED, "routed")] {
+        let (server, client) =
+            (bed.pod(&format!("a/{name}"), node), bed.pod(&format!("a/{name}-client"), node));
+        let rule = |action, port| acts(action, "from", everyone(), port);
+        let first = [rule("Pass", 1), rule("Accept", 2), rule("Deny", 3)];
+        let rest = (1..=12).chain((3..8).map(|level| 1 << (2 * level))).map(|port| rule("Deny", port));
+        let admin = tiered("Admin", name, name, &Vec::from_iter(first.into_iter().chain(rest)));
+        let to = |ports: &[u16]| {
+            probes(&Vec::from_iter(ports.iter().map(|port| (&client, &server, netns::Service::Udp(*port)))))
+        };
+        bed.enforce(&[admin], &to(&[1, 2, 13]), &to(&[3, 12, 16_384]));
+        let table = bed.machines[node].table().unwrap();
+        assert!(
+            table.chains.keys().filter(|name| name.starts_with("admin_ingress/branch_")).count() >= 2 * 11
+        );
+    }
+}
+
 fn node_watches(bed: &Bed) -> f64 {
     let metrics = bed.control.api.try_request("GET", "/metrics", &Value::Null).unwrap();
     let watches = metrics.lines().filter(|line| {

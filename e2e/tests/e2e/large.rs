@@ -52,6 +52,11 @@ fn many_ports(first: u16, count: u16) -> Value {
     json!({"ports": Vec::from_iter((0..count).map(|index| json!({"protocol": "UDP", "port": first + 2 * index})))})
 }
 
+/// No port tells such rules apart, so they stay in one chain.
+fn ports_from(first: u16) -> Value {
+    json!({"ports": [{"protocol": "UDP", "port": first, "endPort": 65535}]})
+}
+
 /// Blocks that hold no host of the bed, and that do not merge.
 fn many_blocks(first: u32, count: u32) -> Value {
     let block = |index: u32| json!({"ipBlock": {"cidr": format!("{}/32", Ipv4Addr::from_bits(0x0b00_0000 + 2 * index))}});
@@ -108,22 +113,21 @@ fn rules_that_no_port_tells_apart_change_without_a_gap() {
     let (mut bed, [pod, _other, outside]) = with_an_unforced_send_buffer();
     let traffic = Traffic::start(&[(&outside, &pod, 80)], &[(&outside, &pod, 81)], STEADY);
     for first in [1000, 1001] {
-        let wide = |index| json!({"ports": [{"protocol": "UDP", "port": first + index, "endPort": 65535}]});
-        bed.apply(&[ingress("a/pod", (0..3_000).map(wide).chain([udp(80)]).collect())]);
+        bed.apply(&[ingress("a/pod", (first..first + 3_000).map(ports_from).chain([udp(80)]).collect())]);
     }
     traffic.expect_clean("a long chain");
     bed.expect(&probes(&[(&outside, &pod, Udp(1001))]), &probes(&[(&outside, &pod, Udp(1000))]));
 }
 
-/// The order of a cluster-wide policy's rules matters, so they are one chain.
+/// The order of a cluster-wide policy's rules matters, so those with no port are one chain.
 #[test]
 fn a_long_chain_that_cannot_be_divided_changes_without_a_gap_where_the_send_buffer_cannot_be_forced() {
     let (mut bed, [pod, other, _outside]) = with_an_unforced_send_buffer();
     bed.control.api.set_crd(Some(crd::minimal()));
     let admin = |first: u16| {
         let rule = |action, port| acts(action, "from", json!({"namespaces": {}}), port);
-        let others =
-            (0..rules_past_the_send_buffer().min(20_000) / 4).map(|index| rule("Deny", first + index));
+        let other = json!({"action": "Deny", "from": [pods(&format!("other{first}"))]});
+        let others = std::iter::repeat_n(other, usize::from(rules_past_the_send_buffer().min(20_000) / 2));
         tiered("Admin", "admin", "pod", &Vec::from_iter(others.chain([rule("Accept", 81), rule("Deny", 80)])))
     };
     bed.expect(&probes(&[(&other, &pod, Udp(80))]), &probes(&[(&other, &pod, Udp(81))]));
@@ -162,7 +166,8 @@ fn a_policy_that_the_kernel_refuses_allows_nothing_while_all_else_proceeds() {
     let mut bed = Bed::without_agents();
     let [pod, other, outside] = two_tenants(&mut bed);
     let small = policy("a/small", json!({"podSelector": {}, "ingress": [udp(80)]}));
-    bed.apply(&[small, ingress("a/pod", json!([many_ports(1000, 500)])), ingress("b/pod", json!([udp(80)]))]);
+    let wide = (1000..1500).map(ports_from).collect();
+    bed.apply(&[small, ingress("a/pod", wide), ingress("b/pod", json!([udp(80)]))]);
     start_failing(&mut bed, libc::SYS_sendto, (2, SeccompCmpOp::Gt, 20_000), libc::ENOMEM);
     bed.agent(ROUTED).await_ready();
     let refused = probes(&[(&outside, &pod, Udp(1000))]);

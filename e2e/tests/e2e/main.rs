@@ -41,6 +41,7 @@ mod protobuf;
 mod race;
 mod random;
 mod reconciler;
+mod remote_pods;
 mod repair;
 mod revocation;
 mod revocation_cost;

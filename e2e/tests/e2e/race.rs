@@ -174,6 +174,14 @@ fn tiered_kinds() -> Vec<Kind> {
             }),
         },
         Kind {
+            name: "the same in a tier that is divided by port",
+            fixed: vec![base(&[])],
+            states: ["Pass", "Deny"].map(|action| {
+                let others = (82..104).map(|port| from_client("Deny", port));
+                admin(&Vec::from_iter(others.chain([from_client(action, 81), from_client("Accept", 81)])))
+            }),
+        },
+        Kind {
             name: "two runs of rules edited at once",
             fixed: vec![base(&[])],
             states: [81, 82].map(|port| {
@@ -334,7 +342,7 @@ fn without_the_order_of_commits_packets_are_seen_to_leak() {
 #[test]
 fn without_temporary_copies_packets_are_seen_to_leak_between_two_tiers() {
     // A packet that is passed by the new set meets the old NetworkPolicy.
-    let filler = (0..23).map(|index| acts("Deny", "from", pods("client"), 1000 + index));
+    let filler = (0..23).map(|_| json!({"action": "Deny", "from": [pods("nobody")]}));
     let passed = json!({"pods": {"podSelector": side("right")}});
     let last = [acts("Pass", "from", passed, 81), acts("Deny", "from", pods("client"), 81)];
     let admin = tiered("Admin", "admin", "server", &Vec::from_iter(filler.chain(last)));

@@ -1,12 +1,18 @@
 //! The reconciler, on a table of another family that the product does not have.
 
-use std::net::IpAddr;
+use std::{
+    net::{IpAddr, Ipv4Addr},
+    sync::{
+        Mutex,
+        atomic::{AtomicUsize, Ordering},
+    },
+};
 
 use compiler::{ChainRole, DesiredTable, Layout, SetRole};
 use dataplane::{Metrics, Reconciler, Resync};
 use netlink::{Edit, Nftables};
 use nft::{
-    Base, Chain, Element, Family, Hook, Key, Match, Rule, SetKind, Side, TableFamily, TableId, Verdict,
+    Base, Chain, Element, Family, Hook, Key, Match, Op, Rule, SetKind, Side, TableFamily, TableId, Verdict,
 };
 use podfence_e2e::{BRIDGED, Bed, nft};
 
@@ -74,4 +80,31 @@ fn a_bridge_table_is_written_changed_repaired_replaced_and_removed() {
 
     assert!(reconciler.apply(&mut nftables, None).unwrap());
     assert_eq!(nft(&node.netns, &["list", "tables"], ""), "");
+}
+
+#[test]
+fn a_commit_that_the_monitor_does_not_hear_while_a_large_table_is_built_is_noticed() {
+    let node = netns::Netns::new().unwrap();
+    let open = || node.enter(|| Ok(Nftables::open())).unwrap().unwrap();
+    let (mut nftables, other) = (open(), Mutex::new(open()));
+    let mut monitor = node.enter(|| Ok(nftables.monitor(vec![PORTS]))).unwrap().unwrap();
+    let elements = (0..30_000).map(|number| (Element::Address(Ipv4Addr::from_bits(number).into()), None));
+    let build = [
+        Op::AddTable,
+        Op::AddSet("set".into(), SetKind::Addresses(Family::V4)),
+        Op::AddElements("set".into(), elements.collect()),
+    ];
+    nftables.commit(PORTS, &build).unwrap();
+    assert!(!nftables.take_unheard_commits());
+    nft(&node, &["flush ruleset"], "");
+    assert!(matches!(monitor.wait(), Edit::By { program, .. } if program == "nft"));
+
+    let batches = AtomicUsize::new(0);
+    nftables.on_batch(move || {
+        if batches.fetch_add(1, Ordering::Relaxed) == 1 {
+            other.lock().unwrap().commit(PORTS, &[Op::AddChain("foreign".into(), None)]).unwrap();
+        }
+    });
+    nftables.commit(PORTS, &build).unwrap();
+    assert!(nftables.take_unheard_commits());
 }

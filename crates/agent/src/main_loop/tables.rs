@@ -10,7 +10,7 @@ use std::{
     time::{Instant, SystemTime},
 };
 
-use compiler::{AUDIT_TABLE, Compiler, Settings, TABLE, Topology};
+use compiler::{AUDIT_TABLE, Compiler, DesiredTable, Mode, Settings, TABLE, TableSize, Topology};
 use dataplane::Dataplane;
 use engine::Engine;
 use netlink::{Error, Routes};
@@ -18,7 +18,7 @@ use nft::TableId;
 use policy::{Event, Id, Name, NamespaceAudits, Sandbox};
 
 use super::timers::Retry;
-use crate::snapshot::{FlowNames, TableSize};
+use crate::snapshot::FlowNames;
 
 pub struct Table {
     id: TableId,
@@ -148,6 +148,18 @@ impl Tables {
         self.iter_mut().for_each(|table| table.engine.recheck_limits());
     }
 
+    /// What needs the pods of other nodes, if anything does.
+    pub fn need_of_remote_pods(&self) -> Option<&'static str> {
+        let settings = self.enforced.compiler.settings();
+        if self.enforced.engine.needs_remote_pods() {
+            Some("a rule or the pod ranges need them")
+        } else if self.audit.is_some() || settings.mode == Mode::Audit {
+            Some("audited connections need their names")
+        } else {
+            (settings.flow_rate == 0).then_some("no flow would show one that is taken for unclaimed")
+        }
+    }
+
     /// Whether the next turn has work that no input asks for.
     pub fn is_busy(&self) -> bool {
         // An audit table that the kernel refuses is tried again only from time to time.
@@ -252,16 +264,7 @@ impl Tables {
 }
 
 fn size_of(Compiler { desired, bridge, .. }: &Compiler) -> TableSize {
-    let (policy_chains, policy_sets) = desired.count_from_policies();
-    let tables = || iter::once(desired).chain(bridge).map(|each| each.table());
-    let (chains, sets) =
-        (|| tables().flat_map(|each| each.chains.values()), || tables().flat_map(|each| each.sets.values()));
-    TableSize {
-        chains: chains().count(),
-        rules: chains().map(|chain| chain.rules.len()).sum(),
-        sets: sets().count(),
-        elements: sets().map(|set| set.elements.len()).sum(),
-        policy_chains,
-        policy_sets,
-    }
+    let bridge = bridge.as_ref().map(DesiredTable::size).unwrap_or_default();
+    // The bridge table's are copies.
+    desired.size() + TableSize { policy_chains: 0, policy_sets: 0, ..bridge }
 }

@@ -18,10 +18,11 @@ use netlink::{Edit, Error, Routes};
 use nft::{Table, TableId};
 use podfence_agent::{
     Snapshot,
-    main_loop::{Latency, MainLoop, Options},
+    main_loop::{Latency, MainLoop, Options, RemotePods},
     queue::Input,
 };
 use policy::{Cluster, Kind};
+use tokio::sync::watch;
 
 #[derive(Default)]
 pub struct Kernel {
@@ -116,6 +117,7 @@ impl Dataplane for InMemory {
 pub struct Driver {
     pub main_loop: MainLoop<InMemory>,
     pub now: Instant,
+    pub watches_remote_pods: watch::Receiver<bool>,
     kernel: InMemory,
     cluster: Cluster,
 }
@@ -128,15 +130,23 @@ impl Driver {
     pub fn with_source(settings: Settings, from_api: bool) -> Self {
         let kernel = InMemory::default();
         let read_back_period = Duration::from_secs(60);
-        let options =
-            Options { node: NODES[0].into(), settings, from_api, reads_cni_results: false, read_back_period };
+        let (wanted, watches_remote_pods) = watch::channel(true);
+        let remote_pods = from_api.then(|| RemotePods::new(wanted, Duration::from_secs(300)));
+        let options = Options {
+            node: NODES[0].into(),
+            settings,
+            from_api,
+            reads_cni_results: false,
+            read_back_period,
+            remote_pods,
+        };
         let shared = kernel.clone();
         let connect =
             move || if shared.0.lock().unwrap().locked { Err(Error::Locked(1)) } else { Ok(shared.clone()) };
         let mut main_loop =
             MainLoop::new(options, connect, Latency::new(&Default::default(), false).unwrap());
         main_loop.take(Input::Routes(Routes::default()));
-        Self { main_loop, now: Instant::now(), kernel, cluster: Cluster::default() }
+        Self { main_loop, now: Instant::now(), watches_remote_pods, kernel, cluster: Cluster::default() }
     }
 
     pub fn kernel(&self) -> MutexGuard<'_, Kernel> {

@@ -4,4 +4,5 @@ mod audit;
 mod driver;
 mod panics;
 mod queue;
+mod remote_pods;
 mod turns;

@@ -22,6 +22,17 @@ pub struct Layout {
     pub chain_role: fn(&str) -> Option<ChainRole>,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, derive_more::Add)]
+pub struct TableSize {
+    pub chains: usize,
+    pub rules: usize,
+    pub sets: usize,
+    pub elements: usize,
+    /// Those that are there for some policy's rules.
+    pub policy_chains: usize,
+    pub policy_sets: usize,
+}
+
 /// A set or a chain can be added only with its role:
 ///
 /// ```
@@ -44,12 +55,15 @@ pub struct DesiredTable {
     /// Without it all that is removed goes in the next plan.
     retired: Option<Retired>,
     planned: bool,
+    /// How many chains and sets are there for some policy's rules.
+    from_policies: (usize, usize),
 }
 
 impl DesiredTable {
     pub fn new(layout: Layout) -> Self {
         let (journaled, roles, leaving) = Default::default();
-        let mut table = Self { layout, journaled, roles, leaving, retired: None, planned: false };
+        let mut table =
+            Self { layout, journaled, roles, leaving, retired: None, planned: false, from_policies: (0, 0) };
         table.put_chain(layout.version.into(), ChainRole::Dispatches, Chain::default());
         table
     }
@@ -212,13 +226,11 @@ impl DesiredTable {
         }
     }
 
-    /// How many chains and sets of the last plan are there for some policy's rules.
-    pub fn count_from_policies(&self) -> (usize, usize) {
-        let Roles { sets, chains } = &self.roles;
-        (
-            chains.values().filter(|role| role.is_from_policies()).count(),
-            sets.values().filter(|role| role.is_from_policies()).count(),
-        )
+    /// As of the last plan. It walks nothing, since it is asked for after each.
+    pub fn size(&self) -> TableSize {
+        let (Table { chains, sets, .. }, (rules, elements)) = (self.table(), self.journaled.size());
+        let (policy_chains, policy_sets) = self.from_policies;
+        TableSize { chains: chains.len(), rules, sets: sets.len(), elements, policy_chains, policy_sets }
     }
 
     /// Whether a table that was read back can be changed into this one in place.
@@ -253,6 +265,8 @@ impl DesiredTable {
     pub fn plan_from(&mut self, found: Option<&Table>) -> Vec<Commit> {
         self.remove_in_slices(false);
         self.journaled.take_diff();
+        // What is found may differ from the last plan too.
+        self.planned = false;
         let diff = Diff::between(found.unwrap_or(&Table::default()), self.table());
         let Layout { set_role, chain_role, .. } = self.layout;
         for name in &diff.removed_sets {
@@ -295,6 +309,17 @@ impl DesiredTable {
             if !table.sets.contains_key(&name) {
                 roles.sets.remove(&name);
             }
+        }
+        let comes_or_goes =
+            |(name, old): (&Name, &Option<Chain>)| old.is_some() != table.chains.contains_key(name);
+        if !self.planned
+            || diff.chains.iter().any(comes_or_goes)
+            || diff.added_sets.len() + diff.removed_sets.len() > 0
+        {
+            self.from_policies = (
+                roles.chains.values().filter(|role| role.is_from_policies()).count(),
+                roles.sets.values().filter(|role| role.is_from_policies()).count(),
+            );
         }
         self.planned = true;
         commits

@@ -84,7 +84,8 @@ pub(crate) fn priority(settings: &Settings, enforced: i32) -> i32 {
     enforced + if settings.mode == Mode::AuditTable { 2 } else { 0 }
 }
 
-/// The base chains, given the rules that find packets from pods, and those for the node's tunnels.
+/// The base chains, given the rules that find packets from pods, those for the node's tunnels, and one that spares
+/// most packets the check of their destination.
 ///
 /// `accept` ends only its own base chain, so with one for each direction both ends are evaluated
 /// and no mark is needed.
@@ -92,6 +93,7 @@ pub(crate) fn hooked(
     settings: &Settings,
     from_pods: Vec<Rule>,
     wrapped: Vec<Rule>,
+    delivered: Option<Rule>,
 ) -> [(&'static str, Chain); 6] {
     let base = |hook, at: i32, rules: Vec<Rule>| Chain {
         base: Some(Base::Filter(hook, priority(settings, at))),
@@ -126,7 +128,14 @@ pub(crate) fn hooked(
         (names::FROM_PODS, base(Hook::Prerouting, -300, from_pods)),
         // Before any chain that offloads to a flowtable, which would take a revoked connection too.
         ("forward_egress", base(Hook::Forward, -1006, rules(Direction::Egress, &wrapped, &[]))),
-        ("forward_ingress", base(Hook::Forward, -1005, rules(Direction::Ingress, &to_veth, &[]))),
+        (
+            "forward_ingress",
+            base(
+                Hook::Forward,
+                -1005,
+                rules(Direction::Ingress, &Vec::from_iter(delivered.into_iter().chain(to_veth.clone())), &[]),
+            ),
+        ),
         // After IPVS (99) has taken the packets for Services.
         (
             "input_egress",

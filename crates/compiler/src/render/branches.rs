@@ -20,12 +20,14 @@ use nft::{Chain, Match, Name, Rule, Transport, Verdict};
 use crate::names;
 
 /// A chain of up to this many rules stays whole: it is easier to read, and changes in one commit.
-const LONGEST_WHOLE: usize = 512;
-const LONGEST_LEAF: usize = 16;
+pub(super) const LONGEST_WHOLE: usize = 32;
+pub(super) const LONGEST_LEAF: usize = 16;
+/// Up to this many rules that no port tells apart are written at once.
+const LONGEST_UNSLICED: usize = 512;
 /// How many rules a branch has that is for no port.
 const RUN: Range<usize> = 48..256;
 /// Of a port, for each level. With 2, branches nest at most 9 deep, and the kernel allows 15.
-const BITS: u32 = 2;
+pub(super) const BITS: u32 = 2;
 
 /// Takes a profile's chain, in which the order of all but the last rule is free. Returns the branches
 /// that it now leads to.
@@ -44,7 +46,7 @@ pub(crate) fn divide(name: &Name, chain: &mut Chain) -> Vec<(Name, Chain)> {
     tree.branches
 }
 
-fn port(rule: &Rule) -> Option<(Transport, &RangeInclusive<u16>)> {
+pub(super) fn port(rule: &Rule) -> Option<(Transport, &RangeInclusive<u16>)> {
     match rule.matches.first()? {
         Match::Port(transport, ports) => Some((*transport, ports)),
         _ => None,
@@ -74,7 +76,7 @@ impl Tree<'_> {
     /// Puts many rules that no port tells apart into branches that are tried in turn, so that they can be
     /// written a few at a time. Where one ends depends on its last rule, so an edit leaves the others as they are.
     fn shorten(&mut self, rules: Vec<Rule>) -> Vec<Rule> {
-        if rules.len() <= LONGEST_WHOLE {
+        if rules.len() <= LONGEST_UNSLICED {
             return rules;
         }
         let (mut jumps, mut run) = (Vec::new(), Vec::new());

@@ -9,7 +9,7 @@ use engine::PodRanges;
 use ipnet::IpNet;
 use nft::{
     AddressType, Element,
-    Family::{self, V6},
+    Family::{self, V4, V6},
     Key,
     Match::{self, BroadcastFrame, IcmpType, In, NoInput, NoReversePath, NotIn, Prefix},
     Rule,
@@ -71,8 +71,14 @@ pub(crate) fn write(
         put(&names::unclaimed(direction), true, default_deny(direction, &closed, topology));
     }
     let from_pods = of_pods(Source, topology).map(|sign| Rule::new(sign, goto(REVERSE_PATH)));
+    // The chain would accept it too, after one more lookup.
+    let from_pods = any_policy.then(|| from_own_address(V4)).into_iter().chain(from_pods);
     let wrapped = topology.overlays.iter().map(|overlay| Rule::new(&*overlay.packets, jump(OVERLAY)));
-    for (name, chain) in base::hooked(settings, from_pods.collect(), wrapped.collect()) {
+    // Where pods are on a bridge, their packets leave by no veth.
+    let delivered = (any_policy && topology.bridge_names.is_empty()).then(|| {
+        Rule::new([Match::Established, In(Key::Binding(V4, Destination), names::bindings(V4))], Accept)
+    });
+    for (name, chain) in base::hooked(settings, from_pods.collect(), wrapped.collect(), delivered) {
         desired.put_chain(name.into(), ChainRole::Dispatches, chain);
     }
 }
@@ -154,12 +160,15 @@ pub(crate) fn misplaced(address: Key, binding: Key, family: Family) -> [Match; 2
     [In(address, names::held(family)), NotIn(binding, names::bindings(family))]
 }
 
-/// Every packet from a pod comes here. One from its own address needs no route lookup, which policy routing
+fn from_own_address(family: Family) -> Rule {
+    Rule::new([In(Key::Binding(family, Source), names::bindings(family))], Accept)
+}
+
+/// Checks the source of a packet from a pod. One from its own address needs no route lookup, which policy routing
 /// could mislead.
 fn reverse_path() -> Vec<Rule> {
     let forged = || deny(Direction::Egress, Cause::Forged);
-    let [own_4, own_6] = Family::ALL
-        .map(|family| Rule::new([In(Key::Binding(family, Source), names::bindings(family))], Accept));
+    let [own_4, own_6] = Family::ALL.map(from_own_address);
     let of_routers =
         [ROUTER_ADVERTISEMENT, REDIRECT].map(|kind| Rule::new([IcmpType(V6, kind..=kind)], forged()));
     let anothers = Family::ALL.map(|family| {

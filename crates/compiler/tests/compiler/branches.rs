@@ -81,15 +81,20 @@ fn a_divided_chain_gives_the_evaluators_verdict_on_every_port_that_is_near_a_rul
 }
 
 #[test]
-fn among_1000_rules_a_packet_meets_few_and_an_edit_writes_few() {
+fn a_packet_meets_about_as_many_rules_among_100_or_1000_as_among_10() {
+    let [few, more, most] = [10, 100, 1000].map(|count| {
+        let ports = (1..=count).map(|index| index * 7);
+        let table = Node::new(&cluster([&Vec::from_iter(ports.clone().map(single)), &[]], false)).table;
+        let traces = ports.map(|port| table.trace(Hook::Forward, &packet(&flow(Protocol::Tcp, port))));
+        traces.inspect(|trace| assert!(trace.accepted)).map(|trace| trace.tried).max().unwrap()
+    });
+    assert!(few > 20 && more.max(most) * 10 <= few * 13, "{few}, {more} and {most} rules");
+}
+
+#[test]
+fn an_edit_of_one_among_1000_rules_writes_few() {
     let mut rules = Vec::from_iter((1..=1000).map(|index| single(index * 7)));
     let mut node = Node::new(&cluster([&rules, &[]], false));
-    for port in (1..=1000).map(|index| index * 7) {
-        let trace = node.table.trace(Hook::Forward, &packet(&flow(Protocol::Tcp, port)));
-        let chains = trace.matched.iter().filter(|(chain, _)| chain.starts_with("ingress/"));
-        let met: usize = chains.map(|(chain, _)| node.table.chains[*chain].rules.len()).sum();
-        assert!(trace.accepted && (1..=40).contains(&met), "{met} rules on the way to port {port}");
-    }
     rules[500] = single(9000);
     let commits = node.go_to(&cluster([&rules, &[]], false));
     let written = |op: &Op| if let Op::Rewrite(_, rules) = op { rules.len() } else { 0 };

@@ -14,5 +14,6 @@ mod sandboxes;
 mod shapes;
 mod slices;
 mod tenants;
+mod tier_branches;
 mod tiers;
 mod transitions;

@@ -67,6 +67,10 @@ impl Node {
         let commits = self.compiler.desired.plan();
         commits.iter().flat_map(|commit| &commit.ops).for_each(|op| perform(&mut self.table, op));
         assert_eq!(&self.table, self.compiler.table());
+        let (size, Table { chains, sets, .. }) = (self.compiler.desired.size(), &self.table);
+        assert_eq!(size.rules, chains.values().map(|chain| chain.rules.len()).sum::<usize>());
+        assert_eq!(size.elements, sets.values().map(|set| set.elements.len()).sum::<usize>());
+        assert_eq!(size.policy_chains, chains.keys().filter(|name| name.contains('/')).count());
         commits
     }
 }

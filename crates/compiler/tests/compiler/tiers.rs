@@ -48,12 +48,10 @@ fn goes_through_copies(commits: &[Commit]) -> bool {
     commits.iter().flat_map(|commit| &commit.ops).filter_map(Op::object).any(|name| name.contains("/copy_"))
 }
 
-/// Policy 0 has this port in its rule of that index.
-fn many(local_pods: u8, edited: (usize, u16)) -> Vec<Value> {
+fn many(local_pods: u8) -> Vec<Value> {
     let policies = (0..100).map(|number| {
         let rules = (0..25).map(|index| {
-            let port =
-                if (number, index) == (0, edited.0) { edited.1 } else { 1000 + number * 25 + index as u16 };
+            let port = 1000 + number * 25 + index as u16;
             rule(["Accept", "Deny", "Accept", "Deny", "Pass"][index % 5], pods(side("left")), port)
         });
         admin(&format!("p{number}"), everyone(), rules)
@@ -71,23 +69,22 @@ fn many(local_pods: u8, edited: (usize, u16)) -> Vec<Value> {
 #[test]
 fn the_rules_of_a_policy_stand_once_however_many_pods_it_selects() {
     let rules = |pods| {
-        Node::new(&cluster(many(pods, (0, 1))))
-            .table
-            .chains
-            .values()
-            .map(|chain| chain.rules.len())
-            .sum::<usize>()
+        Node::new(&cluster(many(pods))).table.chains.values().map(|chain| chain.rules.len()).sum::<usize>()
     };
     assert!(rules(1) > 5_000 && rules(50) - rules(1) <= 49 * 4, "{} and {}", rules(1), rules(50));
 }
 
 #[test]
-fn an_edited_rule_rewrites_one_chain_and_evaluates_no_selector() {
-    let mut node = Node::new(&cluster(many(50, (1, 1))));
+fn an_edited_rule_of_a_short_tier_rewrites_one_chain_and_evaluates_no_selector() {
+    let with = |port| {
+        let rules = [rule("Pass", everyone(), 80), rule("Deny", pods(side("left")), port)];
+        cluster([pod("server", 0, 2, "none"), admin("p", everyone(), rules)])
+    };
+    let mut node = Node::new(&with(1));
     let evaluations = node.engine.stats().selector_evaluations;
-    let commits = node.go_to(&cluster(many(50, (1, 2))));
+    let commits = node.go_to(&with(2));
     assert!(
-        matches!(&commits[..], [Commit { ops, .. }] if matches!(&ops[..], [Op::Rewrite(_, rules)] if rules.len() == 8)),
+        matches!(&commits[..], [Commit { ops, .. }] if matches!(&ops[..], [Op::Rewrite(_, rules)] if rules.len() == 2)),
         "{commits:?}"
     );
     assert_eq!(node.engine.stats().selector_evaluations, evaluations);
@@ -95,7 +92,7 @@ fn an_edited_rule_rewrites_one_chain_and_evaluates_no_selector() {
 
 #[test]
 fn a_peer_or_a_local_pod_that_starts_writes_no_rule() {
-    let fixed = many(2, (0, 1));
+    let fixed = many(2);
     let mut node = Node::new(&cluster(fixed.clone()));
     let replica = Pod::new("a/replica", 0, 9).labels(json!({"side": "left", "pod": "pod0"})).0;
     for started in [pod("peer", 1, 2, "left"), replica] {

@@ -66,8 +66,12 @@ impl Sender {
         }
         let (messages, total) = &mut *self.shared.messages.lock();
         *total += size(&message).max(LEAST_SIZE);
+        // A plan gives the scanner no work until it is committed.
+        let is_plan = matches!(message, Message::Table(Progress::Planned(_)));
         messages.push(message);
-        _ = self.wake.try_send(());
+        if !is_plan {
+            _ = self.wake.try_send(());
+        }
     }
 
     /// Tells of addresses that cut connections may have. It never waits for the scanner.
@@ -96,10 +100,9 @@ impl Receiver {
 }
 
 fn size(message: &Message) -> usize {
-    let of_op = |op: &Op| 1 + if let Op::Rewrite(_, rules) = op { rules.len() } else { op.elements() };
     match message {
         Message::Table(Progress::Planned(plan)) => {
-            plan.iter().flat_map(|commit| &commit.ops).map(of_op).sum()
+            plan.iter().flat_map(|commit| &commit.ops).map(Op::size).sum()
         }
         Message::Table(Progress::Rebuilding(..)) => CAPACITY / 2,
         _ => 0,

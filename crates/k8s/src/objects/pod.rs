@@ -14,6 +14,7 @@ const MOST_LABELS: usize = 256;
 const MOST_NAMED_PORTS: usize = 256;
 /// A kind and a name. The API server does not check those of an owner.
 const LONGEST_WORKLOAD: usize = 63 + 1 + 253;
+const SANDBOX_CONDITION: &str = "PodReadyToStartContainers";
 
 #[derive(Deserialize)]
 pub struct Pod {
@@ -125,7 +126,7 @@ impl Object for Pod {
             return Ok(None);
         }
         let sandbox = (status.conditions.iter().flatten())
-            .find(|condition| condition.r#type.as_deref() == Some("PodReadyToStartContainers"));
+            .find(|condition| condition.r#type.as_deref() == Some(SANDBOX_CONDITION));
         let workload = self.metadata.workload().unwrap_or_default();
         let mirrored = self.metadata.annotations.and_then(|annotations| annotations.mirror_of);
         Ok(Some(policy::Pod {

@@ -25,7 +25,7 @@ use super::{
     barrier::Barrier,
     protobuf::Decoder,
     response::Response,
-    revision,
+    revision, stagger,
     store::{Change, Store},
 };
 use crate::{Api, RequestError, Source, Update, objects::Object};
@@ -71,6 +71,9 @@ pub(super) struct Reflector<'a, O: Object> {
     relists: watch::Receiver<()>,
     /// Whether a relist was asked for and has not succeeded yet.
     relist_pending: bool,
+    /// Whether its lists wait for their turn among the agents, and whether the next does not.
+    is_staggered: bool,
+    is_urgent: bool,
 }
 
 impl<'a, O: Object> Reflector<'a, O> {
@@ -91,6 +94,8 @@ impl<'a, O: Object> Reflector<'a, O> {
             quiet_tries: 0,
             relists: api.relists.subscribe(),
             relist_pending: false,
+            is_staggered: false,
+            is_urgent: false,
         }
     }
 
@@ -101,6 +106,15 @@ impl<'a, O: Object> Reflector<'a, O> {
     /// Protobuf cannot tell which fields are unknown, so no policy is read from it.
     pub fn protobuf(self, decoder: Decoder<O>) -> Self {
         Self { decoder: Some(decoder), ..self }
+    }
+
+    pub fn staggered(self) -> Self {
+        Self { is_staggered: true, ..self }
+    }
+
+    /// Has the next run begin with a list of these objects.
+    pub fn start_over(&mut self, field_selector: Option<String>, is_urgent: bool) {
+        (self.field_selector, self.is_urgent, self.listed) = (field_selector, is_urgent, false);
     }
 
     /// Reports all of its objects as deleted.
@@ -192,6 +206,9 @@ impl<'a, O: Object> Reflector<'a, O> {
 
     /// Reports the kind as it is now, and returns the version to watch from if there is such a kind.
     async fn sync(&mut self) -> Result<Option<String>, RequestError> {
+        if self.is_staggered && !self.is_urgent {
+            stagger::wait(self.api, || self.barrier.listing(self.source)).await;
+        }
         let (was_absent, began) = (self.absent, Instant::now());
         self.relist_pending |= self.must_relist();
         self.relists.mark_unchanged();
@@ -203,7 +220,7 @@ impl<'a, O: Object> Reflector<'a, O> {
         } else {
             self.list().await.map(|(events, version)| (events, Some(version)))?
         };
-        self.relist_pending = false;
+        (self.relist_pending, self.is_urgent) = (false, false);
         let current = vec![(O::KIND, began)];
         (self.emit)(Update { synced: vec![O::KIND], current, ..Update::of(events, Instant::now()) });
         Ok(version)

@@ -6,30 +6,21 @@
 use std::{
     borrow::Cow,
     collections::{HashMap, HashSet},
+    mem,
     path::Path,
 };
 
 use granit_parser::{Event, Options, Parser, ScalarStyle, StrInput};
 
-use super::tree::{Shape, Tree};
+use super::{
+    bulk::{MAX_DEPTH, is_bulk},
+    json,
+    tree::{Shape, Tree},
+};
 use crate::error::Error;
 
-const MAX_DEPTH: usize = 64;
 /// The bytes that anchors and aliases may add to one stream.
 const MAX_ALIAS_BYTES: usize = 128 << 20;
-
-/// Whether nothing that is read stands in a list or a mapping under this key. A policy has none of
-/// them, and their keys stay, so one there is still an unknown field.
-fn is_bulk(key: &str, depth: usize, is_in_template: bool) -> bool {
-    match key {
-        // A DaemonSet's template has the agent's settings, and a kustomization has its resources at the top.
-        "env" | "resources" => !is_in_template && depth > 1,
-        "affinity" | "containerStatuses" | "data" | "initContainerStatuses" | "livenessProbe" => true,
-        "managedFields" | "openAPIV3Schema" | "readinessProbe" | "securityContext" | "startupProbe" => true,
-        "stringData" | "tolerations" | "volumeMounts" | "volumes" => true,
-        _ => false,
-    }
-}
 
 pub struct Documents<'a> {
     /// For errors.
@@ -43,12 +34,21 @@ pub struct Documents<'a> {
     anchors: HashMap<usize, Tree<'a>>,
     copied: usize,
     is_in_template: bool,
+    is_at_start: bool,
 }
 
 impl<'a> Iterator for Documents<'a> {
     type Item = Result<Tree<'a>, Error>;
 
     fn next(&mut self) -> Option<Self::Item> {
+        // Only the YAML parser takes a carriage return alone for the end of a line.
+        let is_plain = |text: &str| text.contains('\n') || !text.contains('\r');
+        if mem::take(&mut self.is_at_start)
+            && let Some(tree) = json::tree(self.text, self.above).filter(|_| is_plain(self.text))
+        {
+            self.restart("", self.above);
+            return Some(Ok(tree));
+        }
         self.document().transpose()
     }
 }
@@ -67,6 +67,7 @@ impl<'a> Documents<'a> {
             anchors: HashMap::new(),
             copied: 0,
             is_in_template: false,
+            is_at_start: true,
         }
     }
 

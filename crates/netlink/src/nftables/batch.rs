@@ -98,7 +98,10 @@ impl Batches<'_> {
             Ok(()) => {
                 let mut response = self.socket.receive(|_| {})?;
                 let Some((sequence, cause)) = response.refusal.take() else {
-                    return response.check("commit").inspect(|()| (self.socket.on_batch)());
+                    response.check("commit")?;
+                    self.socket.batches = self.socket.batches.wrapping_add(1);
+                    (self.socket.on_batch)();
+                    return Ok(());
                 };
                 (units.iter().find(|unit| unit.sequences.contains(&sequence)), cause)
             }

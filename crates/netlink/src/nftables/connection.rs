@@ -1,10 +1,12 @@
 //! The requests that commit to a table and read it back.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, io, sync::Arc};
 
+use netlink_packet_core::NLM_F_ACK;
 use netlink_packet_netfilter::nftables::{
     GenMessage, NfTablesMessage, SetAttribute, SetMessage, TableAttribute, TableMessage,
 };
+use netlink_sys::Socket;
 use nft::{Name, Op, Table, TableFamily, TableId};
 use nix::errno::Errno;
 
@@ -13,24 +15,42 @@ use super::{
     encode::in_family,
     read::{self, Found, READ_ATTEMPTS},
 };
-use crate::{Error, socket::Netfilter};
+use crate::{
+    Error,
+    socket::{Netfilter, number},
+};
+
+const GENERATION_ID: u16 = 1;
+/// In rules and elements.
+const LARGE_TABLE: usize = 2000;
 
 /// A long-lived connection. Closing it after a delete makes the kernel wait for a grace period, so
 /// it is opened once.
 pub struct Nftables {
     pub(super) socket: Netfilter,
+    pub(super) monitor: Option<Arc<Socket>>,
+    pub(super) has_unheard_commits: bool,
 }
 
 impl Nftables {
     /// Fails unless this process may use nftables.
     pub fn open() -> Result<Self, Error> {
-        let mut socket = Netfilter::open()?;
-        let probe =
-            in_family(TableFamily::Inet, NfTablesMessage::GetGen(GenMessage { attributes: Vec::new() }));
-        match socket.execute(probe, "use nftables") {
+        let mut nftables = Self { socket: Netfilter::open()?, monitor: None, has_unheard_commits: false };
+        match nftables.generation() {
             Err(error) if error.is_refusal(Errno::EPERM) => Err(Error::Permission),
-            outcome => outcome.map(|()| Self { socket }).map_err(|error| error.or_missing("nf_tables")),
+            outcome => outcome.map(|_| nftables).map_err(|error| error.or_missing("nf_tables")),
         }
+    }
+
+    /// Each commit that changes any table adds one to it.
+    pub(super) fn generation(&mut self) -> Result<u32, Error> {
+        let request =
+            in_family(TableFamily::Inet, NfTablesMessage::GetGen(GenMessage { attributes: Vec::new() }));
+        let mut id = None;
+        let read =
+            |payload: &[u8]| id = payload.get(4..).and_then(|attributes| number(attributes, GENERATION_ID));
+        self.socket.request(request, NLM_F_ACK, read)?.check("use nftables")?;
+        Ok(u32::from_be_bytes(id.ok_or_else(|| io::Error::other("the kernel gave no generation"))?))
     }
 
     /// Has a function called after each batch that the kernel accepts.
@@ -41,6 +61,14 @@ impl Nftables {
     /// Applies the steps as one transaction, or as several if they are large. After an
     /// error, only [`Nftables::read`] can tell what the table holds.
     pub fn commit(&mut self, table: TableId, ops: &[Op]) -> Result<(), Error> {
+        let is_large = || ops.iter().map(Op::size).sum::<usize>() > LARGE_TABLE;
+        match self.monitor.clone().filter(|_| ops.first() == Some(&Op::AddTable) && is_large()) {
+            Some(monitor) => self.build(&monitor, table, ops),
+            None => self.send(table, ops),
+        }
+    }
+
+    pub(super) fn send(&mut self, table: TableId, ops: &[Op]) -> Result<(), Error> {
         Batches { socket: &mut self.socket, table, ending: Ending::Commit }.send(ops)
     }
 

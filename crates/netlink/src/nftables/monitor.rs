@@ -2,12 +2,14 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    io, thread,
+    io, mem,
+    sync::Arc,
+    thread,
     time::Duration,
 };
 
 use netlink_sys::{Socket, protocols::NETLINK_NETFILTER};
-use nft::{Name, TableId};
+use nft::{Name, Op, TableId};
 use nix::{
     errno::Errno,
     libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W, MSG_DONTWAIT, NFNLGRP_NFTABLES},
@@ -24,6 +26,7 @@ use crate::{
     socket::{self, RECEIVE_BUFFER, attribute},
 };
 
+const GROUP: u32 = NFNLGRP_NFTABLES.cast_unsigned();
 /// The last message of every commit.
 const NEW_GENERATION: u16 = 10 << 8 | 15;
 /// The messages about a new or a deleted rule or element.
@@ -36,7 +39,7 @@ const PORT_OFFSET: u32 = 12;
 const QUEUE: usize = 8 << 20;
 
 pub struct Monitor {
-    socket: Socket,
+    socket: Arc<Socket>,
     buffer: Vec<u8>,
     commits: Commits,
 }
@@ -50,13 +53,13 @@ type Touched = BTreeMap<TableId, Option<BTreeSet<Name>>>;
 pub enum Edit {
     /// The process id is that of the node's first PID namespace.
     By { program: String, process: u32, tables: Touched },
-    /// More has changed in the ruleset than the socket could queue.
+    /// More has changed in the ruleset than the socket could queue, or it was not listening.
     Overflow,
 }
 
 impl Nftables {
     /// Listens for commits to these tables by any other socket.
-    pub fn monitor(&self, tables: Vec<TableId>) -> Result<Monitor, Error> {
+    pub fn monitor(&mut self, tables: Vec<TableId>) -> Result<Monitor, Error> {
         let mut socket = Socket::new(NETLINK_NETFILTER).map_err(Error::NoNetfilter)?;
         socket.bind_auto()?;
         // All the messages of a datagram are from one commit. The filter reads words big-endian.
@@ -69,8 +72,28 @@ impl Nftables {
             step(BPF_RET | BPF_K, 0, u32::MAX),
         ])?;
         socket::enlarge_queue(&socket, QUEUE);
-        socket.add_membership(NFNLGRP_NFTABLES.cast_unsigned())?;
+        socket.add_membership(GROUP)?;
+        let socket = self.monitor.insert(socket.into()).clone();
         Ok(Monitor { socket, buffer: Vec::with_capacity(RECEIVE_BUFFER), commits: Commits::new(tables) })
+    }
+
+    /// Whether another program may have made a commit that the monitor did not hear, since the last call.
+    pub fn take_unheard_commits(&mut self) -> bool {
+        mem::take(&mut self.has_unheard_commits)
+    }
+
+    /// Makes a large table from nothing. While anyone listens, the kernel writes a page for each rule and element, which
+    /// takes longer than the commit. So the monitor does not, and the generation shows whether it has missed anything.
+    pub(super) fn build(&mut self, monitor: &Socket, table: TableId, ops: &[Op]) -> Result<(), Error> {
+        let (before, batches) = (self.generation()?, self.socket.batches);
+        // This waits for a commit that has its generation and has not yet sent its messages.
+        self.send(table, &ops[..1])?;
+        monitor.drop_membership(GROUP)?;
+        let outcome = self.send(table, &ops[1..]);
+        let after = monitor.add_membership(GROUP).map_err(Error::from).and_then(|()| self.generation());
+        let expected = before.wrapping_add(self.socket.batches.wrapping_sub(batches));
+        self.has_unheard_commits |= !after.as_ref().is_ok_and(|after| *after == expected);
+        outcome.and(after.map(drop))
     }
 }
 

@@ -33,6 +33,7 @@ pub fn run(flags: AgentFlags) -> anyhow::Result<()> {
             settings,
             cni_results_dirs: flags.cni_results_dirs(),
             read_back_period: flags.read_back_period,
+            remote_pods_timeout: flags.remote_pods_timeout,
             state_dir: flags.state.if_given_or_present(),
             daemon_set: flags.daemon_set().cloned(),
             run_dir: flags.run_dir.run_dir,

@@ -62,6 +62,10 @@ pub struct AgentFlags {
     #[arg(long, env = "PODFENCE_READ_BACK_PERIOD", value_name = "SECONDS", default_value = "60", value_parser = values::seconds)]
     pub read_back_period: Duration,
 
+    /// For how long the pods of other nodes are still watched once no rule and no flow needs them
+    #[arg(long, env = "PODFENCE_REMOTE_PODS_TIMEOUT", value_name = "SECONDS", default_value = "300", value_parser = values::seconds)]
+    pub remote_pods_timeout: Duration,
+
     /// Taints to add (key=value:Effect, key:Effect) and remove (key-, key:Effect-) once the node enforces
     #[arg(
         long,

@@ -86,6 +86,7 @@ pub(crate) fn decode_pod(bytes: Bytes) -> Result<super::Pod, ProtobufError> {
         containers: containers(spec.containers)?,
         init_containers: containers(spec.init_containers)?,
     };
+    let is_of_sandbox = |each: &Condition| each.r#type == super::SANDBOX_CONDITION;
     let condition = |each: Condition| super::Condition {
         r#type: given(&each.r#type),
         last_transition_time: time(each.last_transition_time),
@@ -95,7 +96,7 @@ pub(crate) fn decode_pod(bytes: Bytes) -> Result<super::Pod, ProtobufError> {
         pod_ip: given(&status.pod_ip),
         pod_ips: Some(status.pod_ips.iter().map(|entry| super::PodIp { ip: text(&entry.ip) }).collect()),
         start_time: time(status.start_time),
-        conditions: Some(status.conditions.into_iter().map(condition).collect()),
+        conditions: Some(status.conditions.into_iter().filter(is_of_sandbox).map(condition).collect()),
     };
     Ok(super::Pod { metadata: metadata.into(), spec: Some(spec), status: Some(status) })
 }
