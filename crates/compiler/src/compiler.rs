@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, iter, net::IpAddr};
 
-use engine::{Change, Dns, Endpoint, Engine, Group, GroupId, Member, PodRanges, RULE_BYTES};
+use engine::{Change, Dns, Endpoint, Engine, Group, GroupId, Member, PodRanges, Profile, RULE_BYTES};
 use ipnet::IpNet;
 use nft::{Chain, Element, Family, Name, SetKind, Table, TableFamily, Verdict};
 use policy::{Action, Cluster, Direction, Event, Id, Origin, PerDirection};
@@ -17,6 +17,7 @@ use crate::{
         deny,
         dns::DnsChains,
         interfaces::{self, Conditions},
+        multicast,
         profile::{GroupSets, RuleContext},
         tiers::TierChains,
     },
@@ -124,6 +125,10 @@ impl Compiler {
             .chain(&mut self.bridge)
             .for_each(|table| table.remove_in_slices(in_slices));
         let (mut reaches_inet, mut reaches_bridge, mut reaches_dns) = (false, false, false);
+        // Where only rules have changed, the bridge table may be able to follow chain by chain.
+        let is_rules_only = self.chains.prepared_ingress().is_empty()
+            && changes.iter().all(|change| matches!(change, Change::Profile(..)));
+        let mut edited = Vec::new();
         for change in changes {
             reaches_inet |=
                 matches!(change, Change::Endpoint(..) | Change::AnyPolicy(_) | Change::PodRanges(_));
@@ -131,9 +136,16 @@ impl Compiler {
                 Change::Joined(_, member) | Change::Left(_, member) => {
                     inspect::is_local(self.table())(member.address)
                 }
-                Change::Profile(profile, _) | Change::Prepared(profile, ..) => {
-                    profile.direction == Direction::Ingress
+                Change::Profile(profile, _) | Change::Prepared(profile, ..)
+                    if profile.direction == Direction::Egress =>
+                {
+                    false
                 }
+                Change::Profile(profile, Some(_)) if profile.cluster_policy().is_none() && is_rules_only => {
+                    edited.push(profile.clone());
+                    false
+                }
+                Change::Profile(..) | Change::Prepared(..) => true,
                 // The members of one that is known may have changed.
                 Change::GroupAdded(id, ..) => self.context.groups.contains_key(id),
                 _ => false,
@@ -173,9 +185,17 @@ impl Compiler {
         if reaches_inet {
             self.write_interfaces();
         }
-        if reaches_inet || reaches_bridge {
+        if reaches_inet || reaches_bridge || !edited.iter().all(|profile| self.copy_to_bridge(profile)) {
             self.write_bridge();
         }
+    }
+
+    /// Returns whether that was all that the bridge table needed.
+    fn copy_to_bridge(&mut self, profile: &Profile) -> bool {
+        let Some(bridge) = self.bridge.as_mut().filter(|_| !self.settings.allow_multicast) else {
+            return true;
+        };
+        multicast::copy_again(&names::profile(profile), &self.desired, &self.topology, bridge)
     }
 
     /// Whose lookups this table shows to the agent.

@@ -9,7 +9,7 @@ pub(crate) mod counters;
 pub(crate) mod deny;
 pub(crate) mod dns;
 pub(crate) mod interfaces;
-mod multicast;
+pub(crate) mod multicast;
 pub(crate) mod profile;
 mod tier_branches;
 pub(crate) mod tiers;

@@ -193,7 +193,7 @@ pub(crate) fn serialize(message: NetfilterMessage, flags: u16, sequence: u32, ou
     let mut message = NetlinkMessage::new(header, message.into());
     message.finalize();
     let start = out.len();
-    out.resize(start + message.buffer_len(), 0);
+    out.resize(start + message.header.length as usize, 0);
     message.serialize(&mut out[start..]);
 }
 

@@ -41,15 +41,8 @@ pub(crate) fn write(
     (inet, prepared): (&DesiredTable, &[&Name]),
     desired: &mut DesiredTable,
 ) {
-    let mut copy = Copy { inet, desired, topology, local: BTreeSet::new() };
-    let maps = Family::ALL.map(|family| &inet.table().sets[&names::pods(Direction::Ingress, family)]);
-    let entries = maps.into_iter().flat_map(|map| &map.elements).filter_map(|entry| match entry {
-        (Element::Address(address), Some(verdict)) => Some((*address, verdict)),
-        _ => None,
-    });
-    copy.local.extend(entries.clone().map(|(address, _)| address));
-    let mut receivers = BTreeMap::new();
-    for (address, verdict) in entries {
+    let (mut copy, mut receivers) = (Copy::new(inet, desired, topology), BTreeMap::new());
+    for (address, verdict) in entries(inet) {
         verdict.target().into_iter().for_each(|chain| copy.chain(chain, true));
         let known = copy.port(address).map(|port| receivers.entry(port).or_insert(verdict));
         known.filter(|known| **known == &Accept).into_iter().for_each(|known| *known = verdict);
@@ -81,6 +74,37 @@ pub(crate) fn write(
     desired.put_chain(MULTICAST.into(), ChainRole::Dispatches, rules);
 }
 
+/// Copies an edited chain of NetworkPolicies alone. Returns false, and does nothing, if the copy would lead to other
+/// sets or chains than it does now.
+pub(crate) fn copy_again(
+    name: &Name,
+    inet: &DesiredTable,
+    topology: &Topology,
+    bridge: &mut DesiredTable,
+) -> bool {
+    let mut scratch = DesiredTable::new(names::BRIDGE_LAYOUT);
+    Copy::new(inet, &mut scratch, topology).chain(name, true);
+    let Some((old, new)) = bridge.table().chains.get(name).zip(scratch.table().chains.get(name)) else {
+        return false;
+    };
+    let [before, after] =
+        [old, new].map(|chain| BTreeSet::from_iter(chain.rules.iter().flat_map(Rule::references)));
+    let is_enough = before == after;
+    if is_enough {
+        bridge.put_chain(name.clone(), ChainRole::Allows, new.clone());
+    }
+    is_enough
+}
+
+/// Each local address, with where its ingress leads.
+fn entries(inet: &DesiredTable) -> impl Iterator<Item = (IpAddr, &Verdict)> {
+    let maps = Family::ALL.map(|family| &inet.table().sets[&names::pods(Direction::Ingress, family)]);
+    maps.into_iter().flat_map(|map| &map.elements).filter_map(|entry| match entry {
+        (Element::Address(address), Some(verdict)) => Some((*address, verdict)),
+        _ => None,
+    })
+}
+
 fn denied(sign: Match) -> Rule {
     Rule::new([sign], deny(Direction::Ingress, Cause::Multicast))
 }
@@ -92,7 +116,11 @@ struct Copy<'a> {
     local: BTreeSet<IpAddr>,
 }
 
-impl Copy<'_> {
+impl<'a> Copy<'a> {
+    fn new(inet: &'a DesiredTable, desired: &'a mut DesiredTable, topology: &'a Topology) -> Self {
+        Self { inet, desired, topology, local: entries(inet).map(|(address, _)| address).collect() }
+    }
+
     fn port(&self, address: IpAddr) -> Option<u32> {
         self.topology.bindings.get(&address)?.filter(|veth| veth.bridge.is_some()).map(|veth| veth.index)
     }

@@ -110,3 +110,22 @@ fn a_new_address_is_bound_at_once_and_one_that_changes_hands_only_after_all_that
         assert_eq!(Vec::from_iter(binding.map(|commit| commit.effect)), [effect]);
     }
 }
+
+#[test]
+fn an_edit_of_ports_rewrites_the_one_copy_and_for_tcp_nothing() {
+    let with = |udp: u16, tcp: u16| {
+        let ports = serde_json::json!([{"protocol": "UDP", "port": udp}, {"port": tcp}]);
+        let spec = serde_json::json!({"ingress": [{"from": [{"podSelector": {}}], "ports": ports}]});
+        let namespace = fixtures::namespace("a", serde_json::json!({}));
+        fixtures::model(&[namespace, fixtures::Pod::new("a/pod", 0, 2).0, fixtures::policy("a/p", spec)])
+    };
+    let (mut compiler, mut engine) = fresh(&with(1, 1));
+    compiler.bridge.as_mut().unwrap().plan();
+    for (before, after, writes) in [(with(1, 1), with(2, 1), 1), (with(2, 1), with(2, 2), 0)] {
+        after.since(&before).into_iter().for_each(|event| engine.apply(event));
+        compiler.apply(engine.changes());
+        let bridge = compiler.bridge.as_mut().unwrap();
+        assert_eq!(bridge.plan().iter().flat_map(|commit| &commit.ops).count(), writes);
+        assert_eq!(bridge.table(), fresh(&after).0.bridge.unwrap().table());
+    }
+}

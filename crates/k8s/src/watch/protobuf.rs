@@ -11,7 +11,7 @@ use std::io;
 
 use bytes::Bytes;
 use prost::Message;
-use tokio::io::{AsyncBufRead, AsyncReadExt};
+use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
 
 use super::store::Change;
 use crate::{RequestError, error::ProtobufError, objects::Object};
@@ -148,6 +148,17 @@ async fn varint(body: &mut (impl AsyncBufRead + Unpin)) -> Result<u64, RequestEr
 }
 
 async fn exactly(body: &mut (impl AsyncBufRead + Unpin), length: u64) -> io::Result<Bytes> {
+    if length == 0 {
+        return Ok(Bytes::new());
+    }
+    // Most often all of it has arrived.
+    let arrived = body.fill_buf().await?;
+    if let Some(bytes) =
+        usize::try_from(length).ok().and_then(|length| arrived.get(..length)).map(Bytes::copy_from_slice)
+    {
+        body.consume(bytes.len());
+        return Ok(bytes);
+    }
     let mut bytes = Vec::with_capacity(length.min(TRUSTED_LENGTH) as usize);
     let read = body.take(length).read_to_end(&mut bytes).await?;
     if read as u64 == length { Ok(bytes.into()) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
