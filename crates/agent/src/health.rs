@@ -38,6 +38,8 @@ pub enum Condition {
     List(Kind),
     #[display("the {_0} watch")]
     Watch(Kind),
+    #[display("the pods of other nodes")]
+    RemotePods,
     #[display("the manifest files")]
     Files,
     #[display("this node")]

@@ -49,8 +49,6 @@ pub struct MainLoop<D> {
     sync: InitialSync,
     tables: Tables,
     remote_pods: Option<RemotePods>,
-    /// Whether the tables stay as they are until the pods of other nodes have been listed.
-    awaits_remote_pods: bool,
     interfaces: PodInterfaces,
     readiness: Readiness,
     warnings: Warnings,
@@ -84,7 +82,6 @@ impl<D: Dataplane> MainLoop<D> {
             sync: InitialSync::new(node.clone(), from_api, reads_cni_results),
             tables: Tables::new(node, settings),
             remote_pods,
-            awaits_remote_pods: false,
             interfaces: PodInterfaces::default(),
             readiness,
             warnings: Warnings::new(reads_cni_results),
@@ -208,7 +205,7 @@ impl<D: Dataplane> MainLoop<D> {
         }
         self.follow_remote_pods(ticks, now);
         let mut done = !self.sync.is_complete(self.dataplane.as_mut())
-            || if self.awaits_remote_pods { self.repair() } else { self.apply(now) };
+            || if self.tables.enforced.is_held { self.repair() } else { self.apply(now) };
         if let Some(dataplane) = &mut self.dataplane {
             if self.sync.has_routes
                 && let Err(error) = dataplane.keep_adopted(&self.interfaces.routes)
@@ -224,24 +221,24 @@ impl<D: Dataplane> MainLoop<D> {
             heap::trim();
         }
         let wait = self.timers.next_turn(now, done && self.dataplane.is_some());
-        let goes_on = done && self.sync.has_written && !self.awaits_remote_pods && self.tables.is_busy();
-        if goes_on { Duration::ZERO } else { wait }
+        if done && self.sync.has_written && self.tables.is_busy() { Duration::ZERO } else { wait }
     }
 
-    /// With a set of peers still empty, a Deny would deny too little and any other rule too much.
     fn follow_remote_pods(&mut self, ticks: bool, now: Instant) {
-        self.awaits_remote_pods = false;
-        let Some(remote) = self.remote_pods.as_mut().filter(|remote| ticks || !remote.are_known()) else {
-            return;
-        };
-        match self.tables.need_of_remote_pods() {
-            Some(cause) => {
-                remote.need(cause, now);
-                self.awaits_remote_pods = !remote.are_known();
+        let Some(remote) = &mut self.remote_pods else { return };
+        if ticks || !remote.are_known() {
+            let is_paused = self.dataplane.as_ref().and_then(D::paused_until).is_some();
+            match self.tables.need_of_remote_pods(is_paused) {
+                Some(cause) => remote.need(cause, now),
+                None if self.sync.has_written && !self.tables.is_busy() => remote.idle(now),
+                None => {}
             }
-            None if self.sync.has_written && !self.tables.is_busy() => remote.idle(now),
-            None => {}
         }
+        self.tables.hold_for_remote_pods(remote.are_known());
+        let is_overdue = self.tables.enforced.is_held && remote.are_overdue(now);
+        let outcome =
+            if is_overdue { Err("the table takes no change until they are listed") } else { Ok(()) };
+        self.readiness.report(Condition::RemotePods, outcome);
     }
 
     /// Keeps the enforced table as it was last compiled.
@@ -336,13 +333,13 @@ impl<D: Dataplane> MainLoop<D> {
             audit_mode: before.audit_mode,
             paused_until: self.dataplane.as_ref().and_then(D::paused_until),
             current_as_of: self.sync.current_as_of,
-            pods: if self.awaits_remote_pods { before.pods.clone() } else { engine.view() },
+            pods: if tables.enforced.is_held { before.pods.clone() } else { engine.view() },
             lacks_remote_pods: self.remote_pods.as_ref().is_some_and(|remote| !remote.are_known()),
             closed_ranges: compiler.closed_ranges().into(),
             shares_ranges: compiler.shares_ranges(),
             pod_bridges: compiler.topology().bridge_names.clone(),
             faults: tables.faults(),
-            audited: tables.audited.clone(),
+            audited: if tables.enforced.is_held { &before.audited } else { &tables.audited }.clone(),
             stats: engine.stats(),
             table: tables.table_size,
             suspect_pods: self.warnings.suspect_pods(),

@@ -39,10 +39,20 @@ fn main() {
     sizes.sort_unstable();
     assert!(sizes.iter().all(|pods| *pods >= 500), "BENCH_PODS has a size below 500");
     let folder = PathBuf::from(env::var_os("BENCH_OUTPUT").expect("e2e/bench.sh sets BENCH_OUTPUT"));
+    let save = |report: &Report| {
+        for (file, text) in [
+            ("results.json", report.json()),
+            ("tables.md", report.to_string()),
+            ("chart.svg", chart::draw(report)),
+        ] {
+            fs::write(folder.join(file), text).unwrap();
+        }
+    };
     let contenders = Contender::all();
     let (mut cluster, mut report) = (Cluster::new(), Report::default());
     contenders.iter().for_each(|contender| contender.prepare(&cluster));
 
+    let largest = sizes.iter().copied().rfind(|pods| *pods <= LARGEST_COMPARED);
     for pods in sizes {
         cluster.grow(Workload(pods / PODS_PER_NAMESPACE));
         let mut each =
@@ -50,7 +60,7 @@ fn main() {
                 for run in 0..runs {
                     for contender in contenders.iter().filter(|each| takes_part(each)) {
                         part(contender, &mut cluster, &mut report.column(pods, contender.name(), run));
-                        fs::write(folder.join("results.json"), report.json()).unwrap();
+                        save(report);
                     }
                 }
             };
@@ -67,16 +77,14 @@ fn main() {
         each(
             &mut report,
             1,
-            &|each| has("server") && pods == LARGEST_COMPARED && is_typical(each),
+            &|each| has("server") && Some(pods) == largest && is_typical(each),
             server::measure,
         );
         each(&mut report, 1, &|each| has("relist") && each.is_podfence(), measure::relist);
         if has("shapes") && pods == USUAL {
             shapes::measure(&contenders, &mut cluster, &mut report);
         }
-        fs::write(folder.join("results.json"), report.json()).unwrap();
-        fs::write(folder.join("tables.md"), report.to_string()).unwrap();
+        save(&report);
     }
-    fs::write(folder.join("chart.svg"), chart::draw(&report)).unwrap();
     println!("{report}\nThese tables, the JSON and the chart are in {}.", folder.display());
 }

@@ -113,7 +113,10 @@ pub fn on_bridge(contender: &Contender, cluster: &mut Cluster, column: &mut Colu
         && let Some(run) = Run::start(contender, cluster, Wiring::Bridged)
     {
         packets(&run, cluster, Wiring::Bridged, column);
-        column.delay(Measure::BridgedPolicyChange, policy_change(&run, cluster));
+        // The bridge makes no difference to what kube-router writes.
+        if contender.is_podfence() {
+            column.delay(Measure::BridgedPolicyChange, policy_change(&run, cluster));
+        }
     }
 }
 

@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// One agent's share is too small to show beside the cost of the write itself.
-const AGENTS: usize = 6;
+const AGENTS: usize = 4;
 /// The median of these leaves out those in which the server collects its garbage.
 const WINDOWS: usize = 9;
 const UPDATES: u32 = 100;

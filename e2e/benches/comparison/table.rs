@@ -10,6 +10,9 @@ use crate::{
     report::{Figure, Measure, Report, rounded},
 };
 
+/// Picks the agents that this build is compared with.
+type IsOther = fn(&str) -> bool;
+
 /// The median of the runs, with the least and the greatest if there are several.
 fn spread(values: impl Iterator<Item = f64>) -> Option<String> {
     let mut values = Vec::from_iter(values);
@@ -32,7 +35,7 @@ fn cell(report: &Report, measure: Measure, pods: usize, agent: &str) -> String {
 
 /// This build's figure divided by the best of the others in the same run. Packets are compared by their ratios, since
 /// each agent has floors of its own.
-fn quotient(report: &Report, measure: Measure, pods: usize, is_other: impl Fn(&str) -> bool) -> String {
+fn quotient(report: &Report, measure: Measure, pods: usize, is_other: IsOther) -> String {
     let compared = |figure: &Figure| {
         if matches!(measure, Measure::Packets { .. }) { figure.ratio() } else { figure.value }
     };
@@ -48,10 +51,10 @@ fn quotient(report: &Report, measure: Measure, pods: usize, is_other: impl Fn(&s
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let agents = Vec::from_iter(self.agents());
-        let is_peer = |agent: &str| ![Contender::PODFENCE, Contender::BASELINE].contains(&agent);
-        let is_baseline = |agent: &str| agent == Contender::BASELINE;
-        let quotients: [(_, &dyn Fn(&str) -> bool); 2] =
-            [("÷ best peer", &is_peer), ("÷ baseline", &is_baseline)];
+        let quotients: [(_, IsOther); 2] = [
+            ("÷ best peer", |agent| ![Contender::PODFENCE, Contender::BASELINE].contains(&agent)),
+            ("÷ baseline", |agent| agent == Contender::BASELINE),
+        ];
         let quotients =
             Vec::from_iter(quotients.into_iter().filter(|(_, is)| agents.iter().any(|agent| is(agent))));
         let heads = Vec::from_iter(agents.iter().chain(quotients.iter().map(|(head, _)| head)));
@@ -65,7 +68,8 @@ impl fmt::Display for Report {
             let measures = self.0.iter().filter(|figure| figure.pods == pods).map(|figure| figure.measure);
             for measure in BTreeSet::from_iter(measures) {
                 let cells = agents.iter().map(|agent| cell(self, measure, pods, agent));
-                let quotients = quotients.iter().map(|(_, is_other)| quotient(self, measure, pods, is_other));
+                let quotients =
+                    quotients.iter().map(|(_, is_other)| quotient(self, measure, pods, *is_other));
                 writeln!(f, "| {} | {} |", measure.title(), cells.chain(quotients).join(" | "))?;
             }
         }

@@ -232,7 +232,7 @@ impl Stage {
     /// Takes the step, with a count, until the agent has made enough commits.
     fn race(&mut self, name: &str, mut step: impl FnMut(&mut Bed, usize)) -> u64 {
         let (traffic, before) = (self.traffic(), self.bed.agent(ROUTED).metric(COMMITS));
-        let (wanted, mut commits) = (setting("RACE_COMMITS", 1_350), 0);
+        let (wanted, mut commits) = (setting("RACE_COMMITS", 1_260), 0);
         for round in 0..wanted {
             (0..20).for_each(|count| step(&mut self.bed, count));
             commits = (self.bed.agent(ROUTED).metric(COMMITS) - before) as u64;

@@ -36,7 +36,10 @@ pub fn audit(snapshots: &Snapshots, store: &FlowStore, settings: &Settings) {
     loop {
         thread::sleep(PERIOD);
         let snapshot = latest(snapshots);
-        if snapshot.flow_names.audit.is_none() && !is_node_audited(&snapshot) || !snapshot.is_ready() {
+        if snapshot.flow_names.audit.is_none() && !is_node_audited(&snapshot)
+            || !snapshot.is_ready()
+            || snapshot.lacks_remote_pods
+        {
             last = None;
             continue;
         }

@@ -7,6 +7,9 @@ use k8s::Update;
 use policy::Kind;
 use tokio::sync::watch;
 
+/// A list may take this long before a table that waits for it counts as out of step.
+const LIST_TIME: Duration = Duration::from_secs(10);
+
 pub struct RemotePods {
     /// Tells the watch.
     wanted: watch::Sender<bool>,
@@ -31,6 +34,10 @@ impl RemotePods {
 
     pub fn are_known(&self) -> bool {
         self.state == State::Watched
+    }
+
+    pub(super) fn are_overdue(&self, now: Instant) -> bool {
+        matches!(self.state, State::Requested(since) if now > since + LIST_TIME)
     }
 
     pub(super) fn objects(&mut self, update: &Update) {

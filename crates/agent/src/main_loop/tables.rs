@@ -26,11 +26,13 @@ pub struct Table {
     pub compiler: Compiler,
     /// When the policies that the kernel refused get another try.
     refused: Retry,
+    /// See [`Tables::hold_for_remote_pods`].
+    pub is_held: bool,
 }
 
 impl Table {
     fn new(id: TableId, engine: Engine, settings: Settings) -> Self {
-        Self { id, engine, compiler: Compiler::new(settings), refused: Retry::slow() }
+        Self { id, engine, compiler: Compiler::new(settings), refused: Retry::slow(), is_held: false }
     }
 
     /// What the kernel refuses twice is taken out of the table, with the policies that it serves.
@@ -148,12 +150,22 @@ impl Tables {
         self.iter_mut().for_each(|table| table.engine.recheck_limits());
     }
 
+    /// Holds each table as it is whose rules rest on the pods of other nodes, unless those are known. With a set of peers
+    /// still empty, a Deny would deny too little and any other rule too much.
+    pub fn hold_for_remote_pods(&mut self, are_known: bool) {
+        self.iter_mut().for_each(|table| table.is_held = !are_known && table.engine.needs_remote_pods());
+    }
+
+    pub fn is_any_held(&self) -> bool {
+        self.iter().any(|table| table.is_held)
+    }
+
     /// What needs the pods of other nodes, if anything does.
-    pub fn need_of_remote_pods(&self) -> Option<&'static str> {
+    pub fn need_of_remote_pods(&self, is_paused: bool) -> Option<&'static str> {
         let settings = self.enforced.compiler.settings();
         if self.enforced.engine.needs_remote_pods() {
             Some("a rule or the pod ranges need them")
-        } else if self.audit.is_some() || settings.mode == Mode::Audit {
+        } else if !self.audited.is_empty() || settings.mode == Mode::Audit || is_paused {
             Some("audited connections need their names")
         } else {
             (settings.flow_rate == 0).then_some("no flow would show one that is taken for unclaimed")
@@ -164,9 +176,8 @@ impl Tables {
     pub fn is_busy(&self) -> bool {
         // An audit table that the kernel refuses is tried again only from time to time.
         let audit = self.audit.iter().filter(|_| self.audit_error.is_none());
-        iter::once(&self.enforced)
-            .chain(audit)
-            .any(|table| table.engine.is_busy() || table.compiler.is_busy())
+        let mut tables = iter::once(&self.enforced).chain(audit);
+        !self.is_any_held() && tables.any(|table| table.engine.is_busy() || table.compiler.is_busy())
     }
 
     /// Takes the time before which the engines have had every change, if that has moved on. Returns such a time
@@ -176,7 +187,7 @@ impl Tables {
             self.known_as_of = known_as_of;
             self.iter_mut().for_each(|table| table.engine.mark());
         }
-        let owes = self.iter().any(|table| table.engine.owes());
+        let owes = self.iter().any(|table| table.is_held || table.engine.owes());
         self.known_as_of.take_if(|_| !owes)
     }
 
@@ -190,7 +201,7 @@ impl Tables {
         }
         self.enforced.compiler.set_partial(partial);
         let is_first = !self.enforced.compiler.desired.has_been_planned();
-        for table in self.iter_mut() {
+        for table in self.iter_mut().filter(|table| !table.is_held) {
             if table.refused.is_due(now) {
                 table.engine.retry_refused();
             }
@@ -228,6 +239,7 @@ impl Tables {
             return;
         }
         let outcome = match &mut self.audit {
+            Some(audit) if audit.is_held => return,
             Some(audit) => audit.write(dataplane, now),
             None => dataplane.apply(AUDIT_TABLE, None),
         };

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use compiler::{Mode, Settings, TABLE, compile};
+use compiler::{AUDIT_TABLE, Mode, Settings, TABLE, compile};
 use fixtures::{NODES, Pod, model, namespace, pod_addresses, pod_ranges, policy};
 use podfence_agent::queue::Input;
 use policy::{Cluster, Kind};
@@ -76,13 +76,16 @@ fn a_rule_with_peers_is_written_only_with_a_list_that_began_after_it() {
 
     driver.now -= TIMEOUT;
     driver.send(&with(&[peers()]), &[Kind::Pod]);
-    assert!(driver.turn().lacks_remote_pods);
+    let is_overdue =
+        |driver: &mut Driver| driver.turn().awaiting.concat().contains("the pods of other nodes");
+    assert!(!is_overdue(&mut driver));
+    driver.now = later;
+    assert!(is_overdue(&mut driver));
     assert_eq!(driver.kernel().tables[&TABLE], before);
 
     let whole = with(&[peers(), Pod::new("a/client", 1, 2).0]);
-    driver.now = later;
     driver.send(&whole, &[Kind::Pod]);
-    assert!(!driver.turn().lacks_remote_pods);
+    assert!(!is_overdue(&mut driver) && !driver.turn().lacks_remote_pods);
     assert_eq!(driver.kernel().tables[&TABLE], compile(&whole, NODES[0].into(), Settings::default()));
 }
 
@@ -94,4 +97,19 @@ fn a_flow_brings_the_watch_back_and_holds_no_change_up() {
     driver.send(&changed, &[]);
     assert!(driver.turn().lacks_remote_pods && *driver.watches_remote_pods.borrow());
     assert_eq!(driver.kernel().tables[&TABLE], compile(&changed, NODES[0].into(), Settings::default()));
+}
+
+#[test]
+fn an_audited_rule_with_peers_holds_up_only_the_audit_table() {
+    let mut driver = idle(Settings::default(), &with(&[]));
+    let mut audited = peers();
+    audited["metadata"]["annotations"] = json!({"podfence/audit": "true"});
+    let changed = with(&[audited, Pod::new("a/second", 0, 3).0]);
+    driver.send(&changed, &[]);
+    driver.turn();
+    assert_eq!(driver.kernel().tables[&TABLE], compile(&changed, NODES[0].into(), Settings::default()));
+    assert!(!driver.kernel().tables.contains_key(&AUDIT_TABLE));
+    driver.send(&changed, &[Kind::Pod]);
+    driver.turn();
+    assert!(driver.kernel().tables.contains_key(&AUDIT_TABLE));
 }

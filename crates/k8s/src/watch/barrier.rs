@@ -42,6 +42,12 @@ struct Hold {
     updates: Backlog,
 }
 
+impl Hold {
+    fn new() -> Self {
+        Self { since: Instant::now(), until: Instant::now(), updates: Backlog::default() }
+    }
+}
+
 impl<'a> Barrier<'a> {
     pub fn new(sink: &'a dyn Sink) -> Self {
         let (state, deadline_moved, recovered, lost) = Default::default();
@@ -81,6 +87,15 @@ impl<'a> Barrier<'a> {
         }
         state.returning.insert(source);
         self.begin(&mut state);
+        self.extend(&mut state, CATCH_UP_WAIT);
+    }
+
+    /// A watch has ended in order to list other objects. The others go on, and their changes wait for it.
+    pub fn starts_over(&self, source: Source) {
+        let mut state = self.state.borrow_mut();
+        state.behind.insert(source);
+        state.returning.insert(source);
+        state.hold.get_or_insert_with(Hold::new);
         self.extend(&mut state, CATCH_UP_WAIT);
     }
 
@@ -149,8 +164,7 @@ impl<'a> Barrier<'a> {
     /// A watch that fell behind alone has nothing to wait for.
     fn begin(&self, state: &mut State) {
         if state.behind.len() > 1 && state.hold.is_none() {
-            state.hold =
-                Some(Hold { since: Instant::now(), until: Instant::now(), updates: Backlog::default() });
+            state.hold = Some(Hold::new());
             self.recovered.notify_waiters();
         }
     }
@@ -162,5 +176,46 @@ impl<'a> Barrier<'a> {
             hold.until = (Instant::now() + wait).min(hold.since + LONGEST_HOLD);
             self.deadline_moved.notify_one();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::pin::Pin;
+
+    use parking_lot::Mutex;
+    use policy::Kind;
+    use tokio::time::timeout;
+
+    use super::*;
+
+    #[derive(Default)]
+    struct Updates(Mutex<Vec<Update>>);
+
+    impl Sink for Updates {
+        fn update(&self, update: Update) {
+            self.0.lock().push(update);
+        }
+
+        fn room(&self) -> Pin<Box<dyn Future<Output = ()> + '_>> {
+            Box::pin(async {})
+        }
+
+        fn count(&self, _: Kind, _: usize, _: usize) {}
+        fn responded(&self, _: Source) {}
+        fn set_error(&self, _: Source, _: Option<String>) {}
+    }
+
+    #[tokio::test]
+    async fn while_the_watch_of_pods_starts_over_no_policy_gets_ahead_of_their_labels() {
+        let (sink, pods) = (Updates::default(), Source::Watch(Kind::Pod));
+        let barrier = Barrier::new(&sink);
+        barrier.starts_over(pods);
+        barrier.update(Update::of(Vec::new(), std::time::Instant::now()));
+        _ = timeout(2 * REPLAY, barrier.run()).await;
+        assert!(sink.0.lock().is_empty());
+        barrier.watching(pods);
+        _ = timeout(2 * REPLAY, barrier.run()).await;
+        assert_eq!(sink.0.lock().len(), 1);
     }
 }

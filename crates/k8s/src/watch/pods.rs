@@ -5,9 +5,12 @@
 
 use std::cell::Cell;
 
-use super::{barrier::Barrier, reflector::Reflector};
+use policy::Kind;
+use tokio::sync::watch;
+
+use super::{barrier::Barrier, reflector::Reflector, stagger};
 use crate::{
-    Api, Update,
+    Api, Source, Update,
     objects::{Pod, decode_pod},
 };
 
@@ -26,8 +29,19 @@ pub(super) async fn run(api: &Api, barrier: &Barrier<'_>, node: &str) {
         pods.start_over((!with_remote.get()).then(|| format!("spec.nodeName={node}")), is_urgent);
         tokio::select! {
             () = pods.run() => {}
-            _ = wanted.changed() => {}
+            () = changeover(api, &mut wanted) => {}
         }
-        is_urgent = *wanted.borrow();
+        barrier.starts_over(Source::Watch(Kind::Pod));
+        is_urgent = true;
+    }
+}
+
+/// Completes when a list is due. Only that of fewer pods waits for its turn, and the watch goes on meanwhile.
+async fn changeover(api: &Api, wanted: &mut watch::Receiver<bool>) {
+    _ = wanted.changed().await;
+    tokio::select! {
+        biased;
+        _ = wanted.wait_for(|with_remote| *with_remote) => {}
+        () = stagger::wait(api, || {}) => {}
     }
 }

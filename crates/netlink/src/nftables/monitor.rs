@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    io, mem,
+    io,
     sync::Arc,
     thread,
     time::Duration,
@@ -79,7 +79,11 @@ impl Nftables {
 
     /// Whether another program may have made a commit that the monitor did not hear, since the last call.
     pub fn take_unheard_commits(&mut self) -> bool {
-        mem::take(&mut self.has_unheard_commits)
+        // It may have failed to listen again.
+        let listens = |monitor: &Arc<Socket>| monitor.add_membership(GROUP).is_ok();
+        let has_any = self.has_unheard_commits;
+        self.has_unheard_commits = has_any && !self.monitor.as_ref().is_some_and(listens);
+        has_any
     }
 
     /// Makes a large table from nothing. While anyone listens, the kernel writes a page for each rule and element, which
