@@ -39,7 +39,6 @@ pub enum Measure {
     ServerStartBytes,
     ServerUpdateCpu,
     ServerUpdateBytes,
-    IdleServerUpdateCpu,
     IdleServerUpdateBytes,
 }
 
@@ -71,8 +70,7 @@ impl Measure {
             Self::ServerStartBytes => "API server: sent for an agent's start, MB",
             Self::ServerUpdateCpu => "API server: CPU per agent and update, µs",
             Self::ServerUpdateBytes => "API server: bytes per agent and update",
-            Self::IdleServerUpdateCpu => "The same CPU where no rule needs remote pods, µs",
-            Self::IdleServerUpdateBytes => "The same bytes where no rule needs remote pods",
+            Self::IdleServerUpdateBytes => "The same where no rule needs remote pods",
         };
         title.into()
     }

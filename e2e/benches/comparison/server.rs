@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// One agent's share is too small to show beside the cost of the write itself.
-const AGENTS: usize = 4;
+const AGENTS: usize = 6;
 /// The median of these leaves out those in which the server collects its garbage.
 const WINDOWS: usize = 9;
 const UPDATES: u32 = 100;
@@ -32,9 +32,15 @@ struct Agents(Vec<(Running, Netns)>);
 
 impl Agents {
     /// They start in turn. Returns the median of the server's CPU for a start too, in milliseconds.
-    fn start(contender: &Contender, cluster: &mut Cluster, name: &str, flags: &[&str]) -> (Self, f64) {
+    fn start(
+        contender: &Contender,
+        cluster: &mut Cluster,
+        count: usize,
+        name: &str,
+        flags: &[&str],
+    ) -> (Self, f64) {
         let (mut agents, mut costs) = (Vec::new(), Vec::new());
-        for _ in 0..AGENTS {
+        for _ in 0..count {
             let (node, before) = (Netns::new().unwrap(), usage::cpu(cluster.control.server_id()));
             cluster.control.connect(&node);
             let mut agent = contender.start_as(name, flags, &node, cluster);
@@ -56,16 +62,15 @@ impl Agents {
     }
 
     fn bytes_each(&self) -> f64 {
-        self.0.iter().map(|(_, node)| received(node)).sum::<f64>() / AGENTS as f64
+        self.0.iter().map(|(_, node)| received(node)).sum::<f64>() / self.0.len() as f64
     }
 
-    /// The server's CPU in microseconds, and the bytes, for each agent and update.
+    /// For each update, all of the server's CPU in microseconds, and the bytes to one agent. The agents then end.
     fn cost_of_updates(self, cluster: &Cluster) -> [f64; 2] {
         let before = self.bytes_each();
         let with = churn(cluster);
         let bytes = (self.bytes_each() - before) / (WINDOWS as f64 * f64::from(UPDATES));
-        drop(self);
-        [(with - churn(cluster)) / AGENTS as f64, bytes]
+        [with, bytes]
     }
 }
 
@@ -99,20 +104,19 @@ fn churn(cluster: &Cluster) -> f64 {
 
 /// The agents all take the measured node's name, and have none of its pods' links.
 pub fn measure(contender: &Contender, cluster: &mut Cluster, column: &mut Column<'_>) {
-    let (agents, start) = Agents::start(contender, cluster, NODES[NODE], &[]);
+    let before = churn(cluster);
+    let (agents, start) = Agents::start(contender, cluster, AGENTS, NODES[NODE], &[]);
     column.put(Measure::ServerStartCpu, start);
     column.put(Measure::ServerStartBytes, agents.bytes_each() / 1e6);
-    let [cpu, bytes] = agents.cost_of_updates(cluster);
-    column.put(Measure::ServerUpdateCpu, cpu);
+    let [with, bytes] = agents.cost_of_updates(cluster);
+    column.put(Measure::ServerUpdateCpu, (with - (before + churn(cluster)) / 2.0) / AGENTS as f64);
     column.put(Measure::ServerUpdateBytes, bytes);
     if contender.is_podfence() {
         let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": EMPTY_NODE}});
         cluster.control.api.create(&node);
-        let (agents, _) = Agents::start(contender, cluster, EMPTY_NODE, &["--remote-pods-timeout=1"]);
+        let (agents, _) = Agents::start(contender, cluster, 1, EMPTY_NODE, &["--remote-pods-timeout=1"]);
         agents.0.iter().for_each(|(agent, _)| agent.process.await_log("watching only this node's pods"));
-        let [cpu, bytes] = agents.cost_of_updates(cluster);
-        column.put(Measure::IdleServerUpdateCpu, cpu);
-        column.put(Measure::IdleServerUpdateBytes, bytes);
+        column.put(Measure::IdleServerUpdateBytes, agents.cost_of_updates(cluster)[1]);
         cluster.delete(&node);
     }
 }
