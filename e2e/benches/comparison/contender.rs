@@ -71,6 +71,14 @@ impl Contender {
         }
     }
 
+    /// Whether its log says that it has written its first rules. Only Felix's and podfence's do.
+    pub fn has_started(&self, log: &str) -> bool {
+        match self {
+            Self::Felix { .. } => log.contains("Completed first update to dataplane"),
+            _ => log.lines().any(|line| line.ends_with("INFO ready")),
+        }
+    }
+
     pub fn prepare(&self, cluster: &Cluster) {
         if self.is_felix() {
             felix::prepare(&cluster.control.api);

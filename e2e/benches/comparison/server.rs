@@ -44,12 +44,9 @@ impl Agents {
             let (node, before) = (Netns::new().unwrap(), usage::cpu(cluster.control.server_id()));
             cluster.control.connect(&node);
             let mut agent = contender.start_as(name, flags, &node, cluster);
-            // The pods are most of what it reads, and none takes less than a kilobyte.
             within(180, || {
                 agent.revive();
-                (received(&node) > 1e3 * cluster.workload.pods() as f64)
-                    .then_some(())
-                    .ok_or("no list of pods")
+                contender.has_started(&agent.process.log()).then_some(()).ok_or("it has not started")
             });
             await_silence(&node);
             costs.push(milliseconds(usage::cpu(cluster.control.server_id()) - before));
