@@ -52,7 +52,6 @@ fn main() {
     let (mut cluster, mut report) = (Cluster::new(), Report::default());
     contenders.iter().for_each(|contender| contender.prepare(&cluster));
 
-    let largest = sizes.iter().copied().rfind(|pods| *pods <= LARGEST_COMPARED);
     for pods in sizes {
         cluster.grow(Workload(pods / PODS_PER_NAMESPACE));
         let mut each =
@@ -77,7 +76,7 @@ fn main() {
         each(
             &mut report,
             1,
-            &|each| has("server") && Some(pods) == largest && is_typical(each),
+            &|each| has("server") && pods <= LARGEST_COMPARED && is_typical(each),
             server::measure,
         );
         each(&mut report, 1, &|each| has("relist") && each.is_podfence(), measure::relist);

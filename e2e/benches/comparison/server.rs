@@ -20,13 +20,20 @@ use crate::{
     report::{Column, Measure},
 };
 
-/// One agent's share is too small to show beside the cost of the write itself.
-const AGENTS: usize = 6;
 /// The median of these leaves out those in which the server collects its garbage.
 const WINDOWS: usize = 9;
-const UPDATES: u32 = 100;
-const PACE: Duration = Duration::from_millis(10);
+const WINDOW: Duration = Duration::from_secs(1);
 const EMPTY_NODE: &str = "empty";
+
+/// One agent's share is too small to show beside the cost of the write itself, so as many run as memory allows.
+fn crowd(cluster: &Cluster) -> usize {
+    (300_000 / cluster.workload.pods()).min(24)
+}
+
+/// In a window. The more agents there are, the fewer updates they can follow.
+fn updates(cluster: &Cluster) -> u32 {
+    600 / crowd(cluster) as u32
+}
 
 struct Agents(Vec<(Running, Netns)>);
 
@@ -66,7 +73,7 @@ impl Agents {
     fn cost_of_updates(self, cluster: &Cluster) -> [f64; 2] {
         let before = self.bytes_each();
         let with = churn(cluster);
-        let bytes = (self.bytes_each() - before) / (WINDOWS as f64 * f64::from(UPDATES));
+        let bytes = (self.bytes_each() - before) / (WINDOWS as f64 * f64::from(updates(cluster)));
         [with, bytes]
     }
 }
@@ -88,25 +95,26 @@ fn await_silence(node: &Netns) {
 
 /// The server's CPU for one update, in microseconds.
 fn churn(cluster: &Cluster) -> f64 {
+    let updates = updates(cluster);
     let window = |window: usize| {
         let (before, started) = (usage::cpu(cluster.control.server_id()), Instant::now());
-        for index in 0..UPDATES {
-            thread::sleep((PACE * index).saturating_sub(started.elapsed()));
-            cluster.restart_container(window * UPDATES as usize + index as usize);
+        for index in 0..updates {
+            thread::sleep((WINDOW / updates * index).saturating_sub(started.elapsed()));
+            cluster.restart_container(window * updates as usize + index as usize);
         }
-        milliseconds(usage::cpu(cluster.control.server_id()) - before) * 1e3 / f64::from(UPDATES)
+        milliseconds(usage::cpu(cluster.control.server_id()) - before) * 1e3 / f64::from(updates)
     };
     median((0..WINDOWS).map(window).collect())
 }
 
 /// The agents all take the measured node's name, and have none of its pods' links.
 pub fn measure(contender: &Contender, cluster: &mut Cluster, column: &mut Column<'_>) {
-    let before = churn(cluster);
-    let (agents, start) = Agents::start(contender, cluster, AGENTS, NODES[NODE], &[]);
+    let (before, count) = (churn(cluster), crowd(cluster));
+    let (agents, start) = Agents::start(contender, cluster, count, NODES[NODE], &[]);
     column.put(Measure::ServerStartCpu, start);
     column.put(Measure::ServerStartBytes, agents.bytes_each() / 1e6);
     let [with, bytes] = agents.cost_of_updates(cluster);
-    column.put(Measure::ServerUpdateCpu, (with - (before + churn(cluster)) / 2.0) / AGENTS as f64);
+    column.put(Measure::ServerUpdateCpu, (with - (before + churn(cluster)) / 2.0) / count as f64);
     column.put(Measure::ServerUpdateBytes, bytes);
     if contender.is_podfence() {
         let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": EMPTY_NODE}});
