@@ -109,7 +109,9 @@ fn churn(cluster: &Cluster) -> f64 {
 
 /// The agents all take the measured node's name, and have none of its pods' links.
 pub fn measure(contender: &Contender, cluster: &mut Cluster, column: &mut Column<'_>) {
-    let (before, count) = (churn(cluster), crowd(cluster));
+    // A sixteenth Felix on one machine did not start.
+    let (before, count) =
+        (churn(cluster), if contender.is_felix() { crowd(cluster).min(12) } else { crowd(cluster) });
     let (agents, start) = Agents::start(contender, cluster, count, NODES[NODE], &[]);
     column.put(Measure::ServerStartCpu, start);
     column.put(Measure::ServerStartBytes, agents.bytes_each() / 1e6);
