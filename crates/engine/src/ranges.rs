@@ -32,10 +32,13 @@ impl Ranges {
         }
     }
 
+    fn contain(&self, address: &IpAddr) -> bool {
+        self.current.iter().any(|range| range.contains(address))
+    }
+
     /// Notes who holds an address now.
     pub fn revisit(&mut self, address: IpAddr, pods: &Pods) {
-        let is_inside = self.current.iter().any(|range| range.contains(&address));
-        if is_inside && pods.holder(address).is_some_and(|pod| !pods.is_local(pod)) {
+        if self.contain(&address) && pods.holder(address).is_some_and(|pod| !pods.is_local(pod)) {
             self.remote.insert(address);
         } else {
             self.remote.remove(&address);
@@ -45,10 +48,9 @@ impl Ranges {
     /// Whether they are the Node's own, every local pod is in them, and no remote one is known to be. Otherwise an
     /// address can pass between a local pod and a remote one.
     pub fn are_exclusive(&self, pods: &Pods) -> bool {
-        let is_inside = |address: &IpAddr| self.current.iter().any(|range| range.contains(address));
         self.given.is_empty()
             && self.remote.is_empty()
-            && pods.local().flat_map(|pod| &pod.addresses).all(is_inside)
+            && pods.local().flat_map(|pod| &pod.addresses).all(|address| self.contain(address))
     }
 
     pub fn change(&mut self) -> Option<Change> {
