@@ -20,6 +20,7 @@ use kube::{
 use parking_lot::Mutex;
 use policy::{Kind, MemoryLimit};
 use tower::{BoxError, ServiceBuilder};
+use tower_http::decompression::DecompressionLayer;
 
 use crate::{ConnectError, RequestError};
 
@@ -173,6 +174,7 @@ fn build(config: Config) -> kube::Result<Client> {
         .build(config.rustls_https_connector_with_connector(tcp)?);
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
+        .layer(DecompressionLayer::new().gzip(!config.disable_compression))
         .option_layer(config.auth_layer()?)
         .layer(config.extra_headers_layer()?)
         .and_then(respect_retry_after)

@@ -93,27 +93,57 @@ fn after_an_outage_a_partial_list_is_never_applied_and_a_whole_one_brings_the_mi
         let address = std::net::Ipv4Addr::from_bits(0x0b00_0000 + index);
         bed.control.api.apply(&Pod::new(&format!("a/a{index}"), 0, 0).addresses(&[address.into()]).0);
     }
+    let mut random = fastrand::Rng::with_seed(1);
+    let text = String::from_iter((0..250_000).map(|_| random.alphanumeric()));
+    bed.control.api.apply(&Pod::new("a/b", 0, 9).with("metadata.annotations", json!({"text": text})).0);
     bed.apply(&[ingress("a/server", json!([{"from": [named("client")]}]))]);
     let (web, pods) = (probes(&[(&client, &server, WEB)]), r#"podfence_model_objects{kind="Pod"}"#);
-    bed.agent(ROUTED).await_metric(pods, 222.0);
-    let list = bed.control.api.protobuf("/api/v1/pods").len();
+    bed.agent(ROUTED).await_metric(pods, 223.0);
 
     relay.allow(0);
     await_failing(&bed, "Pod", true);
     bed.control.api.delete(&Pod::new("a/client", ROUTED, 3).0);
     bed.control.restart("second");
-    relay.allow(list / 2);
+    // The first page fits, and the second breaks off in the middle of its compressed bytes.
+    relay.allow(150_000);
     bed.agent(ROUTED).process.await_log("lists again");
     await_failing(&bed, "Namespace", false);
     let attempts = relay.accepted();
     eventually(|| (relay.accepted() > attempts + 4).then_some(()).ok_or("the list is not tried again"));
-    assert_eq!(bed.agent(ROUTED).metric(pods), 222.0);
+    assert_eq!(bed.agent(ROUTED).metric(pods), 223.0);
     bed.expect(&web, &[]);
 
     relay.restore();
     bed.sync();
-    bed.agent(ROUTED).await_metric(pods, 221.0);
+    bed.agent(ROUTED).await_metric(pods, 222.0);
     bed.expect(&[], &web);
+}
+
+#[test]
+fn a_long_list_comes_compressed_unless_the_kubeconfig_says_otherwise() {
+    let mut bed = Bed::without_agents();
+    let (relay, _pod) = (Relay::start(&bed.control), bed.pod("a/pod", ROUTED));
+    let long = Pod::new("a/long", 0, 9).with("metadata.annotations", json!({"text": "x".repeat(200_000)}));
+    bed.control.api.apply(&long.0);
+    relay.allow(100_000);
+    let (path, usual) = (bed.kubeconfig("podfence"), bed.control.kubeconfig("podfence"));
+    let mut plain: Value = serde_json::from_str(&usual).unwrap();
+    plain["clusters"][0]["cluster"]["disable-compression"] = true.into();
+    fs::write(&path, plain.to_string()).unwrap();
+    let args =
+        [format!("--kubeconfig={}", path.display()), format!("--node-name={}", NODES[ROUTED]), relay.flag()];
+    bed.machines[ROUTED].agent = Some(Agent::start(&bed.node(ROUTED).netns, args));
+    eventually(|| {
+        bed.agent(ROUTED)
+            .metrics()
+            .contains(r#"failing{source="Pod"} 1"#)
+            .then_some(())
+            .ok_or("the list has not failed")
+    });
+
+    fs::write(&path, usual).unwrap();
+    bed.agent(ROUTED).await_ready();
+    bed.agent(ROUTED).await_metric(r#"podfence_model_objects{kind="Pod"}"#, 2.0);
 }
 
 #[test]

@@ -22,7 +22,7 @@ pub(super) async fn run(api: &Api, barrier: &Barrier<'_>, node: &str) {
         update.current.retain(|_| with_remote.get());
         barrier.update(update);
     };
-    let mut pods = Reflector::<Pod>::new(api, barrier, &emit).protobuf(decode_pod).staggered();
+    let mut pods = Reflector::<Pod>::new(api, barrier, &emit).protobuf(decode_pod);
     let mut is_urgent = !api.is_restart;
     loop {
         with_remote.set(*wanted.borrow_and_update());

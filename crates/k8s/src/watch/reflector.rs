@@ -31,8 +31,12 @@ use super::{
 use crate::{Api, RequestError, Source, Update, objects::Object};
 
 /// No page is held whole, so these are for the server's sake.
-const JSON_PAGE: u32 = 100;
+const JSON_PAGE: u32 = 500;
 const PROTOBUF_PAGE: u32 = 2000;
+/// Until the encoding is known. A page of so few is often too short for the server to compress.
+const FIRST_PAGE: u32 = 100;
+/// So many objects of a page count as progress.
+const PROGRESS: usize = 100;
 /// The server ends each watch after this long, so a healthy connection is never quiet for longer.
 const WATCH_SECONDS: u32 = 20;
 const WATCH_TIME: Duration = Duration::from_secs(WATCH_SECONDS as u64);
@@ -71,9 +75,8 @@ pub(super) struct Reflector<'a, O: Object> {
     relists: watch::Receiver<()>,
     /// Whether a relist was asked for and has not succeeded yet.
     relist_pending: bool,
-    /// Whether its lists wait for their turn among the agents, and whether the next does not.
-    is_staggered: bool,
-    is_urgent: bool,
+    /// Whether its next list waits for its turn among the agents. `None` if no list ever does.
+    is_staggered: Option<bool>,
 }
 
 impl<'a, O: Object> Reflector<'a, O> {
@@ -94,8 +97,7 @@ impl<'a, O: Object> Reflector<'a, O> {
             quiet_tries: 0,
             relists: api.relists.subscribe(),
             relist_pending: false,
-            is_staggered: false,
-            is_urgent: false,
+            is_staggered: None,
         }
     }
 
@@ -108,13 +110,9 @@ impl<'a, O: Object> Reflector<'a, O> {
         Self { decoder: Some(decoder), ..self }
     }
 
-    pub fn staggered(self) -> Self {
-        Self { is_staggered: true, ..self }
-    }
-
-    /// Has the next run begin with a list of these objects.
+    /// Has the next run begin with a list of these objects. Any list after that one waits for its turn.
     pub fn start_over(&mut self, field_selector: Option<String>, is_urgent: bool) {
-        (self.field_selector, self.is_urgent, self.listed) = (field_selector, is_urgent, false);
+        (self.field_selector, self.is_staggered, self.listed) = (field_selector, Some(!is_urgent), false);
     }
 
     /// Reports all of its objects as deleted.
@@ -206,7 +204,7 @@ impl<'a, O: Object> Reflector<'a, O> {
 
     /// Reports the kind as it is now, and returns the version to watch from if there is such a kind.
     async fn sync(&mut self) -> Result<Option<String>, RequestError> {
-        if self.is_staggered && !self.is_urgent {
+        if self.is_staggered == Some(true) {
             stagger::wait(self.api, || self.barrier.listing(self.source)).await;
         }
         let (was_absent, began) = (self.absent, Instant::now());
@@ -220,7 +218,7 @@ impl<'a, O: Object> Reflector<'a, O> {
         } else {
             self.list().await.map(|(events, version)| (events, Some(version)))?
         };
-        (self.relist_pending, self.is_urgent) = (false, false);
+        (self.relist_pending, self.is_staggered) = (false, self.is_staggered.map(|_| true));
         let current = vec![(O::KIND, began)];
         (self.emit)(Update { synced: vec![O::KIND], current, ..Update::of(events, Instant::now()) });
         Ok(version)
@@ -301,7 +299,7 @@ impl<'a, O: Object> Reflector<'a, O> {
     /// No version is asked for, so the answer is never older than what was seen before.
     async fn list(&mut self) -> Result<(Vec<Event>, String), RequestError> {
         let mut params = ListParams { field_selector: self.field_selector.clone(), ..ListParams::default() }
-            .limit(JSON_PAGE);
+            .limit(FIRST_PAGE);
         let (mut list, mut seen, client) = (self.store.empty_list(), 0_usize, self.api.client());
         let (barrier, source, progress) = (self.barrier, self.source, Notify::new());
         loop {
@@ -314,7 +312,7 @@ impl<'a, O: Object> Reflector<'a, O> {
                 self.store.add_to(&mut list, object);
                 barrier.sink.responded(source);
                 // A long page may be slow, for as long as it keeps coming.
-                if seen.is_multiple_of(JSON_PAGE as usize) {
+                if seen.is_multiple_of(PROGRESS) {
                     barrier.listing(source);
                     progress.notify_one();
                 }
