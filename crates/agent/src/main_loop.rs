@@ -135,7 +135,13 @@ impl<D: Dataplane> MainLoop<D> {
                     self.heartbeat.beat();
                 }
             }
-            Input::SourceError(source, cause) => self.sync.source_error(source, cause, &mut self.readiness),
+            Input::SourceError(source, cause) => {
+                self.remote_pods
+                    .iter_mut()
+                    .filter(|_| cause.is_some())
+                    .for_each(|remote| remote.source_failed(source));
+                self.sync.source_error(source, cause, &mut self.readiness);
+            }
             Input::Sandboxes(live, released) => {
                 let held = live.iter().flat_map(|sandbox| sandbox.addresses.clone()).collect();
                 if let Some(dataplane) = &mut self.dataplane {
@@ -173,10 +179,9 @@ impl<D: Dataplane> MainLoop<D> {
                 Some(Err(error)) => tracing::error!("new pods stay closed until `podfence cleanup`: {error}"),
                 None => {}
             },
-            Input::FlowLogged => self
-                .remote_pods
-                .iter_mut()
-                .for_each(|remote| remote.need("a flow needs a name", Instant::now())),
+            Input::FlowLogged => {
+                self.remote_pods.iter_mut().for_each(|remote| remote.flow_logged(Instant::now()))
+            }
             Input::Stop => {}
         }
     }

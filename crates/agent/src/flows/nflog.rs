@@ -77,6 +77,7 @@ impl RemoteNames {
     /// Returns whether they have come.
     fn fetch(&mut self, inputs: &Queue, snapshots: &Snapshots) -> bool {
         if self.is_overdue {
+            self.keep(inputs);
             return false;
         }
         let asked = Instant::now();

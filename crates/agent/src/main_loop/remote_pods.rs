@@ -3,12 +3,14 @@
 
 use std::time::{Duration, Instant};
 
-use k8s::Update;
+use k8s::{Source, Update};
 use policy::Kind;
 use tokio::sync::watch;
 
 /// A list may take this long before a table that waits for it counts as out of step.
 const LIST_TIME: Duration = Duration::from_secs(10);
+/// After a list that only flows asked for has failed, they ask for none for this long.
+const PAUSE: Duration = Duration::from_secs(60);
 
 pub struct RemotePods {
     /// Tells the watch.
@@ -16,6 +18,9 @@ pub struct RemotePods {
     timeout: Duration,
     last_needed: Instant,
     state: State,
+    /// Whether the list that was requested has failed.
+    has_failed: bool,
+    given_up_at: Option<Instant>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -29,7 +34,14 @@ enum State {
 
 impl RemotePods {
     pub fn new(wanted: watch::Sender<bool>, timeout: Duration) -> Self {
-        Self { wanted, timeout, last_needed: Instant::now(), state: State::Watched }
+        Self {
+            wanted,
+            timeout,
+            last_needed: Instant::now(),
+            state: State::Watched,
+            has_failed: false,
+            given_up_at: None,
+        }
     }
 
     pub fn are_known(&self) -> bool {
@@ -48,22 +60,42 @@ impl RemotePods {
         }
     }
 
+    pub(super) fn source_failed(&mut self, source: Source) {
+        self.has_failed |= source == Source::Watch(Kind::Pod);
+    }
+
+    pub(super) fn flow_logged(&mut self, now: Instant) {
+        if self.state != State::Unwatched || self.given_up_at.is_none_or(|time| now >= time + PAUSE) {
+            self.need("a flow needs a name", now);
+        }
+    }
+
     /// `cause` is for the log.
     pub(super) fn need(&mut self, cause: &str, now: Instant) {
         self.last_needed = self.last_needed.max(now);
         if self.state == State::Unwatched {
             tracing::info!("watching the pods of other nodes again, because {cause}");
-            self.state = State::Requested(Instant::now());
+            (self.state, self.has_failed) = (State::Requested(Instant::now()), false);
             self.wanted.send_replace(true);
         }
     }
 
-    /// Notes that nothing needs them now.
+    /// Notes that nothing but flows can need them now.
     pub(super) fn idle(&mut self, now: Instant) {
-        if self.are_known() && now >= self.last_needed + self.timeout {
-            tracing::info!("watching only this node's pods, since nothing here needs the others");
-            self.state = State::Unwatched;
-            self.wanted.send_replace(false);
+        match self.state {
+            State::Watched if now >= self.last_needed + self.timeout => {
+                tracing::info!("watching only this node's pods, since nothing here needs the others");
+            }
+            // The node's own pods are not watched meanwhile, and a name is not worth that.
+            State::Requested(_) if self.has_failed => {
+                tracing::warn!(
+                    "watching only this node's pods, since all cannot be listed; flows lack names"
+                );
+                self.given_up_at = Some(now);
+            }
+            _ => return,
         }
+        self.state = State::Unwatched;
+        self.wanted.send_replace(false);
     }
 }

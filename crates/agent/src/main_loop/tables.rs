@@ -156,10 +156,6 @@ impl Tables {
         self.iter_mut().for_each(|table| table.is_held = !are_known && table.engine.needs_remote_pods());
     }
 
-    pub fn is_any_held(&self) -> bool {
-        self.iter().any(|table| table.is_held)
-    }
-
     /// What needs the pods of other nodes, if anything does.
     pub fn need_of_remote_pods(&self, is_paused: bool) -> Option<&'static str> {
         let settings = self.enforced.compiler.settings();
@@ -176,8 +172,8 @@ impl Tables {
     pub fn is_busy(&self) -> bool {
         // An audit table that the kernel refuses is tried again only from time to time.
         let audit = self.audit.iter().filter(|_| self.audit_error.is_none());
-        let mut tables = iter::once(&self.enforced).chain(audit);
-        !self.is_any_held() && tables.any(|table| table.engine.is_busy() || table.compiler.is_busy())
+        let mut tables = iter::once(&self.enforced).chain(audit.filter(|audit| !audit.is_held));
+        !self.enforced.is_held && tables.any(|table| table.engine.is_busy() || table.compiler.is_busy())
     }
 
     /// Takes the time before which the engines have had every change, if that has moved on. Returns such a time

@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use compiler::{AUDIT_TABLE, Mode, Settings, TABLE, compile};
 use fixtures::{NODES, Pod, model, namespace, pod_addresses, pod_ranges, policy};
+use k8s::Source;
 use podfence_agent::queue::Input;
 use policy::{Cluster, Kind};
 use serde_json::{Value, json};
@@ -100,6 +101,25 @@ fn a_flow_brings_the_watch_back_and_holds_no_change_up() {
 }
 
 #[test]
+fn a_list_that_fails_is_given_up_if_only_a_flow_asked_for_it_and_never_if_a_rule_did() {
+    let mut driver = idle(Settings::default(), &with(&[]));
+    let is_watched_after = |driver: &mut Driver, input| {
+        driver.main_loop.take(input);
+        driver.turn();
+        *driver.watches_remote_pods.borrow()
+    };
+    let failure = |kind| Input::SourceError(Source::Watch(kind), Some("HTTP 429".into()));
+    assert!(is_watched_after(&mut driver, Input::FlowLogged));
+    assert!(is_watched_after(&mut driver, failure(Kind::Namespace)));
+    assert!(!is_watched_after(&mut driver, failure(Kind::Pod)));
+    assert!(!is_watched_after(&mut driver, Input::FlowLogged));
+
+    driver.send(&with(&[peers()]), &[Kind::NetworkPolicy]);
+    driver.turn();
+    assert!(is_watched_after(&mut driver, failure(Kind::Pod)));
+}
+
+#[test]
 fn an_audited_rule_with_peers_holds_up_only_the_audit_table() {
     let mut driver = idle(Settings::default(), &with(&[]));
     let mut audited = peers();
@@ -112,4 +132,17 @@ fn an_audited_rule_with_peers_holds_up_only_the_audit_table() {
     driver.send(&changed, &[Kind::Pod]);
     driver.turn();
     assert!(driver.kernel().tables.contains_key(&AUDIT_TABLE));
+}
+
+#[test]
+fn while_the_audit_table_waits_a_large_change_to_the_other_goes_on_at_once() {
+    let mut driver = idle(Settings::default(), &with(&[]));
+    let mut audited = peers();
+    audited["metadata"]["annotations"] = json!({"podfence/audit": "true"});
+    let rules = Vec::from_iter((0..3000).map(|index| json!({"ports": [{"port": 1000 + 2 * index}]})));
+    let changed = with(&[audited, policy("a/large", json!({"podSelector": {}, "ingress": rules}))]);
+    driver.send(&changed, &[]);
+    let slices = (0..1000).take_while(|_| driver.main_loop.turn(driver.now).is_zero()).count();
+    assert!((1..1000).contains(&slices), "{slices}");
+    assert_eq!(driver.kernel().tables[&TABLE], compile(&changed, NODES[0].into(), Settings::default()));
 }
