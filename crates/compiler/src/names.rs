@@ -61,6 +61,11 @@ pub(crate) fn bindings(family: Family) -> Name {
     format!("bindings{}", digit(family)).into()
 }
 
+/// Each address with its bridge port and its MAC address, so that one lookup checks most frames.
+pub(crate) fn source_bindings(family: Family) -> Name {
+    format!("source_bindings{}", digit(family)).into()
+}
+
 /// The addresses that only the interfaces they are bound to may use.
 pub(crate) fn held(family: Family) -> Name {
     format!("held{}", digit(family)).into()

@@ -78,9 +78,11 @@ impl Diff {
             let Some(set) = table.sets.get_mut(name) else { continue };
             for (&element, change) in changes {
                 match change {
-                    ElementChange::Added(_) => set.elements.remove(&element),
-                    ElementChange::Removed(verdict) => set.elements.insert(element, verdict.clone()),
-                    ElementChange::Repointed { from, .. } => set.elements.insert(element, Some(from.clone())),
+                    ElementChange::Added(_) => set.elements_mut().remove(&element),
+                    ElementChange::Removed(verdict) => set.elements_mut().insert(element, verdict.clone()),
+                    ElementChange::Repointed { from, .. } => {
+                        set.elements_mut().insert(element, Some(from.clone()))
+                    }
                 };
             }
         }

@@ -97,7 +97,7 @@ impl JournaledTable {
         let elements = self.table.sets.remove(name).map(|set| set.elements).unwrap_or_default();
         self.elements -= elements.len();
         let journal = self.journal(name);
-        elements.into_iter().for_each(|(element, verdict)| journal.record(element, Some(verdict)));
+        elements.iter().for_each(|(element, verdict)| journal.record(*element, Some(verdict.clone())));
     }
 
     /// Makes an element present or absent.
@@ -114,8 +114,8 @@ impl JournaledTable {
         let Some(set) = self.table.sets.get_mut(name) else { return };
         self.elements += usize::from(value.is_some());
         let old = match value {
-            Some(value) => set.elements.insert(element, value),
-            None => set.elements.remove(&element),
+            Some(value) => set.elements_mut().insert(element, value),
+            None => set.elements_mut().remove(&element),
         };
         self.elements -= usize::from(old.is_some());
         self.journal(name).record(element, old);

@@ -94,6 +94,9 @@ fn element(element: &Element) -> Value {
         Element::InterfaceService(index, protocol, port) => json!({"concat": [index, protocol, port]}),
         Element::Binding(index, address) => json!({"concat": [index, address]}),
         Element::MacBinding(index, mac) => json!({"concat": [index, Element::Mac(*mac).to_string()]}),
+        Element::SourceBinding(index, mac, address) => {
+            json!({"concat": [index, Element::Mac(*mac).to_string(), address]})
+        }
         Element::Mac(_) | Element::Family(_) => element.to_string().into(),
     }
 }
@@ -212,6 +215,9 @@ fn key(of: Key) -> Value {
         Key::Binding(family, side) => on(side, Key::Address(family, side)),
         Key::Mac => payload("ether", "saddr"),
         Key::MacBinding => on(Side::Source, Key::Mac),
+        Key::SourceBinding(family) => {
+            json!({"concat": [meta("iif"), key(Key::Mac), payload(family, Side::Source)]})
+        }
         Key::ArpSender => payload("arp", "saddr ip"),
         Key::ArpBinding => on(Side::Source, Key::ArpSender),
         Key::InterfaceService => json!({"concat": [meta("oif"), meta("l4proto"), payload("th", "dport")]}),

@@ -99,16 +99,18 @@ impl Table {
                 // A map that is built at once takes half the memory.
                 if set.elements.is_empty() {
                     let count = elements.len();
-                    set.elements = elements.drain(..).collect();
+                    *set.elements_mut() = elements.drain(..).collect();
                     return set.elements.len() == count;
                 }
-                elements.drain(..).all(|(element, verdict)| set.elements.insert(element, verdict).is_none())
+                elements
+                    .drain(..)
+                    .all(|(element, verdict)| set.elements_mut().insert(element, verdict).is_none())
             }),
-            Op::DeleteElements(name, elements) => {
-                edit(&name, &mut |set| elements.iter().all(|element| set.elements.remove(element).is_some()))
-            }
+            Op::DeleteElements(name, elements) => edit(&name, &mut |set| {
+                elements.iter().all(|element| set.elements_mut().remove(element).is_some())
+            }),
             Op::Repoint(name, element, verdict) => {
-                edit(&name, &mut |set| set.elements.insert(element, Some(verdict.clone())).is_some())
+                edit(&name, &mut |set| set.elements_mut().insert(element, Some(verdict.clone())).is_some())
             }
         }
     }

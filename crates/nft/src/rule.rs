@@ -144,6 +144,8 @@ pub enum Key {
     Mac,
     #[display("iif . ether saddr")]
     MacBinding,
+    #[display("{} . {_0} saddr", Self::MacBinding)]
+    SourceBinding(Family),
     #[display("arp saddr ip")]
     ArpSender,
     #[display("iif . arp saddr ip")]

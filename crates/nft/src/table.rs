@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::IpAddr,
+    sync::Arc,
     time::Duration,
 };
 
@@ -128,13 +129,17 @@ pub enum Hook {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Set {
     pub kind: SetKind,
-    /// Only a map's elements have a verdict.
-    pub elements: BTreeMap<Element, Option<Verdict>>,
+    /// Only a map's elements have a verdict. Copies of a table share them until they differ.
+    pub elements: Arc<BTreeMap<Element, Option<Verdict>>>,
 }
 
 impl Set {
     pub fn new(kind: SetKind, elements: impl IntoIterator<Item = Element>) -> Self {
-        Self { kind, elements: elements.into_iter().map(|element| (element, None)).collect() }
+        Self { kind, elements: Arc::new(elements.into_iter().map(|element| (element, None)).collect()) }
+    }
+
+    pub fn elements_mut(&mut self) -> &mut BTreeMap<Element, Option<Verdict>> {
+        Arc::make_mut(&mut self.elements)
     }
 }
 
@@ -154,6 +159,7 @@ pub enum SetKind {
     Bindings(Family),
     Macs,
     MacBindings,
+    SourceBindings(Family),
     /// Addresses, each of which counts the packets that are found to have it.
     Counted(Family),
     /// Addresses that packets add. They are no part of a [`Table`].
@@ -198,5 +204,6 @@ pub enum Element {
     Binding(u32, IpAddr),
     Mac(Mac),
     MacBinding(u32, Mac),
+    SourceBinding(u32, Mac, IpAddr),
     Family(Family),
 }

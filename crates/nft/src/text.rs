@@ -54,7 +54,7 @@ fn write_set(f: &mut Formatter<'_>, name: &str, set: &Set) -> fmt::Result {
     }
     if !set.elements.is_empty() {
         writeln!(f, "\t\telements = {{")?;
-        for (element, verdict) in &set.elements {
+        for (element, verdict) in set.elements.iter() {
             match verdict {
                 Some(verdict) => writeln!(f, "\t\t\t{element} : {verdict},")?,
                 None => writeln!(f, "\t\t\t{element},")?,
@@ -107,6 +107,7 @@ impl Display for Element {
             Self::Binding(index, address) => write!(f, "{index} . {address}"),
             Self::Mac(mac) => f.write_str(&mac.map(|byte| format!("{byte:02x}")).join(":")),
             Self::MacBinding(index, mac) => write!(f, "{index} . {}", Self::Mac(mac)),
+            Self::SourceBinding(index, mac, address) => write!(f, "{index} . {} . {address}", Self::Mac(mac)),
             Self::Family(family) => f.write_str(family.pick("ipv4", "ipv6")),
         }
     }
@@ -140,6 +141,7 @@ impl SetKind {
             Self::Bindings(family) => vec!["iface_index", address(family)],
             Self::Macs => vec!["ether_addr"],
             Self::MacBindings => vec!["iface_index", "ether_addr"],
+            Self::SourceBindings(family) => vec!["iface_index", "ether_addr", address(family)],
             Self::Switch(Key::PacketType) => vec!["pkt_type"],
             Self::Switch(_) => vec!["nf_proto"],
             Self::Foreign => vec!["unknown"],

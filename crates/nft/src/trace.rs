@@ -71,7 +71,8 @@ impl Packet {
             Key::InterfaceService => {
                 return Some(Element::InterfaceService(self.output?, self.protocol, self.port));
             }
-            Key::PacketType | Key::Mac | Key::MacBinding | Key::ArpSender | Key::ArpBinding => return None,
+            Key::PacketType | Key::ArpSender | Key::ArpBinding => return None,
+            Key::Mac | Key::MacBinding | Key::SourceBinding(_) => return None,
             Key::Protocol | Key::ReplySource(_) | Key::Tagged(..) | Key::TaggedReverse(_) => return None,
             Key::Binding(family, side) => {
                 let (interface, address) =

@@ -61,7 +61,7 @@ impl<'a> Change<'a> {
         }
         for (map, set) in &table.sets {
             let Some(SetRole::Dispatches(side)) = self.roles.set(map) else { continue };
-            for (key, new) in &set.elements {
+            for (key, new) in set.elements.iter() {
                 let (old, new) = match (diff.elements.get(map).and_then(|changes| changes.get(key)), new) {
                     (Some(ElementChange::Repointed { from, to }), _) => (from, to),
                     (None, Some(same)) => (same, same),
@@ -131,7 +131,7 @@ impl<'a> Change<'a> {
         for rule in between.chains.values_mut().flat_map(|chain| &mut chain.rules) {
             rule.rename(|name| *name = renamed(name));
         }
-        for verdict in between.sets.values_mut().flat_map(|set| set.elements.values_mut()) {
+        for verdict in between.sets.values_mut().flat_map(|set| set.elements_mut().values_mut()) {
             if let Some(Verdict::Jump(chain)) = verdict {
                 *chain = renamed(chain);
             }

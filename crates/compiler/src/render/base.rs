@@ -175,7 +175,9 @@ pub(crate) fn exemptions(direction: Direction, settings: &Settings) -> Vec<Rule>
 /// Sends a packet to the chain of the pod at this end, if there is one.
 fn dispatch(direction: Direction, settings: &Settings) -> Vec<Rule> {
     let side = subject_side(direction);
-    let mut rules = vec![Rule::new([], jump(CONTROL))];
+    let mut rules = Vec::from(
+        [protocol::ICMPV6, protocol::IGMP].map(|number| Rule::new([Protocol(number)], jump(CONTROL))),
+    );
     let link_local = |side| Rule::new([Prefix(side, LINK_LOCAL_6)], jump(&names::link_local(direction)));
     rules.extend([Source, Destination].map(link_local));
     rules.extend((side == Destination).then(|| Rule::new([pod_interface(side)], jump(MULTICAST))));

@@ -85,7 +85,8 @@ pub(crate) fn table(
         write_unclaimed(settings, closed, &mut desired);
     }
     desired.put_chain(DESTINATIONS.into(), ChainRole::Dispatches, destinations);
-    let own = Family::ALL.map(|family| Rule::new([is_bound(family, Destination)], Accept));
+    let own = Family::ALL
+        .map(|family| Rule::new([In(Key::Binding(family, Destination), names::bindings(family))], Accept));
     let hooked =
         [vec![unless_ip(Destination, DESTINATIONS)], own.into(), vec![of_pods(Destination, DESTINATIONS)]];
     put_hook(settings, "postrouting", (Hook::Postrouting, PRIORITY), hooked.concat(), &mut desired);
@@ -139,10 +140,6 @@ fn unknown_type() -> [Match; 3] {
     EtherType::ALL.map(NotEtherType)
 }
 
-fn is_bound(family: Family, side: Side) -> Match {
-    In(Key::Binding(family, side), names::bindings(family))
-}
-
 /// The destinations that a pod's kernel takes as its own, though they are not.
 fn groups(networks: &[IpNet]) -> impl Iterator<Item = Match> {
     let with_broadcast = networks.iter().filter(|net| net.addr().is_ipv4() && net.prefix_len() < 31);
@@ -169,8 +166,9 @@ fn write_sources(settings: &Settings, topology: &Topology, bridges: &PodBridges,
 
     desired.put_chain(SOURCES.into(), ChainRole::Dispatches, sources());
     desired.put_chain(TARGETS.into(), ChainRole::Dispatches, targets(topology, bridges));
+    put_source_bindings(topology, desired);
     let [own_4, own_6] = Family::ALL
-        .map(|family| Rule::new([is_bound(family, Source), In(Key::MacBinding, MACS.into())], Accept));
+        .map(|family| Rule::new([In(Key::SourceBinding(family), names::source_bindings(family))], Accept));
     let hooked = vec![unless_ip(Source, SOURCES), own_4, own_6, of_pods(Source, SOURCES)];
     put_hook(settings, "prerouting_sources", (Hook::Prerouting, PRIORITY), hooked, desired);
 
@@ -178,6 +176,23 @@ fn write_sources(settings: &Settings, topology: &Topology, bridges: &PodBridges,
     let of_discovery = [&[IcmpType(V6, ROUTER_ADVERTISEMENT..=REDIRECT)][..], &pod_veth(Source)].concat();
     let hooked = vec![Rule::new(of_discovery, goto(DISCOVERY))];
     put_hook(settings, "prerouting_discovery", (Hook::Prerouting, REASSEMBLED), hooked, desired);
+}
+
+/// These only spare a frame the chain of sources, which would accept it too.
+fn put_source_bindings(topology: &Topology, desired: &mut DesiredTable) {
+    for family in Family::ALL {
+        let own = topology
+            .with_link_local()
+            .filter(|(address, veth)| veth.bridge.is_some() && Family::of(*address) == family);
+        let elements =
+            own.filter_map(|(address, veth)| Some(Element::SourceBinding(veth.index, veth.mac?, address)));
+        desired.put_set(
+            &names::source_bindings(family),
+            SetKind::SourceBindings(family),
+            SetRole::Exempts,
+            elements,
+        );
+    }
 }
 
 fn discovery() -> Vec<Rule> {

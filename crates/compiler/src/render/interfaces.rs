@@ -92,7 +92,7 @@ fn write_sets(settings: &Settings, topology: &Topology, desired: &mut DesiredTab
     // Whether each local address is open, which is to say that nothing can deny its packets.
     let open = PerDirection::from_fn(|direction| {
         let maps = Family::ALL.map(|family| &desired.table().sets[&names::pods(direction, family)]);
-        let entries = maps.into_iter().flat_map(|map| &map.elements);
+        let entries = maps.into_iter().flat_map(|map| map.elements.iter());
         let mut open: BTreeMap<IpAddr, bool> =
             BTreeMap::from_iter(entries.filter_map(|(key, verdict)| match key {
                 Element::Address(address) => Some((*address, *verdict == Some(Accept))),
@@ -209,12 +209,18 @@ fn overlay(topology: &Topology) -> Vec<Rule> {
 
 /// For what the node routes to a pod's veth. It goes by address, since a unicast frame can hold any of these.
 fn multicast() -> Vec<Rule> {
-    let broadcast = Match::AddressType(Destination, AddressType::Broadcast);
-    let conditions =
-        [Prefix(Destination, MULTICAST_4), Prefix(Destination, MULTICAST_6), BroadcastFrame, broadcast];
+    // A packet for a pod's address, or in IPv6, is spared the route lookup.
+    let broadcast = vec![
+        NotIn(Key::Address(V4, Destination), names::held(V4)),
+        Match::AddressType(Destination, AddressType::Broadcast),
+    ];
+    let signs = [Prefix(Destination, MULTICAST_4), Prefix(Destination, MULTICAST_6), BroadcastFrame];
     let spared = Rule::new([In(Key::Interface(Destination), MULTICAST_INTERFACES.into())], Return);
-    let dropped =
-        conditions.map(|condition| Rule::new([condition], deny(Direction::Ingress, Cause::Multicast)));
+    let dropped = signs
+        .into_iter()
+        .map(|sign| vec![sign])
+        .chain([broadcast])
+        .map(|signs| Rule::new(signs, deny(Direction::Ingress, Cause::Multicast)));
     [spared].into_iter().chain(dropped).collect()
 }
 

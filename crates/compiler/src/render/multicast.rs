@@ -99,7 +99,7 @@ pub(crate) fn copy_again(
 /// Each local address, with where its ingress leads.
 fn entries(inet: &DesiredTable) -> impl Iterator<Item = (IpAddr, &Verdict)> {
     let maps = Family::ALL.map(|family| &inet.table().sets[&names::pods(Direction::Ingress, family)]);
-    maps.into_iter().flat_map(|map| &map.elements).filter_map(|entry| match entry {
+    maps.into_iter().flat_map(|map| map.elements.iter()).filter_map(|entry| match entry {
         (Element::Address(address), Some(verdict)) => Some((*address, verdict)),
         _ => None,
     })

@@ -7,7 +7,7 @@ use fixtures::{
     NODES,
     random::{World, flows},
 };
-use nft::{Hook, Packet, Table};
+use nft::{Element, Hook, Packet, Table};
 use podfence_compiler::{Compiler, Effect, PodBridges, Settings, Topology, Veth, inspect};
 use policy::{Cluster, Direction, Protocol};
 
@@ -127,5 +127,38 @@ fn an_edit_of_ports_rewrites_the_one_copy_and_for_tcp_nothing() {
         let bridge = compiler.bridge.as_mut().unwrap();
         assert_eq!(bridge.plan().iter().flat_map(|commit| &commit.ops).count(), writes);
         assert_eq!(bridge.table(), fresh(&after).0.bridge.unwrap().table());
+    }
+}
+
+#[test]
+fn a_frame_takes_the_short_way_only_while_its_address_and_its_mac_address_are_both_bound() {
+    let objects = [
+        fixtures::namespace("a", serde_json::json!({})),
+        fixtures::Pod::new("a/pod", 0, 2).0,
+        fixtures::policy("a/deny", serde_json::json!({})),
+    ];
+    let (mut compiler, engine) = fresh(&fixtures::model(&objects));
+    let mut table = Table::default();
+    for (index, mac) in [(7, Some(1)), (7, Some(2)), (8, Some(2)), (8, None), (9, Some(3))] {
+        let mut topology = topology(&engine, |_| index);
+        topology
+            .bindings
+            .values_mut()
+            .flatten()
+            .for_each(|veth| veth.mac = mac.map(|last| [2, 0, 0, 0, 0, last]));
+        compiler.set_topology(&topology);
+        let mut found = 0;
+        for commit in compiler.bridge.as_mut().unwrap().plan() {
+            commit.ops.iter().for_each(|op| perform(&mut table, op));
+            let all = Vec::from_iter(table.sets.values().flat_map(|set| set.elements.keys()));
+            found = 0;
+            for element in &all {
+                let Element::SourceBinding(index, mac, address) = **element else { continue };
+                let parts = [Element::Binding(index, address), Element::MacBinding(index, mac)];
+                assert!(parts.iter().all(|part| all.contains(&part)), "{element} after {commit:?}");
+                found += 1;
+            }
+        }
+        assert_eq!(found, if mac.is_some() { 3 } else { 0 });
     }
 }

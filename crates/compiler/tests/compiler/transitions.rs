@@ -106,7 +106,7 @@ pub fn broken_promise(
         states.push(table.clone());
         for op in &commit.ops {
             if let Op::Repoint(map, element, _) = op {
-                table.sets.get_mut(map).unwrap().elements.remove(element);
+                table.sets.get_mut(map).unwrap().elements_mut().remove(element);
             }
         }
         landing.push(table);

@@ -46,6 +46,7 @@ pub(crate) fn declare(kind: SetKind) -> Vec<SetAttribute> {
         SetKind::Bindings(family) => vec![(IFACE_INDEX, 4), address(family)],
         SetKind::Macs => vec![(ETHER_ADDR, 6)],
         SetKind::MacBindings => vec![(IFACE_INDEX, 4), (ETHER_ADDR, 8)],
+        SetKind::SourceBindings(family) => vec![(IFACE_INDEX, 4), (ETHER_ADDR, 8), address(family)],
         SetKind::Switch(Key::PacketType) => vec![(PKT_TYPE, 1)],
         SetKind::Switch(_) => vec![(NF_PROTO, 1)],
         SetKind::Foreign => Vec::new(),
@@ -91,7 +92,8 @@ pub(crate) fn recognise(mut dumped: Vec<SetAttribute>, counts: bool) -> SetKind 
 
 pub(crate) fn kinds() -> impl Iterator<Item = SetKind> {
     use SetKind::*;
-    let of_family = [Addresses, Ranges, Pairs, Services, Verdicts, Counted, Meter, Bindings, Tagged];
+    let of_family =
+        [Addresses, Ranges, Pairs, Services, Verdicts, Counted, Meter, Bindings, SourceBindings, Tagged];
     let others = [Interfaces, InterfaceVerdicts, InterfaceServices, Macs, MacBindings, Recent];
     let switches = [Key::Family, Key::PacketType].map(Switch);
     of_family.into_iter().flat_map(|kind| Family::ALL.map(kind)).chain(others).chain(switches)
@@ -126,6 +128,9 @@ impl Entry {
             }
             Element::Mac(mac) => (mac.into(), None),
             Element::MacBinding(index, mac) => ([&index.to_ne_bytes()[..], &mac, &[0, 0]].concat(), None),
+            Element::SourceBinding(index, mac, address) => {
+                ([&index.to_ne_bytes()[..], &mac, &[0, 0], &octets(address)].concat(), None)
+            }
             Element::Interface(index) => (index.to_ne_bytes().into(), None),
             Element::Family(family) => (vec![family_number(family)], None),
         };
@@ -185,6 +190,7 @@ pub(crate) fn assemble(kind: SetKind, mut entries: Vec<Entry>) -> Option<BTreeMa
         return Some(ranges);
     }
     let index = |bytes: &[u8]| Some(u32::from_ne_bytes(bytes.try_into().ok()?));
+    let padded_mac = |bytes: &[u8]| bytes.strip_suffix(&[0, 0])?.try_into().ok();
     let element = |key: &[u8]| {
         Some(match kind {
             SetKind::Counted(_) | SetKind::Addresses(_) | SetKind::Verdicts(_) => {
@@ -207,9 +213,12 @@ pub(crate) fn assemble(kind: SetKind, mut entries: Vec<Entry>) -> Option<BTreeMa
             SetKind::Interfaces | SetKind::InterfaceVerdicts => Element::Interface(index(key)?),
             SetKind::Bindings(_) => Element::Binding(index(key.get(..4)?)?, address(&key[4..])?),
             SetKind::Macs => Element::Mac(key.try_into().ok()?),
-            SetKind::MacBindings => {
-                Element::MacBinding(index(key.get(..4)?)?, key[4..].strip_suffix(&[0, 0])?.try_into().ok()?)
-            }
+            SetKind::MacBindings => Element::MacBinding(index(key.get(..4)?)?, padded_mac(&key[4..])?),
+            SetKind::SourceBindings(_) => Element::SourceBinding(
+                index(key.get(..4)?)?,
+                padded_mac(key.get(4..12)?)?,
+                address(&key[12..])?,
+            ),
             SetKind::Meter(_) | SetKind::Switch(_) | SetKind::Tagged(_) | SetKind::Recent => return None,
             SetKind::Ranges(_) | SetKind::Foreign => return None,
         })

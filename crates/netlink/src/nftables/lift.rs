@@ -75,6 +75,7 @@ fn keys() -> impl Iterator<Item = Key> {
             .into_iter()
             .chain(SIDES.map(|side| Key::Binding(family, side)))
             .chain([
+                Key::SourceBinding(family),
                 Key::Pair(family),
                 Key::Service(family),
                 Key::ReplySource(family),

@@ -186,7 +186,9 @@ impl Program {
             Key::Address(family, _) | Key::Pair(family) | Key::Service(family) | Key::Binding(family, _) => {
                 self.family(family)
             }
-            Key::Tagged(family, _) | Key::TaggedReverse(family) => self.family(family),
+            Key::Tagged(family, _) | Key::TaggedReverse(family) | Key::SourceBinding(family) => {
+                self.family(family)
+            }
             Key::ArpSender | Key::ArpBinding => self.frame(EtherType::Arp),
             _ => {}
         }
@@ -218,6 +220,9 @@ impl Program {
             Key::TaggedReverse(family) => tagged(family, Side::Destination, Side::Source),
             Key::Mac => vec![mac(0)],
             Key::MacBinding => vec![interface(Side::Source), mac(1)],
+            Key::SourceBinding(family) => {
+                vec![interface(Side::Source), mac(1), address(family, Side::Source, 3)]
+            }
             Key::ArpSender => vec![arp_sender(0)],
             Key::ArpBinding => vec![interface(Side::Source), arp_sender(1)],
         });

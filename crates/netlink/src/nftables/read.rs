@@ -185,7 +185,7 @@ impl Dumps<'_> {
             return Err(Error::DumpInterrupted);
         }
         let elements = assemble(kind, entries);
-        Ok(elements.map(|elements| Set { kind, elements }))
+        Ok(elements.map(|elements| Set { kind, elements: elements.into() }))
     }
 }
 
