@@ -1,22 +1,22 @@
 //! Every policy of the cluster, indexed by the pods that it selects.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
     sync::Arc,
 };
 
-use policy::{Action, Direction, Id, Labels, Peer, Pod, Policy, Port, Rule, Tier};
+use policy::{Action, ById, Direction, Id, Labels, Peer, Pod, Policy, Port, Rule, Tier};
 
 use crate::index::{Matcher, SelectorIndex};
 
 #[derive(Default)]
 pub(crate) struct Policies {
-    policies: HashMap<Id, Arc<Policy>>,
+    policies: HashSet<ById<Policy>>,
     index: SelectorIndex<Id>,
     cluster_scoped: BTreeSet<Id>,
     not_understood: BTreeSet<Id>,
     /// Those that [rest on remote pods](Policy::rests_on_remote_pods).
-    with_remote_pods: HashSet<Id>,
+    with_remote_pods: HashSet<ById<Policy>>,
     /// What is enforced in place of a policy that cannot be: see [`Policy::closed`].
     suspended: BTreeMap<Id, (Cause, Arc<Policy>)>,
 }
@@ -34,7 +34,7 @@ pub(crate) enum Cause {
 impl Policies {
     /// Returns the version that this one replaces.
     pub fn put(&mut self, id: Id, policy: Option<Arc<Policy>>) -> Option<Arc<Policy>> {
-        let old = self.policies.remove(&id);
+        let old = self.policies.take(&id).map(|ById(old)| old);
         if let Some(old) = &old {
             self.index.remove(&old.subject, &id);
             self.cluster_scoped.remove(&id);
@@ -46,19 +46,23 @@ impl Policies {
             self.index.insert(&new.subject, &id);
             self.cluster_scoped.extend(id.is_cluster_scoped().then(|| id.clone()));
             self.not_understood.extend(new.fault.is_some().then(|| id.clone()));
-            self.with_remote_pods.extend(new.rests_on_remote_pods().then(|| id.clone()));
-            self.policies.insert(id, new);
+            self.with_remote_pods.extend(new.rests_on_remote_pods().then(|| ById(new.clone())));
+            self.policies.insert(ById(new));
         }
         old
     }
 
     pub fn get(&self, id: &Id) -> Option<&Arc<Policy>> {
-        self.policies.get(id)
+        self.policies.get(id).map(|ById(policy)| policy)
+    }
+
+    fn known(&self, id: &Id) -> &Arc<Policy> {
+        self.get(id).expect("the indexes name only policies that are there")
     }
 
     /// Makes a policy fail closed. Returns it, unless it was so already.
     pub fn suspend(&mut self, id: &Id, cause: Cause, reason: String) -> Option<Arc<Policy>> {
-        let policy = self.policies.get(id)?;
+        let policy = self.get(id)?;
         if self.suspended.get(id).is_some_and(|(known, _)| *known == cause || cause == Cause::Kernel) {
             return None;
         }
@@ -97,7 +101,7 @@ impl Policies {
         matcher: &Matcher,
     ) -> impl Iterator<Item = &'a Arc<Policy>> {
         let candidates = self.index.candidates_for(namespace, pod);
-        let policies = candidates.into_iter().map(|id| &self.policies[id]);
+        let policies = candidates.into_iter().map(|id| self.known(id));
         policies.filter(move |policy| matcher.selects(&policy.subject, namespace, pod))
     }
 
@@ -105,8 +109,8 @@ impl Policies {
     pub fn need_remote_pods(&self, namespace: &Labels, pod: &Pod, matcher: &Matcher) -> bool {
         let candidates = self.index.candidates_for(namespace, pod).into_iter();
         candidates
-            .filter(|id| self.with_remote_pods.contains(id))
-            .any(|id| matcher.selects(&self.policies[id].subject, namespace, pod))
+            .filter_map(|id| self.with_remote_pods.get(id))
+            .any(|ById(policy)| matcher.selects(&policy.subject, namespace, pod))
     }
 
     /// The cluster-wide ones among those, as [`Policies::selecting`] has them.
@@ -147,7 +151,7 @@ impl Policies {
     }
 
     pub fn enforced(&self, id: &Id) -> Option<&Arc<Policy>> {
-        self.policies.get(id).map(|policy| self.as_enforced(policy))
+        self.get(id).map(|policy| self.as_enforced(policy))
     }
 
     fn as_enforced<'a>(&'a self, policy: &'a Arc<Policy>) -> &'a Arc<Policy> {
@@ -155,11 +159,11 @@ impl Policies {
     }
 
     pub fn cluster_scoped(&self) -> impl ExactSizeIterator<Item = &Arc<Policy>> {
-        self.cluster_scoped.iter().map(|id| &self.policies[id])
+        self.cluster_scoped.iter().map(|id| self.known(id))
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Arc<Policy>> {
-        self.policies.values()
+        self.policies.iter().map(|ById(policy)| policy)
     }
 
     pub fn len(&self) -> usize {
@@ -167,7 +171,7 @@ impl Policies {
     }
 
     pub fn faults(&self) -> impl Iterator<Item = (&Id, &str)> {
-        let fault = |id| Some((id, self.policies.get(id)?.fault.as_deref()?));
+        let fault = |id| Some((id, self.get(id)?.fault.as_deref()?));
         self.not_understood.iter().filter_map(fault).chain(self.suspended())
     }
 }
