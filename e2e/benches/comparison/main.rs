@@ -52,6 +52,7 @@ fn main() {
     let (mut cluster, mut report) = (Cluster::new(), Report::default());
     contenders.iter().for_each(|contender| contender.prepare(&cluster));
 
+    let largest = sizes.iter().copied().rfind(|pods| *pods <= LARGEST_COMPARED);
     for pods in sizes {
         cluster.grow(Workload(pods / PODS_PER_NAMESPACE));
         let mut each =
@@ -75,13 +76,13 @@ fn main() {
             |each: &Contender| each.is_podfence() || matches!(each, Contender::Felix { nftables: true, .. });
         each(
             &mut report,
-            1,
-            &|each| has("server") && pods <= LARGEST_COMPARED && is_typical(each),
+            runs,
+            &|each| has("server") && Some(pods) == largest && is_typical(each),
             server::measure,
         );
         each(&mut report, 1, &|each| has("relist") && each.is_podfence(), measure::relist);
         if has("shapes") && pods == USUAL {
-            shapes::measure(&contenders, &mut cluster, &mut report);
+            shapes::measure(&contenders, &mut cluster, runs, &mut report);
         }
         save(&report);
     }

@@ -6,6 +6,7 @@ use std::{
 };
 
 use fixtures::workload::{PORT, app_policy, labels, remote_addresses};
+use itertools::Itertools;
 use netns::Wiring;
 use podfence_e2e::{
     eventually,
@@ -123,7 +124,11 @@ pub fn on_bridge(contender: &Contender, cluster: &mut Cluster, column: &mut Colu
 fn packets(run: &Run, cluster: &Cluster, wiring: Wiring, column: &mut Column<'_>) {
     let twins = Floor::ALL.map(|floor| Stage::twin(cluster.workload, wiring, floor));
     for traffic in Traffic::ALL {
-        let [own, floors @ ..] = traffic.costs([&run.stage, &twins[0], &twins[1]]);
+        let pairs = traffic.costs([&run.stage, &twins[0], &twins[1]]);
+        let each = pairs.iter().map(|[own, floor, _]| own / floor).sorted_by(f64::total_cmp);
+        eprintln!("  {}, each pair ÷ {}: {:.2}", traffic.title(), Floor::ALL[0].title(), each.format(" "));
+        let [own, floors @ ..] =
+            [0, 1, 2].map(|at| pairs.iter().map(|pair| pair[at]).sum::<f64>() / pairs.len() as f64);
         for (floor, cost) in Floor::ALL.into_iter().zip(floors) {
             column
                 .beside(Measure::Packets { bridged: wiring == Wiring::Bridged, floor, traffic }, [own, cost]);

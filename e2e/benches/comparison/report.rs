@@ -154,6 +154,10 @@ impl Column<'_> {
         self.push(measure, value.into(), None, None);
     }
 
+    pub fn is_first_run(&self) -> bool {
+        self.run == 0
+    }
+
     /// Whether the agent did not enforce in time, in an earlier run.
     pub fn has_failed_to_start(&self) -> bool {
         self.report

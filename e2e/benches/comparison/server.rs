@@ -20,25 +20,19 @@ use crate::{
     report::{Column, Measure},
 };
 
-/// The median of these leaves out those in which the server collects its garbage.
 const WINDOWS: usize = 9;
 const WINDOW: Duration = Duration::from_secs(1);
 const EMPTY_NODE: &str = "empty";
 
-/// One agent's share is too small to show beside the cost of the write itself, so as many run as memory allows.
-fn crowd(cluster: &Cluster) -> usize {
-    (300_000 / cluster.workload.pods()).min(24)
-}
-
-/// In a window. The more agents there are, the fewer updates they can follow.
-fn updates(cluster: &Cluster) -> u32 {
-    600 / crowd(cluster) as u32
-}
+/// One agent's share is too small to show beside the cost of the write itself.
+const AGENTS: usize = 6;
+/// In a window.
+const UPDATES: u32 = 100;
 
 struct Agents(Vec<(Running, Netns)>);
 
 impl Agents {
-    /// They start in turn. Returns the median of the server's CPU for a start too, in milliseconds.
+    /// They start in turn. Returns the server's CPU for a start too, in milliseconds: the least, which has no garbage collection.
     fn start(
         contender: &Contender,
         cluster: &mut Cluster,
@@ -62,7 +56,7 @@ impl Agents {
         for (agent, _) in &agents {
             usage::await_rest(agent.process.id());
         }
-        (Self(agents), median(costs))
+        (Self(agents), costs.into_iter().fold(f64::INFINITY, f64::min))
     }
 
     fn bytes_each(&self) -> f64 {
@@ -71,9 +65,10 @@ impl Agents {
 
     /// For each update, all of the server's CPU in microseconds, and the bytes to one agent. The agents then end.
     fn cost_of_updates(self, cluster: &Cluster) -> [f64; 2] {
+        collect_garbage(cluster);
         let before = self.bytes_each();
         let with = churn(cluster);
-        let bytes = (self.bytes_each() - before) / (WINDOWS as f64 * f64::from(updates(cluster)));
+        let bytes = (self.bytes_each() - before) / (WINDOWS as f64 * f64::from(UPDATES));
         [with, bytes]
     }
 }
@@ -93,32 +88,42 @@ fn await_silence(node: &Netns) {
     });
 }
 
+/// A collection takes the server seconds, and would hide what is measured. After this one, none is due for a while.
+fn collect_garbage(cluster: &Cluster) {
+    let profile = cluster.control.api.protobuf("/debug/pprof/heap?gc=1");
+    assert!(profile.starts_with(b"\x1f\x8b"), "no profile: {}", String::from_utf8_lossy(&profile));
+    if !usage::await_rest(cluster.control.server_id()) {
+        eprintln!("  the API server has not come to rest");
+    }
+}
+
 /// The server's CPU for one update, in microseconds.
 fn churn(cluster: &Cluster) -> f64 {
-    let updates = updates(cluster);
     let window = |window: usize| {
         let (before, started) = (usage::cpu(cluster.control.server_id()), Instant::now());
-        for index in 0..updates {
-            thread::sleep((WINDOW / updates * index).saturating_sub(started.elapsed()));
-            cluster.restart_container(window * updates as usize + index as usize);
+        for index in 0..UPDATES {
+            thread::sleep((WINDOW / UPDATES * index).saturating_sub(started.elapsed()));
+            cluster.restart_container(window * UPDATES as usize + index as usize);
         }
-        milliseconds(usage::cpu(cluster.control.server_id()) - before) * 1e3 / f64::from(updates)
+        milliseconds(usage::cpu(cluster.control.server_id()) - before) * 1e3 / f64::from(UPDATES)
     };
     median((0..WINDOWS).map(window).collect())
 }
 
 /// The agents all take the measured node's name, and have none of its pods' links.
 pub fn measure(contender: &Contender, cluster: &mut Cluster, column: &mut Column<'_>) {
-    // A sixteenth Felix on one machine did not start.
-    let (before, count) =
-        (churn(cluster), if contender.is_felix() { crowd(cluster).min(12) } else { crowd(cluster) });
-    let (agents, start) = Agents::start(contender, cluster, count, NODES[NODE], &[]);
+    let alone = |cluster: &Cluster| {
+        collect_garbage(cluster);
+        churn(cluster)
+    };
+    let before = alone(cluster);
+    let (agents, start) = Agents::start(contender, cluster, AGENTS, NODES[NODE], &[]);
     column.put(Measure::ServerStartCpu, start);
     column.put(Measure::ServerStartBytes, agents.bytes_each() / 1e6);
     let [with, bytes] = agents.cost_of_updates(cluster);
-    column.put(Measure::ServerUpdateCpu, (with - (before + churn(cluster)) / 2.0) / count as f64);
+    column.put(Measure::ServerUpdateCpu, (with - (before + alone(cluster)) / 2.0) / AGENTS as f64);
     column.put(Measure::ServerUpdateBytes, bytes);
-    if contender.is_podfence() {
+    if contender.is_podfence() && column.is_first_run() {
         let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": EMPTY_NODE}});
         cluster.control.api.create(&node);
         let (agents, _) = Agents::start(contender, cluster, 1, EMPTY_NODE, &["--remote-pods-timeout=1"]);

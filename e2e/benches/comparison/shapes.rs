@@ -10,6 +10,7 @@ use fixtures::{
     Pod, namespace, policy,
     workload::{labels, ordinary, remote_addresses},
 };
+use itertools::iproduct;
 use netns::Wiring;
 use podfence_e2e::{path::Path, samples::milliseconds, usage};
 use serde_json::{Value, json};
@@ -34,10 +35,13 @@ const PORT: u16 = 7000;
 /// An agent that does not keep up with one is started afresh for the next.
 type Shape = fn(&Run, &Cluster, &mut Column<'_>);
 
-pub fn measure(contenders: &[Contender], cluster: &mut Cluster, report: &mut Report) {
+pub fn measure(contenders: &[Contender], cluster: &mut Cluster, runs: usize, report: &mut Report) {
     let mut run = |cluster: &mut Cluster, shape: Shape, measures: &[Measure]| {
-        for contender in contenders {
-            let mut column = report.column(USUAL, contender.name(), 0);
+        // kube-router takes minutes over these, so it has one run.
+        let all = iproduct!(0..runs, contenders)
+            .filter(|(run, each)| *run == 0 || !matches!(each, Contender::KubeRouter(_)));
+        for (run, contender) in all {
+            let mut column = report.column(USUAL, contender.name(), run);
             match Run::start(contender, cluster, Wiring::Routed) {
                 Some(run) => shape(&run, cluster, &mut column),
                 None => measures.iter().for_each(|measure| column.put(*measure, None)),

@@ -44,9 +44,10 @@ impl Floor {
 
 pub struct Stage {
     pub node: Node,
-    /// The first two pods of the first namespace. The server admits the client.
+    /// The first pod of the first namespace.
     pub server: Host,
-    pub client: Host,
+    /// The first two pods of each namespace that has both here. The one admits the other.
+    pub pairs: Vec<[Host; 2]>,
     pub remote: Netns,
     _pods: Vec<Host>,
 }
@@ -69,8 +70,10 @@ impl Stage {
         if wiring == Wiring::Bridged {
             node.netns.set_bridge_netfilter(BRIDGE, true).unwrap();
         }
-        let find = |number| pods[workload.local().position(|local| local == (0, number)).unwrap()].clone();
-        Self { server: find(0), client: find(1), _pods: pods, node, remote }
+        let find = |pod| workload.local().position(|local| local == pod).map(|at| pods[at].clone());
+        let pairs =
+            Vec::from_iter((0..workload.0).map_while(|team| Some([find((team, 0))?, find((team, 1))?])));
+        Self { server: pairs[0][0].clone(), pairs, _pods: pods, node, remote }
     }
 
     /// The same node with no agent.
