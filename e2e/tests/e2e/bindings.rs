@@ -156,7 +156,11 @@ fn a_pod_cannot_answer_for_a_neighbour_take_its_mac_address_or_advertise_a_route
     };
     // Or else it would pass on what it is sent.
     liar.netns.sysctl("ipv4/ip_forward", "0").unwrap();
-    assert_eq!(believed(&mut bed, &liar), [true; 6]);
+    // A new pod sends frames of its own, each of which moves its MAC address back.
+    eventually(|| match believed(&mut bed, &liar) {
+        outcomes if outcomes == [true; 6] => Ok(()),
+        outcomes => Err(format!("not all lies are believed: {outcomes:?}")),
+    });
     start_enforcing(&mut bed, &[deny_all("a")]);
     bed.expect(&probes(&[(&neighbour, &liar, ECHO)]), &[]);
     assert_eq!(believed(&mut bed, &liar), [false; 6]);
