@@ -51,5 +51,7 @@ pub fn configure(command: &mut Command, kubeconfig: &Path, nftables: bool) {
         ("FELIX_USAGEREPORTINGENABLED", "false"),
         ("FELIX_LOGFILEPATH", "none"),
         ("FELIX_LOGSEVERITYSYS", "none"),
+        // Or else a busy Felix may drop the line that says that it has started.
+        ("FELIX_DEBUGDISABLELOGDROPPING", "true"),
     ]);
 }
