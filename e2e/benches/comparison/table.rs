@@ -37,7 +37,9 @@ fn cell(report: &Report, measure: Measure, pods: usize, agent: &str) -> String {
 /// each agent has floors of its own.
 fn quotient(report: &Report, measure: Measure, pods: usize, is_other: IsOther) -> String {
     let compared = |figure: &Figure| {
-        if matches!(measure, Measure::Packets { .. }) { figure.ratio() } else { figure.value }
+        let value = if matches!(measure, Measure::Packets { .. }) { figure.ratio() } else { figure.value };
+        // A difference that is lost in the noise has no ratio.
+        value.filter(|value| *value > 0.0)
     };
     let of_run = |own: &Figure| {
         let others =
