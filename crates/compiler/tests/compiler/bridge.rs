@@ -30,6 +30,15 @@ fn topology(engine: &Engine, port: impl Fn(IpAddr) -> u32) -> Topology {
     }
 }
 
+fn one_isolated_pod() -> Cluster {
+    let objects = [
+        fixtures::namespace("a", serde_json::json!({})),
+        fixtures::Pod::new("a/pod", 0, 2).0,
+        fixtures::policy("a/deny", serde_json::json!({})),
+    ];
+    fixtures::model(&objects)
+}
+
 fn fresh(cluster: &Cluster) -> (Compiler, Engine) {
     let (mut compiler, engine) = Compiler::of(cluster, NODES[0].into(), Settings::default());
     compiler.set_topology(&topology(&engine, port));
@@ -94,13 +103,7 @@ fn its_commits_add_up_to_the_table_from_scratch() {
 
 #[test]
 fn a_new_address_is_bound_at_once_and_one_that_changes_hands_only_after_all_that_denies() {
-    let objects = [
-        fixtures::namespace("a", serde_json::json!({})),
-        fixtures::Pod::new("a/pod", 0, 2).0,
-        fixtures::policy("a/deny", serde_json::json!({})),
-    ];
-    let (mut compiler, engine) =
-        Compiler::of(&fixtures::model(&objects), NODES[0].into(), Settings::default());
+    let (mut compiler, engine) = Compiler::of(&one_isolated_pod(), NODES[0].into(), Settings::default());
     compiler.set_topology(&Topology { bridges: Some(PodBridges::default()), ..Topology::default() });
     compiler.bridge.as_mut().unwrap().plan();
     for (veth, effect) in [(7, Effect::None), (8, Effect::Allows)] {
@@ -132,12 +135,7 @@ fn an_edit_of_ports_rewrites_the_one_copy_and_for_tcp_nothing() {
 
 #[test]
 fn a_frame_takes_the_short_way_only_while_its_address_and_its_mac_address_are_both_bound() {
-    let objects = [
-        fixtures::namespace("a", serde_json::json!({})),
-        fixtures::Pod::new("a/pod", 0, 2).0,
-        fixtures::policy("a/deny", serde_json::json!({})),
-    ];
-    let (mut compiler, engine) = fresh(&fixtures::model(&objects));
+    let (mut compiler, engine) = fresh(&one_isolated_pod());
     let mut table = Table::default();
     for (index, mac) in [(7, Some(1)), (7, Some(2)), (8, Some(2)), (8, None), (9, Some(3))] {
         let mut topology = topology(&engine, |_| index);
